@@ -31,6 +31,8 @@ class Episode:
     range: tuple[float, float] | None = None
     phrasing: int = 0
     further: list[Labelled] = field(default_factory=list)  # the simulator's
+    # JSON for the track's runner, such as each example's client or the position in a block.
+    layout: dict[str, Any] = field(default_factory=dict)
     # The rest never reaches a method, nor the hash.
     true_classes: list[str] | None = None  # where a shift renamed them
     round: int | None = None  # of a stratified task, whose statistical unit it is
@@ -70,6 +72,7 @@ class Episode:
     def content_hash(self) -> str:
         sides = [[(e.input, e.label) for e in side] for side in (self.support, self.queries)]
         sides += [[(e.input, e.label) for e in self.further]] if self.further else []
+        sides += [[*sorted(self.layout.items())]] if self.layout else []
         more = [[e.input for e in self.unlabelled], self.language, self.range, self.phrasing]
         return digest([self.domain, self.classes, *sides, *(more if any(more) else [])])
 

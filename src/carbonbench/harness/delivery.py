@@ -32,7 +32,8 @@ def pack(episode: Episode, with_memory: bool = False) -> dict[str, Any]:
     if with_memory:
         keys = map(class_key, episode.true_classes or episode.classes)
         support = replace(support, class_keys=list(keys))
-    return {"support": vars(support), "queries": queries.inputs, "files": episode.files}
+    seen = {"support": vars(support), "queries": queries.inputs}
+    return {**seen, "files": episode.files, "layout": episode.layout}
 
 
 def unpack(message: dict[str, Any]) -> tuple[Support, Queries]:

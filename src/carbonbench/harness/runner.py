@@ -2,16 +2,27 @@
 
 import copy
 from abc import ABC, abstractmethod
+from pkgutil import resolve_name
 from typing import Any
 
 from carbonbench.core.types import Queries, Support
 from carbonbench.metering.ledger import Ledger
 from carbonbench.methods.base import Method
+from carbonbench.study.data_specs import Draws
+
+# By `Draws.track`. Only the one in use is imported, so that only its source is logged.
+RUNNERS = {
+    "independent": "carbonbench.harness.runner:IndependentRunner",
+}
 
 
 class Runner(ABC):
-    def __init__(self, method: Method, ledger: Ledger) -> None:
-        self.method, self.ledger = method, ledger
+    """`settings` are the track's own, from the task."""
+
+    def __init__(self, method: Method, ledger: Ledger, settings: Any = None) -> None:
+        self.method, self.ledger, self.settings = method, ledger, settings
+        # The next episode's `Episode.layout`, which no method sees.
+        self.layout: dict[str, Any] = {}
 
     @abstractmethod
     def run(self, support: Support, queries: Queries, seed: int) -> Any:
@@ -29,3 +40,8 @@ class IndependentRunner(Runner):
             state = method.adapt(support, seed)
         with self.ledger.phase("infer"):
             return method.evaluate(queries, state, seed)
+
+
+def make_runner(method: Method, ledger: Ledger, draws: Draws) -> Runner:
+    runner: type[Runner] = resolve_name(RUNNERS[draws.track])
+    return runner(method, ledger, getattr(draws, draws.track, None))

@@ -28,7 +28,7 @@ from carbonbench.core.version import __version__
 from carbonbench.families.base import InvalidPredictions
 from carbonbench.harness import delivery
 from carbonbench.harness.building import build_method
-from carbonbench.harness.runner import IndependentRunner
+from carbonbench.harness.runner import make_runner
 from carbonbench.harness.train_worker import Trainer
 from carbonbench.metering.ledger import BUFFER_BYTES, Ledger
 from carbonbench.metering.memory import PeakMemory
@@ -68,7 +68,7 @@ class Session:
             if self._training["error"] is None:
                 stored = spec.training.files(Store()).read(self._training["file"])
                 method.load_artefact(artefacts.decode(stored))
-        self._runner = IndependentRunner(method, self._ledger)
+        self._runner = make_runner(method, self._ledger, spec.draws)
         return {}
 
     def start_training(self, training: dict[str, Any]) -> dict[str, Any]:
@@ -87,6 +87,7 @@ class Session:
             raise UserError(f"Its training on dev failed: {error}", "")
         self._ledger.reset()  # The supervisor cannot reach notes that a failed episode put off.
         seen, queries = delivery.unpack(message)
+        self._runner.layout = message["layout"]
         seed_global_generators(seed)
         self._memory.reset()
         # The method gets copies, so that changing them cannot change how it is checked.

@@ -90,6 +90,11 @@ class Method(ABC):
         return None
 
     @classmethod
+    def tracks(cls, knobs: Mapping[str, Any]) -> set[str]:
+        """The tracks that it can run on. A task of any other is refused before any job."""
+        return {"independent"}
+
+    @classmethod
     def resources(cls, knobs: Any) -> Mapping[str, str | bytes]:
         """The content of files that these knobs make it read, which enters the key."""
         return {}

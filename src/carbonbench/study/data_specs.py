@@ -14,6 +14,9 @@ from carbonbench.episodes.settings import Sampling
 from carbonbench.episodes.shift_settings import Shift
 from carbonbench.episodes.simulator_settings import Simulation
 
+# The tracks beside the independent one. Each is a field of `Draws`, which holds its settings.
+TRACKS = ("federated", "continual")
+
 
 class Span(NamedTuple):
     """The episodes from `start` up to, but without, `stop`."""
@@ -74,6 +77,10 @@ class Draws(BaseModel):
     range: tuple[float, float] | None = None
     shift: Shift = Shift()
     descriptions: dict[str, str] = {}  # by class, where the shift shows them
+
+    @property
+    def track(self) -> str:
+        return next((name for name in TRACKS if getattr(self, name, None)), "independent")
 
     @cached_property
     def key(self) -> str:

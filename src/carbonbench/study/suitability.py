@@ -29,6 +29,9 @@ DEFAULT_BACKBONES = {
 }
 _INPUTS = {"image": "images", "image_text": "images with text", "features": "numeric features"}
 _LEAVE_OUT = "give this entry `tasks: [...]` with only the tasks that it is for."
+_FOR_TRACK = {
+    "independent": "a task of the method's own track",
+}
 _EVERY_NEED = {FEATURES, PROMPTING}.union(*(kind.capabilities for kind in KINDS.values()))
 
 
@@ -70,6 +73,8 @@ class Pairing:
             raise self.refusal(reason, "another method")
 
     def check_knobs(self, knobs: Mapping[str, Any]) -> None:
+        if (track := self.task.draws["test"].track) not in self.method.tracks(knobs):
+            raise self.refusal(f"it does not support the {track} track", _FOR_TRACK[track])
         whole_texts = self.task.modality == "text" and not self.family.per_word
         if issubclass(self.method, LinearMethod) and knobs.get("pairs") and not whole_texts:
             raise self.refusal("`pairs` is for pairs of texts with one target", "pairs: false")
