@@ -13,6 +13,8 @@ from carbonbench.policy.frozen import FOLDER
 
 FORMAT = 1
 NAME = "summary.json"
+# The parts of the page that a plot or a table can stand in.
+Section = Literal["figures", "gates", "tracks", "ablations"]
 
 
 class _Model(BaseModel):
@@ -80,7 +82,7 @@ class Plot(_Model):
     panes: list[Pane]
     # Labels in the order that gives them their colours, where several plots must agree.
     labels: list[str] = []
-    section: Literal["figures", "gates"] = "figures"
+    section: Section = "figures"
 
 
 class Answer(_Model):
@@ -122,6 +124,9 @@ class Summary(_Model):
     charts: list[Chart]
     plots: list[Plot] = []
     gates: list[Board] = []
+    tracks: list[Board] = []
+    # What to deploy for a workload; these follow the answer.
+    workloads: list[Answer] = []
     gate_files: list[str] = []
     # Cautions bear on whether to trust a result, and are printed too; notes explain.
     cautions: list[str]

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from carbonbench.core.files import replacing, write_text
+from carbonbench.report.summary import Section
 from carbonbench.report.wording import amount
 
 _SCORES = "task method cost metric at value lo hi feasible rank_lo rank_hi guarantee"
@@ -52,6 +53,11 @@ TITLES = {
     "recall": "Each index's recall against its latency",
     "repeats": "The spread of repeated episodes, by its source",
     "rule_changes": "Verdicts that the other rule for failures would change",
+}
+# The tables that stand in a section of the page, and not among the rest.
+SECTIONS: dict[str, Section] = {
+    **{name: "gates" for name in TITLES if name.startswith("gate") or name == "simulator_gate"},
+    "ablations": "ablations",
 }
 ROWS_A_PAGE = 40
 # A spreadsheet runs a cell that starts like this, unless an apostrophe comes first.
