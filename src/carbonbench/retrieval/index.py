@@ -27,8 +27,16 @@ class Index:
         if device == "cuda" and _has_gpu_form(settings) and faiss.get_num_gpus():
             self._resources = faiss.StandardGpuResources()
             self._on_gpu = faiss.index_cpu_to_gpu(self._resources, 0, index)
+        # Read once, since each attribute of a FAISS object is a slow call.
+        self._rows, self._padded_width = index.ntotal, index.d
+        self.most_probes: int = index.ntotal  # beyond this, more change nothing
+        self._flops_a_key, self._flops_a_row = 0, 2 * index.d
         if settings.index == "ivfpq":
             index.make_direct_map()
+            self.most_probes = index.nlist
+            # A key meets the lists' centroids and fills a table; a row is then a sum of look-ups.
+            self._flops_a_key = 2 * index.d * (index.nlist + index.pq.ksub)
+            self._flops_a_row = index.pq.M
 
     @classmethod
     def build(cls, vectors: np.ndarray, settings: IndexSettings, device: str = "cpu") -> "Index":
@@ -60,16 +68,11 @@ class Index:
         return {"bytes": content, "settings": self.settings.model_dump(), "width": self._width}
 
     def __len__(self) -> int:
-        return self._index.ntotal
+        return self._rows
 
     @property
     def device(self) -> str:
         return "cpu" if self._on_gpu is None else "cuda"
-
-    @property
-    def most_probes(self) -> int:
-        """Beyond this, more change nothing."""
-        return self._index.nlist if self.settings.index == "ivfpq" else len(self)
 
     def search(
         self,
@@ -79,7 +82,7 @@ class Index:
         within: Sequence[range] | None = None,
     ) -> Hits:
         """`probes` is IVF's `nprobe`, or HNSW's `efSearch`. `within` names the rows that count."""
-        kind, keys = self.settings.index, _padded(keys, self._index.d)
+        kind, keys = self.settings.index, _padded(keys, self._padded_width)
         probes = min(probes or DEFAULT_PROBES[kind], self.most_probes)
         # FAISS holds only a pointer to the bitmap, so it must have a name until the search ends.
         bitmap = None if within is None else bitmap_of(within, len(self))
@@ -123,11 +126,7 @@ class Index:
         return Hits(rows[:, :count], self._flops(len(keys), int(len(keys) * len(self) * read)))
 
     def _flops(self, keys: int, compared: int) -> int:
-        index = self._index
-        if self.settings.index != "ivfpq":
-            return 2 * compared * index.d
-        # Each key meets the lists' centroids and fills a table; a row is then a sum of look-ups.
-        return 2 * keys * index.d * (index.nlist + index.pq.ksub) + compared * index.pq.M
+        return keys * self._flops_a_key + compared * self._flops_a_row
 
 
 def bitmap_of(runs: Sequence[range], rows: int) -> np.ndarray:

@@ -149,7 +149,7 @@ class Memory:
             return rows, rows, known[:0]
         vectors = self._index.vectors(rows)
         with self._ledger.span("selection"):
-            similarity = (vectors @ keys.T).max(axis=1)
+            similarity = (keys @ vectors.T).max(axis=0)
             declare(flops=2 * vectors.size * len(keys))
             groups, weights = self._groups(visit, rows, vectors, known), None
             if request.weights == "relevance":
