@@ -266,6 +266,24 @@ def test_the_proxys_weights_are_fitted_on_dev_alone():
     )
 
 
+def test_analyze_follows_the_other_scores_of_its_config(tmp_path):
+    log, config, out = tmp_path / "log.csv", tmp_path / "gates.yaml", tmp_path / "out"
+    rows = gate_log(8)
+    other = rows.query("method == 'g:score'").assign(method="g:score:geometry")
+    pd.concat([rows, other.assign(shift_score=-other["shift_score"])]).to_csv(log, index=False)
+
+    def aucs(other_scores):
+        gate = {"actions": ["icl", "lora"], "lambdas": 0.001, "other_scores": other_scores}
+        config.write_text(json.dumps({"analysis": {"costs": ["tokens"]}, "gates": {"g": gate}}))
+        analyze(log, out, config, tables_only=True)
+        table = pd.read_csv(out / "tables/gate_scores.csv")
+        return table.query("split == 'test'")["auc_shifted"].tolist()
+
+    assert aucs(["geometry"]) == [1, 0]
+    with pytest.raises(UserError, match="no runs of the score 'influence'"):
+        aucs(["influence"])
+
+
 def test_analyze_replays_a_gate_on_any_log_and_verify_recomputes_it(tmp_path):
     log, config, out = tmp_path / "log.csv", tmp_path / "gates.yaml", tmp_path / "out"
     gate_log(8).drop(columns="severity").to_csv(log, index=False)

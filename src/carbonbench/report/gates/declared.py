@@ -5,7 +5,7 @@ import pandas as pd
 from carbonbench.core.errors import UserError, suggest
 from carbonbench.harness.manifest import Manifest, TaskInfo
 from carbonbench.policy.frozen import Member
-from carbonbench.policy.settings import Gate, PlannedGate, most_shifted
+from carbonbench.policy.settings import Gate, PlannedGate, ScoreChoice, most_shifted
 from carbonbench.report.log import Log
 from carbonbench.stats.units import natural_key
 
@@ -63,6 +63,19 @@ def planned_on(log: Log, manifest: Manifest, name: str, gate: Gate) -> PlannedGa
             for config in dict.fromkeys([*declared, *configs])
         ]
 
+    def other_score(entry: str, choice: ScoreChoice) -> Member:
+        for known in manifest.gates.values():
+            choices = known.settings.score_entries(name).values()
+            for ran, member in zip(choices, (known.score, *known.other_scores), strict=True):
+                if ran == choice and weights.keys() <= known.weights.keys():
+                    return member
+        if name in manifest.gates or entry not in methods:
+            raise UserError(
+                f"The log has no runs of the score '{choice.name}' on this gate's tasks.",
+                "Run the study with it, or remove it from `other_scores`.",
+            )
+        return members(entry)[0]
+
     references = {info.method for info in manifest.configs if info.role == "reference"}
     every = [member for action in gate.actions for member in members(action)]
     actions = [member for member in every if member.name not in references]
@@ -75,7 +88,7 @@ def planned_on(log: Log, manifest: Manifest, name: str, gate: Gate) -> PlannedGa
         shifted=shifted,
         score=earlier.score if earlier else members(f"{name}:score")[0],
         score_in_loss_units=earlier.score_in_loss_units if earlier else True,
-        other_scores=earlier.other_scores if earlier else [],
+        other_scores=[other_score(*item) for item in list(gate.score_entries(name).items())[1:]],
         actions=actions,
         references=[member for member in every if member.name in references],
         sharing=sharing,
