@@ -3,6 +3,7 @@
 import argparse
 import sys
 import time
+from functools import partial
 
 import faiss
 import numpy as np
@@ -12,7 +13,7 @@ from carbonbench.core.types import Support
 from carbonbench.episodes.class_names import class_key
 from carbonbench.metering.ledger import Ledger
 from carbonbench.retrieval.index import DEFAULT_PROBES, Index
-from carbonbench.retrieval.memory import Memory
+from carbonbench.retrieval.memory import SURPLUS, Memory
 from carbonbench.retrieval.selection import greedy
 from carbonbench.retrieval.selectors import Candidates, LogDet
 from carbonbench.retrieval.settings import MemorySettings, Request
@@ -100,15 +101,18 @@ def search(rows, indexes):
             def retrieve(memory=memory):
                 assert len(memory.retrieve(support, REQUEST, 0, None, keys).inputs) == 32
 
-            def faiss_alone(bare=bare, parameters=parameters):
-                bare.search(keys, REQUEST.pool, params=parameters)
-
+            # The plain search asks for the pool's size. Ours may ask for fewer, so both are timed.
+            depth = REQUEST.pool if name == "flat" else SURPLUS * REQUEST.pool // len(keys)
+            searches = [
+                partial(bare.search, keys, k, params=parameters) for k in (REQUEST.pool, depth)
+            ]
             with ledger.phase("adapt"):
-                ours, theirs = quickest([retrieve, faiss_alone], 10 if name == "flat" else 100)
+                ours, theirs, same = quickest([retrieve, *searches], 10 if name == "flat" else 100)
             met.append(ours / theirs - 1 <= MOST_ADDED)
             print(
                 f"{len(vectors):,} vectors, {name}, {kind}: {1000 * ours:.2f} ms, and FAISS "
-                f"alone {1000 * theirs:.2f} ms: {ours / theirs - 1:+.1%} (at most {MOST_ADDED:.0%})"
+                f"alone {1000 * theirs:.2f} ms: {ours / theirs - 1:+.1%} (at most "
+                f"{MOST_ADDED:.0%}). At our depth, {1000 * same:.2f} ms: {ours / same - 1:+.1%}"
             )
     return all(met)
 

@@ -66,6 +66,18 @@ def test_every_selector_chooses_distinct_items_and_is_billed(selector, weights):
     assert [ledger.noted(name) for name in ("retrieved", "pool", "extra_labels")] == [9, 36, 9]
 
 
+@pytest.mark.parametrize("index", ["hnsw", "ivfpq"])
+@pytest.mark.parametrize("spread", [0, 1], ids=["alike keys", "unlike keys"])
+def test_a_shallow_search_pools_the_rows_of_a_deep_one(index, spread, monkeypatch):
+    keys = POINTS[0] + spread * np.random.default_rng(0).normal(size=(30, WIDTH))
+    support = replace(SUPPORT, inputs=keys.tolist(), labels=[0, 1, 2] * 10)
+    settings = {"index": index, "kind": "unlabelled"}
+    shallow = retrieve(settings, support=support, retrieved=90, pool=90)
+    monkeypatch.setattr("carbonbench.retrieval.memory.SURPLUS", 1000)
+    deep = retrieve(settings, support=support, retrieved=90, pool=90)
+    assert len(deep.inputs) == 90 and shallow.inputs == deep.inputs
+
+
 def test_items_and_costs_change_only_with_the_version():
     cases = [({}, {"selector": name}) for name in SELECTORS]
     cases += [({"kind": kind}, {}) for kind in ("unlabelled", "disjoint")]

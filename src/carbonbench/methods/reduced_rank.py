@@ -64,6 +64,7 @@ class ReducedRank(Method):
         self.context.note(
             retrieved=knobs.retrieved,
             pool=knobs.retrieved,
+            extra_labels=knobs.retrieved,
             rank=knobs.rank,
             steps=(1 if knobs.steps is None else knobs.steps) * (knobs.rank > 0),
             support_loss=1 - utility,

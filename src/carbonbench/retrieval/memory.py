@@ -1,5 +1,6 @@
 """A memory as a method meets it, in `self.context.memory`."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -19,6 +20,9 @@ from carbonbench.retrieval.shelf import Shelf
 
 if TYPE_CHECKING:
     from carbonbench.retrieval.index import Index
+
+# A first search allows for this many keys to find the same rows.
+SURPLUS = 8
 
 
 @dataclass(frozen=True)
@@ -128,16 +132,16 @@ class Memory:
         """The pool: each key's nearest row, then each key's second, until it is full."""
         assert self._index
         size = visit.request.pool_size
-        hits = self._index.search(keys, size, self.settings.probes, visit.within)
-        self._ledger.declare(flops=hits.flops)
-        pool: dict[int, None] = {}
-        at_once = size // len(keys) + 2
-        for rank in range(0, size, at_once):
-            pool.update(dict.fromkeys(hits.rows[:, rank : rank + at_once].ravel("F").tolist()))
-            pool.pop(-1, None)  # FAISS's mark for "none found" would index the last row
-            if len(pool) >= size:
+        # Fewer neighbours are the start of the same lists, and usually fill the pool.
+        shallow = SURPLUS * math.ceil(size / len(keys))
+        is_quicker = shallow < size and self.settings.index != "flat"
+        for depth in (shallow, size) if is_quicker else (size,):
+            hits = self._index.search(keys, depth, self.settings.probes, visit.within)
+            self._ledger.declare(flops=hits.flops)
+            pool = _pooled(hits.rows, size)
+            if len(pool) == size or (hits.rows[:, -1] < 0).all():
                 break
-        return np.array(list(pool)[:size], np.int64)
+        return pool
 
     def _select(
         self, visit: _Visit, rows: np.ndarray, keys: np.ndarray, known: np.ndarray
@@ -237,6 +241,18 @@ class Memory:
             record["missing_candidates"] = request.pool_size - pool
         available = len(rows) if request.keys_from == "none" else pool
         return record | {"missing_retrieved": max(request.retrieved - available, 0)}
+
+
+def _pooled(neighbours: np.ndarray, size: int) -> np.ndarray:
+    """The first `size` distinct rows, taken rank by rank."""
+    pool: dict[int, None] = {}
+    at_once = size // len(neighbours) + 2
+    for rank in range(0, neighbours.shape[1], at_once):
+        pool.update(dict.fromkeys(neighbours[:, rank : rank + at_once].ravel("F").tolist()))
+        pool.pop(-1, None)  # FAISS's mark for "none found" would index the last row
+        if len(pool) >= size:
+            break
+    return np.array(list(pool)[:size], np.int64)
 
 
 def _sample(runs: Sequence[range], count: int, rng: np.random.Generator) -> np.ndarray:
