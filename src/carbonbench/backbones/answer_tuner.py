@@ -4,8 +4,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
+from carbonbench.backbones.regularisers import on_logits
 from carbonbench.backbones.token_tree import Question
 from carbonbench.backbones.training import Training
 from carbonbench.backbones.tuning import Outputs, Tuned, Tuner
@@ -28,7 +30,9 @@ class AnswerTuner(Tuner):
             prompt = _prompt(training.template, support, family)
             # A log in which no action was rewarded has no examples.
             examples = self._examples(prompt) if training.rates else []
-            losses = self._train(lambda: self._mean_loss(examples), training) if examples else []
+            penalties, losses = self._penalties(prompt, support, training), []
+            if examples:
+                losses = self._train(lambda: self._mean_loss(examples), training, (), penalties)
         max_tokens = training.max_tokens or prompt.max_tokens
         primed = self._backbone.prime(replace(prompt, demonstrations=[], max_tokens=max_tokens))
         return Tuned(PromptState(training.template, primed), losses)
@@ -43,6 +47,13 @@ class AnswerTuner(Tuner):
 
     def _losses(self, state: PromptState, examples: Support, family: Family) -> Iterator[Tensor]:
         return self._mean_loss(self._examples(_prompt(state.template, examples, family)))
+
+    def _penalty(self, state: Prompt, name: str, views: list[list[Any]]) -> Iterator[Tensor]:
+        """The logits are the choices' scores. A pack could part them, so each input runs alone."""
+        model = self._backbone
+        for texts in zip(*views, strict=True):
+            parts = [p for text in texts for p in model.log_likelihoods([model.ask(state, text)])]
+            yield on_logits(name, torch.cat(parts).view(len(texts), 1, -1)) / len(views[0])
 
     def _examples(self, prompt: Prompt) -> list[Question]:
         return [self._backbone.example(prompt, *shown) for shown in prompt.demonstrations]

@@ -42,7 +42,8 @@ class EncoderTuner(Tuner):
                 for group in groups:
                     yield self._loss(state, group, held.pop() if held else None) / rows
 
-            return Tuned(state, self._train(losses, training, state.head.parameters()))
+            penalties = self._penalties(state, support, training)
+            return Tuned(state, self._train(losses, training, state.head.parameters(), penalties))
 
     def contrast(
         self, inputs: Sequence[Any], batches: Iterator[Sequence[Pair]], training: Training
@@ -87,6 +88,16 @@ class EncoderTuner(Tuner):
         rows = len(family.targets(examples))
         for group in self._groups(self._backbone.prepare(examples.inputs), examples):
             yield self._loss(state, group, None) / rows
+
+    def _penalty(self, state: HeadState, name: str, views: list[list[Any]]) -> Iterator[Tensor]:
+        encoder = self._backbone
+        inputs = list(zip(*map(encoder.prepare, views), strict=True))
+        for group in runs(inputs, lambda own: sum(map(encoder.size, own)), TOKENS_PER_BACKWARD):
+            by_view = [item for view in zip(*group, strict=True) for item in view]
+            features = encoder.features(by_view, state.per_word)
+            self._ledger.count(flops=state.head.flops(len(features), trained=True))
+            outputs = state.head(features).unflatten(0, (len(views), -1))
+            yield state.head.penalty(name, outputs) * (len(group) / len(inputs))
 
     def _groups(self, prepared: Sequence[Any], examples: Support) -> list[list[Labelled]]:
         labelled = zip(prepared, examples.targets, strict=True)

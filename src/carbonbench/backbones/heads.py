@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from carbonbench.backbones.regularisers import on_estimates, on_logits
 from carbonbench.core.types import Support
 from carbonbench.families.base import Family
 
@@ -30,6 +31,10 @@ class Head(nn.Module, ABC):
     @abstractmethod
     def error(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """Summed over the rows."""
+
+    @abstractmethod
+    def penalty(self, name: str, views: Tensor) -> Tensor:
+        """A regulariser's mean over unlabelled rows, from [views, rows, outputs]."""
 
     def loss(self, features: Tensor, labels: Sequence[Any]) -> Tensor:
         """Summed over the rows of some of the support's examples."""
@@ -60,6 +65,9 @@ class ClassMeans(Head):
     def error(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return functional.cross_entropy(self.LOSS_SCALE * outputs, targets[:, 0], reduction="sum")
 
+    def penalty(self, name: str, views: Tensor) -> Tensor:
+        return on_logits(name, self.LOSS_SCALE * views)
+
 
 class Ridge(Head):
     """A linear estimate of each question's second share, which starts as in `ridge`."""
@@ -82,6 +90,9 @@ class Ridge(Head):
 
     def error(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return (targets.sum(-1) * (outputs - targets[..., 1]).square()).sum()
+
+    def penalty(self, name: str, views: Tensor) -> Tensor:
+        return on_estimates(name, views - self.bias)
 
 
 HEADS: dict[str, type[Head]] = {"class_means": ClassMeans, "ridge": Ridge}

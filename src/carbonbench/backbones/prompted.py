@@ -153,6 +153,12 @@ class PromptedModel(Pretrained):
         self._require_fit(question, f"The support example {text[:40]!r}")
         return question
 
+    def ask(self, prompt: Prompt, text: str) -> Question:
+        """One input as a prompt of its own, with each of the choices to follow it."""
+        question = self._question(prompt, text, 0, self.format.candidates(prompt))[1]
+        self._require_fit(question, f"The unlabelled input {text[:40]!r}")
+        return question
+
     def bill_pass(self, tokens: int) -> None:
         self.ledger.count(
             tokens=tokens,

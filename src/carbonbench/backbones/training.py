@@ -18,6 +18,15 @@ class Pair(NamedTuple):
     cosine: float
 
 
+class Regulariser(NamedTuple):
+    """A penalty on the outputs for the unlabelled support, which is added to each step's loss."""
+
+    name: str
+    weight: float
+    batch: int  # unlabelled inputs a step
+    seed: int
+
+
 @dataclass(frozen=True)
 class Training:
     rates: Sequence[float]  # Adam's, one a step
@@ -28,6 +37,7 @@ class Training:
     stop_loss: float | None = None
     patience: int | None = None
     max_gradient_norm: float | None = None
+    regulariser: Regulariser | None = None
 
     @property
     def may_stop_early(self) -> bool:

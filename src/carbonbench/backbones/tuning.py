@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from carbonbench.backbones.adapter_sites import rank_one_size
 from carbonbench.backbones.descent import Descent
 from carbonbench.backbones.kernels import use_onednn_in
+from carbonbench.backbones.regularisers import batches
 from carbonbench.backbones.training import Training
 from carbonbench.core.errors import UserError
 from carbonbench.core.types import Support
@@ -110,13 +112,32 @@ class Tuner(ABC):
     def _losses(self, state: Any, examples: Support, family: Family) -> Iterator[Tensor]:
         """The mean loss, in parts whose activations fit in memory."""
 
+    @abstractmethod
+    def _penalty(self, state: Any, name: str, views: list[list[Any]]) -> Iterator[Tensor]:
+        """A regulariser's mean over a batch, in parts whose activations fit in memory."""
+
+    def _penalties(
+        self, state: Any, support: Support, training: Training
+    ) -> Iterator[Iterable[Tensor]] | None:
+        """Each step's weighted penalty, if there is one."""
+        if not ((regulariser := training.regulariser) and support.unlabelled):
+            return None
+        return (
+            (regulariser.weight * part for part in self._penalty(state, regulariser.name, views))
+            for views in batches(support.unlabelled, regulariser)
+        )
+
     def _train(
         self,
         losses: Callable[[], Iterable[Tensor]],
         training: Training,
         head: Iterable[nn.Parameter] = (),
+        penalties: Iterator[Iterable[Tensor]] | None = None,
     ) -> list[float]:
-        """Each call of `losses` gives the next step's loss, in parts."""
+        """Each call of `losses` gives the next step's loss, in parts.
+
+        A penalty adds to the gradient, but not to the losses that are logged and that stop it.
+        """
         if not training.rates:
             return []
         weights = [*self.weights, *head]
@@ -124,8 +145,10 @@ class Tuner(ABC):
         self._ledger.note(rank=self._rank, weight_distance=self._distance_from_now(weights))
         descent = Descent(weights, self._ties, self._parts[0].dtype)
         history: list[Any] = []
-        for rate in training.rates:
+        for rate, penalty in zip(training.rates, penalties or repeat(()), strict=False):
             history.append(sum(self._backward(descent, losses())))
+            for part in penalty:
+                descent.accumulate(part)
             descent.step(rate, training.max_gradient_norm)
             self._ledger.add_to_note("steps", 1)
             # Reading a loss waits for the device, so it is put off where nothing depends on it.

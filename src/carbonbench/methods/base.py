@@ -100,8 +100,23 @@ class Method(ABC):
         return {}
 
     @classmethod
+    def outside_resources(cls, knobs: Any) -> list[str]:
+        """The corpora, models and tools that it uses besides its backbone and the task's data.
+
+        A closed study refuses them, and an open one must list each. By default they are its
+        `resources`, less a prompt's wording and plug-ins' code.
+        """
+        own = ("template", "selector", "score")
+        return [name for name in cls.resources(knobs) if name not in own]
+
+    @classmethod
     def is_transductive(cls, knobs: Any) -> bool:
         """Whether a query's prediction may depend on the other queries. The report says so."""
+        return False
+
+    @classmethod
+    def uses_unlabelled(cls, knobs: Any) -> bool:
+        """Whether these knobs need `support.unlabelled`. A task that has none is then refused."""
         return False
 
     @classmethod

@@ -6,7 +6,8 @@ import numpy as np
 
 from carbonbench.core.settings import Positive
 from carbonbench.core.types import Predictions, Queries, Support
-from carbonbench.methods.linear import Linear, LinearKnobs, LinearMethod, Seen
+from carbonbench.methods.linear import Linear, LinearKnobs, LinearMethod, Penalty, Seen
+from carbonbench.methods.regularisers import RegulariserKnobs, Weights
 from carbonbench.methods.retrieving import RetrievingMethod, waits_for_queries
 from carbonbench.retrieval.retrieved import Retrieved
 from carbonbench.retrieval.settings import Request
@@ -14,8 +15,9 @@ from carbonbench.retrieval.settings import Request
 
 class Ridge(RetrievingMethod, LinearMethod):
     gives_logits = False
+    regulariser_weights = Weights()
 
-    class Knobs(LinearKnobs, Request):
+    class Knobs(RegulariserKnobs, LinearKnobs, Request):
         penalty: Positive = 1.0
 
     def adapt(self, support: Support, seed: int) -> Any:
@@ -31,7 +33,18 @@ class Ridge(RetrievingMethod, LinearMethod):
         seen, found = state
         return found.noted_in(self.predict(queries, features, seen))
 
-    def fit(self, features: np.ndarray, targets: np.ndarray) -> Linear:
+    def fit_regularised(
+        self, features: np.ndarray, targets: np.ndarray, penalty: Penalty
+    ) -> Linear:
+        """Both penalties are squares of a linear map, so they are more rows with a target of 0."""
+        unlabelled, *changed = penalty.views
+        gaps = unlabelled - (changed[0] if changed else features.mean(axis=0, dtype=float))
+        self.context.declare(flops=2 * gaps.size)
+        return self.fit(features, targets, gaps * (penalty.weight / len(gaps)) ** 0.5)
+
+    def fit(
+        self, features: np.ndarray, targets: np.ndarray, to_zero: np.ndarray | None = None
+    ) -> Linear:
         """Each question is fitted on the rows that answer it, around the means of all rows.
 
         With one question, that is a free intercept. With several, a few rows each would give
@@ -42,6 +55,10 @@ class Ridge(RetrievingMethod, LinearMethod):
         weights = np.zeros((features.shape[1], *targets.shape[1:]))
         for question, rows in enumerate(answered.T):
             x, y = features[rows] - centre, targets[rows, question] - mean
+            if to_zero is not None:
+                # The error is summed, so the mean penalty counts once for each labelled row.
+                x = np.concatenate([x, len(x) ** 0.5 * to_zero])
+                y = np.pad(y, [(0, len(to_zero)), (0, 0)])
             weights[:, question], flops = solve(x, y, self.knobs.penalty)
             self.context.declare(flops=flops)
         self.context.declare(
@@ -66,7 +83,7 @@ class Ridge(RetrievingMethod, LinearMethod):
             stored = found.vectors if same and memory.gives_features else None
             more = self.features(found.inputs) if stored is None else stored
             support, known = found.after(support), np.concatenate([known, more])
-        return self.learn(support, known), found
+        return self.learn(support, known, seed), found
 
 
 def solve(x: np.ndarray, y: np.ndarray, penalty: float) -> tuple[np.ndarray, int]:

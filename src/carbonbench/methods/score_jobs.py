@@ -6,6 +6,7 @@ So the log holds the two costs apart. What they predict is the trivial guess.
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -136,6 +137,7 @@ class FeatureScore(ScoreJob):
         score: str = DEFAULTS[FEATURES]
         rho: Positive | None = None  # the ridge's penalty for each row. None makes the total 1.
         normalise: StrictBool = True
+        unlabelled: StrictBool = True  # False hides the unlabelled support from the score
 
     @classmethod
     def first_pass(cls, knobs: Mapping[str, Any]) -> dict[str, Any]:
@@ -149,6 +151,8 @@ class FeatureScore(ScoreJob):
             return self._features(inputs).astype(float)
 
         (support, features), context = state, self.context
+        if not self.knobs.unlabelled:
+            support = replace(support, unlabelled=[])
         return Embedded(
             support, features.astype(float), embed, context.declare, context.family, self.knobs.rho
         )

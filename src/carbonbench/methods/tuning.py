@@ -1,17 +1,26 @@
 """What all tuning methods share. Each adds only what it trains."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import Field
 
-from carbonbench.backbones.training import Training
+from carbonbench.backbones.training import Regulariser, Training
 from carbonbench.core.settings import Count, Positive, PositiveCount, Settings
 from carbonbench.core.types import Predictions, Queries, Support
+from carbonbench.families.base import Family
 from carbonbench.methods.base import DevUse
 from carbonbench.methods.meta_train import MetaTrain
 from carbonbench.methods.prompting import PromptingMethod, TemplateName
+from carbonbench.methods.regularisers import (
+    RegulariserKnobs,
+    Weights,
+    regulariser_obstacle,
+    regulariser_of,
+    weight_of,
+)
 
 
 class StepKnobs(Settings):
@@ -27,7 +36,13 @@ class StartTraining(MetaTrain):
     lr: Positive | None = None  # None is the method's `default_rate`
 
 
-class TuningKnobs(StepKnobs):
+class InnerKnobs(RegulariserKnobs, StepKnobs):
+    """All that only an episode's own steps read."""
+
+    unlabelled_batch: PositiveCount = 16  # the inputs that a step's regulariser reads
+
+
+class TuningKnobs(InnerKnobs):
     start: Literal["zero", "pretrained", "meta"] = "zero"
     meta_train: StartTraining = StartTraining()  # how the last two are learned on dev
     template: TemplateName = None
@@ -54,6 +69,7 @@ class TuningMethod(PromptingMethod):
     main_knob = "steps"
     Knobs: ClassVar[Any] = TuningKnobs
     rates: ClassVar[Rates] = Rates()
+    regulariser_weights: ClassVar[Weights] = Weights()
 
     def peft_config(self, layers: list[str]) -> Any:
         """`layers` names the linear layers of the model's blocks, or their convolutions."""
@@ -74,10 +90,18 @@ class TuningMethod(PromptingMethod):
         return self.rates._asdict().get(kind, self.rates.image_encoder)
 
     @classmethod
+    def uses_unlabelled(cls, knobs: Any) -> bool:
+        return bool(regulariser_of(knobs))
+
+    @classmethod
+    def obstacle(cls, knobs: Mapping[str, Any], family: Family) -> tuple[str, str] | None:
+        return regulariser_obstacle(knobs, family)
+
+    @classmethod
     def dev_use(cls, knobs: Any) -> DevUse | None:
         if knobs.start == "zero":
             return None
-        unread = StepKnobs.model_fields if knobs.start == "pretrained" else ()
+        unread = InnerKnobs.model_fields if knobs.start == "pretrained" else ()
         return knobs.meta_train.use(ignores=("max_tokens", *unread))
 
     def setup(self) -> None:
@@ -89,7 +113,7 @@ class TuningMethod(PromptingMethod):
         from carbonbench.backbones.starts import learn_start
 
         self.tuner.draw(self.initialise, dev.seed)
-        inner = self._training()
+        inner = self._training(dev.seed)
         if self.knobs.start == "pretrained":
             inner = replace(inner, rates=[])
         rate = self.knobs.meta_train.lr or self.default_rate(self.backbone.kind)
@@ -101,7 +125,7 @@ class TuningMethod(PromptingMethod):
     def adapt(self, support: Support, seed: int) -> Any:
         if self.knobs.start == "zero":
             self.tuner.draw(self.initialise, seed)
-        return self.tuner.fit(support, self.context.family, self._training()), support
+        return self.tuner.fit(support, self.context.family, self._training(seed)), support
 
     def evaluate(self, queries: Queries, state: Any, seed: int) -> Predictions:
         tuned, support = state
@@ -112,9 +136,13 @@ class TuningMethod(PromptingMethod):
     def _rate(self) -> float:
         return self.knobs.lr or self.default_rate(self.backbone.kind)
 
-    def _training(self) -> Training:
+    def _training(self, seed: int = 0) -> Training:
         knobs, rates = self.knobs, [self._rate()] * self.knobs.steps
-        return Training(rates, self.template, knobs.max_tokens, knobs.stop_loss, knobs.patience)
+        plain = Training(rates, self.template, knobs.max_tokens, knobs.stop_loss, knobs.patience)
+        if not (name := regulariser_of(knobs)):
+            return plain
+        weight = weight_of(knobs, self.regulariser_weights)
+        return replace(plain, regulariser=Regulariser(name, weight, knobs.unlabelled_batch, seed))
 
 
 def add_peft_adapter(config: Any, model: Any) -> None:

@@ -34,6 +34,7 @@ from carbonbench.study.settings import MethodEntry, Study
 from carbonbench.study.specs import Setup, Training
 from carbonbench.study.suitability import Pairing, is_prompted
 from carbonbench.study.training import declared_use, knobs_for_training, plan_training
+from carbonbench.study.unlabelled import check_unlabelled
 
 _ENTRY_KEYS = (*MethodEntry.model_fields, BACKBONE)
 
@@ -126,6 +127,8 @@ class ConfigResolver:
             pairing.check_backbone(backbone)
             pairing.check_centre(every, backbone)
             pairing.check_score(every, backbone)
+        with located(self._file.place("methods", name)):
+            check_unlabelled(pairing, build_knobs(cls, given), backbone)
         if issubclass(cls, PromptingMethod) and backbone and is_prompted(backbone.capabilities):
             given[TEMPLATE] = every.get(TEMPLATE) or pairing.family.template
             every, changed = self._checked_knobs(name, cls, given, point)

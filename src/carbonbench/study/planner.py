@@ -25,6 +25,7 @@ from carbonbench.study.planned_task import PlannedTask
 from carbonbench.study.reading import read_study
 from carbonbench.study.settings import Study
 from carbonbench.study.specs import Calibration, Cell
+from carbonbench.study.unlabelled import uncontrolled
 
 MAX_JOBS = 200_000
 QUICK_START = Path("config/config.yaml")
@@ -80,6 +81,7 @@ def make_plan(path: Path, store: Store, overrides: Mapping[str, Any] | None = No
             *untried(runs, classes),
             *flattered(runs),
             *transductive(runs, classes),
+            *uncontrolled(runs, classes),
             *extra_labels(runs, classes, gates),
         ],
         plugins=plugins,
