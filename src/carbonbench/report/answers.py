@@ -9,7 +9,16 @@ from carbonbench.report.axes import Axis, Plan, Question
 from carbonbench.report.contest import Result
 from carbonbench.report.panels import Panel
 from carbonbench.report.summary import Answer, Board
-from carbonbench.report.wording import amount, brief, counted, joined, percent, share, with_interval
+from carbonbench.report.wording import (
+    amount,
+    brief,
+    counted,
+    joined,
+    percent,
+    rank_range,
+    share,
+    with_interval,
+)
 from carbonbench.stats.rules import weakest
 from carbonbench.stats.settings import Analysis
 
@@ -44,6 +53,7 @@ def board_of(
         task=panel.task,
         description=description,
         headline=f"{_finding(leading, None)} The score is {subject}.",
+        gist=f"{_finding(leading, None, short=True)} The score is {subject}.",
         caption=f"{question.score.metric} is {subject}. Intervals and ranks at "
         f"{percent(analysis.confidence)} confidence, {guarantee.replace('_', '-')}.",
         header=["Rank", "Method", question.score.metric, f"Top {utility}", cost, "Top config"],
@@ -93,7 +103,7 @@ def _scored(result: Result, method: str) -> str:
 
 def _board_row(result: Result, method: str) -> list[str]:
     ranks = result.ranks.get(method)
-    rank = "ref" if ranks is None else "-".join(map(str, dict.fromkeys(ranks)))
+    rank = "ref" if ranks is None else rank_range(*ranks)
     if not (chosen := result.chosen(method)):
         return [rank, method, _scored(result, method), "", "", "none fits"]
     top = max(chosen, key=lambda entry: entry.utility.value)
@@ -116,19 +126,32 @@ def _answers(
     at_budgets.sort(key=lambda result: result.question.name != leading.name)
     answers = []
     for name, group in groupby(at_budgets, key=lambda result: result.question.name):
-        own, axis, sentences = list(group), axes.get(name), []
-        for finding, alike in groupby(own, key=lambda result: _finding(result, utility)):
-            asked = [result.question for result in alike]
-            budgets = [axis.amount(q.score.at[0]) if axis else q.limits for q in asked]
-            sentences.append(f"Within {joined(budgets, 'or')}: {finding}")
-        guarantee = weakest(side.sweep.guarantee for r in own for side in r.sides.values())
-        heading = f"{axis.title if axis else name}: the best at each budget"
-        answers.append(Answer(heading=heading, guarantee=guarantee, sentences=sentences))
+        own, axis = list(group), axes.get(name)
+        answer = Answer(
+            heading=f"{axis.title if axis else name}: the best at each budget",
+            guarantee=weakest(side.sweep.guarantee for r in own for side in r.sides.values()),
+            sentences=_by_budget(own, axis, utility, short=False),
+            gist=_by_budget(own, axis, utility, short=True),
+        )
+        answers.append(answer)
     return answers
 
 
-def _finding(result: Result, utility: str | None) -> str:
-    """Who leads, whom it surely beats, and whom not. Given `utility`, it names the config."""
+def _by_budget(results: list[Result], axis: Axis | None, utility: str, short: bool) -> list[str]:
+    """Neighbouring budgets with the same finding share a sentence."""
+    sentences = []
+    for finding, alike in groupby(results, key=lambda result: _finding(result, utility, short)):
+        asked = [result.question for result in alike]
+        budgets = [axis.amount(q.score.at[0]) if axis else q.limits for q in asked]
+        sentences.append(f"Within {joined(budgets, 'or')}: {finding}")
+    return sentences
+
+
+def _finding(result: Result, utility: str | None, short: bool = False) -> str:
+    """Who leads, whom it surely beats, and whom not. Given `utility`, it names the config.
+
+    The short form leaves out who is beaten, and what would decide the rest.
+    """
     score = result.question.score
     ranked = [method for method in _best_first(result) if method in result.ranks]
     sweeps = {method: result.sides[method].sweep for method in ranked}
@@ -143,7 +166,11 @@ def _finding(result: Result, utility: str | None) -> str:
     chosen = result.chosen(leader)
     name = chosen[0].name if utility and chosen else leader
     verb = "is the only method ranked" if not rivals else "leads" if level else "is best"
-    text = f"{name} {verb}, at {f'{utility} ' if utility else ''}{_scored(result, leader)}."
+    text = f"{verb}, at {f'{utility} ' if utility else ''}{_scored(result, leader)}."
+    if short:
+        undecided = f" It is not distinguished from {joined(level, 'or', 4)}." if level else ""
+        return f"{brief(name)} {text}{undecided}"
+    text = f"{name} {text}"
     if over := [method for method in beaten if method not in fits and not score.lower_wins]:
         text += f" No config of {joined(over, 'or')} fits."
     if beaten := [method for method in beaten if method not in over]:

@@ -25,7 +25,7 @@ def recall_plots(rows: list[Row]) -> list[Plot]:
         Pane(
             title=f"Searching {scope}",
             x="Time a key (ms)",
-            y="Recall of the 10 nearest",
+            y="Recall of the 10 nearest (0 to 1)",
             log_x=True,
             series=[_series(label, points) for label, points in own.items()],
         )

@@ -7,7 +7,7 @@ from typing import Any
 from carbonbench.report.panels import Entry, Panel
 from carbonbench.report.point_tables import mean_columns
 from carbonbench.report.score_tables import Row
-from carbonbench.report.series import grouped, series_of
+from carbonbench.report.series import grouped, paged, series_of
 from carbonbench.report.summary import Pane, Plot
 from carbonbench.report.wording import brief, percent
 from carbonbench.stats.settings import Analysis
@@ -18,7 +18,7 @@ KNOBS = {
     "rank": "rank",
     "steps": "steps",
 }
-MOST_LINES, MOST_PANES = 10, 9
+MOST_LINES = 15
 
 
 def sweep_plots(
@@ -57,25 +57,25 @@ def _plot(rows: list[Row], file: str, name: str, analysis: Analysis) -> Iterator
     swept = [row for own in lines if len(own) == len({r["x"] for r in own}) > 1 for row in own]
     labels, panes = list(grouped(swept, "line")), grouped(swept, "pane")
     caption = f"Test episodes, with {percent(analysis.confidence)} intervals that each stand alone."
-    if len(labels) > MOST_LINES or len(panes) > MOST_PANES:
+    if len(labels) > MOST_LINES:
         caption += " Only some lines are drawn: tables/points.csv has every config."
     shown = [labels[i * len(labels) // MOST_LINES] for i in range(MOST_LINES) if labels]
     drawn = [
         Pane(
             title=title,
             x=name.capitalize().replace("(l)", "(L)"),
-            y="Utility",
+            y="Utility (0 to 1)",
             series=[
                 series_of(label, line, "x", "utility", "utility")
                 for label, line in grouped(own, "line").items()
                 if label in shown
             ],
         )
-        for title, own in list(panes.items())[:MOST_PANES]
+        for title, own in panes.items()
     ]
     if drawn := [pane for pane in drawn if pane.series]:
         title = f"Utility against {name}"
-        yield Plot(name=f"utility-{file}", title=title, caption=caption, panes=drawn)
+        yield from paged(Plot(name=f"utility-{file}", title=title, caption=caption, panes=drawn))
 
 
 def name_without(entry: Entry, knob: str) -> str:

@@ -7,15 +7,17 @@ from collections.abc import Iterable
 from carbonbench.core.errors import listed
 
 
-def amount(value: float) -> str:
-    """Three significant digits, with whole numbers written out up to ten million."""
-    if 1000 <= abs(float(f"{value:.3g}")) < 1e7:
+def amount(value: float, digits: int = 3) -> str:
+    """To significant digits, with whole numbers written out up to ten million."""
+    if 1000 <= abs(float(f"{value:.{digits}g}")) < 1e7:
         return f"{value:,.0f}"
-    return f"{value:.3g}".replace("e+0", "e").replace("e+", "e").replace("e-0", "e-")
+    text = f"{value + 0.0:.{digits}g}"
+    return text.replace("e+0", "e").replace("e+", "e").replace("e-0", "e-")
 
 
 def share(value: float) -> str:
-    return f"{value:.3f}"
+    """Three decimals, unless they would pass a small number for 0."""
+    return amount(value) if 0 < abs(value) < 0.0005 else f"{value + 0.0:.3f}"
 
 
 def with_interval(value: float, low: float, high: float, is_cost: bool = False) -> str:
@@ -27,6 +29,23 @@ def with_interval(value: float, low: float, high: float, is_cost: bool = False) 
 
 def percent(value: float) -> str:
     return f"{100 * value:g}%"
+
+
+def whole_percent(value: float) -> str:
+    """Only none is 0%, and only all is 100%."""
+    text = f"{value + 0.0:.0%}"
+    passes_for_an_end = text in ("0%", "-0%", "100%") and value not in (0, 1)
+    return f"{amount(100 * value, 1 if abs(value) < 0.5 else 5)}%" if passes_for_an_end else text
+
+
+def rank_range(best: object, worst: object) -> str:
+    return str(best) if best == worst else f"{best}-{worst}"
+
+
+def shortened(text: str, limit: int) -> str:
+    """On one line, without control codes or broken Unicode."""
+    text = " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", " ", text).split())
+    return text if len(text) <= limit else f"{text[: limit - 1].rstrip()}…"
 
 
 def joined(items: Iterable[str], word: str = "and", limit: int = 6) -> str:
