@@ -166,7 +166,8 @@ def test_the_figures(whole):
         "severity",
         "weights",
     ]
-    assert set(plots) == {"utility-severity", *(f"gate-g-{kind}" for kind in kinds)}
+    others = {"utility-severity", "phases-clean", "phases-shifted"}
+    assert set(plots) == {*others, *(f"gate-g-{kind}" for kind in kinds)}
     with house_style():
         figure = plot_figure(plots["gate-g-lambda"], whole.summary.methods)
     drawn = [line.get_ydata().tolist() for line in figure.axes[0].lines]

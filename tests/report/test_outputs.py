@@ -173,7 +173,7 @@ def test_no_text_overlaps_or_leaves_a_crowded_figure():
 
 def test_tasks_whose_names_make_one_file_name_get_two(tmp_path):
     log = pd.concat([make_log({"a": (0.5, 1)}, 2, task=name) for name in ("a b", "A/b")])
-    paths = figure_paths(tmp_path, Analysed(log).summary.charts)
+    paths = figure_paths(tmp_path, Analysed(log).summary.charts[1:])
     assert len({png.name.casefold() for png, _ in paths}) == 2
 
 

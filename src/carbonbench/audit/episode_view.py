@@ -10,14 +10,14 @@ import pyarrow as pa
 
 from carbonbench.core.config_file import ConfigFile
 from carbonbench.core.errors import UserError, located, suggest
-from carbonbench.core.inputs import Media
 from carbonbench.core.store import RESULTS
-from carbonbench.episodes.episode import Episode, Labelled
+from carbonbench.episodes.episode import Episode
 from carbonbench.harness import records
-from carbonbench.harness.example_records import EXAMPLES, MEDIA, recorded_episode
+from carbonbench.harness.example_records import EXAMPLES, recorded_episode
 from carbonbench.harness.manifest import Manifest
 from carbonbench.harness.merge import LOG
 from carbonbench.policy.frozen import FOLDER
+from carbonbench.report.example_wording import example_view
 from carbonbench.report.table_files import read_csv
 
 
@@ -105,7 +105,7 @@ def _rows(path: Path, columns: list[str] | None = None, **equal: Any) -> list[di
 
 def _view(episode: Episode, row: dict[str, Any]) -> dict[str, Any]:
     labels, scores, artefacts = (json.loads(row[n]) for n in ("labels", "scores", "artefacts"))
-    queries = [_example(episode, query) for query in episode.queries]
+    queries = [example_view(episode, query) for query in episode.queries]
     for index, query in enumerate(queries):
         query["prediction"] = labels[index] if labels else None
         # JSON has no minus infinity, the score of an impossible class.
@@ -124,8 +124,8 @@ def _view(episode: Episode, row: dict[str, Any]) -> dict[str, Any]:
         "language": episode.language,
         "range": episode.range,
         "true_classes": episode.true_classes,
-        "unlabelled": [_example(episode, example) for example in episode.unlabelled],
-        "further": [_example(episode, example) for example in episode.further],
+        "unlabelled": [example_view(episode, example) for example in episode.unlabelled],
+        "further": [example_view(episode, example) for example in episode.further],
     }
     return {
         "config": row["config"],
@@ -133,7 +133,7 @@ def _view(episode: Episode, row: dict[str, Any]) -> dict[str, Any]:
         "status": row["status"],
         "error": row["error"],
         "classes": episode.classes,
-        "support": [_example(episode, example) for example in episode.support],
+        "support": [example_view(episode, example) for example in episode.support],
         "queries": queries,
         "artefacts": artefacts,
         **{name: value for name, value in where_present.items() if value},
@@ -149,11 +149,3 @@ def _one_query(artefacts: Any, index: int, count: int) -> dict[str, Any]:
         for name, values in columns
         if name in names and isinstance(values, list) and len(values) == count
     }
-
-
-def _example(episode: Episode, example: Labelled) -> dict[str, Any]:
-    """An image or a clip is given as its path within the results folder."""
-    if not isinstance(media := example.input, Media):
-        return example._asdict()
-    path = (MEDIA / episode.files[media.content]).as_posix()
-    return {**example._asdict(), "input": path, **({"text": media.text} if media.text else {})}

@@ -14,7 +14,8 @@ from carbonbench.report.table_files import TITLES, read_table, table_paths
 
 
 def check_tables(folder: Path, manifest: Manifest, check: Check) -> None:
-    findings = findings_of(completed(read_parquet(folder / LOG), manifest.analysis), manifest)
+    log = completed(read_parquet(folder / LOG), manifest.analysis)
+    findings = findings_of(log, manifest, folder)
     with tempfile.TemporaryDirectory() as scratch:
         fresh = Path(scratch)
         findings.write(fresh)

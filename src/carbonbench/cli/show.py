@@ -2,14 +2,17 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from carbonbench.cli.example_wording import WORDING, Wording, input_text
 from carbonbench.cli.options import AsJson
 from carbonbench.cli.terminal import plain_console, plain_table
 from carbonbench.core.text import printable
+from carbonbench.report.wording import share
+
+if TYPE_CHECKING:
+    from carbonbench.report.example_wording import Wording
 
 
 def show(
@@ -22,6 +25,7 @@ def show(
 ) -> None:
     """Print one logged episode: its examples, and what each config of a method predicted."""
     from carbonbench.audit.episode_view import results_folder, view_episode
+    from carbonbench.report.example_wording import WORDING, input_text
 
     views = view_episode(results_folder(study), task, method, episode, split)
     if as_json:
@@ -62,8 +66,8 @@ def _facts(view: dict[str, Any]) -> list[str]:
     return facts + [f"'{true}' is shown to the method as '{seen}'" for true, seen in renamed]
 
 
-def _outcome(view: dict[str, Any], words: Wording) -> str:
+def _outcome(view: dict[str, Any], words: "Wording") -> str:
     if view["status"] != "ok":
         return f"{view['status']}. {view['error']}"
     [(name, value)] = view["utility"].items()
-    return ", ".join([*words.tally(view["queries"]), f"{name.replace('_', ' ')} {value:.3f}"])
+    return ", ".join([*words.tally(view["queries"]), f"{name.replace('_', ' ')} {share(value)}"])

@@ -1,11 +1,13 @@
 """From the rows of a table to the lines of a `Plot`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from operator import itemgetter
 from typing import Any
 
 from carbonbench.report.score_tables import Row
-from carbonbench.report.summary import Series
+from carbonbench.report.summary import Plot, Series
+
+MOST_PANES = 9
 
 
 def grouped(rows: Sequence[Row], *columns: str) -> dict[Any, list[Row]]:
@@ -23,3 +25,10 @@ def series_of(
     columns = {"x": x, "y": y} | ({"lo": f"{ends}_lo", "hi": f"{ends}_hi"} if ends else {})
     values = {name: [row[column] for row in known] for name, column in columns.items()}
     return Series(label=label, style=style, **values)
+
+
+def paged(plot: Plot) -> Iterator[Plot]:
+    """As several figures, where one would not fit a page."""
+    for page, start in enumerate(range(0, len(plot.panes), MOST_PANES), 1):
+        panes = plot.panes[start : start + MOST_PANES]
+        yield plot.model_copy(update={"name": plot.name + f"-{page}" * (page > 1), "panes": panes})

@@ -17,7 +17,7 @@ def statistics(folder: Path) -> list[Path]:
 
     manifest = Manifest.read(folder)
     log = completed(read_parquet(folder / LOG), manifest.analysis)
-    return findings_of(log, manifest).write(folder)
+    return findings_of(log, manifest, folder).write(folder)
 
 
 def figures(folder: Path) -> list[Path]:

@@ -8,9 +8,11 @@ from pathlib import Path
 from carbonbench.core.files import write_text
 from carbonbench.harness.manifest import Manifest, TaskInfo
 from carbonbench.report import notes
+from carbonbench.report.ablation_views import ablation_boards, ablation_plots
 from carbonbench.report.ablations import ablation_rows, check_ablations
 from carbonbench.report.answers import board_of
-from carbonbench.report.axes import Axis, Plan, plan_of
+from carbonbench.report.axes import Plan, plan_of
+from carbonbench.report.charts import chart_of
 from carbonbench.report.checks import check
 from carbonbench.report.choices import coverage_rows, portfolio_rows
 from carbonbench.report.columns import STRATA, is_energy
@@ -20,7 +22,9 @@ from carbonbench.report.footprints import footprints
 from carbonbench.report.gates.as_method import ranked_log
 from carbonbench.report.gates.findings import gate_findings
 from carbonbench.report.log import Log
+from carbonbench.report.mistakes import mistake_tables
 from carbonbench.report.panels import Panel, panels_of, pooled
+from carbonbench.report.phase_plots import phase_plots
 from carbonbench.report.point_tables import frontier_rows, point_rows, stratum_point_rows
 from carbonbench.report.proxy_cost import weight_table
 from carbonbench.report.recall import recall_plots, recall_rows
@@ -28,10 +32,9 @@ from carbonbench.report.score_tables import Row, changed_verdicts, pair_rows, ra
 from carbonbench.report.simulator_errors import errors_of, simulator_cautions
 from carbonbench.report.simulator_gates import true_oracle_rows
 from carbonbench.report.simulator_plots import simulator_plots
-from carbonbench.report.summary import Chart, Curve, Plot, Point, Summary
+from carbonbench.report.summary import Plot, Summary
 from carbonbench.report.sweep_plots import sweep_plots
 from carbonbench.report.table_files import ALWAYS, TITLES, table_paths, write_table
-from carbonbench.stats.rules import weakest
 from carbonbench.stats.settings import Analysis
 from carbonbench.stats.units import natural_key
 
@@ -67,7 +70,10 @@ class _Study:
         )
         self.scored = [panel for panel in panels if panel.entries]
         self.overall = pooled(self.scored, OVERALL, analysis) if len(self.scored) > 1 else None
-        self.overall_results = self.judge(self.overall) if self.overall else []
+        self.mixtures = [Contest(self.overall, analysis)] if self.overall else []
+        self.overall_results = decide(
+            [r for c in self.mixtures for r in c.results(plan.questions)], analysis
+        )
 
     def judge(self, panel: Panel) -> list[Result]:
         return decide(Contest(panel, self.analysis).results(self.plan.questions), self.analysis)
@@ -76,8 +82,8 @@ class _Study:
         return [r for r in (*self.results, *self.overall_results) if r.panel is panel]
 
 
-def findings_of(log: Log, manifest: Manifest) -> Findings:
-    """`log` has been through `log.completed`."""
+def findings_of(log: Log, manifest: Manifest, folder: Path | None = None) -> Findings:
+    """`log` has been through `log.completed`. Its `folder` may hold the predictions."""
     analysis = manifest.analysis
     check(log, analysis)
     gates, logged = gate_findings(log, manifest), log
@@ -112,6 +118,8 @@ def findings_of(log: Log, manifest: Manifest) -> Findings:
     if analysis.coverage:
         tables["coverage"] = list(coverage_rows(panels, analysis.coverage, analysis))
     plots: list[Plot] = [*sweep_plots(panels, manifest.gates, analysis), *gates.plots]
+    plots += [*phase_plots(panels, plan.axes), *ablation_plots(tables["ablations"], analysis)]
+    tables |= mistake_tables(folder, manifest) if folder else {}
     errors = list(errors_of(panels, manifest))
     tables["simulator"] = [found.row() for found in errors]
     tables["simulator_gate"] = list(true_oracle_rows(tables["gate"], manifest))
@@ -125,6 +133,7 @@ def findings_of(log: Log, manifest: Manifest) -> Findings:
     kept = {name: tables[name] for name in TITLES if tables[name] or name in ALWAYS}
     summary = _summary(study, log, manifest, list(kept), cautions)
     summary.plots, summary.gates, summary.gate_files = plots, gates.boards, list(gates.files)
+    summary.ablations = list(ablation_boards(tables["ablations"], analysis))
     return Findings(kept, summary, gates.files)
 
 
@@ -201,9 +210,12 @@ def _summary(
         mixture = TaskInfo(description=f"tasks weighted {weights}")
         mixture.utility = mixture.utility if others else utility
         infos = {study.overall: mixture, **infos}
+    # A task of the mixture's name keeps its figures.
+    mixtures = [] if any(panel.task == OVERALL for panel in study.panels) else study.mixtures
     charts = [
-        _chart(contest, axis, infos[contest.panel])
-        for contest in study.contests
+        chart_of(contest, axis, infos[contest.panel])
+        for contest in (*mixtures, *study.contests)
+        if contest.panel in infos
         for axis in plan.axes
     ]
     return Summary(
@@ -218,33 +230,4 @@ def _summary(
         notes=list(notes.general_notes(study.panels, plan, manifest)),
         energy_source=plan.energy_source if any(map(is_energy, log.costs)) else None,
         footprints=footprints(study.panels),
-    )
-
-
-def _chart(contest: Contest, axis: Axis, info: TaskInfo) -> Chart:
-    sides, curves = contest.sides((axis.cost,)), []
-    for method, side in sides.items():
-        sweep, (worst, best) = side.sweep, side.sweep.band(contest.analysis.error_rate)
-        points = [
-            Point(
-                config=entry.config,
-                cost=sweep.costs[index, 0],
-                utility=sweep.utilities[index],
-                worst=(worst.costs[index, 0], worst.utilities[index]),
-                best=(best.costs[index, 0], best.utilities[index]),
-            )
-            for index, entry in enumerate(side.entries)
-        ]
-        curves.append(Curve(method=method, reference=side.reference, points=points))
-    return Chart(
-        task=contest.panel.task,
-        description=info.description,
-        utility=info.utility,
-        episodes=len(contest.panel.episodes),
-        cost=axis.cost,
-        title=axis.title,
-        span=axis.span,
-        budgets=axis.budgets,
-        guarantee=weakest(side.sweep.guarantee for side in sides.values()),
-        curves=curves,
     )

@@ -22,11 +22,13 @@ class _Model(BaseModel):
 
 
 class Point(_Model):
-    """A config, with the corners of its simultaneous bounds."""
+    """A config, with its own intervals and the corners of its simultaneous bounds."""
 
     config: str
     cost: float
     utility: float
+    cost_ends: tuple[float, float]
+    utility_ends: tuple[float, float]
     worst: tuple[float, float]
     best: tuple[float, float]
 
@@ -35,6 +37,17 @@ class Curve(_Model):
     method: str
     reference: bool
     points: list[Point]
+    # From each budget on, the best and worst rank. They hold for all budgets and pairs at once.
+    ranks: list[tuple[float, int, int]]
+
+
+class Win(_Model):
+    """A row of wins.csv."""
+
+    winner: str
+    loser: str
+    start: float
+    end: float
 
 
 class Chart(_Model):
@@ -42,12 +55,15 @@ class Chart(_Model):
     description: str
     utility: str
     episodes: int
+    unit: str  # what `episodes` counts
     cost: str
     title: str  # of the cost axis, with its unit
+    cost_unit: str
     span: tuple[float, float]
     budgets: list[float]
     guarantee: str
     curves: list[Curve]
+    wins: list[Win]
 
 
 class Series(_Model):
@@ -89,6 +105,7 @@ class Answer(_Model):
     heading: str
     guarantee: str
     sentences: list[str]
+    gist: list[str] = []  # the same in fewer words, which the page opens with
 
 
 class Board(_Model):
@@ -97,6 +114,7 @@ class Board(_Model):
     task: str
     description: str
     headline: str
+    gist: str = ""
     caption: str
     header: list[str]
     rows: list[list[str]]
@@ -125,6 +143,7 @@ class Summary(_Model):
     plots: list[Plot] = []
     gates: list[Board] = []
     tracks: list[Board] = []
+    ablations: list[Board] = []
     # What to deploy for a workload; these follow the answer.
     workloads: list[Answer] = []
     gate_files: list[str] = []

@@ -31,6 +31,8 @@ TITLES = {
     "crossings": "Where two frontiers surely cross",
     "frontiers": "Configs on a frontier",
     "dominance": "Dominated configs",
+    "confusions": "Each config's commonest confusions",
+    "worst_examples": "Each config's worst examples",
     "overall": "Scores across tasks",
     "overall_pairs": "Paired gaps across tasks",
     "backbone_scores": "Scores and ranks within each backbone",

@@ -7,7 +7,7 @@ import numpy as np
 from carbonbench.report.gates.replay import Replay, member_name
 from carbonbench.report.score_tables import Row
 from carbonbench.report.summary import Answer, Board
-from carbonbench.report.wording import amount, counted, joined, percent
+from carbonbench.report.wording import amount, counted, joined, percent, whole_percent
 from carbonbench.stats.rules import weakest
 from carbonbench.stats.scores import within
 from carbonbench.stats.settings import Analysis
@@ -76,11 +76,11 @@ def _board_row(row: Row, best: Row | None) -> list[str]:
     if row.get("approx_t_lo", row["gap_lo"]) != row["gap_lo"]:
         gap += f", approximate t [{amount(row['approx_t_lo'])}, {amount(row['approx_t_hi'])}]"
     honest, optimistic = (
-        "-" if (share := row.get(f"share_of_{name}_gain")) is None else f"{share:.0%}"
+        "-" if (share := row.get(f"share_of_{name}_gain")) is None else whole_percent(share)
         for name in ("split_half", "oracle")
     )
     rival = f"{amount(best['objective'])} {best['policy']}"
-    shares = f"{row['share_tuned']:.0%}", f"{honest} ({optimistic})"
+    shares = whole_percent(row["share_tuned"]), f"{honest} ({optimistic})"
     return [aim_name(row), amount(row["objective"]), rival, gap, *shares]
 
 

@@ -1,12 +1,23 @@
-"""How `show` words each family's labels and predictions."""
+"""How `show` and the report word each family's labels and predictions."""
 
 from dataclasses import dataclass
 from typing import Any
 
-from carbonbench.families.spans import spans_of, write
+from carbonbench.core.inputs import Media
+from carbonbench.episodes.episode import Episode, Labelled
+from carbonbench.families.spans import NO_ENTITY, spans_of, write
+from carbonbench.harness.example_records import MEDIA
 
 Example = dict[str, Any]
 _FEATURES_SHOWN = 8
+
+
+def example_view(episode: Episode, example: Labelled) -> Example:
+    """An image or a clip is given as its path within the results folder."""
+    if not isinstance(media := example.input, Media):
+        return example._asdict()
+    path = (MEDIA / episode.files[media.content]).as_posix()
+    return {**example._asdict(), "input": path, **({"text": media.text} if media.text else {})}
 
 
 def input_text(example: Example) -> str:
@@ -45,6 +56,17 @@ class Wording:
     def tally(self, queries: list[Example]) -> list[str]:
         return []
 
+    def best_utility(self, query: Example) -> float:
+        return 1.0
+
+    def classes_of(self, query: Example) -> list[str]:
+        """The true ones, which `confusions` can name."""
+        return []
+
+    def confusions(self, query: Example) -> list[tuple[str, str]]:
+        """Of a wrong answer: each true class, with what was given for it."""
+        return []
+
 
 class _RightOrWrong(Wording):
     def is_right(self, query: Example) -> bool:
@@ -64,6 +86,12 @@ class _Classification(_RightOrWrong):
     def target(self, value: Any, example: Example) -> str:
         return self.classes[value]
 
+    def classes_of(self, query: Example) -> list[str]:
+        return [self.truth(query)]
+
+    def confusions(self, query: Example) -> list[tuple[str, str]]:
+        return [(self.truth(query), self.prediction(query))]
+
 
 class _Decision(_Classification):
     support_heading, query_heading = "Logged action", "Best action"
@@ -76,6 +104,9 @@ class _Decision(_Classification):
         rewards = example["label"]
         return self.classes[rewards.index(max(rewards))]
 
+    def best_utility(self, query: Example) -> float:
+        return max(query["label"])
+
 
 class _Tagging(_RightOrWrong):
     support_heading = query_heading = "Entities"
@@ -86,6 +117,18 @@ class _Tagging(_RightOrWrong):
 
     def is_right(self, query: Example) -> bool:
         return spans_of(query["prediction"]) == spans_of(query["label"])
+
+    def classes_of(self, query: Example) -> list[str]:
+        return [span.kind for span in spans_of(query["label"])]
+
+    def confusions(self, query: Example) -> list[tuple[str, str]]:
+        """Entities are matched by both their ends, as the utility matches them."""
+        true, given = (
+            {(span.start, span.stop): span.kind for span in spans_of(query[side])}
+            for side in ("label", "prediction")
+        )
+        pairs = [(true.get(ends, NO_ENTITY), given.get(ends, NO_ENTITY)) for ends in true | given]
+        return [(truth, prediction) for truth, prediction in pairs if truth != prediction]
 
 
 class _Generation(Wording):
