@@ -23,6 +23,7 @@ dependencies:
       - peft==0.22.0
       - pillow==13.0.0
       - platformdirs==4.16.0
+      - plotly==7.3.0
       - psutil==7.2.2
       - pyarrow==27.0.0
       - pydantic==2.14.4
