@@ -36,6 +36,8 @@ class Episode:
     # The rest never reaches a method, nor the hash.
     true_classes: list[str] | None = None  # where a shift renamed them
     round: int | None = None  # of a stratified task, whose statistical unit it is
+    # By id, for the queries that share a group or an input with other examples.
+    query_units: dict[str, int] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)  # in `MediaFiles`, by `Media.content`
 
     @classmethod

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from carbonbench.core.errors import UserError, listed
 from carbonbench.data.items import Item, classes_of
 from carbonbench.episodes.episode import WARM_UP
+from carbonbench.episodes.holdout import HoldOuts
 from carbonbench.episodes.sampler import Sampler
 from carbonbench.episodes.settings import CLASSLESS, Sampling
 from carbonbench.episodes.strata import Needs, Place, Shortfall, Stratum, arrange
@@ -29,6 +30,8 @@ class Feasibility:
         if not pool:
             fix = "Set its episodes to 0, or give it a larger share under `split`."
             raise UserError(f"The {split} split is empty.", fix)
+        if sampling.natural:
+            return [self._check_hold_outs(split)]
         classes = self._expected_classes(split)
         sampler = Sampler(pool, sampling, self.seed, self.family)
         skipped = _skipped(classes, sampler.strata)
@@ -45,6 +48,44 @@ class Feasibility:
             for index in range(WARM_UP, episodes):
                 sampler.draw(index, drift)
         return [list(stratum.classes) for stratum in sampler.strata.values()]
+
+    def _check_hold_outs(self, split: str) -> list[str]:
+        sampler = Sampler(self.pools[split], self.sampling, self.seed, self.family)
+        assert sampler.hold_outs
+        hold_outs, need = sampler.hold_outs, self.sampling.least_classes(self.family)
+        if (count := len(hold_outs.classes)) < need:
+            raise UserError(
+                f"The {split} split has {count} class{'es' * (count != 1)}, but an episode "
+                f"needs {need}.",
+                "Add classes, or check the labels.",
+            )
+        sampler.draw(WARM_UP)
+        if hold_outs.is_official:
+            self._check_official(hold_outs)
+        elif hold_outs.lone_classes:
+            kept = sum(item.unit in hold_outs.kept_back for item in hold_outs.items)
+            self.warnings.append(
+                "With one example or group each, these classes are always in the support and "
+                f"never tested: {listed(map(repr, hold_outs.lone_classes))}. The scores leave out "
+                f"{kept:,} of the {len(hold_outs.items):,} {split} examples, so new rows of rare "
+                "classes will do worse than they say."
+            )
+        expected = {name for _, name in self._expected_classes(split)}
+        if absent := sorted(expected - set(hold_outs.classes)):
+            self.warnings.append(
+                f"The split leaves {split} episodes without {listed(map(repr, absent))}. "
+                "`split: {dev: 0}` keeps every example for test."
+            )
+        return hold_outs.classes
+
+    def _check_official(self, hold_outs: HoldOuts) -> None:
+        train = (item for item in hold_outs.items if item.part == "train")
+        known = {name for item in train for name in classes_of(item, self.family)}
+        if unseen := sorted(set(hold_outs.classes) - known):
+            raise UserError(
+                f"The official train part has no example of {listed(map(repr, unseen))}.",
+                "Add some, leave those out with dataset.classes, or set split: {dev: 0}.",
+            )
 
     def _expected_classes(self, split: str) -> Counter[tuple[Place, str]]:
         """The classes that the split is meant to hold, each with its size in all splits."""

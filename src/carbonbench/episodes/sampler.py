@@ -1,6 +1,7 @@
 """Episode t as a pure function of the seed, the pool, the sampling settings and t."""
 
 import random
+from collections import Counter
 from collections.abc import Mapping
 from itertools import islice
 
@@ -9,6 +10,7 @@ from carbonbench.core.hashing import digest
 from carbonbench.data.items import Item
 from carbonbench.episodes.chance import below, between, generator, shuffled
 from carbonbench.episodes.episode import Episode, Labelled
+from carbonbench.episodes.holdout import HoldOuts, capped
 from carbonbench.episodes.selection import Selection
 from carbonbench.episodes.settings import CLASSLESS, Sampling
 from carbonbench.episodes.strata import Stratum, Units, usable_strata
@@ -26,14 +28,22 @@ class Sampler:
         self, pool: list[Item], sampling: Sampling, seed: int, family: str = "classification"
     ) -> None:
         self._sampling, self._family = sampling, family
-        shape = [sampling.ways, sampling.shots, sampling.queries]
+        shape: list[object] = [sampling.ways, sampling.shots, sampling.queries]
+        self.hold_outs = HoldOuts(pool, sampling.holdout, family) if sampling.natural else None
+        if self.hold_outs:
+            # Tasks that differ only in their cap on the shots share their queries.
+            shape = [sampling.queries, sampling.holdout]
         # Unlabelled examples are drawn last, so tasks that differ only in them stay paired.
         options = sampling.model_dump(include={"variable", "stratify"}, exclude_defaults=True)
         self._stream = digest([seed, [*shape, *options.items()], [item.id for item in pool]])
-        self.strata = usable_strata(pool, sampling, family)
+        self.strata = {} if self.hold_outs else usable_strata(pool, sampling, family)
+        sizes = Counter(item.unit for item in pool)
+        self._shared_units = {unit for unit, size in sizes.items() if size > 1}
 
     def draw(self, index: int, drift: float = 0.0) -> Episode:
         """`drift` is each example's chance to give way to a reserved one of its class."""
+        if self.hold_outs:
+            return self._hold_out(index, self.hold_outs)
         rng, places = generator(self._stream, index), list(self.strata)
         lap, turn = divmod(index, len(places))
         place = places[turn if self._sampling.stratify else below(len(places), rng)]
@@ -56,11 +66,35 @@ class Sampler:
             unlabelled=[Labelled(i.id, i.input, None) for i in shuffled(chosen.unlabelled, rng)],
             language=place.language or None,
             round=lap if self._sampling.stratify else None,
+            query_units=self._query_units(chosen.queries),
         )
 
     def generator(self, index: int, purpose: str) -> random.Random:
         """For a draw that must leave the episode's other draws as they are."""
         return generator(self._stream, index, purpose)
+
+    def _hold_out(self, index: int, hold_outs: HoldOuts) -> Episode:
+        sampling, family, rng = self._sampling, self._family, generator(self._stream, index)
+        rest, queries = hold_outs.draw(rng)
+        support = capped(rest, sampling.most_shots, family, self.generator(index, "support"))
+        shown = {item.id for item in support}
+        spare = [item for item in rest if item.id not in shown]
+        unlabelled = capped(spare, sampling.unlabelled, family, self.generator(index, "unlabelled"))
+        classes = [] if family in CLASSLESS else list(shuffled(hold_outs.classes, rng))
+        targets = Targets(family, classes, self.generator(index, "actions"))
+        return Episode(
+            index=index,
+            domain=_only({item.domain for item in hold_outs.items}),
+            classes=classes,
+            support=[targets.shown(item) for item in support],
+            queries=[targets.hidden(item) for item in shuffled(queries, rng)],
+            unlabelled=[Labelled(item.id, item.input, None) for item in unlabelled],
+            language=_only({item.language for item in hold_outs.items}),
+            query_units=self._query_units(queries),
+        )
+
+    def _query_units(self, queries: list[Item]) -> dict[str, int]:
+        return {item.id: item.unit for item in queries if item.unit in self._shared_units}
 
     def _classes(self, stratum: Stratum, rng: random.Random) -> Wanted:
         sampling = self._sampling
@@ -106,3 +140,7 @@ class Sampler:
         for side in ("support", "queries", "unlabelled"):
             pairs = zip(getattr(chosen, side), getattr(other, side), strict=True)
             setattr(chosen, side, [new if rng.random() < share else old for old, new in pairs])
+
+
+def _only(names: set[str]) -> str | None:
+    return (min(names) or None) if len(names) == 1 else None

@@ -1,5 +1,7 @@
 """The shape of a task's episodes."""
 
+import sys
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, model_validator
@@ -9,11 +11,25 @@ from carbonbench.families.registry import FAMILIES
 
 # The families whose episodes have no classes. Their counts are per episode.
 CLASSLESS = [name for name, family in FAMILIES.items() if not family.has_classes]
+HOLDOUT = 0.2
 
 
-def _no_other_word(given: Any) -> Any:
-    if isinstance(given, str) and given != "all":
-        raise ValueError(f"The value {given!r} is not a count. Give a whole number, or `all`.")
+def _count_or(*words: str) -> BeforeValidator:
+    def check(given: Any) -> Any:
+        if isinstance(given, str) and given not in words:
+            others = " or ".join(f"`{word}`" for word in words)
+            raise ValueError(
+                f"The value {given!r} is not a count. Give a whole number, or {others}."
+            )
+        return given
+
+    return BeforeValidator(check)
+
+
+def _a_cap(given: Any) -> Any:
+    is_map = isinstance(given, Mapping)
+    if is_map and not (list(given) == ["max"] and type(given["max"]) is int and given["max"] > 0):
+        raise ValueError(f"{dict(given)!r:.60} is no cap. Write it as {{max: 20}}, from 1 up.")
     return given
 
 
@@ -41,14 +57,84 @@ class Variable(Settings):
         return self
 
 
+class AtMost(Settings):
+    max: PositiveCount
+
+
+Shots = Annotated[
+    PositiveCount | Literal["all"] | AtMost, _count_or("all"), BeforeValidator(_a_cap)
+]
+
+
 class Sampling(Settings):
-    ways: Annotated[Ways | Literal["all"], BeforeValidator(_no_other_word)] = 5
-    shots: PositiveCount = 5
-    queries: Annotated[PositiveCount | Literal["all"], BeforeValidator(_no_other_word)] = 5
+    ways: Annotated[Ways | Literal["all"], _count_or("all")] = 5
+    shots: Shots = 5
+    queries: Annotated[PositiveCount | Literal["all", "natural"], _count_or("all", "natural")] = 5
+    # The share that `queries: natural` holds out.
+    holdout: Annotated[float, Field(strict=True, gt=0, le=0.5)] = HOLDOUT
     unlabelled: Count = 0
     variable: Variable | None = None
     stratify: StrictBool = False
     small_classes: Literal["refuse", "skip"] = "refuse"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _hold_out_shape(cls, given: Any) -> Any:
+        """Either of the two settings of hold-outs brings the other, and every class."""
+        if isinstance(given, Mapping) and (
+            given.get("queries") == "natural"
+            or given.get("shots") == "all"
+            or isinstance(given.get("shots"), Mapping | AtMost)
+        ):
+            return {"ways": "all", "shots": "all", "queries": "natural", **given}
+        return given
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        for is_wrong, message in self._hold_out_mistakes():
+            if is_wrong:
+                raise ValueError(message)
+        return self
+
+    def _hold_out_mistakes(self) -> list[tuple[Any, str]]:
+        if not self.natural:
+            return [
+                (
+                    not isinstance(self.shots, int),
+                    "`shots: all` and `shots: {max: k}` take what is left once the queries are "
+                    "held out. Set queries: natural, and their share under `holdout`.",
+                ),
+                (
+                    self.holdout != HOLDOUT,
+                    "`holdout` is the share of `queries: natural`. Set that, or remove it.",
+                ),
+            ]
+        every = "`queries: natural` uses every class and domain in each episode."
+        return [
+            (
+                isinstance(self.shots, int),
+                f"`queries: natural` keeps rare classes, which may not have {self.shots} shots. "
+                f"Write shots: {{max: {self.shots}}}, or shots: all.",
+            ),
+            (self.ways != "all", f"{every} Remove `ways`; dataset.classes can keep only some."),
+            (self.variable, f"{every} Remove `variable`."),
+            (self.stratify, f"{every} Remove `stratify`."),
+            (self.small_classes == "skip", f"{every} Remove `small_classes`."),
+            (
+                self.unlabelled and self.shots == "all",
+                "`shots: all` leaves no example to be unlabelled. Write shots: {max: k}.",
+            ),
+        ]
+
+    @property
+    def natural(self) -> bool:
+        """Whether episodes are hold-outs of the whole pool."""
+        return self.queries == "natural"
+
+    @property
+    def most_shots(self) -> int | None:
+        """A hold-out's cap on each class, if it has one."""
+        return self.shots.max if isinstance(self.shots, AtMost) else None
 
     @property
     def way_range(self) -> tuple[int, int] | None:
@@ -59,11 +145,13 @@ class Sampling(Settings):
 
     @property
     def shot_range(self) -> tuple[int, int]:
+        if not isinstance(self.shots, int):
+            return 1, self.most_shots or sys.maxsize
         return (self.variable and self.variable.shots) or (self.shots, self.shots)
 
     @property
     def least_queries(self) -> int:
-        return 1 if self.queries == "all" else self.queries
+        return self.queries if isinstance(self.queries, int) else 1
 
     def least_classes(self, family: str) -> int:
         """How many a domain must have."""
@@ -71,7 +159,9 @@ class Sampling(Settings):
             return 1
         return self.way_range[1] if self.way_range else 1 if family == "tagging" else 2
 
-    def describe(self, family: str) -> str:
+    def describe(self, family: str, official: bool = False) -> str:
+        if self.natural:
+            return self._describe_hold_outs(family, official)
         shots = _span(self.shot_range)
         if family in CLASSLESS:
             parts, each = [f"{shots}-shot"], ""
@@ -88,6 +178,13 @@ class Sampling(Settings):
         if self.stratify:
             parts.append("stratified")
         return ", ".join(parts)
+
+    def _describe_hold_outs(self, family: str, official: bool) -> str:
+        each = "" if family in CLASSLESS else " a type" if family == "tagging" else " a class"
+        asked = "the test part" if official else f"{self.holdout * 100:g}% of the rows"
+        shown = f"at most {self.most_shots:,}{each} of the rest" if self.most_shots else "the rest"
+        unlabelled = f", with up to {self.unlabelled} unlabelled{each}" * bool(self.unlabelled)
+        return f"{asked} held out, learning from {shown}{unlabelled}"
 
 
 def _span(span: tuple[int, int]) -> str:

@@ -60,7 +60,7 @@ class Simulator:
             index=index,
             domain=None,
             classes=[f"class {number}" for number in range(ways)],
-            support=side("support", each * sampling.shots),
+            support=side("support", each * sampling.shot_range[0]),
             queries=side("query", each * sampling.least_queries),
             unlabelled=side("unlabelled", each * sampling.unlabelled),
             further=side("further", settings.further),  # last, so that their number moves nothing

@@ -20,7 +20,10 @@ EXAMPLES_SCHEMA = pa.schema(
 )
 MEDIA = Path("records/media")
 _INLINE = ("text", "features")
-_META = ("language", "range", "phrasing", "true_classes", "round", "files", "further")
+_META = (
+    *("language", "range", "phrasing", "true_classes", "round", "files", "further"),
+    "query_units",
+)
 
 
 def example_row(run: Run, episode: Episode) -> dict[str, Any]:

@@ -35,6 +35,7 @@ class TaskInfo(BaseModel):
     # name, content_hash and rows; for a catalogue set also licence, credit and citation.
     dataset: dict[str, Any] = {}
     simulation: SimulationInfo | None = None
+    hold_outs: bool = False  # whether episodes grow with the data, as under `queries: natural`
 
 
 class ConfigInfo(BaseModel):

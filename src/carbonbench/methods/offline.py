@@ -15,6 +15,8 @@ def dev_sampling(use: DevUse, task: Sampling) -> Sampling | None:
     """The task's shape, less what the method replaces. None if it draws no episode."""
     if not use.episodes:
         return None
+    if task.natural and use.shape:
+        task = Sampling(ways="all")  # A few-shot shape cannot be mixed with a hold-out's.
     shape = task.model_dump(exclude={"stratify"}) | dict(use.shape)
     if variable := shape["variable"]:
         ranges = {key: variable[key] for key in ("ways", "shots") if key not in use.shape}

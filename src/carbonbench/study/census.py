@@ -216,7 +216,7 @@ def _shown(given: Stored, data: Data) -> str:
 
 
 def _description(task: Task, family: str) -> str:
-    parts = [task.describe(family)]
+    parts = [task.describe(family, task.split.official)]
     if task.regime != "in_domain":
         source = f" from {credit(task.source)['name']}" if task.source else ""
         parts.append(task.regime.replace("_", "-") + source)

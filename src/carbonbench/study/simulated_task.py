@@ -80,7 +80,7 @@ def _check(task: Task, sampling: Sampling) -> None:
 
 
 def _check_shape(settings: Simulation, sampling: Sampling) -> None:
-    if "all" in (sampling.ways, sampling.queries) or sampling.variable:
+    if "all" in (sampling.ways, sampling.queries) or sampling.variable or sampling.natural:
         raise UserError(
             "A simulator's episodes have one shape, and its examples never run out.",
             "Give `ways`, `shots` and `queries` as numbers.",

@@ -114,7 +114,10 @@ class Pairing:
         if not issubclass(self.method, ScoreJob):
             return
         name, score = knobs["score"], inspect_score(knobs["score"]).value
-        if (shots := self.task.draws["test"].sampling.shot_range[0]) < score.least_shots:
+        sampling = self.task.draws["test"].sampling
+        # A hold-out's few rare classes leave a score its meaning.
+        shots = max(sampling.shot_range) if sampling.natural else min(sampling.shot_range)
+        if shots < score.least_shots:
             reason = f"`{name}` needs {score.least_shots} shots, and an episode may have {shots}"
             raise self.refusal(reason, "more shots or another score")
         if score.needs_fixed_features and spec and spec.kind == "tfidf":

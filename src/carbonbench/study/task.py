@@ -124,7 +124,7 @@ class Task(Sampling, Simulation):
                 "shift.topic draws from other topics. Name them in split: {topics: [...]}.",
             ),
             (
-                drifts and self.queries == "all",
+                drifts and not isinstance(self.queries, int),
                 "A time or topic shift replaces queries one for one. Give `queries` a number.",
             ),
             (

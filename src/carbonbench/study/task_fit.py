@@ -40,7 +40,7 @@ def check_fit(task: Task, name: str, data: Data) -> list[str]:
     for setting in filter(about_classes.get, about_classes):
         raise UserError(f"`{setting}` needs classes, and {name} has none.", "Remove it.")
     unused = f"`ways` is ignored, since {name} has no classes. Shots and queries count per episode."
-    return [unused] if "ways" in task.model_fields_set else []
+    return [unused] if "ways" in task.model_fields_set and not task.natural else []
 
 
 def check_renaming(kind: str | None, by_stratum: list[list[str]], data: Data) -> Mapping[str, str]:

@@ -1,0 +1,86 @@
+"""`queries: natural`: a whole pool, divided afresh into support and queries for each episode."""
+
+import random
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from carbonbench.core.errors import UserError
+from carbonbench.data.items import Item, classes_of
+from carbonbench.episodes.chance import below, shuffled
+from carbonbench.episodes.strata import Units
+
+_ATTEMPTS = 200
+
+
+class HoldOuts:
+    """Each unit has the same chance to be held out, so queries keep the pool's class shares.
+
+    Every class stays in the support. A class's only unit is therefore never held out.
+    """
+
+    def __init__(self, pool: Iterable[Item], share: float, family: str) -> None:
+        self._family = family
+        self.items = [item for item in pool if not item.reserved]
+        self._units: dict[int, list[Item]] = defaultdict(list)
+        self._holders: dict[str, set[int]] = defaultdict(set)  # each class's units
+        for item in self.items:
+            self._units[item.unit].append(item)
+            for name in classes_of(item, family):
+                self._holders[name].add(item.unit)
+        self.classes = sorted(self._holders)
+        self.is_official = any(item.part for item in self.items)
+        self.lone_classes = [name for name in self.classes if len(self._holders[name]) == 1]
+        self.kept_back = {unit for name in self.lone_classes for unit in self._holders[name]}
+        self._strata = self._by_rarest_class()
+        self._count = max(1, round(share * sum(map(len, self._strata))))
+
+    def draw(self, rng: random.Random) -> tuple[list[Item], list[Item]]:
+        """The support and the queries."""
+        for _ in range(_ATTEMPTS):
+            held = self._official() if self.is_official else self._held_out(rng)
+            support = [item for item in self.items if item.unit not in held]
+            if held and support:
+                return support, [item for item in self.items if item.unit in held]
+        raise UserError(
+            "Nothing can be held out while every class keeps an example in the support, and "
+            "every group and every repeated input stays on one side.",
+            "Add examples, use finer groups, or check that the label column is the one you mean.",
+        )
+
+    def _official(self) -> set[int]:
+        return {item.unit for item in self.items if item.part == "test"}
+
+    def _held_out(self, rng: random.Random) -> set[int]:
+        """Evenly spaced picks from a random start give each stratum its share, to within one."""
+        line = [unit[0].unit for stratum in self._strata for unit in shuffled(stratum, rng)]
+        start, count = below(len(line), rng), self._count if line else 0
+        held = {line[(start + pick * len(line)) // count] for pick in range(count)}
+        for name in self.classes:
+            if self._holders[name] <= held:
+                units = sorted(self._holders[name])
+                held.remove(units[below(len(units), rng)])
+        return held
+
+    def _by_rarest_class(self) -> list[Units]:
+        """The units that can be held out. Within a class, each domain gives its share too."""
+        strata: dict[tuple[str, str, str], Units] = defaultdict(list)
+        for number, unit in self._units.items():
+            if number not in self.kept_back:
+                names = sorted({name for item in unit for name in classes_of(item, self._family)})
+                rarest = min(names, key=lambda name: len(self._holders[name]), default="")
+                strata[rarest, unit[0].domain, unit[0].language].append(unit)
+        return [strata[key] for key in sorted(strata)]
+
+
+def capped(items: Sequence[Item], most: int | None, family: str, rng: random.Random) -> list[Item]:
+    """In a random order, at most `most` of each class. A higher cap keeps a superset.
+
+    A tagged sentence is taken while any of its types lacks one, so common types can get more.
+    """
+    taken, counts = [], Counter[str]()
+    for item in shuffled(items, rng):
+        names = classes_of(item, family) or [""]
+        if most is None or any(counts[name] < most for name in names):
+            taken.append(item)
+        counts.update(names)
+    return taken
