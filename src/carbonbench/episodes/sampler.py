@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import islice
 
 from carbonbench.core.errors import UserError, listed
@@ -13,7 +13,7 @@ from carbonbench.episodes.episode import Episode, Labelled
 from carbonbench.episodes.holdout import HoldOuts, capped
 from carbonbench.episodes.selection import Selection
 from carbonbench.episodes.settings import CLASSLESS, Sampling
-from carbonbench.episodes.strata import Stratum, Units, usable_strata
+from carbonbench.episodes.strata import Place, Units, usable_strata
 from carbonbench.episodes.targets import Targets
 
 # Raise it when the same pool and settings would give other episodes.
@@ -48,13 +48,27 @@ class Sampler:
         lap, turn = divmod(index, len(places))
         place = places[turn if self._sampling.stratify else below(len(places), rng)]
         stratum = self.strata[place]
-        wanted = self._classes(stratum, rng)
+        wanted = self._classes(list(stratum.classes), rng)
         chosen = self._select(stratum.classes, wanted, {}, rng, self.generator(index, "unlabelled"))
         if self._sampling.queries == "all":
             tagging = self._family == "tagging"
             chosen.query_all(item for item in stratum.items if tagging or item.label in wanted)
         if drift:
-            self._drift(chosen, stratum, wanted, drift, self.generator(index, "drift"))
+            apart = self.generator(index, "drift")
+            later = self._select(stratum.reserved, wanted, chosen.side_of, apart, apart)
+            chosen.mix_in(later, drift, apart)
+        unit = lap if self._sampling.stratify else None
+        return self._episode(index, place, wanted, chosen, unit, rng)
+
+    def _episode(
+        self,
+        index: int,
+        place: Place,
+        wanted: Wanted,
+        chosen: Selection,
+        unit: int | None,
+        rng: random.Random,
+    ) -> Episode:
         classes = [] if self._family in CLASSLESS else list(wanted)
         targets = Targets(self._family, classes, self.generator(index, "actions"))
         return Episode(
@@ -65,7 +79,7 @@ class Sampler:
             queries=[targets.hidden(item) for item in shuffled(chosen.queries, rng)],
             unlabelled=[Labelled(i.id, i.input, None) for i in shuffled(chosen.unlabelled, rng)],
             language=place.language or None,
-            round=lap if self._sampling.stratify else None,
+            round=unit,
             query_units=self._query_units(chosen.queries),
         )
 
@@ -96,10 +110,10 @@ class Sampler:
     def _query_units(self, queries: list[Item]) -> dict[str, int]:
         return {item.id: item.unit for item in queries if item.unit in self._shared_units}
 
-    def _classes(self, stratum: Stratum, rng: random.Random) -> Wanted:
+    def _classes(self, offered: Sequence[str], rng: random.Random) -> Wanted:
         sampling = self._sampling
         ways = between(sampling.way_range, rng) if sampling.way_range else None
-        names = list(islice(shuffled(list(stratum.classes), rng), ways))
+        names = list(islice(shuffled(offered, rng), ways))
         shots = [between(sampling.shot_range, rng)] * len(names)
         if sampling.variable and sampling.variable.imbalance:
             shots = [between(sampling.shot_range, rng) for _ in names]
@@ -131,15 +145,6 @@ class Sampler:
             "support and queries while every group, and every repeated input, stays on one side.",
             "Lower shots or queries, use finer groups, or add examples.",
         )
-
-    def _drift(
-        self, chosen: Selection, stratum: Stratum, wanted: Wanted, share: float, rng: random.Random
-    ) -> None:
-        """Each example has a stand-in and a threshold, so a higher share replaces a superset."""
-        other = self._select(stratum.reserved, wanted, chosen.side_of, rng, rng)
-        for side in ("support", "queries", "unlabelled"):
-            pairs = zip(getattr(chosen, side), getattr(other, side), strict=True)
-            setattr(chosen, side, [new if rng.random() < share else old for old, new in pairs])
 
 
 def _only(names: set[str]) -> str | None:

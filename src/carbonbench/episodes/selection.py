@@ -66,6 +66,12 @@ class Selection:
         seen = {item.unit for item in (*self.support, *self.unlabelled)}
         self.queries = [i for i in candidates if i.unit not in seen and i.part != "train"]
 
+    def mix_in(self, other: "Selection", share: float, rng: random.Random) -> None:
+        """Each example has a stand-in and a threshold, so a higher share replaces a superset."""
+        for side in ("support", "queries", "unlabelled"):
+            pairs = zip(getattr(self, side), getattr(other, side), strict=True)
+            setattr(self, side, [new if rng.random() < share else old for old, new in pairs])
+
     def _divide(
         self,
         units: Units,

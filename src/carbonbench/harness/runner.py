@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from pkgutil import resolve_name
 from typing import Any
 
+from carbonbench.core.errors import UserError
 from carbonbench.core.types import Queries, Support
 from carbonbench.metering.ledger import Ledger
 from carbonbench.methods.base import Method
@@ -13,11 +14,16 @@ from carbonbench.study.data_specs import Draws
 # By `Draws.track`. Only the one in use is imported, so that only its source is logged.
 RUNNERS = {
     "independent": "carbonbench.harness.runner:IndependentRunner",
+    "continual": "carbonbench.harness.runner_continual:ContinualRunner",
 }
 
 
+class OverLimit(UserError):
+    """The method passed a limit of its track on memory. That is a result, like any `oom`."""
+
+
 class Runner(ABC):
-    """`settings` are the track's own, from the task."""
+    """Made before the method's `setup`. `settings` are the track's own, from the task."""
 
     def __init__(self, method: Method, ledger: Ledger, settings: Any = None) -> None:
         self.method, self.ledger, self.settings = method, ledger, settings
@@ -27,6 +33,14 @@ class Runner(ABC):
     @abstractmethod
     def run(self, support: Support, queries: Queries, seed: int) -> Any:
         """Opens and closes the metered window. Returns what the method predicted."""
+
+    def finish(self) -> dict[str, Any]:
+        """After an episode that went well and has been read: JSON for the supervisor."""
+        return {}
+
+    def leftovers(self) -> list[str]:
+        """What episodes have left behind against the track's rules, which spoils the worker."""
+        return []
 
 
 class IndependentRunner(Runner):

@@ -28,7 +28,7 @@ from carbonbench.core.version import __version__
 from carbonbench.families.base import InvalidPredictions
 from carbonbench.harness import delivery
 from carbonbench.harness.building import build_method
-from carbonbench.harness.runner import make_runner
+from carbonbench.harness.runner import OverLimit, Runner, make_runner
 from carbonbench.harness.train_worker import Trainer
 from carbonbench.metering.ledger import BUFFER_BYTES, Ledger
 from carbonbench.metering.memory import PeakMemory
@@ -54,6 +54,8 @@ _ALLOCATION_FAILURES = ("can't allocate memory", "not enough memory", "out of me
 class Session:
     """A loaded method. Each public function answers the message of its name."""
 
+    _runner: Runner
+
     def __init__(self, ledger: Ledger, ask: Callable[..., Any]) -> None:
         self._ledger, self._ask, self._memory = ledger, ask, PeakMemory()
         self._training: dict[str, Any] = {}
@@ -62,13 +64,13 @@ class Session:
         spec = Cell.model_validate(cell)
         self._method = method = build_method(spec.setup, spec.family, self._ledger)
         delivery.shift_backbone(method.backbone, spec.draws)
+        self._runner = make_runner(method, self._ledger, spec.draws)
         method.setup()
         if spec.training:
             self._training = Store().read(spec.training.address)
             if self._training["error"] is None:
                 stored = spec.training.files(Store()).read(self._training["file"])
                 method.load_artefact(artefacts.decode(stored))
-        self._runner = make_runner(method, self._ledger, spec.draws)
         return {}
 
     def start_training(self, training: dict[str, Any]) -> dict[str, Any]:
@@ -105,7 +107,7 @@ class Session:
         if (backbone := self._runner.method.backbone) and (notes := backbone.notes()):
             kept = {**notes, **(kept or {})}
         outputs = {"labels": checked.labels, "scores": checked.scores, "artefacts": kept}
-        return {**outputs, "memory": peaks}
+        return {**outputs, "memory": peaks, **self._runner.finish()}
 
     def describe(self) -> dict[str, Any]:
         method = self._method
@@ -129,7 +131,8 @@ class Session:
         except (Exception, SystemExit) as error:
             traceback.print_exc()
             status = _status(error)
-            usable = status != "oom" and self._device_responds()
+            usable = (status != "oom" or isinstance(error, OverLimit)) and self._device_responds()
+            usable = usable and not (call == "episode" and self._runner.leftovers())
             reply = {"status": status, "error": _summary(error), "restart": not usable}
             return {**reply, "memory": self._memory.read()}
 
@@ -147,7 +150,7 @@ def _status(error: BaseException) -> str:
         return "invalid"
     # Torch reports a failed allocation as a RuntimeError, on a GPU and on a CPU.
     refused = isinstance(error, RuntimeError) and any(f in str(error) for f in _ALLOCATION_FAILURES)
-    return "oom" if refused or isinstance(error, MemoryError) else "error"
+    return "oom" if refused or isinstance(error, MemoryError | OverLimit) else "error"
 
 
 def _summary(error: BaseException) -> str:

@@ -36,6 +36,7 @@ COSTS = {
     "backward_passes": Cost("Backward passes", "passes", dominance=False),
     "peak_memory_bytes": Cost("Peak memory", "bytes", timed=True, dominance=False, additive=False),
     "peak_gpu_memory_bytes": Cost("Peak GPU memory", "bytes", dominance=False, additive=False),
+    "state_bytes": Cost("Carried state", "bytes", dominance=False, additive=False),
 }
 ADDITIVE = [name for name, cost in COSTS.items() if cost.additive]
 # Paid once, however many episodes follow, and logged as `<cost>_startup`.
