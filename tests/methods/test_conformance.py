@@ -142,6 +142,8 @@ def test_a_built_in_method_keeps_every_rule(name, knobs, project, models):
     if "retrieved" in knobs and "hidden" not in method.needs:
         project.task["split"] = {"dev": 0, "memory": 0.5}
         project.study["memories"] = {"it": {"kind": "labelled", "backbone": models["encoder"]}}
+        retriever = {"name": "retriever", "source": models["encoder"], "licence": "MIT"}
+        project.study["track"] = {"data": "open", "resources": [retriever]}
     if "steps" in declared_knobs(method):
         entry.setdefault("steps", 2)
     assert breached(project, entry) == []

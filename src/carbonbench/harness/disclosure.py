@@ -5,7 +5,14 @@ from typing import Any
 
 from carbonbench.episodes.simulator_settings import Simulation
 from carbonbench.harness.incidents import Incidents
-from carbonbench.harness.manifest import ConfigInfo, Manifest, SimulationInfo, TaskInfo
+from carbonbench.harness.manifest import (
+    ConfigInfo,
+    Manifest,
+    ResourceInfo,
+    SimulationInfo,
+    TaskInfo,
+    TrackInfo,
+)
 from carbonbench.metering.books import Books
 from carbonbench.metering.calibration import findings
 from carbonbench.metering.carbon import CarbonFactor
@@ -25,6 +32,7 @@ def build_manifest(
     libraries = sorted({library for job in jobs for library in job["versions"]})
     return Manifest(
         name=study.name,
+        track=_track(plan),
         analysis=study.analysis,
         on_failure=study.protocol.on_failure,
         tasks={r.task: _task(plan, r) for r in plan.runs if (r.split, r.repeat) == ("test", 0)},
@@ -48,6 +56,12 @@ def build_manifest(
         warnings=list(incidents.warnings()),
         cautions=[*incidents.cautions(), *plan.advice],
     )
+
+
+def _track(plan: Plan) -> TrackInfo:
+    track, users = plan.study.track, plan.resource_users
+    resources = [ResourceInfo(**dict(r), used_by=tuple(users[r.name])) for r in track.resources]
+    return TrackInfo(data=track.data, resources=resources)
 
 
 def _protocol(plan: Plan, jobs: list[Job]) -> dict[str, Any]:

@@ -27,7 +27,7 @@ SCHEMA = pa.schema(
     {
         **IDENTITY,
         **{"shard": _WHOLE, "seed": _WHOLE, "status": _TEXT, "utility": _REAL, "n_queries": _WHOLE},
-        **{"regime": _TEXT, "domain": _TEXT, "severity": _REAL},
+        **{"track": _TEXT, "regime": _TEXT, "domain": _TEXT, "severity": _REAL},
         **{"round": _WHOLE, "episode_shape": _TEXT, "head_shape": _TEXT},
         **dict.fromkeys(("episode_hash", "output_hash", "error", "run", "node", "started"), _TEXT),
         **{"job": _WHOLE, "flags": _TEXT, "tokenizer": _TEXT, "flop_estimator": _TEXT},
@@ -98,6 +98,7 @@ def outcome(
         **(in_halves(task.family, task.utility_name, episode, record) if plan.gates else {}),
         "n_queries": len(episode.queries),
         "n_support": len(episode.support),
+        "track": study.track.data,
         "regime": task.regime,
         "domain": episode.domain,
         "severity": plan.tasks[run.task].severity,

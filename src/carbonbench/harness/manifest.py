@@ -13,6 +13,7 @@ from carbonbench.episodes.simulator_settings import Simulation
 from carbonbench.metering.settings import IdleWatts, Prices
 from carbonbench.policy.settings import GateName, PlannedGate
 from carbonbench.stats.settings import Analysis
+from carbonbench.study.track_settings import DataTrack, Resource
 
 # Of the whole folder: the log, the tables and the records.
 FORMAT = 1
@@ -60,11 +61,21 @@ class TrainingInfo(BaseModel):
     index: dict[str, Any] = {}
 
 
+class ResourceInfo(Resource):
+    used_by: tuple[str, ...] = ()  # the methods that the plan shows to use it
+
+
+class TrackInfo(BaseModel):
+    data: DataTrack | None = None  # another tool's log may not say
+    resources: list[ResourceInfo] = []
+
+
 class Manifest(BaseModel):
     """A log from another tool leaves most of this empty."""
 
     format: int = FORMAT
     name: str
+    track: TrackInfo = TrackInfo()
     analysis: Analysis = Analysis()
     # The log keeps failed episodes at utility 0 under either rule; the analysis applies it.
     on_failure: Literal["zero", "exclude"] = "zero"

@@ -41,6 +41,11 @@ class Lora(TuningMethod):
         )
 
     @classmethod
+    def outside_resources(cls, knobs: Any) -> list[str]:
+        others = [name for name in super().outside_resources(knobs) if name not in saved_lora.FILES]
+        return [*others, knobs.saved] if knobs.saved else others
+
+    @classmethod
     def dev_use(cls, knobs: Any) -> DevUse | None:
         return None if knobs.saved else super().dev_use(knobs)
 

@@ -13,9 +13,10 @@ from carbonbench.core.errors import UserError, listed, located, suggest
 from carbonbench.core.files import replacing
 from carbonbench.core.hashing import file_sha256
 from carbonbench.core.settings import Positive
-from carbonbench.harness.manifest import ConfigInfo, Manifest, TaskInfo
+from carbonbench.harness.manifest import ConfigInfo, Manifest, TaskInfo, TrackInfo
 from carbonbench.policy.settings import Gate, GateName, PlannedGate
 from carbonbench.report import stages, summary
+from carbonbench.report.data_track import logged_track
 from carbonbench.report.figure_files import INDEX, figure_paths, keep_only, listed_figures
 from carbonbench.report.foreign import read_log
 from carbonbench.report.gates.declared import planned_on
@@ -23,6 +24,7 @@ from carbonbench.report.log import Log, completed
 from carbonbench.report.statistics import Findings, findings_of
 from carbonbench.report.table_files import TITLES, table_paths
 from carbonbench.stats.settings import PROXY, Analysis
+from carbonbench.study.track_settings import Track
 
 # In the manifest's protocol, this marks a folder that `analyze` wrote and so may replace.
 SOURCE = "analysed_log"
@@ -44,6 +46,7 @@ class _Study(BaseModel):
     """The parts of a study that bear on its analysis. The rest is not read, and not checked."""
 
     analysis: Analysis | None = None
+    track: Track | None = None
     tasks: dict[str, _Task | None] = Field(default_factory=dict)
     methods: dict[str, _Method | None] = Field(default_factory=dict)
     protocol: _Protocol | None = None
@@ -83,7 +86,6 @@ def _read_study(path: Path) -> _Study:
         "hardware",
         "carbon",
         "extends",
-        "track",
         "memories",
         "prices",
     )
@@ -97,6 +99,10 @@ def _read_study(path: Path) -> _Study:
 def _apply(study: _Study, manifest: Manifest, log: Log) -> None:
     if study.protocol and study.protocol.on_failure:
         manifest.on_failure = study.protocol.on_failure
+    # A run's own list is kept, since it also says which methods use each resource.
+    if study.track and not (manifest.track.resources and study.track.resources):
+        manifest.track = TrackInfo(**study.track.model_dump())
+    manifest.track.data = manifest.track.data or logged_track(log)
     manifest.protocol = {**manifest.protocol, SOURCE: log.path.name}
     manifest.protocol.pop("on_failure", None)
     weights = {name: task.weight for name, task in study.tasks.items() if task and task.weight}

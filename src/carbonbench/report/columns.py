@@ -16,7 +16,7 @@ LABELS = (
     *STRATA,
     *("episode", "repeat", "shard", "status", "knobs", "backbone", "energy_block"),
     *("round", "episode_shape", "head_shape"),
-    *("episode_hash", "run", "energy_source", "tokenizer"),
+    *("track", "episode_hash", "run", "energy_source", "tokenizer"),
     *("energy_source_gpu", "energy_source_host"),
 )
 # Never read, and never taken for a cost.

@@ -97,7 +97,7 @@ def _as_labels(cells: pd.Series, column: str) -> pd.Categorical:
     """
     codes, distinct = pd.factorize(cells)
     texts = [cell_text(value) for value in distinct.tolist()]
-    if column in ("split", "status"):
+    if column in ("split", "status", "track"):
         texts = [text.lower() for text in texts]
     # Among named tasks or splits, a blank is a mistake.
     default = None if column in ("task", "split") and any(texts) else DEFAULTS.get(column)

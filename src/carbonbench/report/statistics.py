@@ -18,6 +18,7 @@ from carbonbench.report.choices import coverage_rows, portfolio_rows
 from carbonbench.report.columns import STRATA, is_energy
 from carbonbench.report.contest import Contest, Result, decide
 from carbonbench.report.cost_tables import one_off_rows, repeat_rows
+from carbonbench.report.data_track import check_track, track_cautions, track_notes
 from carbonbench.report.footprints import footprints
 from carbonbench.report.gates.as_method import ranked_log
 from carbonbench.report.gates.findings import gate_findings
@@ -85,6 +86,7 @@ class _Study:
 def findings_of(log: Log, manifest: Manifest, folder: Path | None = None) -> Findings:
     """`log` has been through `log.completed`. Its `folder` may hold the predictions."""
     analysis = manifest.analysis
+    check_track(log, manifest.track)
     check(log, analysis)
     gates, logged = gate_findings(log, manifest), log
     log = ranked_log(logged, gates.replays, manifest)
@@ -98,6 +100,7 @@ def findings_of(log: Log, manifest: Manifest, folder: Path | None = None) -> Fin
     tables["rule_changes"] = _rule_changes(study, log, manifest)
     tables["repeats"] = list(repeat_rows(log, plan))
     cautions = [
+        *track_cautions(manifest.track),
         *notes.failure_cautions(panels, manifest.on_failure, tables["rule_changes"]),
         *notes.null_cautions(log, panels, plan, analysis),
         *notes.mixture_cautions(panels, plan, analysis),
@@ -227,7 +230,7 @@ def _summary(
         ],
         charts=[chart for chart in charts if chart.curves],
         cautions=cautions,
-        notes=list(notes.general_notes(study.panels, plan, manifest)),
+        notes=[*notes.general_notes(study.panels, plan, manifest), *track_notes(manifest)],
         energy_source=plan.energy_source if any(map(is_energy, log.costs)) else None,
         footprints=footprints(study.panels),
     )

@@ -46,6 +46,7 @@ class Plan(BaseModel):
     calibration: Calibration
     sensors: dict[str, str]  # by part: which one, and why
     advice: list[str]  # on what the methods' grids leave untried
+    resource_users: dict[str, list[str]] = {}  # the methods seen to use each of the track's
     plugins: dict[str, str]  # source text, by `<code hash>/<module>.py`
     # The hash of all the above and of CarbonBench itself. What follows the shards is cheap, so
     # it is made again whenever this changes.

@@ -23,6 +23,7 @@ from carbonbench.study.grid import expand
 from carbonbench.study.plan import Plan, Run
 from carbonbench.study.planned_task import PlannedTask
 from carbonbench.study.reading import read_study
+from carbonbench.study.resources import check_resources
 from carbonbench.study.settings import Study
 from carbonbench.study.specs import Calibration, Cell
 from carbonbench.study.unlabelled import uncontrolled
@@ -84,6 +85,7 @@ def make_plan(path: Path, store: Store, overrides: Mapping[str, Any] | None = No
             *uncontrolled(runs, classes),
             *extra_labels(runs, classes, gates),
         ],
+        resource_users=check_resources(study.track, runs, classes, file),
         plugins=plugins,
     )
     plan.key = digest([plan.model_dump_json(), package_hash("")])

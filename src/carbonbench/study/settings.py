@@ -20,6 +20,7 @@ from carbonbench.policy.settings import Gate, GateName
 from carbonbench.retrieval.settings import MemorySettings
 from carbonbench.stats.settings import Analysis
 from carbonbench.study.task import Task
+from carbonbench.study.track_settings import Track
 
 
 def _one_or_many(given: Any) -> Any:
@@ -87,6 +88,7 @@ class Protocol(Settings):
 class Study(Settings):
     name: Annotated[str, AfterValidator(_folder_name)]
     seed: Count = 0
+    track: Track = Track()
     tasks: Annotated[dict[str, Task], Field(min_length=1)]
     methods: Annotated[dict[str, MethodEntry], Field(min_length=1)]
     memories: dict[str, MemorySettings] = Field(default_factory=dict)
