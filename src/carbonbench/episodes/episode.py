@@ -35,7 +35,7 @@ class Episode:
     layout: dict[str, Any] = field(default_factory=dict)
     # The rest never reaches a method, nor the hash.
     true_classes: list[str] | None = None  # where a shift renamed them
-    round: int | None = None  # of a stratified task, whose statistical unit it is
+    round: int | None = None  # its statistical unit: a stratified round, or a continual block
     # By id, for the queries that share a group or an input with other examples.
     query_units: dict[str, int] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)  # in `MediaFiles`, by `Media.content`
@@ -70,6 +70,11 @@ class Episode:
     @property
     def truth(self) -> list[Any]:
         return [query.label for query in self.queries]
+
+    @property
+    def position(self) -> int | None:
+        """In its block, from 0. None outside the continual track."""
+        return self.layout.get("position")
 
     def content_hash(self) -> str:
         sides = [[(e.input, e.label) for e in side] for side in (self.support, self.queries)]

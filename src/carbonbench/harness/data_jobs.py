@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from carbonbench.core.inputs import Media
@@ -10,9 +10,11 @@ from carbonbench.core.source_hash import loaded_shared_code
 from carbonbench.core.store import Store
 from carbonbench.data.items import Item
 from carbonbench.data.splits import Splitter
+from carbonbench.episodes.blocks import BlockSampler, BlockShifter
 from carbonbench.episodes.episode import WARM_UP, Episode
 from carbonbench.episodes.media_files import MediaFiles
 from carbonbench.episodes.sampler import Sampler
+from carbonbench.episodes.shift_settings import Shift
 from carbonbench.episodes.shifts import Shifter
 from carbonbench.episodes.simulator_settings import Simulation
 from carbonbench.harness.entries import frozen, once
@@ -49,21 +51,25 @@ def store_episodes(store: Store, key: str, span: Span) -> None:
         if "simulation" in pools:
             return _simulated(pools["simulation"], draws, span)
         pool = list(map(Item.from_json, pools[draws.split]))
-        sampler = Sampler(pool, draws.sampling, draws.seed, draws.family)
-        shifter = Shifter(
-            draws.shift,
-            draws.seed,
-            draws.family,
-            draws.descriptions,
-            read=media_reader(store, draws.pool),
-            write=MediaFiles.of(store).write,
-        )
-        drawn = [shifter.episode(sampler, index) for index in (WARM_UP, *span.episodes)]
+        drawn = list(map(_drawer(store, draws, pool), (WARM_UP, *span.episodes)))
         media = sorted({name for episode in drawn for name in episode.files.values()})
         episodes = [vars(replace(episode, range=draws.range)) for episode in drawn]
         return episodes, {**_code_summary("episodes/"), "media": media}
 
     once(store, draws.address(span), make)
+
+
+def _drawer(store: Store, draws: Draws, pool: list[Item]) -> Callable[[int], Episode]:
+    read, write = media_reader(store, draws.pool), MediaFiles.of(store).write
+
+    def shifter(shift: Shift) -> Shifter:
+        return Shifter(shift, draws.seed, draws.family, draws.descriptions, read, write)
+
+    settings = (pool, draws.sampling, draws.seed, draws.family)
+    if draws.continual:
+        blocks = BlockSampler(*settings, draws.continual)
+        return partial(BlockShifter(draws.shift, shifter).episode, blocks)
+    return partial(shifter(draws.shift).episode, Sampler(*settings))
 
 
 def _simulated(settings: dict[str, Any], draws: Draws, span: Span) -> tuple[Any, dict[str, Any]]:

@@ -22,7 +22,7 @@ MEDIA = Path("records/media")
 _INLINE = ("text", "features")
 _META = (
     *("language", "range", "phrasing", "true_classes", "round", "files", "further"),
-    "query_units",
+    *("query_units", "layout"),
 )
 
 

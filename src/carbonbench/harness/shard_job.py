@@ -34,7 +34,10 @@ def store_shard(store: Store, key: str, span: Span) -> None:
 
 def _run_shard(store: Store, cell: Cell, span: Span, earlier: ShardLog) -> ShardLog:
     warm_up, episodes = read_episodes(store, cell.draws, span)
-    records = {record["episode"]: record for record in earlier.records if record["status"] == "ok"}
+    # No state is stored, so a block with a failure runs again from its start.
+    block = cell.draws.continual.block if cell.draws.continual else 1
+    failed = {record["episode"] // block for record in earlier.records if record["status"] != "ok"}
+    records = {r["episode"]: r for r in earlier.records if r["episode"] // block not in failed}
     with (
         MeteredJob(cell.setup.hardware) as metered,
         closing(Supervisor(cell, metered.gpu, warm_up, metered.keep_quiet)) as runs,

@@ -1,6 +1,7 @@
 """Runs episodes in a worker, so that a fault costs one episode. It imports no torch."""
 
 import time
+from base64 import b64decode
 from collections.abc import Callable
 from typing import Any
 
@@ -49,6 +50,8 @@ class Supervisor:
         self._cell, self._setup, self._keep_quiet = cell, cell.setup, keep_quiet
         self._warm_up: Episode | None = warm_up
         self._worker: WorkerProcess | None = None
+        # On the continual track: what the block's last successful episode carried, in base64.
+        self._state: str | None = None
         self._environment = worker_environment(cell.setup, gpu)
         self.facts: dict[str, Any] = {}  # what the worker says of itself
         # The raw costs of each worker's start, and of each episode.
@@ -58,8 +61,13 @@ class Supervisor:
     def run(self, episode: Episode) -> dict[str, Any]:
         """The episode's record: its status and predictions."""
         worker = self._ready_worker()
+        if not episode.position:
+            self._state = None
         reply = self._send(worker, episode, self._setup.timeout_s)
         costs = worker.ledger.read() | worker.ledger.notes()
+        if episode.position is not None:
+            self._state = reply.pop("state", self._state)
+            costs["state_bytes"] = len(b64decode(self._state or ""))
         # A failure before the first call of a backbone is no sign of bypassing it.
         stopped_early = reply["status"] != "ok" and self._setup.backbone
         if not (worker.ledger.backbone_was_called or self.facts["model_free"] or stopped_early):
@@ -81,6 +89,8 @@ class Supervisor:
 
     def _send(self, worker: WorkerProcess, episode: Episode, timeout_s: float) -> dict[str, Any]:
         packed = delivery.pack(episode, with_memory=bool(self._setup.memory))
+        if episode.position:
+            packed["layout"] = {**packed["layout"], "state": self._state}
         message = {"message": packed, "seed": self._seed(episode)}
         return worker.call("episode", message, timeout_s, self._setup.memory_mb)
 

@@ -92,7 +92,7 @@ class Method(ABC):
     @classmethod
     def tracks(cls, knobs: Mapping[str, Any]) -> set[str]:
         """The tracks that it can run on. A task of any other is refused before any job."""
-        return {"independent"}
+        return {"independent"} | ({"continual"} if cls.update is not Method.update else set())
 
     @classmethod
     def resources(cls, knobs: Any) -> Mapping[str, str | bytes]:
@@ -150,6 +150,17 @@ class Method(ABC):
     @abstractmethod
     def adapt(self, support: Support, seed: int) -> Any:
         """Returns the state that `evaluate` needs."""
+
+    def carry(self, state: Any) -> Any:
+        """On the continual track: the part of the state that is kept for the block's next episode.
+
+        Nothing else is, and its size as bytes is limited.
+        """
+        return state
+
+    def update(self, state: Any, support: Support, seed: int) -> Any:
+        """Takes the place of `adapt` after a block's first episode. `state` is what was carried."""
+        raise NotImplementedError
 
     @abstractmethod
     def evaluate(self, queries: Queries, state: Any, seed: int) -> Any:

@@ -9,7 +9,8 @@ from carbonbench.core.hashing import digest
 from carbonbench.data import splits
 from carbonbench.data.settings import Dataset
 from carbonbench.data.split_settings import Regime, Split
-from carbonbench.episodes import sampler, shifts
+from carbonbench.episodes import blocks, sampler, shifts
+from carbonbench.episodes.block_settings import Continual
 from carbonbench.episodes.settings import Sampling
 from carbonbench.episodes.shift_settings import Shift
 from carbonbench.episodes.simulator_settings import Simulation
@@ -77,6 +78,7 @@ class Draws(BaseModel):
     range: tuple[float, float] | None = None
     shift: Shift = Shift()
     descriptions: dict[str, str] = {}  # by class, where the shift shows them
+    continual: Continual | None = None
 
     @property
     def track(self) -> str:
@@ -85,6 +87,7 @@ class Draws(BaseModel):
     @cached_property
     def key(self) -> str:
         versions = [sampler.VERSION, *[shifts.VERSION] * (self.shift != Shift())]
+        versions += [blocks.VERSION] if self.continual else []
         return digest(["draws", self.model_dump(exclude_defaults=True), versions])
 
     def address(self, span: Span) -> str:

@@ -44,4 +44,6 @@ class PlannedTask(BaseModel):
     def variable(self) -> bool:
         """Whether episodes differ in ways or shots, so that no cost is exact."""
         sampling = self.draws["test"].sampling
+        if self.draws["test"].continual:
+            return True  # what an episode costs may follow from those before it
         return bool(sampling.variable) or sampling.ways == "all" or self.family == "tagging"

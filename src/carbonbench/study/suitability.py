@@ -31,6 +31,7 @@ _INPUTS = {"image": "images", "image_text": "images with text", "features": "num
 _LEAVE_OUT = "give this entry `tasks: [...]` with only the tasks that it is for."
 _FOR_TRACK = {
     "independent": "a task of the method's own track",
+    "continual": "a method with `update`, such as `reset`, `running_means` or `replay`",
 }
 _EVERY_NEED = {FEATURES, PROMPTING}.union(*(kind.capabilities for kind in KINDS.values()))
 
