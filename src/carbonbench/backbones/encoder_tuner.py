@@ -34,6 +34,7 @@ class EncoderTuner(Tuner):
                 held = [encoder.features(prepared, family.per_word)]
             state = HeadState(make_head(family, support, held[0].detach()), family.per_word)
             self._ledger.count(flops=state.head.start_flops)
+            state.head.resume(training.head or {})
             rows = len(held[0])
             if len(groups) > 1:
                 held.clear()
@@ -44,6 +45,9 @@ class EncoderTuner(Tuner):
 
             penalties = self._penalties(state, support, training)
             return Tuned(state, self._train(losses, training, state.head.parameters(), penalties))
+
+    def copy_of_head(self, state: HeadState) -> dict[str, Any]:
+        return {name: own.cpu().numpy().copy() for name, own in state.head.tensors().items()}
 
     def contrast(
         self, inputs: Sequence[Any], batches: Iterator[Sequence[Pair]], training: Training

@@ -1,7 +1,7 @@
 """Heads for tuned encoders, each with its loss. A family names the one that it uses."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -39,6 +39,17 @@ class Head(nn.Module, ABC):
     def loss(self, features: Tensor, labels: Sequence[Any]) -> Tensor:
         """Summed over the rows of some of the support's examples."""
         return self.error(self(features), self._targets(labels, features))
+
+    def tensors(self) -> dict[str, Tensor]:
+        """All that it has learnt, by name."""
+        fixed = {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
+        return {**fixed, **{name: weight.data for name, weight in self.named_parameters()}}
+
+    def resume(self, earlier: Mapping[str, Any]) -> None:
+        """Takes an earlier head's values. Classes that it did not have keep their start."""
+        own = self.tensors()
+        for name, values in earlier.items():
+            own[name][tuple(map(slice, values.shape))] = own[name].new_tensor(values)
 
     def flops(self, rows: int, trained: bool) -> int:
         return (

@@ -1,8 +1,8 @@
 """What a tuning method asks of its backbone's tuner. No torch, since methods import it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from carbonbench.families.prompts import Template
 
@@ -38,6 +38,8 @@ class Training:
     patience: int | None = None
     max_gradient_norm: float | None = None
     regulariser: Regulariser | None = None
+    # An earlier head to go on from, as `Tuner.copy_of_head` gave it.
+    head: Mapping[str, Any] | None = None
 
     @property
     def may_stop_early(self) -> bool:

@@ -72,6 +72,17 @@ class Tuner(ABC):
         """In fp32, and each tied weight once."""
         return [weight.detach().to(torch.float32, copy=True) for weight in self._distinct]
 
+    def load_weights(self, values: Sequence[Any]) -> None:
+        """Sets these, in the form of `copy_of_weights`, for the rest of this episode."""
+        given = dict(zip(self._distinct, values, strict=True))
+        with self._ledger.span("tuning"), torch.no_grad():
+            for weight in self.weights:
+                weight.copy_(torch.asarray(given[self._ties.get(weight, weight)], copy=True))
+
+    def copy_of_head(self, state: Any) -> dict[str, Any]:
+        """NumPy arrays for a later `Training.head`. A language model has no head."""
+        return {}
+
     def start_from(self, values: Sequence[Any]) -> None:
         """Makes these, in the form of `copy_of_weights`, what every episode starts from."""
         given = dict(zip(self._distinct, values, strict=True))

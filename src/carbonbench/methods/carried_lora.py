@@ -1,0 +1,37 @@
+"""A carried adapter: LoRA that goes on training from where the last episode left it."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, ClassVar, Literal
+
+from carbonbench.core.types import Support
+from carbonbench.methods.base import DevUse
+from carbonbench.methods.lora import Lora
+
+
+class CarriedLora(Lora):
+    parts: ClassVar[Mapping[str, Any]] = {"carry": "nothing"}
+
+    class Knobs(Lora.Knobs):
+        # With `adapter`, an encoder's head starts from each support anew. Adam always does.
+        carry: Literal["both", "adapter", "nothing"] = "both"
+
+    @classmethod
+    def dev_use(cls, knobs: Any) -> DevUse | None:
+        use = super().dev_use(knobs)
+        return use and replace(use, ignores=(*use.ignores, "carry"))
+
+    def carry(self, state: Any) -> Any:
+        if self.knobs.carry == "nothing":
+            return None
+        tuned, _ = state
+        adapter = [weight.cpu().numpy() for weight in self.tuner.copy_of_weights()]
+        return adapter, self.tuner.copy_of_head(tuned.state) if self.knobs.carry == "both" else {}
+
+    def update(self, state: Any, support: Support, seed: int) -> Any:
+        if state is None:
+            return self.adapt(support, seed)
+        adapter, head = state
+        self.tuner.load_weights(adapter)
+        training = replace(self._training(seed), head=head)
+        return self.tuner.fit(support, self.context.family, training), support

@@ -1,0 +1,55 @@
+"""Running class means: `simpleshot` on every support of the block so far, from their sums alone."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field
+
+from carbonbench.core.settings import Settings
+from carbonbench.core.types import Predictions, Queries, Support
+from carbonbench.families.base import FEATURES, Family
+from carbonbench.methods.base import Method
+from carbonbench.methods.linear import unit_length
+
+State = tuple[np.ndarray, Support]  # sums of [width, questions, options], and the last support
+
+
+class RunningMeans(Method):
+    needs = (FEATURES,)
+    needs_classes = True
+
+    class Knobs(Settings):
+        backbone: str | None = None
+        # What is left of a class's sum each time that it has new examples. 0 keeps only those.
+        decay: Annotated[float, Field(strict=True, ge=0, le=1)] = 1.0
+
+    @classmethod
+    def obstacle(cls, knobs: Mapping[str, Any], family: Family) -> tuple[str, str] | None:
+        if knobs["backbone"] == "tfidf":
+            return "tfidf's features differ in each episode, so their sums do not add", "an encoder"
+        return None
+
+    def adapt(self, support: Support, seed: int) -> State:
+        features = self.context.family.features(self.backbone, support.inputs)
+        targets = np.array(self.context.family.targets(support), features.dtype)
+        sums = np.tensordot(features.T, targets, axes=1)
+        self.context.declare(flops=2 * len(features) * sums.size)
+        return sums, support
+
+    def carry(self, state: State) -> np.ndarray:
+        return state[0]
+
+    def update(self, state: np.ndarray, support: Support, seed: int) -> State:
+        sums, _ = self.adapt(support, seed)
+        earlier = sums[..., : state.shape[-1]]  # new classes come last
+        earlier += np.where(earlier.any(axis=0), self.knobs.decay * state, state)
+        self.context.declare(flops=2 * state.size)
+        return sums, support
+
+    def evaluate(self, queries: Queries, state: State, seed: int) -> Predictions:
+        sums, support = state
+        features = self.context.family.features(self.backbone, queries.inputs)
+        cosines = np.tensordot(features, unit_length(sums, axis=0), axes=1)
+        self.context.declare(flops=(2 * len(features) + 3) * sums.size)
+        return self.context.family.decode(cosines.tolist(), support, queries, logits=True)
