@@ -23,6 +23,14 @@ def init(
     sheet: options.Sheet = None,
     root: options.Root = None,
     family: options.Family = None,
+    deploy: Annotated[
+        bool,
+        typer.Option(
+            "--deploy",
+            help="Choose a model for all your rows and classes, by hold-outs, in place of "
+            "comparing methods on few-shot episodes.",
+        ),
+    ] = False,
     out: Annotated[Path, typer.Option(help="The file to write.")] = Path("study.yaml"),
     force: Annotated[bool, typer.Option("--force", help="Replace that file.")] = False,
 ) -> None:
@@ -35,9 +43,14 @@ def init(
         raise UserError("The file exists.", "Name another with --out, or add --force.", out)
     keys = {"input": inputs, "label": label, "domain": domain, "group": group}
     with options.given_dataset(data, family, **keys, sheet=sheet, root=root) as dataset:
-        starter = starter_study(dataset, family)
+        starter = starter_study(dataset, family, deploy)
     write_text(out, starter.text)
     for warning in starter.warnings:
         print(f"Warning: {printable(warning)}")
     print(f"Wrote {out}: {printable(starter.description)}.")
     print(f"Run it with: carbonbench run {shlex.quote(str(out))}")
+    if deploy:
+        folder = shlex.quote(f"results/{starter.name}")
+        print(f"Then choose with: carbonbench recommend {folder} --predictions 1000000")
+    else:
+        print("To choose a model to deploy on all your rows instead, add --deploy --force.")

@@ -7,6 +7,7 @@ from typing import Any
 
 from carbonbench.core.errors import UserError
 from carbonbench.core.types import Queries, Support
+from carbonbench.harness.serving import serve
 from carbonbench.metering.ledger import Ledger
 from carbonbench.methods.base import Method
 from carbonbench.study.data_specs import Draws
@@ -29,10 +30,15 @@ class Runner(ABC):
         self.method, self.ledger, self.settings = method, ledger, settings
         # The next episode's `Episode.layout`, which no method sees.
         self.layout: dict[str, Any] = {}
+        self.query_batch: int | None = None
 
     @abstractmethod
     def run(self, support: Support, queries: Queries, seed: int) -> Any:
         """Opens and closes the metered window. Returns what the method predicted."""
+
+    def evaluate(self, method: Method, queries: Queries, state: Any, seed: int) -> Any:
+        """Within the `infer` phase. `serving.checked` reads what it returns."""
+        return serve(method, queries, state, seed, self.query_batch, self.ledger)
 
     def finish(self) -> dict[str, Any]:
         """After an episode that went well and has been read: JSON for the supervisor."""
@@ -53,7 +59,7 @@ class IndependentRunner(Runner):
                 method.backbone.begin_episode(support)
             state = method.adapt(support, seed)
         with self.ledger.phase("infer"):
-            return method.evaluate(queries, state, seed)
+            return self.evaluate(method, queries, state, seed)
 
 
 def make_runner(method: Method, ledger: Ledger, draws: Draws) -> Runner:

@@ -11,7 +11,7 @@ from carbonbench.core.source_hash import loaded_shared_code
 from carbonbench.episodes.episode import Episode
 from carbonbench.harness import delivery
 from carbonbench.harness.worker_process import WorkerProcess
-from carbonbench.metering.costs import PHASES, PROXY_PARTS
+from carbonbench.metering.costs import LATENCIES, PHASES, PROXY_PARTS
 from carbonbench.metering.ledger import COUNTERS
 from carbonbench.metering.machine import Gpu
 from carbonbench.metering.memory import PEAKS
@@ -75,6 +75,7 @@ class Supervisor:
             if not any(costs[column] for column in PROXY_PARTS.values()):
                 costs |= dict.fromkeys(PROXY_PARTS.values())
         costs |= reply.pop("memory", None) or dict.fromkeys(PEAKS)
+        costs |= reply.pop("latency", None) or dict.fromkeys(LATENCIES)
         place = {"episode": episode.index, "worker": len(self.start_ups) - 1}
         self.meters.append({**place, "window": worker.ledger.window, "costs": costs})
         identity = {"episode": episode.index, "episode_hash": episode.content_hash()}

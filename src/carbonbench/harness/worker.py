@@ -26,7 +26,7 @@ from carbonbench.core.source_hash import loaded_shared_code
 from carbonbench.core.store import Store
 from carbonbench.core.version import __version__
 from carbonbench.families.base import InvalidPredictions
-from carbonbench.harness import delivery
+from carbonbench.harness import delivery, serving
 from carbonbench.harness.building import build_method
 from carbonbench.harness.runner import OverLimit, Runner, make_runner
 from carbonbench.harness.train_worker import Trainer
@@ -41,6 +41,7 @@ _SHARED_CODE = (
         "families/",
         "harness/building",
         "harness/runner",
+        "harness/serving",
         "harness/worker",
         "metering/ledger",
         "retrieval/",
@@ -65,6 +66,7 @@ class Session:
         self._method = method = build_method(spec.setup, spec.family, self._ledger)
         delivery.shift_backbone(method.backbone, spec.draws)
         self._runner = make_runner(method, self._ledger, spec.draws)
+        self._runner.query_batch = spec.setup.query_batch
         method.setup()
         if spec.training:
             self._training = Store().read(spec.training.address)
@@ -96,7 +98,7 @@ class Session:
         returned = self._runner.run(copy.deepcopy(seen), copy.deepcopy(queries), seed)
         peaks = self._memory.read()
         self._ledger.notes()  # Works out those that were put off, for the supervisor to read.
-        checked = self._method.context.family.check(returned, seen, queries)
+        checked = serving.checked(returned, self._method.context.family, seen, queries)
         if not isinstance(checked.artefacts, dict | None):
             raise InvalidPredictions("The artefacts are not a dict.")
         try:
@@ -107,7 +109,8 @@ class Session:
         if (backbone := self._runner.method.backbone) and (notes := backbone.notes()):
             kept = {**notes, **(kept or {})}
         outputs = {"labels": checked.labels, "scores": checked.scores, "artefacts": kept}
-        return {**outputs, "memory": peaks, **self._runner.finish()}
+        measured = {"memory": peaks, "latency": serving.latencies(returned)}
+        return {**outputs, **measured, **self._runner.finish()}
 
     def describe(self) -> dict[str, Any]:
         method = self._method

@@ -37,7 +37,13 @@ COSTS = {
     "peak_memory_bytes": Cost("Peak memory", "bytes", timed=True, dominance=False, additive=False),
     "peak_gpu_memory_bytes": Cost("Peak GPU memory", "bytes", dominance=False, additive=False),
     "state_bytes": Cost("Carried state", "bytes", dominance=False, additive=False),
+    # Of one request, under `protocol.query_batch`.
+    "latency_p50": Cost("Median latency", "s", timed=True, dominance=False, additive=False),
+    "latency_p95": Cost(
+        "95th-percentile latency", "s", timed=True, dominance=False, additive=False
+    ),
 }
+LATENCIES = ("latency_p50", "latency_p95")
 ADDITIVE = [name for name, cost in COSTS.items() if cost.additive]
 # Paid once, however many episodes follow, and logged as `<cost>_startup`.
 ONE_OFF = ("joules", "seconds", "cpu_seconds")

@@ -86,7 +86,7 @@ def plan_of(log: Log, panels: Sequence[Panel], manifest: Manifest) -> Plan:
         budgets = settings.budgets or round_budgets(span)
         if cost == sorted_cost and board.metric in AT_A_BUDGET and board.at is not None:
             budgets = [*budgets, board.at]
-        label, unit = _label(cost, settings, _energy_source(log, manifest, cost), manifest)
+        label, unit = label_of(cost, log, manifest)
         reference = settings.reference or span[1]
         every_axis[cost] = Axis(cost, label, unit, span, sorted(set(budgets)), reference)
         if cost in names:
@@ -136,7 +136,10 @@ def _energy_source(log: Log, manifest: Manifest, cost: str = "joules") -> str:
     return joined(sorted(logged)) or str(manifest.energy.get("source") or "source not stated")
 
 
-def _label(cost: str, settings: CostSettings, source: str, manifest: Manifest) -> tuple[str, str]:
+def label_of(cost: str, log: Log, manifest: Manifest) -> tuple[str, str]:
+    """With how it was obtained; and its unit."""
+    settings = manifest.analysis.costs.get(cost, CostSettings())
+    source = _energy_source(log, manifest, cost)
     label, unit = (COSTS[cost].label, COSTS[cost].unit) if cost in COSTS else (cost, "")
     terms = manifest.analysis.weighted_costs.get(cost, {})
     if cost == "co2_g":

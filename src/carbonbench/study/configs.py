@@ -26,6 +26,7 @@ from carbonbench.methods.knobs import (
 )
 from carbonbench.methods.prompting import TEMPLATE, PromptingMethod
 from carbonbench.methods.registry import BUILT_IN, LoadedMethod, find_reference, inspect_method
+from carbonbench.methods.score_jobs import ScoreJob
 from carbonbench.study.census import Census
 from carbonbench.study.grid import GridPoint, expand
 from carbonbench.study.memories import Memories
@@ -146,6 +147,8 @@ class ConfigResolver:
         # A plug-in may call more than it declares, so for it every capability counts.
         if backbone and reference in BUILT_IN.values():
             versions = pairing.versions(backbone, every)
+        # A gate's score is taken once an episode, and answers no request.
+        batch = None if issubclass(cls, ScoreJob) else self._study.protocol.query_batch
         keyed = {
             "method code": method.code,
             "knobs": {knob: value for knob, value in changed.items() if knob != BACKBONE},
@@ -154,6 +157,7 @@ class ConfigResolver:
             "shared code version": {**versions, "family": pairing.family.version},
             "hardware": hardware.model_dump(exclude_defaults=True),
             "limits": self._limits,
+            "query batch": batch,
         }
         setup = Setup(
             method=reference,
@@ -163,6 +167,7 @@ class ConfigResolver:
             hardware=hardware,
             timeout_s=self._study.protocol.timeout_s,
             memory_mb=self._study.protocol.memory_mb,
+            query_batch=batch,
             params_vary=pairing.params_vary(backbone),
             keyed={part: value for part, value in keyed.items() if value},
         )

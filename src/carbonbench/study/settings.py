@@ -81,6 +81,7 @@ class Protocol(Settings):
     checkpoint_s: Positive = 30.0
     memory_mb: PositiveCount | None = None
     batch_tokens: PositiveCount | None = None
+    query_batch: PositiveCount | None = None
     on_failure: Literal["zero", "exclude"] = "zero"
     repeats: Repeats | None = None
 

@@ -67,6 +67,7 @@ class Setup(BaseModel):
     hardware: Profile
     timeout_s: float
     memory_mb: int | None
+    query_batch: int | None = None
     params_vary: bool = False  # even between episodes of one shape
     # All that enters the key, under names that `plan` gives as the reason for a rerun.
     keyed: dict[str, Any]

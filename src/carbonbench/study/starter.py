@@ -1,7 +1,8 @@
-"""A first study for some data: the largest usual episodes that it can give, and fitting methods."""
+"""A first study for some data: the largest episodes that are quick, and fitting methods."""
 
 import json
 import re
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,7 +20,7 @@ from carbonbench.data.settings import Dataset
 from carbonbench.data.split_settings import Split
 from carbonbench.data.splits import Splitter
 from carbonbench.episodes.feasibility import Feasibility
-from carbonbench.episodes.settings import CLASSLESS, Sampling
+from carbonbench.episodes.settings import CLASSLESS, HOLDOUT, AtMost, Sampling
 from carbonbench.study.suitability import DEFAULT_BACKBONES
 from carbonbench.study.task import Task
 from carbonbench.study.task_fit import check_fit
@@ -34,9 +35,12 @@ _SIZES = {
 }
 # The share of the examples that may be skipped, before smaller episodes are preferred.
 _SKIPPABLE = 0.1
+# The most support examples and queries of a hold-out, which keep a study to minutes on a CPU.
+_HOLD_OUT_SIZES = {"features": (2000, 1000), "text": (1000, 250), "slow": (100, 40)}
 
 
 class Starter(NamedTuple):
+    name: str
     text: str
     description: str
     warnings: list[str]
@@ -48,7 +52,8 @@ class Shape(NamedTuple):
     warnings: list[str]
 
 
-def starter_study(dataset: Dataset, family: str | None) -> Starter:
+def starter_study(dataset: Dataset, family: str | None, deploy: bool = False) -> Starter:
+    """With `deploy`, hold-outs of the whole data in place of few-shot episodes."""
     data = load(dataset, family)
     family = family or data.family
     if family == "generation" and data.modality != "text":
@@ -58,10 +63,13 @@ def starter_study(dataset: Dataset, family: str | None) -> Starter:
             dataset.path,
         )
     is_slow = data.modality not in ("text", "features") or family in ("generation", "tagging")
-    episodes = 30 if is_slow else 100
+    episodes = (10 if is_slow else 20) if deploy else (30 if is_slow else 100)
     sizes = _SIZES.get(family, _SIZES["slow" if is_slow else "quick"])
     try:
-        shape = _first_that_fits(data, family, sizes, episodes)
+        if deploy:
+            shape = _hold_outs(data, family, *_HOLD_OUT_SIZES["slow" if is_slow else data.modality])
+        else:
+            shape = _first_that_fits(data, family, sizes, episodes)
     except UserError as error:
         fix = "Add examples, or check that the label column is the one you mean."
         if family == "classification" and 2 * len(data.classes()) > len(data.examples):
@@ -71,6 +79,7 @@ def starter_study(dataset: Dataset, family: str | None) -> Starter:
         ) from None
     check_fit(Task.model_validate({"dataset": dataset}), family, data)
     name = re.sub(r"\W+", "_", Path(dataset.path).absolute().stem).strip("_")[:60] or "data"
+    name = "my_store" if name.lower() == "store" else name
     classes = len(data.classes())
     noun = "entity type" + "s" * (classes > 1) if family == "tagging" else "classes"
     holds = f"{len(data.examples):,} examples" + f" of {classes:,} {noun}" * bool(classes)
@@ -81,7 +90,7 @@ def starter_study(dataset: Dataset, family: str | None) -> Starter:
     environment.filters["yaml"] = _yaml
     template = (SHIPPED / "resources" / "starter.yaml.jinja").read_text(encoding="utf-8")
     text = environment.from_string(template).render(
-        name="my_store" if name.lower() == "store" else name,
+        name=name,
         holds=holds,
         dataset=_written(dataset, data),
         has_columns=bool(data.columns),
@@ -91,12 +100,38 @@ def starter_study(dataset: Dataset, family: str | None) -> Starter:
         has_classes=family not in CLASSLESS,
         dev=shape.dev,
         sampling=shape.sampling,
+        # A prompt with a whole hold-out's support would be slow, or would not fit.
+        shots=8 if deploy else shape.sampling.shots,
+        is_slow=is_slow,
         episodes=episodes,
         encoder=DEFAULT_BACKBONES[kind],
         language_model=DEFAULT_BACKBONES["causal_lm"],
     )
     description = f"{family} on {holds} ({data.modality}); {shape.sampling.describe(family)}"
-    return Starter(text, description, [*data.warnings, *shape.warnings])
+    return Starter(name, text, description, [*data.warnings, *shape.warnings])
+
+
+def _hold_outs(data: Data, family: str, most_shown: int, most_asked: int) -> Shape:
+    pools = Splitter(Split(dev=0), family=data.family).pools(data.examples)
+    pool = pools["test"]
+    share = min(HOLDOUT, float(f"{most_asked / len(pool):.2g}"))
+    shots: Any = "all"
+    if len(pool) * (1 - share) > most_shown:
+        sizes = Counter(name for item in pool for name in classes_of(item, family) or [""])
+        fitting = bisect_right(
+            range(1, most_shown + 1),
+            most_shown,
+            key=lambda cap: sum(min(cap, size) for size in sizes.values()),
+        )
+        shots = AtMost(max=max(fitting, 1))
+    sampling = Sampling(shots=shots, holdout=share)
+    feasibility = Feasibility(pools, sampling, family=family)
+    feasibility.check("test", 1)
+    capped = (
+        f"To finish in minutes, each episode learns from at most {sampling.most_shots} examples"
+        f"{' a class' * (family not in CLASSLESS)}. `shots: all` uses every row, and takes longer."
+    )
+    return Shape(0, sampling, feasibility.warnings + [capped] * bool(sampling.most_shots))
 
 
 def _first_that_fits(data: Data, family: str, sizes: list[tuple[int, int]], episodes: int) -> Shape:

@@ -1,0 +1,103 @@
+"""`protocol.query_batch`: an episode's queries as requests that are answered one after another."""
+
+import statistics
+import time
+from typing import Any, NamedTuple
+
+from carbonbench.core.types import Predictions, Queries, Support
+from carbonbench.families.base import Family, InvalidPredictions
+from carbonbench.families.replies import UNANSWERED
+from carbonbench.metering.costs import LATENCIES
+from carbonbench.metering.ledger import Ledger, cpu_time
+from carbonbench.methods.base import Method
+
+# How built-in artefacts of several requests are joined.
+_ONE_A_QUERY = ("prompts", "replies", "dropped_by_query", "log_probabilities", "candidate_scores")
+_PLACES = (UNANSWERED, "cut_off_queries")
+_COUNTS = (
+    *("ties", "dropped_demonstrations", "cut_off_replies"),
+    *("unmatched_replies", "unmatched_entities"),
+)
+
+
+class Served(NamedTuple):
+    """What the method returned for each request. It is checked outside the metered window."""
+
+    batch: int
+    replies: list[Any]
+    seconds: list[float]
+
+
+def serve(
+    method: Method, queries: Queries, state: Any, seed: int, batch: int | None, ledger: Ledger
+) -> Any:
+    """`method.evaluate`, on `batch` queries at a time if that is set. For the `infer` phase."""
+    if batch is None:
+        return method.evaluate(queries, state, seed)
+    served, before = Served(batch, [], []), _seconds_so_far(ledger)
+    for request in _requests(queries, batch):
+        served.replies.append(method.evaluate(request, state, seed))
+        now = _seconds_so_far(ledger)
+        served.seconds.append(now - before)
+        before = now
+    return served
+
+
+def checked(returned: Any, family: Family, support: Support, queries: Queries) -> Predictions:
+    """`family.check`, which also joins the replies to several requests."""
+    if not isinstance(returned, Served):
+        return family.check(returned, support, queries)
+    requests = _requests(queries, returned.batch)
+    parts = [family.check(r, support, q) for r, q in zip(returned.replies, requests, strict=True)]
+    if len({part.scores is None for part in parts}) > 1:
+        raise InvalidPredictions("Some requests were answered with scores, and some without.")
+    return Predictions(
+        [label for part in parts for label in part.labels],
+        [row for part in parts for row in part.scores or ()] or None,
+        _joined([part.artefacts for part in parts], returned.batch),
+    )
+
+
+def latencies(returned: Any) -> dict[str, float] | None:
+    """The median and the 95th percentile of a request's seconds."""
+    if not isinstance(returned, Served):
+        return None
+    seconds = returned.seconds
+    # This method leaves 5% of new requests above it on average, but extrapolates from under 19.
+    tail = statistics.quantiles(seconds, n=20)[-1] if len(seconds) >= 19 else max(seconds)
+    return dict(zip(LATENCIES, (statistics.median(seconds), tail), strict=True))
+
+
+def _requests(queries: Queries, batch: int) -> list[Queries]:
+    inputs = queries.inputs
+    return [Queries(inputs[start : start + batch]) for start in range(0, len(inputs), batch)]
+
+
+def _seconds_so_far(ledger: Ledger) -> float:
+    """By the ledger's clock, which leaves out a hosted model's waits for a rate limit."""
+    ledger.synchronize()
+    ledger.settle(time.monotonic(), cpu_time())
+    return ledger.read()["seconds_infer"] or 0.0
+
+
+def _joined(records: list[Any], batch: int) -> Any:
+    """As one call's would be. What a plug-in varies between requests is listed by request."""
+    if strays := [record for record in records if not isinstance(record, dict | None)]:
+        return strays[0]
+    if not any(records):
+        return records[0]
+    names = dict.fromkeys(name for record in records for name in record or {})
+    return {n: _one(n, [(record or {}).get(n) for record in records], batch) for n in names}
+
+
+def _one(name: str, values: list[Any], batch: int) -> Any:
+    if name in _COUNTS and all(isinstance(value, int) for value in values):
+        return sum(values)
+    if all(isinstance(value, list) for value in values):
+        if name in _ONE_A_QUERY:
+            return [item for value in values for item in value]
+        if name in _PLACES:
+            return [request * batch + at for request, own in enumerate(values) for at in own]
+        if name == "votes" and all(isinstance(vote, dict) for own in values for vote in own):
+            return [_joined(list(votes), batch) for votes in zip(*values, strict=False)]
+    return values[0] if len(set(map(repr, values))) == 1 else values
