@@ -9,6 +9,7 @@ from typing import Any
 
 from carbonbench.audit.verification import Check
 from carbonbench.core.errors import listed
+from carbonbench.episodes.block_settings import whole_blocks
 from carbonbench.episodes.episode import Episode
 from carbonbench.episodes.media_files import MediaFiles
 from carbonbench.harness import records
@@ -28,11 +29,15 @@ def place_of(row: Row) -> str:
 
 
 def check_episodes(folder: Path, manifest: Manifest, check: Check) -> None:
-    episodes, shard_size = _episodes(folder), manifest.protocol["shard_size"]
+    episodes, shard_size = recorded_episodes(folder), manifest.protocol["shard_size"]
+    shard_sizes = {
+        name: whole_blocks(shard_size, task.continual) for name, task in manifest.tasks.items()
+    }
     facts = {
         key: {
             **{"episode_hash": e.content_hash(), "n_queries": len(e.queries)},
-            **{"domain": e.domain, "round": e.round, "shard": e.index // shard_size},
+            **{"domain": e.domain, "round": e.round, "position": e.position},
+            "shard": e.index // shard_sizes[key[0]],
             "n_support": len(e.support),
         }
         for key, e in episodes.items()
@@ -40,7 +45,7 @@ def check_episodes(folder: Path, manifest: Manifest, check: Check) -> None:
     ran: dict[tuple, Counter] = defaultdict(Counter)
     seeds: dict[tuple, int] = {}
     columns = [*IDENTITY, "seed", "episode_hash", "n_queries", "domain", "round", "shard"]
-    columns += ["n_support"]
+    columns += ["position", "n_support"]
     for row in records.stream_rows(folder / LOG, columns):
         seed = seeds.setdefault((row["episode"], row["repeat"]), row["seed"])
         missing = {"episode_hash": "no such episode"}
@@ -73,12 +78,13 @@ def _planned(manifest: Manifest, task: str) -> Iterator[tuple[str, int, int]]:
         yield from ((split, 0, episode) for episode in range(count))
     if declared := manifest.protocol.get("repeats"):
         repeats = Repeats(**declared)
-        repeated = range(min(repeats.episodes, counts["test"]))
+        asked = whole_blocks(repeats.episodes, manifest.tasks[task].continual)
+        repeated = range(min(asked, counts["test"]))
         yield from product(["test"], range(1, len(repeats.runs) + 1), repeated)
 
 
 def check_utilities(folder: Path, manifest: Manifest, check: Check) -> None:
-    episodes = _episodes(folder)
+    episodes = recorded_episodes(folder)
     names, failures = [*IDENTITY, "status", "error"], Counter[str]()
     logged = records.stream_rows(folder / LOG, [*names, "utility", "output_hash", *HALVES])
     predicted = records.stream_rows(folder / records.PREDICTIONS, [*names, "labels", "scores"])
@@ -99,6 +105,6 @@ def check_utilities(folder: Path, manifest: Manifest, check: Check) -> None:
     check.mismatches += [f"{place_of(row)} has no predictions" for row in logged]
 
 
-def _episodes(folder: Path) -> dict[tuple[str, str, int], Episode]:
+def recorded_episodes(folder: Path) -> dict[tuple[str, str, int], Episode]:
     rows = records.stream_rows(folder / EXAMPLES)
     return {(row["task"], row["split"], row["episode"]): recorded_episode(row) for row in rows}

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from carbonbench.audit import costs, outcomes, tables
+from carbonbench.audit import blocks, costs, outcomes, tables
 from carbonbench.audit.verification import Check, Verification
 from carbonbench.core.hashing import file_sha256
 from carbonbench.harness import records
@@ -26,6 +26,9 @@ def verify(folder: Path) -> Verification:
     else:
         with found.check("episodes, by their content and pairing") as check:
             outcomes.check_episodes(folder, manifest, check)
+        if any(task.continual for task in manifest.tasks.values()):
+            with found.check("blocks, by their classes, supports and state") as check:
+                blocks.check_blocks(folder, manifest, check)
         with found.check("utilities, from the predictions") as check:
             outcomes.check_utilities(folder, manifest, check)
         with found.check("costs, from clocks, counters and sensor readings") as check:

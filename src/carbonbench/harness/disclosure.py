@@ -123,6 +123,7 @@ def _task(plan: Plan, run: Run) -> TaskInfo:
         description=plan.tasks[run.task].description,
         dataset=plan.tasks[run.task].dataset,
         simulation=_simulation(task) if task.simulator else None,
+        continual=task.continual,
         hold_outs=task.natural,
     )
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from carbonbench.core.hashing import digest
 from carbonbench.core.types import Predictions
+from carbonbench.episodes.block_settings import Continual
 from carbonbench.episodes.episode import Episode
 from carbonbench.families.registry import FAMILIES
 from carbonbench.metering.costs import ADDITIVE, COSTS, NOTES, OFFLINE, ONE_OFF, PHASES
@@ -28,7 +29,7 @@ SCHEMA = pa.schema(
         **IDENTITY,
         **{"shard": _WHOLE, "seed": _WHOLE, "status": _TEXT, "utility": _REAL, "n_queries": _WHOLE},
         **{"track": _TEXT, "regime": _TEXT, "domain": _TEXT, "severity": _REAL},
-        **{"round": _WHOLE, "episode_shape": _TEXT, "head_shape": _TEXT},
+        **{"round": _WHOLE, "position": _WHOLE, "episode_shape": _TEXT, "head_shape": _TEXT},
         **dict.fromkeys(("episode_hash", "output_hash", "error", "run", "node", "started"), _TEXT),
         **{"job": _WHOLE, "flags": _TEXT, "tokenizer": _TEXT, "flop_estimator": _TEXT},
         **dict.fromkeys(("energy_source", "energy_source_gpu", "energy_source_host"), _TEXT),
@@ -93,7 +94,7 @@ def outcome(
     return {
         **{name: record.get(name) for name in ("seed", "status", "error", "episode_hash")},
         **circumstances(job),
-        "shard": episode.index // study.protocol.shard_size,
+        "shard": episode.index // plan.shard_size(run),
         **scored(task.family, task.utility_name, episode, record),
         **(in_halves(task.family, task.utility_name, episode, record) if plan.gates else {}),
         "n_queries": len(episode.queries),
@@ -101,8 +102,16 @@ def outcome(
         "track": study.track.data,
         "regime": task.regime,
         "domain": episode.domain,
-        "severity": plan.tasks[run.task].severity,
+        "severity": _severity(plan.tasks[run.task].severity, task.continual, episode),
         "round": episode.round,
+        "position": episode.position,
         "episode_shape": "variable" if plan.tasks[run.task].variable else "fixed",
         "head_shape": "variable" if run.cell.setup.params_vary else "fixed",
     }
+
+
+def _severity(full: float | None, continual: Continual | None, episode: Episode) -> float | None:
+    if full is None or continual is None:
+        return full
+    # Rounded, since it names a stratum.
+    return round(full * continual.severity_share(episode.position or 0), 6)

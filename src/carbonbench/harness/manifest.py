@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from carbonbench.core.errors import UserError
 from carbonbench.core.files import write_text
 from carbonbench.core.store import refuse_newer
+from carbonbench.episodes.block_settings import Continual
 from carbonbench.episodes.simulator_settings import Simulation
 from carbonbench.metering.settings import IdleWatts, Prices
 from carbonbench.policy.settings import GateName, PlannedGate
@@ -36,6 +37,7 @@ class TaskInfo(BaseModel):
     # name, content_hash and rows; for a catalogue set also licence, credit and citation.
     dataset: dict[str, Any] = {}
     simulation: SimulationInfo | None = None
+    continual: Continual | None = None
     hold_outs: bool = False  # whether episodes grow with the data, as under `queries: natural`
 
 

@@ -11,11 +11,12 @@ from carbonbench.stats.settings import PROXY, Analysis, CostSettings
 REQUIRED = ("method", "episode", "utility")
 CONFIG = ["task", "split", "method", "config"]
 STRATA = ("regime", "domain", "severity")
+POSITION = "position"  # in a continual block, which the column `round` names
 LABELS = (
     *CONFIG,
     *STRATA,
     *("episode", "repeat", "shard", "status", "knobs", "backbone", "energy_block"),
-    *("round", "episode_shape", "head_shape"),
+    *("round", POSITION, "episode_shape", "head_shape"),
     *("track", "episode_hash", "run", "energy_source", "tokenizer"),
     *("energy_source_gpu", "energy_source_host"),
 )

@@ -22,6 +22,7 @@ from carbonbench.episodes.settings import Sampling
 from carbonbench.episodes.shift_settings import Shift
 from carbonbench.retrieval import settings as retrieval
 from carbonbench.retrieval.shelf import shelved
+from carbonbench.study.continual_task import check_blocks, check_continual
 from carbonbench.study.data_specs import Draws, Pool
 from carbonbench.study.planned_task import PlannedTask
 from carbonbench.study.settings import Study
@@ -74,6 +75,7 @@ class Census:
                 sampling=sampling,
                 family=family,
                 shift=task.shift.active(),
+                continual=task.continual,
                 **found["splits"][split],
             )
             for split in task.episodes_by_split
@@ -95,7 +97,7 @@ class Census:
                 **source,
             },
             warnings=found["warnings"],
-            round_size=found["round_size"],
+            round_size=task.continual.block if task.continual else found["round_size"],
             modality=found["modality"],
             severity=only if task.severity is None else task.severity,
         )
@@ -162,6 +164,7 @@ class Census:
         target = data.target
         family = asked or target.family
         warnings = check_fit(task, family, target)
+        check_continual(task, family)
         pools, split_warnings = self._split(which, task.split)
         feasibility, splits = Feasibility(pools, task, self._seed, family, task.regime), {}
         strata = {}
@@ -172,6 +175,7 @@ class Census:
             descriptions = check_renaming(task.shift.labels, classes, own)
             bounds = own.range if family == "regression" else None
             splits[split] = {"range": bounds, "descriptions": descriptions}
+        check_blocks(task, family, pools, self._seed)
         warnings += [*split_warnings, *feasibility.warnings]
         return {
             "content": content,
@@ -223,6 +227,7 @@ def _description(task: Task, family: str) -> str:
     if task.split.official:
         parts.append("official split")
     parts += task.shift.describe()
+    parts += [task.continual.describe()] if task.continual else []
     if family == "decision":
         parts.append("logged bandit feedback derived from class labels, with uniform logging")
     return ", ".join(parts)

@@ -40,6 +40,12 @@ def check_gates(study: Study, file: ConfigFile) -> None:
             raise UserError(cause, "Rename the gate.", file.place("gates", name))
         with located(file.place("gates", name, "tasks")):
             tasks = _weights(study, gate)
+            if in_blocks := [task for task in tasks if study.tasks[task].continual]:
+                raise UserError(
+                    f"A gate chooses for each episode alone, but on {listed(in_blocks)} an "
+                    "episode depends on those before it.",
+                    "Give the gate `tasks` that are not continual.",
+                )
             if lacking := [task for task in tasks if not study.tasks[task].dev_episodes]:
                 raise UserError(
                     f"A gate is calibrated on dev, but there are no dev episodes for "

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from carbonbench.core.errors import listed
 from carbonbench.core.store import RESULTS, Store
 from carbonbench.data.split_settings import DEV_MEMORY
+from carbonbench.episodes.block_settings import whole_blocks
 from carbonbench.policy.settings import PlannedGate
 from carbonbench.study.data_specs import Draws, Pool, Span, pool_address, spans
 from carbonbench.study.planned_task import PlannedTask
@@ -61,7 +62,10 @@ class Plan(BaseModel):
         return list(dict.fromkeys(w for task in self.tasks.values() for w in task.warnings))
 
     def spans(self, run: Run) -> list[Span]:
-        return spans(run.episodes, self.study.protocol.shard_size)
+        return spans(run.episodes, self.shard_size(run))
+
+    def shard_size(self, run: Run) -> int:
+        return whole_blocks(self.study.protocol.shard_size, run.cell.draws.continual)
 
     @cached_property
     def shards(self) -> dict[str, tuple[Run, Span]]:

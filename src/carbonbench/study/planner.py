@@ -12,6 +12,7 @@ from carbonbench.core.files import SHIPPED
 from carbonbench.core.hashing import digest
 from carbonbench.core.source_hash import package_hash
 from carbonbench.core.store import Store
+from carbonbench.episodes.block_settings import whole_blocks
 from carbonbench.metering.profile import Profile, ProfileResolver
 from carbonbench.methods.score_jobs import ScoreJob, inspect_score
 from carbonbench.study.advice import flattered, transductive, untried
@@ -98,7 +99,7 @@ def _runs(study: Study, name: str, planned: PlannedTask, configs: Configs) -> li
         (split, 0, count, dict[str, int]()) for split, count in task.episodes_by_split.items()
     ]
     if repeats:
-        count = min(repeats.episodes, task.episodes)
+        count = min(whole_blocks(repeats.episodes, task.continual), task.episodes)
         passes += [("test", number, count, how) for number, how in enumerate(repeats.runs, 1)]
     return [
         Run(

@@ -14,7 +14,10 @@ from carbonbench.study.planned_task import PlannedTask
 from carbonbench.study.task import Task
 
 # The keys that only a data set gives a meaning to.
-_FOR_DATA = ("source", "regime", "split", "shift", "variable", "stratify", "small_classes")
+_FOR_DATA = (
+    *("source", "regime", "split", "shift", "variable", "stratify", "small_classes"),
+    "continual",
+)
 
 
 def plan_simulated(task: Task, seed: int) -> PlannedTask:

@@ -8,6 +8,7 @@ from carbonbench.core.errors import suggest
 from carbonbench.core.settings import Count, Positive, PositiveCount
 from carbonbench.data.settings import Dataset
 from carbonbench.data.split_settings import DEV_MEMORY, Regime, Split
+from carbonbench.episodes.block_settings import Continual
 from carbonbench.episodes.settings import Sampling
 from carbonbench.episodes.shift_settings import Shift
 from carbonbench.episodes.simulator_settings import VECTORS, Simulation
@@ -27,6 +28,7 @@ class Task(Sampling, Simulation):
     regime: Regime = "in_domain"
     split: Split = Split()
     shift: Shift = Shift()
+    continual: Continual | None = None
     severity: Annotated[float, Field(strict=True)] | None = None
     episodes: Annotated[PositiveCount, Field(le=MAX_EPISODES)] = 100
     dev_episodes: Episodes = 0
