@@ -1,13 +1,18 @@
 """One colour and marker for each method, the same in every figure and on the page."""
 
-# Okabe and Ito's colours less yellow, then some of Tol's: all stay apart for colour-blind readers.
+# Okabe and Ito's colours less yellow, two of Tol's, and then the furthest from those. Under each
+# kind of colour blindness, any two differ about as much as the closest two of Okabe and Ito's.
 COLOURS = (
-    *("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"),
-    *("#332288", "#882255", "#999933", "#000000", "#777777"),
+    *("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#332288", "#882255"),
+    *("#AABB66", "#553300", "#9988FF", "#BB0033", "#226633", "#000000", "#660066"),
 )
-# A count that shares no factor with the colours', so that the two do not repeat together.
-MARKERS = "osD^vPXh"
-GREY = "#555555"
+# As matplotlib and plotly name them. Their count shares no factor with the colours', so that the
+# two do not repeat together.
+MARKERS = {
+    **{"o": "circle", "s": "square", "D": "diamond", "^": "triangle-up", "v": "triangle-down"},
+    **{"P": "cross", "X": "x", "h": "hexagon"},
+}
+GREY, GRID = "#555555", "#e8e8e8"
 
 
 def colour(index: int) -> str:
@@ -15,4 +20,4 @@ def colour(index: int) -> str:
 
 
 def marker(index: int) -> str:
-    return MARKERS[index % len(MARKERS)]
+    return list(MARKERS)[index % len(MARKERS)]
