@@ -16,7 +16,8 @@ from carbonbench.cli.leaderboard import print_leaderboard
 from carbonbench.core.errors import UserError
 from carbonbench.report import stages
 from carbonbench.report.figure_files import figure_paths
-from carbonbench.report.figures import frontier_figure, house_style
+from carbonbench.report.figures import house_style
+from carbonbench.report.frontier_figure import frontier_figure
 from carbonbench.report.table_files import read_table
 
 NAMES = ["=SUM(A1)", "<script>alert(1)</script>", r"$\bad_{x$ 5% & [/b] ^~#", "[b]\x1b[31m*"]

@@ -8,13 +8,13 @@ from pathlib import Path
 from carbonbench.core.files import write_text
 from carbonbench.core.hashing import digest
 from carbonbench.core.store import refuse_newer
-from carbonbench.report.summary import Chart, Plot
+from carbonbench.report.summary import Chart, Drawing
 
 FORMAT = 1
 INDEX = Path("figures", "index.json")
 
 
-def figure_paths(folder: Path, figures: Sequence[Chart | Plot]) -> list[tuple[Path, Path]]:
+def figure_paths(folder: Path, figures: Sequence[Drawing]) -> list[tuple[Path, Path]]:
     """The PNG and the PDF of each."""
     names = [[f.task, f.cost] if isinstance(f, Chart) else [f.name] for f in figures]
     stems = [

@@ -55,7 +55,8 @@ def _caption(chart: Chart, confidence: float) -> str:
     return (
         f"Bands: {percent(confidence)} confidence for each method, at all budgets at once "
         f"({chart.guarantee.replace('_', '-')}). Triangles: scored budgets."
-        + " Hollow: dominated within its method." * hollow
+        + " Hollow: dominated within its method."
+        * hollow
     )
 
 

@@ -45,15 +45,16 @@ def write_page(summary: Summary, manifest: Manifest, folder: Path) -> Path:
         lstrip_blocks=True,
     )
     templates.filters.update(amount=_known, percent=percent, prose=_prose, fact=_fact)
+    drawings = [*summary.charts, *summary.plots]
     try:
-        images = [png.read_bytes() for png, _ in figure_paths(folder, summary.figures)]
+        images = [png.read_bytes() for png, _ in figure_paths(folder, drawings)]
         tables = [_table(folder, name) for name in summary.tables]
     except FileNotFoundError as error:
         raise UserError(
             "This part of the report is missing.", "Run the study again.", error.filename
         ) from None
     encoded = (base64.b64encode(image).decode() for image in images)
-    figures = list(zip(summary.figures, encoded, strict=True))
+    figures = list(zip(drawings, encoded, strict=True))
     backbones = [config.backbone for config in manifest.configs if config.backbone]
     page = templates.get_template("report.html").render(
         summary=summary,

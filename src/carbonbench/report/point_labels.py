@@ -1,6 +1,5 @@
 """Names points on a chart, wherever a name fits without touching anything."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -9,10 +8,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.transforms import Bbox
 
+from carbonbench.report.lettering import height_of, width_of
+
 # From a point to its name, in typographic points, in order of preference.
 OFFSETS = [(-4, 5), (4, -6), (0, 8), (4, 6), (-4, -6), (-8, 0), (8, 0), (0, -8)]
 MARKER_RADIUS, CLEARANCE = 4.5, 11
-MAX_LABELS = 60
+MAX_LABELS, SIZE = 60, 8
 
 
 @dataclass(frozen=True)
@@ -20,11 +21,6 @@ class Label:
     text: str
     at: tuple[float, float]
     colour: str
-
-
-def shortened(text: str, limit: int) -> str:
-    text = " ".join(re.sub(r"[\x00-\x1f]", " ", text).split())
-    return text if len(text) <= limit else f"{text[: limit // 2]}…{text[1 - limit // 2 :]}"
 
 
 def place_labels(
@@ -38,11 +34,11 @@ def place_labels(
         for ends in pairwise(to_pixels(line)):
             taken.append(Bbox(np.sort(ends, axis=0)).padded(1.5 * scale))
     frame = axes.get_window_extent()
-    for label in [label for label in labels if label.text][:MAX_LABELS]:
-        text = axes.annotate(
-            label.text, label.at, (0, 0), textcoords="offset points", color=label.colour, size=8.5
-        )
-        size, own = text.get_window_extent().size, to_pixels(label.at)
+    # Of configs on one spot, only the first is named.
+    firsts = {label.at: label for label in reversed(labels) if label.text}
+    for label in [label for label in labels if firsts.get(label.at) is label][:MAX_LABELS]:
+        size = np.array([width_of(label.text, SIZE), height_of(label.text, SIZE)]) * 72 * scale
+        own = to_pixels(label.at)
         others = spots[np.abs(spots - own).max(axis=1) > 0.5]
         for offset in np.array(OFFSETS):
             corner = own + offset * scale + (np.sign(offset) - 1) / 2 * size
@@ -51,12 +47,15 @@ def place_labels(
             # A name that lies as near to another point would be read as that one's.
             away = np.hypot(*np.maximum(0, np.maximum(box.min - others, others - box.max)).T)
             if inside and not box.count_overlaps(taken) and (away > CLEARANCE * scale).all():
-                text.xyann = tuple(offset)
-                text.set(
+                axes.annotate(
+                    label.text,
+                    label.at,
+                    tuple(offset),
+                    textcoords="offset points",
+                    color=label.colour,
+                    size=SIZE,
                     ha=("right", "center", "left")[np.sign(offset[0]) + 1],
                     va=("top", "center", "bottom")[np.sign(offset[1]) + 1],
                 )
                 taken.append(box.padded(2 * scale))
                 break
-        else:
-            text.remove()

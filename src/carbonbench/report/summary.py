@@ -1,6 +1,7 @@
 """`summary.json`: what the statistics hand to the figures, the page and the terminal."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, Self
 
@@ -13,6 +14,7 @@ from carbonbench.policy.frozen import FOLDER
 
 FORMAT = 1
 NAME = "summary.json"
+COSTS_A_FIGURE = 4
 # The parts of the page that a plot or a table can stand in.
 Section = Literal["figures", "gates", "tracks", "ablations"]
 
@@ -40,6 +42,13 @@ class Curve(_Model):
     # From each budget on, the best and worst rank. They hold for all budgets and pairs at once.
     ranks: list[tuple[float, int, int]]
 
+    def dominates(self, point: Point) -> bool:
+        return any(
+            other.cost <= point.cost and other.utility >= point.utility
+            for other in self.points
+            if (other.cost, other.utility) != (point.cost, point.utility)
+        )
+
 
 class Win(_Model):
     """A row of wins.csv."""
@@ -66,6 +75,14 @@ class Chart(_Model):
     wins: list[Win]
 
 
+class WinChart(_Model):
+    """The wins of some of a task's charts, side by side."""
+
+    name: str  # of its files
+    task: str
+    charts: list[Chart]
+
+
 class Series(_Model):
     label: str
     x: list[float]
@@ -90,7 +107,7 @@ class Pane(_Model):
 
 
 class Plot(_Model):
-    """Any figure but a frontier. A label keeps its colour in all of its panes."""
+    """Lines, points or bars. A label keeps its colour in all of its panes."""
 
     name: str  # of its files
     title: str
@@ -99,6 +116,9 @@ class Plot(_Model):
     # Labels in the order that gives them their colours, where several plots must agree.
     labels: list[str] = []
     section: Section = "figures"
+
+
+Drawing = Chart | WinChart | Plot
 
 
 class Answer(_Model):
@@ -154,8 +174,15 @@ class Summary(_Model):
     footprints: list[Footprint]
 
     @property
-    def figures(self) -> list[Chart | Plot]:
-        return [*self.charts, *self.plots]
+    def figures(self) -> list[Drawing]:
+        return [*self.charts, *self._win_charts(), *self.plots]
+
+    def _win_charts(self) -> Iterator[WinChart]:
+        for task in dict.fromkeys(chart.task for chart in self.charts):
+            own = [chart for chart in self.charts if chart.task == task and chart.wins]
+            for page, start in enumerate(range(0, len(own), COSTS_A_FIGURE), 1):
+                name = f"wins-{task}" + f"-{page}" * (page > 1)
+                yield WinChart(name=name, task=task, charts=own[start : start + COSTS_A_FIGURE])
 
     @classmethod
     def read(cls, folder: Path) -> Self:

@@ -38,6 +38,11 @@ def whole_percent(value: float) -> str:
     return f"{amount(100 * value, 1 if abs(value) < 0.5 else 5)}%" if passes_for_an_end else text
 
 
+def utility_title(utility: str) -> str:
+    name = utility.replace("_", " ")
+    return f"{name[:1].upper()}{name[1:]} (0 to 1)"
+
+
 def rank_range(best: object, worst: object) -> str:
     return str(best) if best == worst else f"{best}-{worst}"
 

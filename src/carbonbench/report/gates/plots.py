@@ -3,13 +3,15 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from carbonbench.metering.costs import COSTS
 from carbonbench.report.gates.words import Tables, aim_name
 from carbonbench.report.score_tables import Row
 from carbonbench.report.series import grouped, series_of
 from carbonbench.report.summary import Pane, Plot, Series
-from carbonbench.report.wording import brief
+from carbonbench.report.wording import brief, percent
+from carbonbench.stats.settings import PROXY
 
-_GAP, _GAP_TITLE = "gap_to_best_fixed", "Gap to the best fixed policy"
+_GAP, _GAP_TITLE = "gap_to_best_fixed", "Gap in J to the best fixed policy"
 _FROZEN = "Gates and fixed policies are tuned on dev, and scored on test. Bars are intervals."
 
 
@@ -18,7 +20,8 @@ def plots_of(name: str, tables: Tables) -> Iterator[Plot]:
     if not rows:
         return
     cost = rows[0]["cost_name"]
-
+    unit = COSTS[cost].unit if cost in COSTS else "proxy units" if cost == PROXY else cost
+    mean_cost = f"Mean cost per episode ({unit})"
     policies = list(grouped(rows, "policy"))
 
     def plot(kind: str, title: str, caption: str, panes: Sequence[Pane]) -> Iterator[Plot]:
@@ -34,7 +37,8 @@ def plots_of(name: str, tables: Tables) -> Iterator[Plot]:
 
     for aim, own in grouped(rows, "aim").items():
         x, label = ("lambda" if aim == "lambda" else "budget"), aim.replace("_", " ")
-        objective = f"J = loss + lambda x {cost}" if aim == "lambda" else "Loss"
+        objective = f"J = loss + lambda x {cost}" if aim == "lambda" else "Loss (0 to 1)"
+        axis = _aim_title(aim, unit)
         gaps = [row for row in own if row["kind"] != "fixed" and row["gap_lo"] is not None]
         yield from plot(
             aim,
@@ -42,10 +46,10 @@ def plots_of(name: str, tables: Tables) -> Iterator[Plot]:
             f"{_FROZEN} Lower is better. Oracles see the queries' labels, and are not ranked.",
             [
                 Pane(
-                    x=label, y=objective, log_x=True, log_y=True, series=_lines(own, x, "objective")
+                    x=axis, y=objective, log_x=True, log_y=True, series=_lines(own, x, "objective")
                 ),
                 Pane(
-                    x=label,
+                    x=axis,
                     y=_GAP_TITLE,
                     log_x=True,
                     zero_line=True,
@@ -53,7 +57,7 @@ def plots_of(name: str, tables: Tables) -> Iterator[Plot]:
                 ),
             ],
         )
-    tail = f"{rows[0]['tail']:.0%} quantile"
+    tail = f"{percent(rows[0]['tail'])} quantile"
     by_aim = grouped(rows, "aim").values()
     means = [line for own in by_aim for line in _lines(own, "cost", "loss", "loss")]
     tails = [
@@ -65,13 +69,13 @@ def plots_of(name: str, tables: Tables) -> Iterator[Plot]:
         "error against cost",
         f"{_FROZEN} A point is one lambda or budget.",
         [
-            Pane(x=f"Mean {cost}", y="Mean loss", series=means),
-            Pane(x=f"{tail} of {cost}", y=f"{tail} of the loss", series=tails),
+            Pane(x=mean_cost, y="Mean loss (0 to 1)", series=means),
+            Pane(x=f"{tail} of the cost ({unit})", y=f"{tail} of the loss", series=tails),
         ],
     )
-    actions = _bars(tables["gate_actions"], _action_name, "share", "Share of test episodes")
+    actions = _bars(tables["gate_actions"], _action_name, "share", "Share of test episodes", unit)
     yield from plot("actions", "the share of each action", "", actions)
-    parts = _bars(tables["gate_costs"], lambda row: row["part"], "cost", f"Mean {cost}")
+    parts = _bars(tables["gate_costs"], lambda row: row["part"], "cost", mean_cost, unit)
     shared = "Work that the score shares with the chosen action counts once, as the action's."
     yield from plot("costs", "the parts of its cost", shared, parts)
     yield from plot(
@@ -96,7 +100,7 @@ def plots_of(name: str, tables: Tables) -> Iterator[Plot]:
 def compared(rows: Sequence[Row]) -> Iterator[Plot]:
     """Gates on the same tasks at the same cost, such as one for each degradation of a memory."""
     own = [row for row in rows if row["kind"] == "gate" and row["feasible"]]
-    titles = {"objective": "J", _GAP: _GAP_TITLE}
+    titles = {"objective": "J = loss + lambda x cost", _GAP: _GAP_TITLE}
     titles |= {"share_retrieving": "Share that retrieves", "share_tuned": "Share that tunes"}
     for alike in grouped(own, "tasks", "cost_name").values():
         if len(grouped(alike, "gate")) > 1:
@@ -119,16 +123,22 @@ def _lines(rows: Sequence[Row], x: str, y: str, ends: str | None = None) -> list
     return lines
 
 
+def _aim_title(aim: str, unit: str) -> str:
+    return f"{aim.replace('_', ' ').capitalize()} ({'loss / ' * (aim == 'lambda')}{unit})"
+
+
 def _action_name(row: Row) -> str:
     return row["method"] + ("" if row["config"] == "default" else f" ({brief(row['config'])})")
 
 
-def _bars(rows: Sequence[Row], name: Callable[[Row], str], y: str, title: str) -> list[Pane]:
+def _bars(
+    rows: Sequence[Row], name: Callable[[Row], str], y: str, title: str, unit: str
+) -> list[Pane]:
     aims, used = list(dict.fromkeys(map(aim_name, rows))), {name(row) for row in rows if row[y]}
     placed = [row | {"x": aims.index(aim_name(row)), "name": name(row)} for row in rows]
     series = [series_of(n, own, "x", y) for n, own in grouped(placed, "name").items() if n in used]
     ticks = [aim.replace("lambda ", "").replace("budget ", "") for aim in aims]
-    x = " or ".join(kind.replace("_", " ") for kind in grouped(rows, "aim"))
+    x = " or ".join(_aim_title(aim, unit) for aim in grouped(rows, "aim"))
     return [Pane(x=x, y=title, ticks=ticks, stacked=True, series=series)]
 
 
@@ -172,6 +182,6 @@ def _by_task(rows: Sequence[Row], gate: str) -> list[Pane]:
     ]
     tuned = [series_of(name, own, "x", "share_tuned") for (name, p), own in lines if p == gate]
     return [
-        Pane(y="Utility", series=utility, **shape),
+        Pane(y="Utility (0 to 1)", series=utility, **shape),
         Pane(y="Share that tunes", series=tuned, **shape),
     ]
