@@ -48,11 +48,17 @@ def view_episode(
         logged = _rows(folder / records.PREDICTIONS, **where)
         if not logged:
             raise UserError(f"'{method}' did not run on the task '{task}'.", "Choose another.")
-        scored = _rows(folder / LOG, ["config", "utility"], **where)
+        scored = _rows(folder / LOG, ["config", "utility", "state_bytes"], **where)
     info, utilities = manifest.tasks[task], {row["config"]: row["utility"] for row in scored}
+    carried = {}
+    if info.continual:
+        block, position = divmod(episode, info.continual.block)
+        place = {"block": block, "position": position}
+        carried = {row["config"]: {**place, "state_bytes": row["state_bytes"]} for row in scored}
     return [
         _view(recorded_episode(examples[0]), row)
         | {"family": info.family, "utility": {info.utility: utilities.get(row["config"])}}
+        | carried.get(row["config"], {})
         for row in logged
     ]
 

@@ -46,6 +46,8 @@ def show(
         if action := view.get("action"):
             taken = f"{action['method']} [{action['config']}]"
             console.print(printable(f"At a score of {view['score']:.3g}, the gate took {taken}."))
+        if "state_bytes" in view:
+            console.print(f"It carries {view['state_bytes']:,.0f} bytes of state.")
         if view["status"] != "ok":
             continue
         queries = plain_table("Query", words.query_heading, "Prediction")
@@ -61,7 +63,8 @@ def show(
 
 
 def _facts(view: dict[str, Any]) -> list[str]:
-    facts = [f"{name.title()}: {view[name]}" for name in ("domain", "language") if name in view]
+    names = ("block", "position", "domain", "language")
+    facts = [f"{name.title()}: {view[name]}" for name in names if name in view]
     renamed = zip(view.get("true_classes", []), view["classes"], strict=False)
     return facts + [f"'{true}' is shown to the method as '{seen}'" for true, seen in renamed]
 

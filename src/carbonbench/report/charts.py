@@ -25,7 +25,7 @@ def chart_of(contest: Contest, axis: Axis, info: TaskInfo) -> Chart:
         task=contest.panel.task,
         description=info.description,
         utility=info.utility,
-        episodes=len(contest.panel.episodes),
+        episodes=len(contest.panel.episodes) * contest.panel.unit_size,
         unit=contest.panel.unit,
         cost=axis.cost,
         title=axis.title,

@@ -7,6 +7,7 @@ from carbonbench.core.errors import UserError, listed
 from carbonbench.report.columns import (
     CONFIG,
     IF_NO_COST,
+    POSITION,
     SPLITS,
     STATUSES,
     STRATA,
@@ -92,7 +93,7 @@ def _check_pairing(log: Log, configs: pd.Series, episodes: pd.Series) -> None:
             "same ones: mend a misspelt name, add the missing rows (a failure takes the `status` "
             "error), or remove these.",
         )
-    for column in frame.columns.intersection(["episode_hash", "round", *STRATA]):
+    for column in frame.columns.intersection(["episode_hash", "round", POSITION, *STRATA]):
         log.refuse(
             frame[column].groupby(episodes).transform("nunique") > 1,
             f"Episodes are unpaired: the {column} of one episode differs between configs",

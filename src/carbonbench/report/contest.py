@@ -67,7 +67,8 @@ class Result:
 
     def prospect(self, a: str, b: str) -> tuple[float, float, float]:
         """For an undecided pair: its paired t interval, and the episodes that would decide it."""
-        return self.outlook.of(self.pairs[a, b], self.error_rate, self.holm_rate)
+        low, high, units = self.outlook.of(self.pairs[a, b], self.error_rate, self.holm_rate)
+        return low, high, units * self.panel.unit_size
 
     def chosen(self, method: str) -> list[Entry]:
         """The configs that the method's score rests on, cheapest first."""

@@ -21,6 +21,7 @@ def failure_cautions(panels: Sequence[Panel], rule: str, changes: list[Row]) -> 
     for panel in panels:
         failed = [f"{m} ({c}) {count:,}" for (m, c), count in panel.failures.items() if count]
         total = counted(len(panel.episodes) + panel.excluded, panel.unit)
+        total = f"the episodes in {total}" if panel.in_blocks else total
         outcome = "Each scores 0."
         if rule == "exclude":
             outcome = f"That excludes {counted(panel.excluded, panel.unit)} for every config."
@@ -100,6 +101,11 @@ def general_notes(panels: Sequence[Panel], plan: Plan, manifest: Manifest) -> It
         "They describe this pool of examples, these backbones and this hardware, and no wider "
         "population."
     )
+    if in_blocks := [panel.task for panel in panels if panel.in_blocks]:
+        yield (
+            f"On {joined(in_blocks)}, state lasts through a block of episodes. Every interval, "
+            "quantile and share has the block as its unit, with its mean an episode as its value."
+        )
     if analysis.ranking == "holm":
         family = {
             "score": "one task, cost and score",

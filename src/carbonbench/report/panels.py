@@ -10,7 +10,7 @@ import pandas as pd
 
 from carbonbench.core.errors import UserError
 from carbonbench.harness.manifest import Manifest, TaskInfo
-from carbonbench.report.columns import PARTS, STRATA, is_energy, is_timed, may_be_exact
+from carbonbench.report.columns import PARTS, POSITION, STRATA, is_energy, is_timed, may_be_exact
 from carbonbench.report.log import Log
 from carbonbench.stats.means import Mean, weighted_sum
 from carbonbench.stats.rules import cost_rule, utility_rule
@@ -61,12 +61,21 @@ class Panel:
     strata: dict[str, np.ndarray] = field(default_factory=dict)  # "" where an episode has none
     dev: "Panel | None" = None
     diagnostic: "Panel | None" = None
-    # Of a stratified task, whose `episodes` are rounds: the same entries, episode by episode.
+    # Where `episodes` are stratified rounds or continual blocks: the entries, episode by episode.
     by_episode: "Panel | None" = None
 
     @property
+    def in_blocks(self) -> bool:
+        return self.by_episode is not None and POSITION in self.by_episode.strata
+
+    @property
     def unit(self) -> str:
-        return "round" if self.by_episode else "episode"
+        return "block" if self.in_blocks else "round" if self.by_episode else "episode"
+
+    @property
+    def unit_size(self) -> int:
+        """How many episodes each of `episodes` stands for."""
+        return len((self.by_episode or self).episodes) // max(len(self.episodes), 1)
 
     def by_method(self) -> dict[str, list[Entry]]:
         methods: dict[str, list[Entry]] = {}
@@ -79,9 +88,9 @@ class Panel:
 
     def where(self, stratum: str, level: str) -> "Panel":
         if self.by_episode and stratum not in self.strata:
-            keys = {entry.key for entry in self.entries}
-            own = [entry for entry in self.by_episode.entries if entry.key in keys]
-            return replace(self.by_episode, entries=own, dev=self.dev).where(stratum, level)
+            if self.in_blocks:
+                return self.among(stratum, [level])
+            return self._episode_by_episode().where(stratum, level)
         kept = np.flatnonzero(self.strata[stratum] == level)
         if len(kept) == len(self.episodes):
             return self
@@ -96,6 +105,21 @@ class Panel:
         return Panel(
             self.task, [self.episodes[i] for i in kept], entries, self.weight, dev=self.dev
         )
+
+    def among(self, stratum: str, levels: Sequence[str]) -> "Panel":
+        """Each block's mean over its episodes at these levels, since those are not independent."""
+        fine = self._episode_by_episode()
+        kept = np.flatnonzero(np.isin(fine.strata[stratum], levels))
+        present = set(blocks := fine.strata["round"][kept])
+        names = [name for name in self.episodes if name in present]
+        entries = _by_unit(fine.entries, kept, pd.Index(names).get_indexer(blocks), len(names))
+        return Panel(self.task, names, entries, self.weight, dev=self.dev)
+
+    def _episode_by_episode(self) -> "Panel":
+        assert self.by_episode
+        keys = {entry.key for entry in self.entries}
+        own = [entry for entry in self.by_episode.entries if entry.key in keys]
+        return replace(self.by_episode, entries=own, dev=self.dev)
 
 
 def panels_of(log: Log, manifest: Manifest, on_failure: str) -> list[Panel]:
@@ -177,26 +201,41 @@ def _panel(log: Log, manifest: Manifest, on_failure: str) -> Panel:
     if "round" not in rows or rows["round"].isna().any():
         return panel
     rounds = rows["round"].groupby(codes).first().to_numpy(object)
-    return _in_rounds(panel, rounds[order], set(np.delete(rounds, order)), manifest.analysis)
+    broken = set(np.delete(rounds, order))
+    if POSITION in rows and rows[POSITION].notna().all():
+        strata |= {"round": rounds[order]}
+        strata |= {POSITION: rows[POSITION].groupby(codes).first().to_numpy(object)[order]}
+        # What follows a failure in a block is changed by it, so all of the block is left out.
+        whole = np.array([name not in broken for name in rounds[order]], bool)
+        panel = replace(panel, strata={n: np.where(whole, own, "") for n, own in strata.items()})
+    return _in_rounds(panel, rounds[order], broken, manifest.analysis)
 
 
 def _in_rounds(panel: Panel, rounds: np.ndarray, broken: set[str], analysis: Analysis) -> Panel:
-    """Episodes of different strata are not alike, but whole rounds across the strata are."""
+    """Episodes of different strata are not alike, and those of a block are not independent.
+
+    Whole rounds across the strata, and whole blocks, are both.
+    """
     kept = np.flatnonzero([name not in broken for name in rounds])
     units, names = pd.factorize(rounds[kept])
     order = episode_order(names.tolist(), analysis.interval == "anytime")
-    pooling = Pooling([np.argsort(order)[units]], len(names))
-
-    def by_round(mean: Mean) -> Mean:
-        return pooling.mean([mean.take(kept)], [1.0])
-
-    entries = [
-        replace(e, utility=by_round(e.utility), costs={c: by_round(m) for c, m in e.costs.items()})
-        for e in (panel.entries if len(kept) else [])
-    ]
+    entries = _by_unit(panel.entries, kept, np.argsort(order)[units], len(names))
     constant = {name: own[: len(names)] for name, own in panel.strata.items() if len(set(own)) == 1}
     changes: dict[str, Any] = {"excluded": len(broken), "strata": constant, "by_episode": panel}
     return replace(panel, episodes=names[order].tolist(), entries=entries, **changes)
+
+
+def _by_unit(entries: list[Entry], kept: np.ndarray, units: np.ndarray, size: int) -> list[Entry]:
+    """Means of the `kept` episodes, each of which lies in one of `size` units."""
+    pooling = Pooling([units], size)
+
+    def by_unit(mean: Mean) -> Mean:
+        return pooling.mean([mean.take(kept)], [1.0])
+
+    return [
+        replace(e, utility=by_unit(e.utility), costs={c: by_unit(m) for c, m in e.costs.items()})
+        for e in (entries if len(kept) else [])
+    ]
 
 
 def _entry(log: Log, positions: np.ndarray, manifest: Manifest) -> Entry:

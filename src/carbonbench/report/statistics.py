@@ -27,6 +27,7 @@ from carbonbench.report.mistakes import mistake_tables
 from carbonbench.report.panels import Panel, panels_of, pooled
 from carbonbench.report.phase_plots import phase_plots
 from carbonbench.report.point_tables import frontier_rows, point_rows, stratum_point_rows
+from carbonbench.report.positions import position_plots, position_rows
 from carbonbench.report.proxy_cost import weight_table
 from carbonbench.report.recall import recall_plots, recall_rows
 from carbonbench.report.score_tables import Row, changed_verdicts, pair_rows, range_rows, score_rows
@@ -128,6 +129,8 @@ def findings_of(log: Log, manifest: Manifest, folder: Path | None = None) -> Fin
     tables["simulator_gate"] = list(true_oracle_rows(tables["gate"], manifest))
     cautions += simulator_cautions(errors)
     plots += simulator_plots(errors)
+    tables["positions"] = list(position_rows(panels, plan, analysis))
+    plots += position_plots(tables["positions"], plan, manifest)
     tables["recall"] = list(recall_rows(manifest))
     plots += recall_plots(tables["recall"])
     if log.proxy:

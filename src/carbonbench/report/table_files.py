@@ -39,6 +39,7 @@ TITLES = {
     "backbone_pairs": "Paired gaps within each backbone",
     "strata": "Scores by regime, domain and severity",
     "strata_points": "Means by regime, domain and severity",
+    "positions": "Means by position in a block, and amortised up to it",
     "gate": "Gates beside fixed policies and oracles",
     "gate_actions": "The share of each action that a gate takes",
     "gate_costs": "The parts of a gate's cost",
@@ -60,6 +61,7 @@ TITLES = {
 SECTIONS: dict[str, Section] = {
     **{name: "gates" for name in TITLES if name.startswith("gate") or name == "simulator_gate"},
     "ablations": "ablations",
+    "positions": "tracks",
 }
 ROWS_A_PAGE = 40
 # A spreadsheet runs a cell that starts like this, unless an apostrophe comes first.
