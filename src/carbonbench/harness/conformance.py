@@ -138,7 +138,7 @@ def _dependence(
         trials.append((list(kept), others))
     for places, asked in trials:
         found = subject.run((support, Queries(asked))).predictions
-        if change := _moved(expected, found, places, tolerance):
+        if change := moved(expected, found, places, tolerance):
             yield f"Beside other queries, {change}. If that is meant, define `is_transductive`."
 
 
@@ -147,10 +147,10 @@ def _change(expected: _Outcome, found: _Outcome, tolerance: float) -> str | None
         if (after := found.counts[cost]) != before:
             return f"the same episode cost {after} {cost}, not {before}"
     places = list(range(len(expected.predictions.labels)))
-    return _moved(expected.predictions, found.predictions, places, tolerance)
+    return moved(expected.predictions, found.predictions, places, tolerance)
 
 
-def _moved(
+def moved(
     expected: Predictions, found: Predictions, places: list[int], tolerance: float
 ) -> str | None:
     for place in places:

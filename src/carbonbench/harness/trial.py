@@ -9,8 +9,9 @@ from carbonbench.core.seeding import seed_global_generators
 from carbonbench.core.store import Store
 from carbonbench.data import media
 from carbonbench.harness import data_jobs, delivery, preparation
+from carbonbench.harness.block_trial import block_breaches
 from carbonbench.harness.building import build_method
-from carbonbench.harness.conformance import Breach, breaches
+from carbonbench.harness.conformance import TOLERANCE, Breach, breaches
 from carbonbench.harness.train_job import training_items
 from carbonbench.metering.ledger import Ledger
 from carbonbench.methods.base import Method
@@ -47,7 +48,13 @@ def try_config(plan: Plan, run: Run, store: Store) -> list[Breach]:
             method.load_artefact(artefacts.decode(stored))
         return method
 
-    return breaches(build, first, second, cell.setup.hardware.precision)
+    precision = cell.setup.hardware.precision
+    found = breaches(build, first, second, precision)
+    if (continual := cell.draws.continual) and not found:
+        packed = (delivery.pack(e, bool(memory)) for e in episodes[: continual.block])
+        block = list(map(delivery.unpack, packed))
+        return block_breaches(build, continual, block, TOLERANCE[precision])
+    return found
 
 
 def _briefly_trained(training: Training, store: Store) -> Any:

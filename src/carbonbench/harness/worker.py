@@ -40,6 +40,7 @@ _SHARED_CODE = (
         "backbones/",
         "families/",
         "harness/building",
+        "harness/carried_state",
         "harness/runner",
         "harness/serving",
         "harness/worker",
