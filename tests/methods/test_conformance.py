@@ -144,6 +144,10 @@ def test_a_built_in_method_keeps_every_rule(name, knobs, project, models):
         project.study["memories"] = {"it": {"kind": "labelled", "backbone": models["encoder"]}}
         retriever = {"name": "retriever", "source": models["encoder"], "licence": "MIT"}
         project.study["track"] = {"data": "open", "resources": [retriever]}
+    if "independent" not in method.tracks(knobs) and "federated" in method.tracks(knobs):
+        project.task["federated"] = {"clients": 2, "partition": "dirichlet"}
+    if "rounds" in declared_knobs(method):
+        entry.setdefault("rounds", 1)
     if "steps" in declared_knobs(method):
         entry.setdefault("steps", 2)
     assert breached(project, entry) == []

@@ -1,6 +1,7 @@
 """Tuning an encoder: through its family's head, or on pairs of inputs."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -48,6 +49,12 @@ class EncoderTuner(Tuner):
 
     def copy_of_head(self, state: HeadState) -> dict[str, Any]:
         return {name: own.cpu().numpy().copy() for name, own in state.head.tensors().items()}
+
+    def resume(self, state: Any, support: Support, family: Family, training: Training) -> Tuned:
+        with self._ledger.span("tuning"):
+            losses = partial(self._losses, state, support, family)
+            penalties = self._penalties(state, support, training)
+            return Tuned(state, self._train(losses, training, state.head.parameters(), penalties))
 
     def contrast(
         self, inputs: Sequence[Any], batches: Iterator[Sequence[Pair]], training: Training

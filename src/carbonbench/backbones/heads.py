@@ -51,6 +51,14 @@ class Head(nn.Module, ABC):
         for name, values in earlier.items():
             own[name][tuple(map(slice, values.shape))] = own[name].new_tensor(values)
 
+    @abstractmethod
+    def totals(self) -> list[Tensor]:
+        """Of a head that has just started: what several can add up, to start alike."""
+
+    @abstractmethod
+    def restart(self, totals: list[Tensor]) -> None:
+        """From the sum of several heads' `totals`."""
+
     def flops(self, rows: int, trained: bool) -> int:
         return (
             2 * rows * sum(weight.numel() for weight in self.parameters()) * (3 if trained else 1)
@@ -67,8 +75,15 @@ class ClassMeans(Head):
     LOSS_SCALE = 10.0
 
     def start(self, features: Tensor, targets: Tensor) -> None:
-        self.weight = nn.Parameter(functional.normalize(targets[:, 0].T @ features, dim=-1))
+        self._sums = targets[:, 0].T @ features
+        self.weight = nn.Parameter(functional.normalize(self._sums, dim=-1))
         self.start_flops = self.flops(len(features), trained=False)
+
+    def totals(self) -> list[Tensor]:
+        return [self._sums]
+
+    def restart(self, totals: list[Tensor]) -> None:
+        self.weight.copy_(functional.normalize(totals[0], dim=-1))
 
     def forward(self, features: Tensor) -> Tensor:
         return features @ functional.normalize(self.weight, dim=-1).T
@@ -95,6 +110,16 @@ class Ridge(Head):
             columns.append(x.T @ torch.linalg.solve(gram, share[rows] - mean))
             self.start_flops += 2 * (len(x) + 1) * x.numel() + 2 * len(x) ** 3 // 3
         self.weight, self.bias = nn.Parameter(torch.stack(columns, 1)), nn.Parameter(mean)
+        self._rows = len(features)
+
+    def totals(self) -> list[Tensor]:
+        """They give the mean of the fits, weighted by their rows."""
+        parts = (self.centre, self.weight, self.bias, torch.ones_like(self.bias))
+        return [self._rows * part for part in parts]
+
+    def restart(self, totals: list[Tensor]) -> None:
+        for part, total in zip((self.centre, self.weight, self.bias), totals[:-1], strict=True):
+            part.copy_(total / totals[-1])
 
     def forward(self, features: Tensor) -> Tensor:
         return (features - self.centre) @ self.weight + self.bias

@@ -108,6 +108,10 @@ class Tuner(ABC):
     def fit(self, support: Support, family: Family, training: Training) -> Tuned:
         """Each step is one Adam update on the whole support."""
 
+    def resume(self, state: Any, support: Support, family: Family, training: Training) -> Tuned:
+        """Further steps with a new Adam, from the weights as they are and the head in `state`."""
+        return self.fit(support, family, training)
+
     @abstractmethod
     def informed(self, examples: Support, family: Family, prompt: Callable[[Any], Any]) -> Any:
         """A state in which the tuned model predicts from these examples, with no more training.

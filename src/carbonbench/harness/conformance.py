@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from carbonbench.core.seeding import seed_global_generators
 from carbonbench.core.types import Predictions, Queries, Support
-from carbonbench.harness.runner import IndependentRunner
+from carbonbench.harness.runner import IndependentRunner, Runner
 from carbonbench.metering.costs import PHASES
 from carbonbench.metering.ledger import COUNTERS, Ledger
 from carbonbench.methods.base import Method
@@ -38,13 +38,21 @@ class Breach(NamedTuple):
     evidence: str
 
 
+class Trial(NamedTuple):
+    """An episode, with what makes the runner that is to meet it."""
+
+    support: Support
+    queries: Queries
+    runner: Callable[[Method, Ledger], Runner] = IndependentRunner
+
+
 @dataclass(frozen=True)
 class _Outcome:
     predictions: Predictions
     counts: dict[str, float | None]
 
 
-def breaches(build: Build, first: Case, second: Case, precision: str = "fp32") -> list[Breach]:
+def breaches(build: Build, first: Trial, second: Trial, precision: str = "fp32") -> list[Breach]:
     """At most one for each of RULES. A method's own exception passes through."""
     used, tolerance = _Subject(build), TOLERANCE[precision]
     weights = used.weights()
@@ -72,11 +80,11 @@ class _Subject:
         self.method = build(self.ledger)
         self._support: Support | None = None
 
-    def run(self, case: Case) -> _Outcome:
-        self._support, queries = case
+    def run(self, case: Trial) -> _Outcome:
+        self._support, queries, runner = case
         seed_global_generators(0)
         self.ledger.reset()
-        returned = IndependentRunner(self.method, self.ledger).run(*copy.deepcopy(case), 0)
+        returned = runner(self.method, self.ledger).run(*copy.deepcopy(case[:2]), 0)
         read, counts = self.ledger.read(), dict[str, float | None]()
         for cost in COUNTERS:
             parts: list[Any] = [read[f"{cost}_{phase}"] for phase in PHASES]
@@ -96,12 +104,12 @@ class _Subject:
         return found.hexdigest()
 
 
-def _after(build: Build, *cases: Case) -> _Outcome:
+def _after(build: Build, *cases: Trial) -> _Outcome:
     """Of the last of these episodes, in a new instance."""
     return list(map(_Subject(build).run, cases))[-1]
 
 
-def _uncounted(subject: _Subject, case: Case, weights: str | None) -> Iterator[str]:
+def _uncounted(subject: _Subject, case: Trial, weights: str | None) -> Iterator[str]:
     ran: list[int] = []
     watch: Any = nullcontext()
     if "torch" in sys.modules:
@@ -128,7 +136,7 @@ def _uncounted(subject: _Subject, case: Case, weights: str | None) -> Iterator[s
 
 
 def _dependence(
-    subject: _Subject, case: Case, expected: Predictions, tolerance: float
+    subject: _Subject, case: Trial, expected: Predictions, tolerance: float
 ) -> Iterator[str]:
     """Queries keep their places, since a method may draw for each one in turn."""
     support, inputs = case[0], case[1].inputs
@@ -137,7 +145,7 @@ def _dependence(
         others = [x if place in kept else support.inputs[0] for place, x in enumerate(inputs)]
         trials.append((list(kept), others))
     for places, asked in trials:
-        found = subject.run((support, Queries(asked))).predictions
+        found = subject.run(case._replace(queries=Queries(asked))).predictions
         if change := moved(expected, found, places, tolerance):
             yield f"Beside other queries, {change}. If that is meant, define `is_transductive`."
 

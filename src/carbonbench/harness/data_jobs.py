@@ -12,6 +12,7 @@ from carbonbench.data.items import Item
 from carbonbench.data.splits import Splitter
 from carbonbench.episodes.blocks import BlockSampler, BlockShifter
 from carbonbench.episodes.episode import WARM_UP, Episode
+from carbonbench.episodes.federation import FederatedSampler
 from carbonbench.episodes.media_files import MediaFiles
 from carbonbench.episodes.sampler import Sampler
 from carbonbench.episodes.shift_settings import Shift
@@ -69,7 +70,8 @@ def _drawer(store: Store, draws: Draws, pool: list[Item]) -> Callable[[int], Epi
     if draws.continual:
         blocks = BlockSampler(*settings, draws.continual)
         return partial(BlockShifter(draws.shift, shifter).episode, blocks)
-    return partial(shifter(draws.shift).episode, Sampler(*settings))
+    dealt = draws.federated and FederatedSampler(*settings, draws.federated)
+    return partial(shifter(draws.shift).episode, dealt or Sampler(*settings))
 
 
 def _simulated(settings: dict[str, Any], draws: Draws, span: Span) -> tuple[Any, dict[str, Any]]:

@@ -19,6 +19,9 @@ class Unbuilt:
     def __init__(self, error: str) -> None:
         self._error = error
 
+    def for_client(self, channel: Any) -> "Unbuilt":
+        return self
+
     def __getattr__(self, name: str) -> Any:
         raise UserError(f"Building its memory's index failed: {self._error}", "")
 

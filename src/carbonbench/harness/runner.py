@@ -16,6 +16,7 @@ from carbonbench.study.data_specs import Draws
 RUNNERS = {
     "independent": "carbonbench.harness.runner:IndependentRunner",
     "continual": "carbonbench.harness.runner_continual:ContinualRunner",
+    "federated": "carbonbench.harness.runner_federated:FederatedRunner",
 }
 
 

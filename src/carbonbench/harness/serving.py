@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from carbonbench.core.types import Predictions, Queries, Support
@@ -18,6 +19,9 @@ _COUNTS = (
     *("ties", "dropped_demonstrations", "cut_off_replies"),
     *("unmatched_replies", "unmatched_entities"),
 )
+JOINED = (*_ONE_A_QUERY, *_PLACES, *_COUNTS, "votes", "candidates")
+
+Places = Sequence[Sequence[int]]  # for each part, where its queries stand among the episode's
 
 
 class Served(NamedTuple):
@@ -49,12 +53,18 @@ def checked(returned: Any, family: Family, support: Support, queries: Queries) -
         return family.check(returned, support, queries)
     requests = _requests(queries, returned.batch)
     parts = [family.check(r, support, q) for r, q in zip(returned.replies, requests, strict=True)]
+    every, batch = range(len(queries.inputs)), returned.batch
+    return joined(parts, [every[start : start + batch] for start in every[::batch]])
+
+
+def joined(parts: list[Predictions], places: Places) -> Predictions:
+    """Checked predictions for parts of an episode's queries, as one call would have given them."""
     if len({part.scores is None for part in parts}) > 1:
-        raise InvalidPredictions("Some requests were answered with scores, and some without.")
+        raise InvalidPredictions("Some queries were answered with scores, and some without.")
     return Predictions(
-        [label for part in parts for label in part.labels],
-        [row for part in parts for row in part.scores or ()] or None,
-        _joined([part.artefacts for part in parts], returned.batch),
+        _in_order([part.labels for part in parts], places),
+        parts[0].scores and _in_order([part.scores for part in parts], places),
+        _joined([part.artefacts for part in parts], places),
     )
 
 
@@ -80,24 +90,34 @@ def _seconds_so_far(ledger: Ledger) -> float:
     return ledger.read()["seconds_infer"] or 0.0
 
 
-def _joined(records: list[Any], batch: int) -> Any:
+def _in_order(values: list[list[Any]], places: Places) -> list[Any]:
+    found = dict(
+        pair for own in zip(places, values, strict=True) for pair in zip(*own, strict=True)
+    )
+    return [found[place] for place in sorted(found)]
+
+
+def _joined(records: list[Any], places: Places) -> Any:
     """As one call's would be. What a plug-in varies between requests is listed by request."""
     if strays := [record for record in records if not isinstance(record, dict | None)]:
         return strays[0]
     if not any(records):
         return records[0]
     names = dict.fromkeys(name for record in records for name in record or {})
-    return {n: _one(n, [(record or {}).get(n) for record in records], batch) for n in names}
+    return {n: _one(n, [(record or {}).get(n) for record in records], places) for n in names}
 
 
-def _one(name: str, values: list[Any], batch: int) -> Any:
+def _one(name: str, values: list[Any], places: Places) -> Any:
     if name in _COUNTS and all(isinstance(value, int) for value in values):
         return sum(values)
     if all(isinstance(value, list) for value in values):
-        if name in _ONE_A_QUERY:
-            return [item for value in values for item in value]
+        if name in _ONE_A_QUERY and list(map(len, values)) == list(map(len, places)):
+            return _in_order(values, places)
         if name in _PLACES:
-            return [request * batch + at for request, own in enumerate(values) for at in own]
+            pairs = zip(values, places, strict=True)
+            return sorted(
+                place for own, part in pairs for at, place in enumerate(part) if at in own
+            )
         if name == "votes" and all(isinstance(vote, dict) for own in values for vote in own):
-            return [_joined(list(votes), batch) for votes in zip(*values, strict=False)]
+            return [_joined(list(votes), places) for votes in zip(*values, strict=False)]
     return values[0] if len(set(map(repr, values))) == 1 else values

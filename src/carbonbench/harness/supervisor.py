@@ -72,6 +72,7 @@ class Supervisor:
         stopped_early = reply["status"] != "ok" and self._setup.backbone
         if not (worker.ledger.backbone_was_called or self.facts["model_free"] or stopped_early):
             costs.update({f"{cost}_{phase}": None for cost in COUNTERS for phase in PHASES})
+            costs.update({name: None for name in ("flops_client", "flops_server") if name in costs})
             if not any(costs[column] for column in PROXY_PARTS.values()):
                 costs |= dict.fromkeys(PROXY_PARTS.values())
         costs |= reply.pop("memory", None) or dict.fromkeys(PEAKS)

@@ -8,16 +8,18 @@ from carbonbench.core.plugins import forgetting_modules
 from carbonbench.core.seeding import seed_global_generators
 from carbonbench.core.store import Store
 from carbonbench.data import media
+from carbonbench.episodes.episode import Episode
 from carbonbench.harness import data_jobs, delivery, preparation
 from carbonbench.harness.block_trial import block_breaches
 from carbonbench.harness.building import build_method
-from carbonbench.harness.conformance import TOLERANCE, Breach, breaches
+from carbonbench.harness.conformance import TOLERANCE, Breach, Trial, breaches
+from carbonbench.harness.runner import Runner, make_runner
 from carbonbench.harness.train_job import training_items
 from carbonbench.metering.ledger import Ledger
 from carbonbench.methods.base import Method
 from carbonbench.methods.indexing import MemoryRows
 from carbonbench.study.plan import Plan, Run
-from carbonbench.study.specs import Training, spec_address
+from carbonbench.study.specs import Cell, Training, spec_address
 
 TRAINING_EPISODES = 3  # the rules hold or fail however little it has learnt
 
@@ -34,9 +36,7 @@ def try_config(plan: Plan, run: Run, store: Store) -> list[Breach]:
     data_jobs.store_pool(store, cell.draws.pool)
     data_jobs.store_episodes(store, cell.draws.key, span)
     warm_up, episodes = data_jobs.read_episodes(store, cell.draws, span)
-    first, second = (
-        delivery.unpack(delivery.pack(e, bool(memory))) for e in (episodes[0], warm_up)
-    )
+    first, second = (_trial(cell, episode) for episode in (episodes[0], warm_up))
     stored = cell.training and artefacts.encode(_briefly_trained(cell.training, store))
     index = artefacts.encode(_briefly_trained(memory.index, store)) if memory else None
 
@@ -55,6 +55,18 @@ def try_config(plan: Plan, run: Run, store: Store) -> list[Breach]:
         block = list(map(delivery.unpack, packed))
         return block_breaches(build, continual, block, TOLERANCE[precision])
     return found
+
+
+def _trial(cell: Cell, episode: Episode) -> Trial:
+    """A block's episodes are first tried alone, but a federated one is always dealt out."""
+    seen = delivery.unpack(delivery.pack(episode, bool(cell.setup.memory)))
+
+    def among_clients(method: Method, ledger: Ledger) -> Runner:
+        runner = make_runner(method, ledger, cell.draws)
+        runner.layout = episode.layout
+        return runner
+
+    return Trial(*seen, among_clients) if cell.draws.federated else Trial(*seen)
 
 
 def _briefly_trained(training: Training, store: Store) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 from carbonbench.metering.attribution import Share, Window, attribute
 from carbonbench.metering.carbon import CarbonFactor
-from carbonbench.metering.costs import ADDITIVE, ONE_OFF, PHASES
+from carbonbench.metering.costs import ADDITIVE, FEDERATED, ONE_OFF, PHASES
 from carbonbench.metering.curve import curves_of
 from carbonbench.metering.ledger import CLOCKS
 from carbonbench.metering.sensors.base import PARTS, Part
@@ -60,7 +60,7 @@ class Account:
         return (next(shares, None) if meter["window"] else None for meter in meters)
 
     def _episode(self, meter: Row, share: Share | None) -> Row:
-        row, read = dict(meter["costs"]), share.joules if share else {}
+        row, read = dict.fromkeys(FEDERATED) | meter["costs"], share.joules if share else {}
         if share and len(read) < len(self._curves):
             self.fallbacks.add(meter["episode"])
         for index, phase in enumerate(PHASES):

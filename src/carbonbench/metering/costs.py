@@ -42,6 +42,13 @@ COSTS = {
     "latency_p95": Cost(
         "95th-percentile latency", "s", timed=True, dominance=False, additive=False
     ),
+    "comm_bytes": Cost("Communication", "bytes"),
+    "comm_rounds": Cost("Rounds", "rounds", dominance=False),
+    "comm_bytes_up": Cost("Sent by clients", "bytes", dominance=False, additive=False),
+    "seconds_client": Cost("A client's time", "s", timed=True, dominance=False, additive=False),
+    "seconds_server": Cost("The server's time", "s", timed=True, dominance=False, additive=False),
+    "flops_client": Cost("A client's compute", "FLOPs", dominance=False, additive=False),
+    "flops_server": Cost("The server's compute", "FLOPs", dominance=False, additive=False),
 }
 LATENCIES = ("latency_p50", "latency_p95")
 ADDITIVE = [name for name, cost in COSTS.items() if cost.additive]
@@ -51,6 +58,13 @@ ONE_OFF = ("joules", "seconds", "cpu_seconds")
 OFFLINE_COUNTS = ("tokens", "flops")
 OFFLINE = (*ONE_OFF, *OFFLINE_COUNTS)
 PHASES = ("adapt", "infer")
+# The federated track's columns, which are null on any other. `<cost>_client` is the busiest's.
+BY_PARTY = ("seconds", "flops")
+FEDERATED = (
+    *(f"{cost}_{phase}" for cost in ("comm_bytes", "comm_rounds") for phase in PHASES),
+    *(f"{cost}_{party}" for cost in BY_PARTY for party in ("client", "server")),
+    "comm_bytes_up",
+)
 # What an episode may note of itself, with each one's column in the log. The parts of the proxy
 # cost are 0 unless noted; what gates decide by is null.
 PROXY_PARTS = {

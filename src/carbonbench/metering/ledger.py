@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from carbonbench.core.errors import suggest
-from carbonbench.metering.costs import EVIDENCE, NOTES, PHASES
+from carbonbench.metering.costs import EVIDENCE, FEDERATED, NOTES, PHASES
 
 COUNTERS = (
     *("tokens", "tokens_stateless", "tokens_generated"),
@@ -34,7 +34,8 @@ _STATE = [
     "ended",
 ]
 _NOTED = [*NOTES, *(f"has_{name}" for name in EVIDENCE)]
-_SLOT = {name: index for index, name in enumerate(_COLUMNS + _STATE + _NOTED)}
+_RECORDED = [*FEDERATED, "has_records"]
+_SLOT = {name: index for index, name in enumerate(_COLUMNS + _STATE + _NOTED + _RECORDED)}
 BUFFER_BYTES = 8 * len(_SLOT)
 
 
@@ -84,6 +85,12 @@ class Ledger:
         if phase := self._open("open_phase", PHASES):
             for cost, amount in amounts.items():
                 self._slots[_SLOT[f"{cost}_{phase}"]] += math.nan if amount is None else amount
+
+    def record(self, **costs: float | None) -> None:
+        """Sets costs that a runner counts, by the names in FEDERATED."""
+        self._slots[_SLOT["has_records"]] = 1.0
+        for name, value in costs.items():
+            self._slots[_SLOT[name]] = math.nan if value is None else float(value)
 
     def note(self, **figures: float | Callable[[], float]) -> None:
         """Sets figures of this episode, by the names in NOTES.
@@ -147,6 +154,10 @@ class Ledger:
         slots[_SLOT["wall_mark"]], slots[_SLOT["cpu_mark"]] = wall, cpu
 
     @property
+    def open_phase(self) -> str | None:
+        return self._open("open_phase", PHASES)
+
+    @property
     def backbone_was_called(self) -> bool:
         return bool(self._slots[_SLOT["backbone_calls"]])
 
@@ -157,8 +168,9 @@ class Ledger:
         return [began, ended] if ended > began else None
 
     def read(self) -> dict[str, float | None]:
-        """`<cost>_<phase>` and `<clock>_<activity>`. An unknown cost is None."""
-        values = {name: self._slots[_SLOT[name]] for name in _COLUMNS}
+        """`<cost>_<phase>`, `<clock>_<activity>` and any recorded. An unknown cost is None."""
+        recorded = FEDERATED if self._slots[_SLOT["has_records"]] else ()
+        values = {name: self._slots[_SLOT[name]] for name in (*_COLUMNS, *recorded)}
         return {name: None if math.isnan(value) else value for name, value in values.items()}
 
     def _open(self, slot: str, names: tuple[str, ...]) -> str | None:

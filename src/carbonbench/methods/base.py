@@ -22,6 +22,8 @@ class Context:
     _ledger: Ledger
     # A `retrieval.memory.Memory`, where the knob `memory` or `retrieved` asks for one.
     memory: Any = None
+    # A `metering.channel.Channel`, on a client of the federated track.
+    channel: Any = None
 
     def declare(self, *, flops: float = 0, params: int = 0) -> None:
         """Bills arithmetic and trained parameters that lie outside any backbone."""
@@ -92,7 +94,8 @@ class Method(ABC):
     @classmethod
     def tracks(cls, knobs: Mapping[str, Any]) -> set[str]:
         """The tracks that it can run on. A task of any other is refused before any job."""
-        return {"independent"} | ({"continual"} if cls.update is not Method.update else set())
+        updates = cls.update is not Method.update
+        return {"independent", "federated"} | ({"continual"} if updates else set())
 
     @classmethod
     def resources(cls, knobs: Any) -> Mapping[str, str | bytes]:

@@ -15,6 +15,8 @@ BUILT_IN = {
     "bitfit": "carbonbench.methods.bitfit:BitFit",
     "carried_lora": "carbonbench.methods.carried_lora:CarriedLora",
     "feature_score": "carbonbench.methods.score_jobs:FeatureScore",
+    "fedavg_head": "carbonbench.methods.fedavg_head:FedAvgHead",
+    "fedavg_lora": "carbonbench.methods.fedavg_lora:FedAvgLora",
     "finetune": "carbonbench.methods.finetune:Finetune",
     "fomaml": "carbonbench.methods.fomaml:FirstOrderMaml",
     "hybrid": "carbonbench.methods.hybrid:Hybrid",
@@ -32,6 +34,7 @@ BUILT_IN = {
     "ridge": "carbonbench.methods.ridge:Ridge",
     "running_means": "carbonbench.methods.running_means:RunningMeans",
     "setfit": "carbonbench.methods.setfit:SetFit",
+    "shared_means": "carbonbench.methods.shared_means:SharedMeans",
     "simpleshot": "carbonbench.methods.simpleshot:SimpleShot",
     "trivial": "carbonbench.methods.trivial:Trivial",
 }

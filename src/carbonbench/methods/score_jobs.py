@@ -88,6 +88,10 @@ class ScoreJob(Method):
     """A subclass gives `adapt`, and `seen`, which turns that state into what the score reads."""
 
     @classmethod
+    def tracks(cls, knobs: Mapping[str, Any]) -> set[str]:
+        return {"independent"}  # a score is of the whole support, which no client holds
+
+    @classmethod
     def resources(cls, knobs: Any) -> dict[str, Any]:
         code = f"{VERSION} {inspect_score(knobs.score).code}"
         return {**super().resources(knobs), "score": code}

@@ -1,5 +1,6 @@
 """A memory as a method meets it, in `self.context.memory`."""
 
+import copy
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from carbonbench.retrieval.settings import MemorySettings, Request
 from carbonbench.retrieval.shelf import Shelf
 
 if TYPE_CHECKING:
+    from carbonbench.metering.channel import Channel
     from carbonbench.retrieval.index import Index
 
 # A first search allows for this many keys to find the same rows.
@@ -58,6 +60,7 @@ class Memory:
         self._shelf, self._index, self._embed = shelf, index, embed
         self._family, self._ledger, self._selector = family, ledger, cache(find_selector)
         self._classes = shelf.classes
+        self._held: list[range] | None = None  # None is all rows
         self._by_key = {class_key(name): own for own, name in enumerate(shelf.names) if name}
 
     def retrieve(
@@ -76,16 +79,11 @@ class Memory:
         with self._ledger.span("retrieval"):
             visit, keys, pool = self._visit(support, request, seed), None, 0
             searched = request.keys_from != "none"
-            if support_vectors is None and (searched or visit.kind == "unlabelled"):
-                support_vectors = self._embed(support.inputs)
+            known, asked = self.vectors(support, request, queries, support_vectors, query_vectors)
+            support_vectors = support_vectors if known is None else known
             if searched:
                 assert support_vectors is not None
-                keys = support_vectors
-                if request.keys_from == "queries":
-                    if queries is None:
-                        raise TypeError("Keys from the queries need them. Retrieve in `evaluate`.")
-                    keys = self._embed(queries.inputs) if query_vectors is None else query_vectors
-                keys = self._perturbed(keys, seed)
+                keys = self._perturbed(support_vectors if asked is None else asked, seed)
                 rows = self._search(visit, keys)
                 pool = len(rows)
                 rows, groups, vectors = self._select(visit, rows, keys, support_vectors)
@@ -99,6 +97,42 @@ class Memory:
             record = self._record(visit, shown, labels, others, pool)
         return Retrieved(inputs, labels, others, vectors, support_vectors, keys, record)
 
+    def vectors(
+        self,
+        support: Support,
+        request: Request,
+        queries: Queries | None,
+        support_vectors: np.ndarray | None,
+        query_vectors: np.ndarray | None,
+    ) -> tuple[np.ndarray | None, np.ndarray | None]:
+        """The support's and the queries', each None unless the request reads it."""
+        known = asked = None
+        guesses_labels = self.settings.kind == "unlabelled" and not request.oracle
+        with self._ledger.span("retrieval"):
+            if request.keys_from != "none" or guesses_labels:
+                known = self._embed(support.inputs) if support_vectors is None else support_vectors
+            if request.keys_from == "queries" and (asked := query_vectors) is None:
+                if queries is None:
+                    raise TypeError("Keys from the queries need them. Retrieve in `evaluate`.")
+                asked = self._embed(queries.inputs)
+        return known, asked
+
+    def for_client(self, channel: "Channel") -> Any:
+        """On the federated track: the server's memory, or an equal part of each class's rows."""
+        if self.settings.held_by == "server":
+            from carbonbench.retrieval.central import CentralMemory
+
+            return CentralMemory(self, channel)
+
+        def part(own: int, rows: range) -> range:
+            turn = (channel.client + own) % channel.clients  # so that small classes spread evenly
+            start, stop = (len(rows) * edge // channel.clients for edge in (turn, turn + 1))
+            return rows[start:stop]
+
+        local = copy.copy(self)
+        local._held = local._classes = [part(*pair) for pair in enumerate(self._classes)]
+        return local
+
     def _visit(self, support: Support, request: Request, seed: int) -> _Visit:
         ways = len(support.classes)
         kind = "labelled" if request.oracle else self.settings.kind
@@ -110,7 +144,7 @@ class Memory:
         renaming = np.arange(ways)
         if self.settings.permuted and not request.oracle:
             renaming = labelling.derangement(ways, generator(seed, "labels"))
-        within = None
+        within = self._held
         if kind == "labelled" and self._by_key:
             within = [self._classes[own] for own in places]
         elif kind == "disjoint":

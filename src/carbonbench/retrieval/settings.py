@@ -51,6 +51,8 @@ class MemorySettings(IndexSettings):
     key_noise: Annotated[float, Field(strict=True, ge=0)] = 0.0
     irrelevant: Share = 0.0
     permuted: StrictBool = False
+    # On a federated task: each client holds a part of its own, or asks the server.
+    held_by: Literal["clients", "server"] = "clients"
 
     @model_validator(mode="after")
     def _make_sense_together(self) -> Self:

@@ -18,12 +18,14 @@ from carbonbench.data.split_settings import Split
 from carbonbench.data.splits import Splitter
 from carbonbench.episodes.dev import dev_items, dev_seed
 from carbonbench.episodes.feasibility import Feasibility
+from carbonbench.episodes.federation import as_drawn_from
 from carbonbench.episodes.settings import Sampling
 from carbonbench.episodes.shift_settings import Shift
 from carbonbench.retrieval import settings as retrieval
 from carbonbench.retrieval.shelf import shelved
 from carbonbench.study.continual_task import check_blocks, check_continual
 from carbonbench.study.data_specs import Draws, Pool
+from carbonbench.study.federated_task import check_clients
 from carbonbench.study.planned_task import PlannedTask
 from carbonbench.study.settings import Study
 from carbonbench.study.simulated_task import plan_simulated, simulated_dev
@@ -76,11 +78,14 @@ class Census:
                 family=family,
                 shift=task.shift.active(),
                 continual=task.continual,
+                federated=task.federated and task.federated.for_draws,
                 **found["splits"][split],
             )
             for split in task.episodes_by_split
         }
         clean = Draws(**{**dict(draws["test"]), "shift": Shift(), "descriptions": {}})
+        if task.federated and task.federated.partition != "domain":
+            clean.federated = None  # it only deals out the same examples
         severities = list(task.shift.severities.values())
         only = severities[0] if len(severities) == 1 else None
         source = {"source": credit(task.source)} if task.source else {}
@@ -166,10 +171,12 @@ class Census:
         warnings = check_fit(task, family, target)
         check_continual(task, family)
         pools, split_warnings = self._split(which, task.split)
-        feasibility, splits = Feasibility(pools, task, self._seed, family, task.regime), {}
+        drawn_from = {name: as_drawn_from(pool, task.federated) for name, pool in pools.items()}
+        feasibility, splits = Feasibility(drawn_from, task, self._seed, family, task.regime), {}
         strata = {}
         for split, episodes in task.episodes_by_split.items():
             classes = feasibility.check(split, episodes)
+            check_clients(task, pools[split], split, family, self._seed)
             strata[split] = len(classes)
             own = data.of_split(split)
             descriptions = check_renaming(task.shift.labels, classes, own)
@@ -227,7 +234,7 @@ def _description(task: Task, family: str) -> str:
     if task.split.official:
         parts.append("official split")
     parts += task.shift.describe()
-    parts += [task.continual.describe()] if task.continual else []
+    parts += [track.describe() for track in (task.continual, task.federated) if track]
     if family == "decision":
         parts.append("logged bandit feedback derived from class labels, with uniform logging")
     return ", ".join(parts)

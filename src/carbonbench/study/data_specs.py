@@ -9,8 +9,9 @@ from carbonbench.core.hashing import digest
 from carbonbench.data import splits
 from carbonbench.data.settings import Dataset
 from carbonbench.data.split_settings import Regime, Split
-from carbonbench.episodes import blocks, sampler, shifts
+from carbonbench.episodes import blocks, federation_settings, sampler, shifts
 from carbonbench.episodes.block_settings import Continual
+from carbonbench.episodes.federation_settings import Federation
 from carbonbench.episodes.settings import Sampling
 from carbonbench.episodes.shift_settings import Shift
 from carbonbench.episodes.simulator_settings import Simulation
@@ -79,6 +80,7 @@ class Draws(BaseModel):
     shift: Shift = Shift()
     descriptions: dict[str, str] = {}  # by class, where the shift shows them
     continual: Continual | None = None
+    federated: Federation | None = None
 
     @property
     def track(self) -> str:
@@ -88,6 +90,7 @@ class Draws(BaseModel):
     def key(self) -> str:
         versions = [sampler.VERSION, *[shifts.VERSION] * (self.shift != Shift())]
         versions += [blocks.VERSION] if self.continual else []
+        versions += [federation_settings.VERSION] if self.federated else []
         return digest(["draws", self.model_dump(exclude_defaults=True), versions])
 
     def address(self, span: Span) -> str:

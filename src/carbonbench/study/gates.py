@@ -46,6 +46,11 @@ def check_gates(study: Study, file: ConfigFile) -> None:
                     "episode depends on those before it.",
                     "Give the gate `tasks` that are not continual.",
                 )
+            if dealt := [task for task in tasks if study.tasks[task].federated]:
+                raise UserError(
+                    f"A gate scores the whole support, but on {listed(dealt)} no one holds it.",
+                    "Give the gate `tasks` that are not federated.",
+                )
             if lacking := [task for task in tasks if not study.tasks[task].dev_episodes]:
                 raise UserError(
                     f"A gate is calibrated on dev, but there are no dev episodes for "

@@ -19,6 +19,7 @@ from carbonbench.study.advice import flattered, transductive, untried
 from carbonbench.study.census import plan_tasks
 from carbonbench.study.configs import ConfigResolver
 from carbonbench.study.controls import extra_labels
+from carbonbench.study.federation import admit
 from carbonbench.study.gates import Configs, GatePlanner, check_gates
 from carbonbench.study.grid import expand
 from carbonbench.study.plan import Plan, Run
@@ -54,6 +55,8 @@ def make_plan(path: Path, store: Store, overrides: Mapping[str, Any] | None = No
         for task in entry.tasks or study.tasks
     }
     _check_ablations(study, configs, file)
+    entered = {name: resolver.method(name)[1].cls for name in study.methods}
+    configs, on_privacy = admit(study, tasks, entered, configs, file)
     gate_planner = GatePlanner(study, file, tasks, resolver, configs)
     gates = {name: gate_planner.plan(name) for name in study.gates}
     plugins = {
@@ -85,6 +88,7 @@ def make_plan(path: Path, store: Store, overrides: Mapping[str, Any] | None = No
             *transductive(runs, classes),
             *uncontrolled(runs, classes),
             *extra_labels(runs, classes, gates),
+            *on_privacy,
         ],
         resource_users=check_resources(study.track, runs, classes, file),
         plugins=plugins,

@@ -30,6 +30,7 @@ DEFAULT_BACKBONES = {
 _INPUTS = {"image": "images", "image_text": "images with text", "features": "numeric features"}
 _LEAVE_OUT = "give this entry `tasks: [...]` with only the tasks that it is for."
 _FOR_TRACK = {
+    "federated": "an ordinary method, which runs on each client, or one such as `shared_means`",
     "independent": "a task of the method's own track",
     "continual": "a method with `update`, such as `reset`, `running_means` or `replay`",
 }
@@ -132,6 +133,8 @@ class Pairing:
 
     def params_vary(self, spec: BackboneSpec | None) -> bool:
         """Whether episodes of one shape can train different numbers of parameters."""
+        if self.task.draws["test"].federated:
+            return True  # the clients' shares differ in shape
         if spec and "trainable" in self.method.needs and is_prompted(spec.capabilities):
             return self.task.family == "decision"  # a log with no reward trains none
         # Its features are the n-grams of each support. Class means train nothing.

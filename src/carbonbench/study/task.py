@@ -9,6 +9,7 @@ from carbonbench.core.settings import Count, Positive, PositiveCount
 from carbonbench.data.settings import Dataset
 from carbonbench.data.split_settings import DEV_MEMORY, Regime, Split
 from carbonbench.episodes.block_settings import Continual
+from carbonbench.episodes.federation_settings import Federation
 from carbonbench.episodes.settings import Sampling
 from carbonbench.episodes.shift_settings import Shift
 from carbonbench.episodes.simulator_settings import VECTORS, Simulation
@@ -29,6 +30,7 @@ class Task(Sampling, Simulation):
     split: Split = Split()
     shift: Shift = Shift()
     continual: Continual | None = None
+    federated: Federation | None = None
     severity: Annotated[float, Field(strict=True)] | None = None
     episodes: Annotated[PositiveCount, Field(le=MAX_EPISODES)] = 100
     dev_episodes: Episodes = 0
@@ -128,6 +130,13 @@ class Task(Sampling, Simulation):
             (
                 drifts and not isinstance(self.queries, int),
                 "A time or topic shift replaces queries one for one. Give `queries` a number.",
+            ),
+            (
+                self.federated
+                and self.federated.partition == "domain"
+                and (self.stratify or self.natural),
+                "Clients by domain need episodes that span domains, with `shots` and `queries` "
+                "of their own. Remove `stratify`, and give those as numbers.",
             ),
             (
                 drifts and self.source and self.dev_episodes,

@@ -1,0 +1,46 @@
+"""A task's `federated` key."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from carbonbench.core.settings import Count, Positive, PositiveCount, Settings
+
+# Raise it when the same settings would give other clients, messages or costs.
+VERSION = 1
+
+
+class Privacy(Settings):
+    """The weakest differential privacy that a task admits."""
+
+    epsilon: Annotated[float, Field(strict=True, ge=0)]
+    delta: Annotated[float, Field(strict=True, ge=0, lt=1)] = 0.0
+
+
+class Federation(Settings):
+    clients: PositiveCount = 5
+    partition: Literal["even", "dirichlet", "domain"] = "even"
+    alpha: Positive = 0.5  # Dirichlet's. The lower it is, the fewer clients hold each class.
+    queries: Literal["global", "per_client"] = "global"
+    max_rounds: Count = 20
+    privacy: Privacy | None = None
+
+    @model_validator(mode="after")
+    def _alpha_has_an_effect(self) -> Self:
+        if self.partition != "dirichlet" and self.alpha != Federation.model_fields["alpha"].default:
+            raise ValueError("`alpha` is for `partition: dirichlet`. Use that, or drop it.")
+        return self
+
+    @property
+    def for_draws(self) -> "Federation":
+        """The privacy filter only chooses what runs, so it enters no key."""
+        return self.model_copy(update={"privacy": None})
+
+    def describe(self) -> str:
+        how = {
+            "even": "evenly",
+            "dirichlet": f"by Dirichlet({self.alpha:g}) label skew",
+            "domain": "by domain",
+        }[self.partition]
+        clients = f"{self.clients} client{'s' * (self.clients > 1)}"
+        return f"{clients} {how}, {self.queries.replace('_', '-')} queries"

@@ -1,0 +1,52 @@
+"""FedAvg of a logistic head on frozen features, from zero, by gradient descent."""
+
+from typing import Any
+
+import numpy as np
+
+from carbonbench.core.settings import Positive, PositiveCount
+from carbonbench.core.types import Predictions, Queries, Support
+from carbonbench.families.base import FEATURES
+from carbonbench.methods.fedavg import AveragingKnobs, FedAvg
+from carbonbench.methods.federated import Conversation
+
+
+class FedAvgHead(FedAvg):
+    needs = (FEATURES,)
+
+    class Knobs(AveragingKnobs):
+        steps: PositiveCount = 8  # a round, each on all of a client's examples
+        lr: Positive = 2.0  # on features of unit length, descent is stable up to this
+
+    def adapt(self, support: Support, seed: int) -> Conversation:
+        x = self._features(support.inputs)
+        targets = np.array(self.context.family.targets(support), np.float32)
+        answered = targets.sum(axis=2, keepdims=True)
+
+        def train(weights: np.ndarray) -> np.ndarray:
+            for _ in range(self.knobs.steps):
+                errors = _softmax(np.tensordot(x, weights, axes=1)) * answered - targets
+                weights = weights - self.knobs.lr / len(x) * np.tensordot(x.T, errors, axes=1)
+            flops = self.knobs.steps * (4 * len(x) + 2) * weights.size
+            self.context.declare(flops=flops, params=weights.size)
+            return weights
+
+        start = np.zeros((x.shape[1], *targets.shape[1:]), np.float32)
+        return (yield from self.averaged(start, train, len(x))), support
+
+    def evaluate(self, queries: Queries, state: Any, seed: int) -> Predictions:
+        weights, support = state
+        x = self._features(queries.inputs)
+        self.context.declare(flops=2 * len(x) * weights.size)
+        logits = np.tensordot(x, weights, axes=1)
+        return self.context.family.decode(logits.tolist(), support, queries, logits=True)
+
+    def _features(self, inputs: list[Any]) -> np.ndarray:
+        """With a last column of ones, for the intercept."""
+        features = self.context.family.features(self.backbone, inputs)
+        return np.pad(features, ((0, 0), (0, 1)), constant_values=1).astype(np.float32)
+
+
+def _softmax(logits: np.ndarray) -> np.ndarray:
+    odds = np.exp(logits - logits.max(axis=2, keepdims=True))
+    return odds / odds.sum(axis=2, keepdims=True)

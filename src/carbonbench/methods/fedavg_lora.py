@@ -1,0 +1,57 @@
+"""FedAvg of LoRA's factors, each averaged by itself, and on an encoder of the head too."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from carbonbench.core.settings import Count
+from carbonbench.core.types import Support
+from carbonbench.methods.base import DevUse
+from carbonbench.methods.fedavg import AveragingKnobs, FedAvg
+from carbonbench.methods.federated import Conversation
+from carbonbench.methods.lora import Lora
+
+
+class FedAvgLora(FedAvg, Lora):
+    class Knobs(Lora.Knobs, AveragingKnobs):
+        steps: Count = 2  # a round. Adam starts anew in each, so its state is never sent.
+
+    @classmethod
+    def rounds(cls, knobs: Any) -> int:
+        return super().rounds(knobs) + (knobs.mode != "local")  # the first is for the head
+
+    @classmethod
+    def dev_use(cls, knobs: Any) -> DevUse | None:
+        use = super().dev_use(knobs)
+        return use and replace(use, ignores=(*use.ignores, *AveragingKnobs.model_fields))
+
+    def adapt(self, support: Support, seed: int) -> Conversation:
+        from carbonbench.backbones import sharing
+
+        tuner, family, training = self.tuner, self.context.family, self._training(seed)
+        no_steps, losses = replace(training, rates=[]), []
+        if self.knobs.start == "zero":
+            tuner.draw(self.initialise, seed)  # alike on every client, so it need not be sent
+        state = tuner.fit(support, family, no_steps).state
+        values = sharing.trained_values(tuner, state)
+        if (totals := sharing.head_totals(state)) is not None:
+            totals = yield from self.exchange({"head": totals})
+            sharing.set_trained_values(tuner, state, values)
+            sharing.restart_head(state, totals)
+            values = sharing.trained_values(tuner, state)
+
+        def train(start: np.ndarray) -> np.ndarray:
+            sharing.set_trained_values(tuner, state, start)
+            losses.extend(tuner.resume(state, support, family, training).losses)
+            return sharing.trained_values(tuner, state)
+
+        values = yield from self.averaged(values, train, len(support.inputs))
+        sharing.set_trained_values(tuner, state, values)
+        return tuner.resume(state, support, family, no_steps)._replace(losses=losses), support
+
+    def aggregate(self, messages: list[dict[str, Any]]) -> Any:
+        if "head" not in messages[0]:
+            return super().aggregate(messages)
+        self.context.declare(flops=(len(messages) - 1) * messages[0]["head"].size)
+        return np.sum([message["head"] for message in messages], axis=0)

@@ -1,0 +1,97 @@
+"""SimpleShot across clients: each sends its classes' sums once, and the server adds them up."""
+
+import math
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from carbonbench.core.settings import Positive
+from carbonbench.core.types import Predictions, Queries, Support
+from carbonbench.families.base import FEATURES, Family
+from carbonbench.methods.federated import Conversation, SharingKnobs, SharingMethod
+from carbonbench.methods.linear import unit_length
+
+# How far the sums can move when one example, of unit length, is replaced by any other.
+SENSITIVITY = 2.0
+Share = Annotated[float, Field(strict=True, gt=0, lt=1)]
+
+
+class SharedMeans(SharingMethod):
+    needs = (FEATURES,)
+    needs_classes = True
+
+    class Knobs(SharingKnobs):
+        blend: Share = 0.25  # in `hybrid`, the weight of the cosine to a client's own means
+        # With `epsilon`, each client adds Gaussian noise to what it sends.
+        epsilon: Annotated[Positive, Field(ge=1e-3, le=1e3)] | None = None
+        delta: Share = 1e-5
+
+        @model_validator(mode="after")
+        def _each_has_an_effect(self) -> Self:
+            given = self.model_dump(exclude_defaults=True)
+            for knob, works, needs in (
+                ("blend", self.mode == "hybrid", "`mode: hybrid`"),
+                ("epsilon", self.mode != "local", "a mode that sends messages"),
+                ("delta", self.epsilon, "`epsilon`"),
+            ):
+                if knob in given and not works:
+                    raise ValueError(f"`{knob}` needs {needs}. Set that, or drop it.")
+            return self
+
+    @classmethod
+    def privacy(cls, knobs: Any) -> tuple[float, float] | None:
+        return knobs.epsilon and (knobs.epsilon, knobs.delta)
+
+    @classmethod
+    def obstacle(cls, knobs: Mapping[str, Any], family: Family) -> tuple[str, str] | None:
+        if knobs["epsilon"] and family.per_word:
+            return "its noise hides one row of features, and a sentence has many", "no `epsilon`"
+        return None
+
+    def setup(self) -> None:
+        knobs = self.knobs
+        self.noise = knobs.epsilon and SENSITIVITY * noise_scale(knobs.epsilon, knobs.delta)
+
+    def adapt(self, support: Support, seed: int) -> Conversation:
+        family = self.context.family
+        features = family.features(self.backbone, support.inputs)
+        own = np.tensordot(features.T, np.array(family.targets(support), features.dtype), axes=1)
+        self.context.declare(flops=2 * len(features) * own.size + 3 * own.size)
+        total = yield from self.exchange(self.compressed(self._noised(own, seed)))
+        means = unit_length(total, axis=0)
+        if self.knobs.mode == "hybrid":
+            self.context.declare(flops=6 * own.size)
+            means = (1 - self.knobs.blend) * means + self.knobs.blend * unit_length(own, axis=0)
+        return means, support
+
+    def aggregate(self, messages: list[np.ndarray]) -> Any:
+        self.context.declare(flops=(len(messages) - 1) * messages[0].size)
+        return self.compressed(np.sum(messages, axis=0, dtype=float))
+
+    def evaluate(self, queries: Queries, state: Any, seed: int) -> Predictions:
+        means, support = state
+        features = self.context.family.features(self.backbone, queries.inputs)
+        self.context.declare(flops=2 * len(features) * means.size)
+        cosines = np.tensordot(features, means, axes=1)
+        return self.context.family.decode(cosines.tolist(), support, queries, logits=True)
+
+    def _noised(self, sums: np.ndarray, seed: int) -> np.ndarray:
+        if not self.noise:
+            return sums
+        self.context.declare(flops=2 * sums.size)
+        rng = np.random.default_rng([seed, self.context.channel.client])
+        return sums + rng.normal(0, self.noise, sums.shape)
+
+
+def noise_scale(epsilon: float, delta: float) -> float:
+    """The least standard deviation for a sensitivity of 1 (Balle and Wang, 2018)."""
+    from scipy.optimize import brentq
+    from scipy.special import log_ndtr
+
+    def excess(sigma: float) -> float:
+        near, far = 1 / (2 * sigma) - epsilon * sigma, -1 / (2 * sigma) - epsilon * sigma
+        return math.exp(log_ndtr(near)) - math.exp(epsilon + log_ndtr(far)) - delta
+
+    return brentq(excess, 1e-4, 1e6)
