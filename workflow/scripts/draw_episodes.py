@@ -1,10 +1,13 @@
 import sys
 
-from carbonbench.core.exits import exit_on_mistake
-from carbonbench.core.store import Store
-from carbonbench.harness.data_jobs import store_episodes
-from carbonbench.harness.isolation import claim_machine
-from carbonbench.study.data_specs import Span
+from carbonbench.core.startup import collector_paused
+
+with collector_paused():
+    from carbonbench.core.exits import exit_on_mistake
+    from carbonbench.core.store import Store
+    from carbonbench.harness.data_jobs import store_episodes
+    from carbonbench.harness.isolation import claim_machine
+    from carbonbench.study.data_specs import Span
 
 with exit_on_mistake(), claim_machine():
     store_episodes(Store(), sys.argv[1], Span.parse(sys.argv[2]))

@@ -1,9 +1,12 @@
 import sys
 from pathlib import Path
 
-from carbonbench.core.exits import exit_on_mistake
-from carbonbench.harness.stamps import run_stage
-from carbonbench.report.stages import figures
+from carbonbench.core.startup import collector_paused
+
+with collector_paused():
+    from carbonbench.core.exits import exit_on_mistake
+    from carbonbench.harness.stamps import run_stage
+    from carbonbench.report.stages import figures
 
 with exit_on_mistake():
     run_stage("figures", Path(sys.argv[1]), sys.argv[2], lambda plan: figures(plan.folder))

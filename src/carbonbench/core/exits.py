@@ -1,6 +1,8 @@
 """How every entry point ends on a mistake: one message, and exit status 2."""
 
+import atexit
 import errno
+import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +24,7 @@ _FIXES = {
 
 @contextmanager
 def exit_on_mistake() -> Iterator[None]:
+    atexit.register(gc.freeze)  # Or Python walks the libraries' objects several times as it exits.
     try:
         yield
     except UserError as error:

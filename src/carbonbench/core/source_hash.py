@@ -7,10 +7,12 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any
 
+from carbonbench.core.cache import Memo
 from carbonbench.core.files import PACKAGE
 from carbonbench.core.hashing import digest, file_sha256
 
 
+@cache
 def code_hash(source: bytes) -> str:
     return digest(_shape(ast.parse(source)))
 
@@ -19,7 +21,13 @@ def code_hash(source: bytes) -> str:
 def shared_code_hash(name: str) -> str | None:
     """Of a file of this package, such as `backbones/heads.py`. None if it is gone."""
     path = PACKAGE / name
-    return code_hash(path.read_bytes()) if path.exists() else None
+    if not path.exists():
+        return None
+    # Every worker asks for dozens, and parsing them would be a quarter of a plain one's start.
+    memo = Memo("code hash", file_sha256(path), file_sha256(Path(__file__)))
+    if not (found := memo.recall()):
+        memo.keep(found := code_hash(path.read_bytes()))
+    return found
 
 
 def loaded_shared_code(*prefixes: str) -> dict[str, str | None]:

@@ -88,6 +88,9 @@ def inputs_with_several_labels(items: Sequence[Item]) -> list[Stored]:
 
 def _units(examples: list[Example], keys: list[Any]) -> list[int]:
     """Connected parts of the graph that joins each example to the first of its content or group."""
+    if not any(example.group for example in examples):  # The same numbers, without SciPy's import.
+        numbers: dict[Any, int] = {}
+        return [numbers.setdefault(key, len(numbers)) for key in keys]
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 

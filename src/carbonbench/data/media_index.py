@@ -11,12 +11,12 @@ from importlib.metadata import version
 from pathlib import Path
 
 from carbonbench.core import events
+from carbonbench.core.cache import Memo
 from carbonbench.core.errors import UserError, listed
 from carbonbench.core.hashing import file_sha256
 from carbonbench.core.inputs import Media
 from carbonbench.core.text import refuse_if_larger
 from carbonbench.data import media
-from carbonbench.data.cache import Memo
 from carbonbench.data.examples import Data
 from carbonbench.data.sources import Source, signature
 

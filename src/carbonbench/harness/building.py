@@ -7,6 +7,7 @@ from typing import Any
 from carbonbench.backbones import registry as backbones
 from carbonbench.backbones.spec import Runtime
 from carbonbench.core.errors import UserError
+from carbonbench.core.startup import collector_paused
 from carbonbench.core.store import Store
 from carbonbench.families.registry import FAMILIES
 from carbonbench.harness.memories import load_encoder, open_memory
@@ -18,6 +19,7 @@ from carbonbench.methods.registry import LoadedMethod, load_method
 from carbonbench.study.specs import Setup
 
 
+@collector_paused()
 def build_method(
     setup: Setup, family: str, ledger: Ledger, index: bytes | None = None, backbone: Any = None
 ) -> Method:

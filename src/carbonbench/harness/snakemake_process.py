@@ -69,7 +69,7 @@ class SnakemakeProcess:
     def _command(self) -> list[str]:
         # Of two values for one option Snakemake takes the later, so the user's win.
         return [
-            *(sys.executable, "-P", "-m", "snakemake", "--cores", "all"),
+            *(sys.executable, "-P", "-m", "carbonbench.harness.snakemake_main", "--cores", "all"),
             *("--snakefile", str(SHIPPED / "Snakefile")),
             *("--workflow-profile", str(SHIPPED / "profiles" / "default")),
             *self._arguments,

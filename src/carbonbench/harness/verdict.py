@@ -4,13 +4,13 @@ from collections import defaultdict
 from pathlib import Path
 
 from carbonbench.core.errors import UserError
-from carbonbench.harness.records import read_rows
+from carbonbench.harness.records import stream_rows
 
 
 def refuse_broken_configs(folder: Path) -> list[Path]:
     columns = ["task", "method", "config", "status", "error"]
     by_config = defaultdict(list)
-    for row in read_rows(folder / "episodes.parquet", columns):
+    for row in stream_rows(folder / "episodes.parquet", columns):
         by_config[row["task"], row["method"], row["config"]].append(row)
     broken = [
         f"{method} [{config}] on {task} failed on every episode: {rows[0]['error']}"

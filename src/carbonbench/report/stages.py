@@ -5,6 +5,7 @@ Each imports only what it needs, since every job is a process of its own.
 
 from pathlib import Path
 
+from carbonbench.core.startup import collector_paused
 from carbonbench.harness.manifest import Manifest
 from carbonbench.report.summary import Summary
 
@@ -12,8 +13,9 @@ LOG = "episodes.parquet"
 
 
 def statistics(folder: Path) -> list[Path]:
-    from carbonbench.report.log import completed, read_parquet
-    from carbonbench.report.statistics import findings_of
+    with collector_paused():
+        from carbonbench.report.log import completed, read_parquet
+        from carbonbench.report.statistics import findings_of
 
     manifest = Manifest.read(folder)
     log = completed(read_parquet(folder / LOG), manifest.analysis)
@@ -21,12 +23,14 @@ def statistics(folder: Path) -> list[Path]:
 
 
 def figures(folder: Path) -> list[Path]:
-    from carbonbench.report.figures import write_figures
+    with collector_paused():
+        from carbonbench.report.figures import write_figures
 
     return write_figures(Summary.read(folder), folder)
 
 
 def page(folder: Path) -> list[Path]:
-    from carbonbench.report.page import write_page
+    with collector_paused():
+        from carbonbench.report.page import write_page
 
     return [write_page(Summary.read(folder), Manifest.read(folder), folder)]

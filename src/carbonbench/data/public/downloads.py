@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from carbonbench.core import events
+from carbonbench.core.cache import cache_folder
 from carbonbench.core.hashing import file_sha256
 from carbonbench.core.locks import holding
-from carbonbench.data.cache import cache_folder
 
 OnBytes = Callable[[int], None]
 _ATTEMPTS = 3

@@ -9,10 +9,10 @@ from pathlib import Path
 from urllib.parse import quote
 
 from carbonbench.core import events
+from carbonbench.core.cache import cache_folder
 from carbonbench.core.errors import UserError
 from carbonbench.core.files import replacing, user_path
 from carbonbench.core.locks import holding
-from carbonbench.data.cache import cache_folder
 from carbonbench.data.public import downloads
 from carbonbench.data.public.catalogue import Entry
 from carbonbench.data.public.downloads import OnBytes, Unavailable, cached_path, is_whole
