@@ -33,9 +33,9 @@ def view_episode(
     """One object for each config of the method. A name may be left out where there is only one."""
     manifest = Manifest.read(folder)
     with located(folder):
-        task = _chosen("task", task, manifest.tasks)
+        task = chosen_name("task", task, manifest.tasks)
         methods = {config.method for config in manifest.configs}
-        method = _chosen("method", method, methods | manifest.gates.keys())
+        method = chosen_name("method", method, methods | manifest.gates.keys())
         if method in manifest.gates:
             return _through_gate(folder, task, method, episode, split)
         where: dict[str, Any] = {"task": task, "split": split}
@@ -91,7 +91,7 @@ def _through_gate(
     return views
 
 
-def _chosen(what: str, name: str | None, known: Collection[str]) -> str:
+def chosen_name(what: str, name: str | None, known: Collection[str]) -> str:
     if name is None and len(known) == 1:
         return next(iter(known))
     if name is None:

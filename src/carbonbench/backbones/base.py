@@ -12,6 +12,9 @@ if TYPE_CHECKING:
 
 
 class Backbone(ABC):
+    # Whether what it has `learned` holds parts of the support's inputs, which an export says.
+    quotes_examples = False
+
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
 
@@ -41,6 +44,16 @@ class Backbone(ABC):
     def notes(self) -> dict[str, Any]:
         """JSON on what this episode's inputs went through, such as how many were cut."""
         return {}
+
+    def forget_notes(self) -> None:  # noqa: B027
+        """A deployed model is in one episode for good, and its notes must not pile up."""
+
+    def learned(self) -> Any:
+        """All that this episode has changed in it, as JSON with NumPy arrays in it."""
+        return None
+
+    def recall(self, learned: Any) -> None:  # noqa: B027
+        """Puts it back as it was at `learned`, in place of `begin_episode` and of any training."""
 
 
 def as_inputs(given: Iterable[Any], kind: type, what: str) -> list[Any]:

@@ -54,6 +54,9 @@ class Joined(Encoder):
     def notes(self) -> dict[str, Any]:
         return self._image.notes() | self._text.notes()
 
+    def forget_notes(self) -> None:
+        self._text.forget_notes()
+
     def describe(self) -> dict[str, Any]:
         image, text = self._image.describe(), self._text.describe()
         joined = {

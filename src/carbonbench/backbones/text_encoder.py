@@ -66,8 +66,11 @@ class TextEncoder(Pretrained, Encoder):
             self.model.pooler = None
 
     def begin_episode(self, support: Support) -> None:
-        self._truncated = set()
+        self.forget_notes()
         super().begin_episode(support)
+
+    def forget_notes(self) -> None:
+        self._truncated = set()
 
     def notes(self) -> dict[str, Any]:
         return {"truncated_inputs": len(self._truncated)}

@@ -18,6 +18,8 @@ FLOPS_PER_COUNT = 6  # a logarithm, a sum, the weight, and three to scale the ro
 
 
 class Tfidf(Backbone):
+    quotes_examples = True
+
     def __init__(self, spec: BackboneSpec, runtime: Runtime, ledger: Ledger) -> None:
         super().__init__(ledger)
         threadpool_limits(runtime.threads)
@@ -47,6 +49,16 @@ class Tfidf(Backbone):
         words = [text.split(" ") for text in as_texts(texts, "texts")]
         rows = self.embed([word for text in words for word in text])
         return np.split(rows, np.cumsum([len(text) for text in words[:-1]], dtype=int))
+
+    def learned(self) -> dict[str, Any]:
+        self.embed([""])  # which fits it, if the method has not yet
+        assert self._vectorizer
+        ngrams = self._vectorizer.get_feature_names_out().tolist()
+        return {"ngrams": ngrams, "weights": self._vectorizer.idf_}
+
+    def recall(self, learned: dict[str, Any]) -> None:
+        self._vectorizer = TfidfVectorizer(dtype=np.float32, vocabulary=learned["ngrams"], **RECIPE)
+        self._vectorizer.idf_ = learned["weights"]
 
     def describe(self) -> dict[str, Any]:
         return {"tokenizer": None, "recipe": RECIPE, "flop_estimator": "analytic", "path": "sparse"}

@@ -40,6 +40,18 @@ class TorchBackbone(Backbone):
         """Freezes a model in evaluation mode, so dropout and batch norm stay put in training."""
         self.model = model.to(self.device).eval().requires_grad_(False)
 
+    def learned(self) -> dict[str, Any]:
+        """The weights that a method has made trainable."""
+        trained = ((name, w) for name, w in self.model.named_parameters() if w.requires_grad)
+        return {name: w.detach().to("cpu", torch.float32, copy=True).numpy() for name, w in trained}
+
+    def recall(self, learned: dict[str, Any]) -> None:
+        # Weights that are tied here may have been apart in half precision.
+        weights = dict(self.model.named_parameters(remove_duplicate=False))
+        with torch.no_grad():
+            for name, values in learned.items():
+                weights[name].copy_(torch.tensor(values))
+
     def rotate(self, angle: float, rank: int, layer: int | str | None, seed: int) -> None:
         rotation = Rotation(angle, rank, seed, self.meter.watch)
         if layer == OUTPUT:

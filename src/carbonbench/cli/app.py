@@ -10,6 +10,7 @@ from carbonbench.cli import data
 from carbonbench.cli.analyze import analyze
 from carbonbench.cli.check import check
 from carbonbench.cli.doctor import doctor
+from carbonbench.cli.export import export
 from carbonbench.cli.gc import gc
 from carbonbench.cli.init import init
 from carbonbench.cli.plan import plan
@@ -20,7 +21,7 @@ from carbonbench.core.exits import exit_on_mistake
 from carbonbench.core.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (init, run, plan, check, show, analyze, verify, doctor, gc):
+for command in (init, run, plan, check, show, analyze, export, verify, doctor, gc):
     app.command()(command)
 app.add_typer(data.app, name="data")
 

@@ -84,6 +84,16 @@ def _decode_image(content: bytes) -> Any:
     return rgb
 
 
+def upright_rgb(image: Any) -> Any:
+    """A program's own `PIL.Image`, as `decode` would give its file."""
+    from PIL import ImageOps
+
+    try:
+        return _as_rgb(ImageOps.exif_transpose(image))
+    except (OSError, ValueError) as error:
+        raise UserError(f"The image cannot be read ({error}).", "Convert it to RGB.") from None
+
+
 def _as_rgb(image: Any) -> Any:
     import numpy as np
     from PIL import Image

@@ -3,7 +3,8 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from typing import ClassVar
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 from carbonbench.core.types import Predictions, Support
 from carbonbench.families.base import (
@@ -39,6 +40,16 @@ def brier(truth: Sequence[int], predictions: Predictions, _: object = None) -> f
     return max(0.0, 1 - loss / len(truth) / 2)
 
 
+@dataclass(frozen=True)
+class SameScores:
+    """Not a closure, which an export could not store."""
+
+    scores: list[float]
+
+    def __call__(self, inputs: Sequence[Any]) -> list[list[float]]:
+        return [self.scores] * len(inputs)
+
+
 class Classification(Choice):
     utilities: ClassVar[dict[str, Utility]] = {
         "accuracy": accuracy,
@@ -52,7 +63,7 @@ class Classification(Choice):
         counts = Counter(support.labels)
         shares = [counts[c] / len(support.labels) for c in range(len(support.classes))]
         scores = [math.log(share) if share else -math.inf for share in shares]
-        return lambda inputs: [scores] * len(inputs)
+        return SameScores(scores)
 
     def targets(self, support: Support) -> Table:
         return [[one_hot(label, len(support.classes))] for label in support.labels]

@@ -7,7 +7,7 @@ from carbonbench.core import artefacts
 from carbonbench.core.errors import UserError
 from carbonbench.core.store import Store
 from carbonbench.harness import delivery
-from carbonbench.harness.building import build_method
+from carbonbench.harness.building import assemble_method, stored_artefact
 from carbonbench.metering.ledger import Ledger
 from carbonbench.methods.base import Method
 from carbonbench.methods.live_gate import LiveGate
@@ -57,15 +57,13 @@ def _cell(gate: FrozenGate, member: Member | None, plan: Plan, task: str) -> Cel
 
 
 def _ready(cell: Cell, ledger: Ledger, backbone: Any = None) -> Method:
-    method = build_method(cell.setup, cell.family, ledger, backbone=backbone)
+    cls = load_method(cell.setup.method).cls
+    method = assemble_method(cls, cell.setup, cell.family, ledger, backbone=backbone)
     if backbone is None:
         delivery.shift_backbone(method.backbone, cell.draws)
     method.setup()
     if cell.training:
-        trained = Store().read(cell.training.address)
-        if trained["error"] is not None:
-            raise UserError(f"Its training on dev failed: {trained['error']}", "")
-        method.load_artefact(artefacts.decode(cell.training.files(Store()).read(trained["file"])))
+        method.load_artefact(artefacts.decode(stored_artefact(cell.training, Store())))
     return method
 
 

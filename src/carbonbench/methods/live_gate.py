@@ -26,6 +26,13 @@ class Choice(NamedTuple):
     adapted: Adapted
 
 
+class Decision(NamedTuple):
+    action: int
+    score: float
+    fitted: dict[int, Adapted]  # the actions that the rule had to fit first
+    shared: SharedPass
+
+
 class LiveGate(Method):
     """Its parts are set up already, as by `harness.live_gate.build_live_gate`."""
 
@@ -37,6 +44,12 @@ class LiveGate(Method):
         self.knobs, self.backbone, self.context = None, None, score.context
 
     def adapt(self, support: Support, seed: int) -> Choice:
+        action, score, fitted, shared = self.decide(support, seed)
+        return Choice(
+            action, score, fitted.get(action) or self._adapt(action, support, seed, shared)
+        )
+
+    def decide(self, support: Support, seed: int) -> Decision:
         shared, job = SharedPass(), copy.copy(self.score)
         seed_global_generators(seed)
         job.backbone.begin_episode(support)
@@ -52,9 +65,7 @@ class LiveGate(Method):
 
         size = len(support.inputs)
         action = self.gate.choose(self.config, seed=seed, support_size=size, score=score, fits=fits)
-        return Choice(
-            action, score, adapted.get(action) or self._adapt(action, support, seed, shared)
-        )
+        return Decision(action, score, adapted, shared)
 
     def evaluate(self, queries: Queries, state: Choice, seed: int) -> Predictions:
         method, member = state.adapted.method, self.gate.actions[state.action]

@@ -1,0 +1,126 @@
+"""The config that is to be exported, and what its study measured for it."""
+
+import json
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+
+from carbonbench.audit.episode_view import chosen_name
+from carbonbench.core.errors import UserError, listed, located
+from carbonbench.deploy.manifest import Measured
+from carbonbench.harness import records
+from carbonbench.harness.manifest import Manifest
+from carbonbench.harness.merge import LOG
+from carbonbench.methods.registry import inspect_method
+from carbonbench.methods.score_jobs import ScoreJob
+from carbonbench.policy.frozen import FOLDER, FrozenGate
+from carbonbench.policy.settings import is_score_entry
+from carbonbench.report.table_files import read_table, table_paths
+from carbonbench.study.plan import Plan, Run
+
+
+@dataclass(frozen=True)
+class Choice:
+    plan: Plan
+    task: str
+    method: str
+    config: str
+    runs: list[Run]  # the config's own, or those of a gate's score and actions
+    gate: FrozenGate | None = None
+
+
+def frozen_plan(folder: Path) -> Plan:
+    if plan := Plan.frozen(folder):
+        return plan
+    Manifest.read(folder)  # which says so, if this is no results folder at all
+    raise UserError(
+        "The folder lacks the study's plan, which `run` keeps in .workflow/ and `analyze` has not.",
+        "Run the study here. Finished work is not run again.",
+        folder,
+    )
+
+
+def choose(
+    plan: Plan, folder: Path, method: str | None, config: str | None, task: str | None
+) -> Choice:
+    """A name may be left out where there is only one."""
+    tested = [run for run in plan.runs if run.split == "test" and not run.repeat]
+    with located(folder):
+        methods = [name for name in plan.study.methods if not is_score_entry(name)]
+        method = chosen_name("method", method, [*methods, *plan.gates])
+        if method in plan.gates:
+            task = chosen_name("task", task, plan.gates[method].weights)
+        else:
+            task = chosen_name("task", task, {run.task for run in tested if run.method == method})
+        _check_task(plan, task)
+        on_task = {(run.method, run.config): run for run in tested if run.task == task}
+        if method in plan.gates:
+            gate = FrozenGate.read(folder / FOLDER / f"{method}.json")
+            members = [(m.name, m.config) for m in (gate.score, *gate.actions) if m]
+            runs = [on_task[member] for member in members if member in on_task]
+            return Choice(plan, task, method, _config(config, gate.rules), runs, gate)
+        config = _config(config, [label for name, label in on_task if name == method])
+        _check_method(on_task[method, config])
+        return Choice(plan, task, method, config, [on_task[method, config]])
+
+
+def _config(given: str | None, known: Iterable[str]) -> str:
+    if given is None and len(labels := list(known)) > 1:
+        raise UserError(
+            f"There are several configs, so --config is needed: {listed(map(repr, labels), 20)}.",
+            "`carbonbench recommend` says which to deploy.",
+        )
+    return chosen_name("config", given, list(known))
+
+
+def _check_task(plan: Plan, task: str) -> None:
+    if plan.tasks[task].pool.dataset is None:
+        cause = f"The task '{task}' is simulated, so there are no rows to fit on."
+        raise UserError(cause, "Export from a task with a data set.")
+    if (family := plan.tasks[task].family) != "classification":
+        cause = f"Only classifiers can be exported, and the task '{task}' is {family}."
+        raise UserError(cause, "Choose a classification task.")
+
+
+def _check_method(run: Run) -> None:
+    cls = inspect_method(run.cell.setup.method).cls
+    if issubclass(cls, ScoreJob):
+        raise UserError(f"'{run.method}' scores a shift, and predicts nothing.", "Choose another.")
+    if "independent" not in (tracks := cls.tracks(run.knobs)):
+        raise UserError(
+            f"'{run.method}' runs only on the {listed(sorted(tracks))} track, and an export fits "
+            "all rows at once, in one place.",
+            "Export the ordinary method that it is built on.",
+        )
+
+
+def measured(choice: Choice, folder: Path) -> Measured | None:
+    """None unless the results are those of this very plan, which an unfinished run's are not."""
+    if not all(path.exists() for path in (folder / records.JOBS, table_paths(folder, "points")[0])):
+        return None
+    merged = {json.loads(line)["key"] for line in (folder / records.JOBS).read_text().splitlines()}
+    header, *rows = read_table(folder, "points")
+    names = [choice.task, choice.method, choice.config]
+    point = next((dict(zip(header, row, strict=True)) for row in rows if row[:3] == names), None)
+    if not (point and point["utility"] and merged >= {run.cell.key for run in choice.runs}):
+        return None
+    manifest = Manifest.read(folder)
+    counts = records.read_rows(folder / LOG, ["n_queries"], task=choice.task, split="test")
+    lo, hi = (_number(point[f"utility_{end}"]) for end in ("lo", "hi"))
+    return Measured(
+        episodes=int(point["n"]),
+        failures=int(point["failures"]),
+        shape=manifest.tasks[choice.task].description,
+        utility=manifest.tasks[choice.task].utility,
+        value=float(point["utility"]),
+        lo=lo,
+        hi=hi,
+        confidence=manifest.analysis.confidence,
+        queries=round(fmean(row["n_queries"] for row in counts)),
+    )
+
+
+def _number(cell: str) -> float | None:
+    return float(cell) if cell and math.isfinite(float(cell)) else None

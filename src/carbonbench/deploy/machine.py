@@ -1,0 +1,70 @@
+"""The device and threads that a model gets here, and leaving the rest of the program alone."""
+
+import random
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from importlib import metadata
+
+import numpy as np
+from threadpoolctl import threadpool_info
+
+from carbonbench.core.errors import UserError, suggest
+from carbonbench.core.source_hash import package_hash
+from carbonbench.core.version import __version__
+from carbonbench.metering.profile import Profile
+from carbonbench.study.specs import Setup
+
+DEVICES = ("auto", "cpu", "cuda")
+
+
+def hardware_here(setup: Setup, device: str = "auto", threads: int | None = None) -> Profile:
+    """`auto` is the setup's own device, or the CPU where there is no GPU."""
+    if device not in DEVICES:
+        raise UserError(f"There is no device '{device}'.", suggest(device, DEVICES))
+    if threads is not None and not (isinstance(threads, int) and threads > 0):
+        raise UserError(f"{threads!r} is not a number of threads.", "Give 1 or more.")
+    then, has_gpu = setup.hardware, False
+    if "cuda" in (device, then.device) or any(spec.uses_torch for spec in setup.models):
+        import torch
+
+        has_gpu = torch.cuda.is_available()
+    if device == "cuda" and not has_gpu:
+        raise UserError("Torch finds no GPU.", "Install a CUDA build of torch, or use the cpu.")
+    update: dict[str, object] = {"threads": threads or _threads_now()}
+    if device == "cuda":
+        update["gpu_model"] = then.gpu_model or "any"
+    elif then.device == "cuda" and (device == "cpu" or not has_gpu):
+        update |= {"gpu_model": None, "precision": "fp32"}  # few CPUs are quick at half precision
+    return then.model_copy(update=update)
+
+
+def _threads_now() -> int:
+    """A backbone sets the whole process's threads, so by default to what they are."""
+    if torch := sys.modules.get("torch"):
+        return torch.get_num_threads()
+    return min((pool["num_threads"] for pool in threadpool_info()), default=1)
+
+
+@contextmanager
+def keeping_generators() -> Iterator[None]:
+    """Methods seed the global generators, which a program that loads one may be drawing from."""
+    with ExitStack() as stack:
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
+        if torch := sys.modules.get("torch"):
+            gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
+            stack.enter_context(torch.random.fork_rng(gpus))
+        yield
+
+
+@cache
+def software() -> dict[str, str]:
+    """All that could move a score."""
+    libraries = ("numpy", "scikit-learn", "torch", "transformers", "peft")
+    return {
+        "carbonbench": __version__,
+        "code": package_hash("backbones", "deploy", "families", "methods", "retrieval"),
+        **{name: metadata.version(name) for name in libraries},
+    }

@@ -1,0 +1,127 @@
+"""`carbonbench.load`, and the model that it gives."""
+
+import os
+import threading
+import warnings
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from carbonbench.core.errors import UserError, listed, located
+from carbonbench.core.files import user_path
+from carbonbench.core.seeding import seed_global_generators
+from carbonbench.core.types import Predictions
+from carbonbench.deploy.fitted import Fitted
+from carbonbench.deploy.inputs import made_up, read_inputs
+from carbonbench.deploy.machine import hardware_here, keeping_generators, software
+from carbonbench.deploy.manifest import ModelManifest
+from carbonbench.deploy.own_code import OwnCode, named_code
+from carbonbench.deploy.parts import Parts
+from carbonbench.deploy.probabilities import probabilities, scores_of
+
+# How far a probability may move under other software or on another device, without a warning.
+DRIFT = 0.01
+# Plug-ins' modules and the global generators belong to the whole process.
+_OWN_CODE_LOCK = threading.RLock()
+
+
+class Model:
+    """A fitted classifier. Threads may share it, and take turns."""
+
+    def __init__(self, manifest: ModelManifest, fitted: Fitted, code: OwnCode | None) -> None:
+        self.manifest, self._fitted, self._code = manifest, fitted, code
+        self._lock = _OWN_CODE_LOCK if code else threading.RLock()
+
+    @property
+    def classes(self) -> list[str]:
+        """In the order of the columns of `predict_proba` and `scores`."""
+        return list(self.manifest.classes)
+
+    def predict(self, inputs: Iterable[Any]) -> list[str | None]:
+        """Each input's class. None only where a model wrote a reply that names no class."""
+        names = self.manifest.classes
+        labels = (label for batch in self._batches(inputs) for label in batch.labels)
+        return [None if label is None else names[label] for label in labels]
+
+    def predict_proba(self, inputs: Iterable[Any]) -> np.ndarray:
+        """[inputs, classes]. Each row sums to 1."""
+        return probabilities(self.scores(inputs), self.manifest.temperature)
+
+    def scores(self, inputs: Iterable[Any]) -> np.ndarray:
+        """[inputs, classes]: the method's own scores, as a study logs them."""
+        ways = len(self.manifest.classes)
+        batches = (scores_of(batch, ways) for batch in self._batches(inputs))
+        return np.concatenate([np.empty((0, ways)), *batches])
+
+    def __repr__(self) -> str:
+        about = self.manifest
+        return f"<Model {about.method} [{about.config}], {len(about.classes)} classes>"
+
+    def _batches(self, inputs: Iterable[Any]) -> Iterator[Predictions]:
+        waiting = read_inputs(inputs, self.manifest.inputs)
+        while batch := list(islice(waiting, self.manifest.batch_size)):
+            yield self._predict(batch)
+
+    def _predict(self, batch: list[Any]) -> Predictions:
+        with self._lock:
+            if self._code is None:
+                return self._fitted.predict(batch)
+            with self._code.active(), keeping_generators():
+                seed_global_generators(self.manifest.seed)
+                return self._fitted.predict(batch)
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    device: str = "auto",
+    threads: int | None = None,
+    trust_code: bool = False,
+) -> Model:
+    """The model that `carbonbench export` wrote to this folder. Nothing is trained.
+
+    `device` is `cpu`, `cuda`, or `auto` for the one that it was fitted on, where there is one.
+    `threads` sets the whole process's. A folder that holds a plug-in needs `trust_code`.
+    """
+    folder = user_path(os.fspath(path)).absolute()
+    manifest = ModelManifest.read(folder)
+    with located(folder):
+        try:
+            return _restore(folder, manifest, device, threads, trust_code)
+        except (AttributeError, ImportError, LookupError, TypeError, ValueError) as error:
+            if manifest.software == software():
+                raise
+            versions = listed((f"{n} {v}" for n, v in manifest.software.items() if n != "code"), 9)
+            raise UserError(
+                f"This software cannot restore the model ({type(error).__name__}: {error}).",
+                f"Export it again, or install what exported it: {versions}.",
+            ) from error
+
+
+def _restore(
+    folder: Path, manifest: ModelManifest, device: str, threads: int | None, trust_code: bool
+) -> Model:
+    parts, code = Parts.read(folder), OwnCode(folder)
+    # By what would run, and not by what the manifest says.
+    if (plugins := named_code(parts.setup)) and not trust_code:
+        raise UserError(
+            f"This model runs code that is not CarbonBench's: {listed(plugins)}.",
+            "If you trust where it came from, load it with trust_code=True.",
+        )
+    hardware = hardware_here(parts.setup, device, threads)
+    with _OWN_CODE_LOCK, keeping_generators(), code.active():
+        built = parts.build(folder, hardware, code)
+        fitted = Fitted.read(built, folder, len(manifest.classes), manifest.seed, bool(plugins))
+    model = Model(manifest, fitted, code if plugins else None)
+    if manifest.check and (manifest.software, manifest.device) != (software(), hardware.device):
+        moved = np.abs(model.predict_proba(made_up(manifest.inputs)) - manifest.check).max()
+        if not moved <= DRIFT:
+            warnings.warn(
+                f"{folder}: with this software and device, a probability is {moved:.2g} from what "
+                "it was at the export. Check the model on your own data, or export it again here.",
+                stacklevel=3,
+            )
+    return model

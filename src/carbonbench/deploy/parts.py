@@ -1,0 +1,192 @@
+"""All that a method is built from, copied into a folder, and the method built from there.
+
+An export fits the method that its own folder builds, so nothing outside it can be relied on.
+"""
+
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from carbonbench.backbones import hub
+from carbonbench.backbones import registry as backbones
+from carbonbench.backbones.spec import BackboneSpec
+from carbonbench.core import artefacts
+from carbonbench.core.files import user_path
+from carbonbench.core.hashing import digest
+from carbonbench.core.store import Store
+from carbonbench.deploy import own_code
+from carbonbench.harness.building import assemble_method, stored_artefact
+from carbonbench.harness.preparation import fetch_models
+from carbonbench.metering.ledger import Ledger
+from carbonbench.metering.profile import Profile
+from carbonbench.methods.base import Method
+from carbonbench.methods.knobs import BACKBONE, build_knobs
+from carbonbench.methods.prompting import TEMPLATE
+from carbonbench.methods.registry import BUILT_IN, inspect_method, load_method
+from carbonbench.study.specs import Cell, Setup
+
+SETUP, ARTEFACT, MEMORY = "setup.json", "artefact.safetensors", "memory.safetensors"
+BACKBONES, KNOB_FILES = "backbones", "knobs"
+
+
+class Parts(BaseModel):
+    """`setup.json`. Its paths start from the folder."""
+
+    setup: Setup
+    family: str
+    has_artefact: bool
+    file_knobs: list[str]
+
+    @classmethod
+    def gather(cls, cell: Cell, folder: Path, with_backbone: bool) -> "Parts":
+        setup, store = cell.setup, Store()
+        if cell.training:
+            (folder / ARTEFACT).write_bytes(stored_artefact(cell.training, store))
+        if setup.memory:
+            (folder / MEMORY).write_bytes(stored_artefact(setup.memory.index, store))
+        files = _copy_knob_files(setup, folder)
+        for knob, reference in own_code.plugin_knobs(setup).items():
+            files[knob] = files.get(knob) or own_code.copy_code(reference, folder)
+        method = setup.method
+        if method not in BUILT_IN.values():
+            method = own_code.copy_code(method, folder)
+        fetch_models([setup])
+        setup = _with_backbones(setup, lambda spec: _copy_backbone(spec, folder, with_backbone))
+        return cls(
+            setup=setup.model_copy(update={"method": method, "knobs": setup.knobs | files}),
+            family=cell.family,
+            has_artefact=bool(cell.training),
+            file_knobs=[knob for knob, value in files.items() if "/" in value],
+        )
+
+    @classmethod
+    def read(cls, folder: Path) -> "Parts":
+        return cls.model_validate(json.loads((folder / SETUP).read_bytes()))
+
+    def write(self, folder: Path) -> None:
+        (folder / SETUP).write_text(json.dumps(self.model_dump(mode="json"), indent=2) + "\n")
+
+    def build(self, folder: Path, hardware: Profile, code: own_code.OwnCode) -> Method:
+        """Set up, and not yet fitted. `code` must be active."""
+
+        def located(spec: BackboneSpec) -> BackboneSpec:
+            return replace(spec, name=str(folder / spec.name)) if is_included(spec) else spec
+
+        setup = _with_backbones(self.setup, located)
+        knobs = setup.knobs | {knob: f"{folder}/{setup.knobs[knob]}" for knob in self.file_knobs}
+        setup = setup.model_copy(update={"knobs": knobs, "hardware": hardware})
+        fetch_models([setup])
+        for reference in (setup.method, *own_code.plugin_knobs(setup).values()):
+            code.import_first(reference)
+        cls = load_method(f"{folder}/{setup.method}" if "/" in setup.method else setup.method).cls
+        index = (folder / MEMORY).read_bytes() if setup.memory else None
+        method = assemble_method(cls, setup, self.family, Ledger(), index)
+        method.setup()
+        if self.has_artefact:
+            method.load_artefact(artefacts.decode((folder / ARTEFACT).read_bytes()))
+        return method
+
+    def drop_memory(self, folder: Path) -> None:
+        """With an encoder that served it alone."""
+        self.setup = self.setup.model_copy(update={"memory": None})
+        (folder / MEMORY).unlink()
+        used = {folder / spec.name for spec in single_models(self.setup)}
+        for unused in set((folder / BACKBONES).glob("*")) - used:
+            shutil.rmtree(unused)
+
+
+def single_models(setup: Setup) -> list[BackboneSpec]:
+    return [part for spec in setup.models for part in spec.parts or [spec]]
+
+
+def is_included(spec: BackboneSpec) -> bool:
+    return bool(spec.files) and "commit" not in spec.identity
+
+
+def _with_backbones(setup: Setup, change: Any) -> Setup:
+    def changed(spec: BackboneSpec | None) -> Any:
+        if spec and spec.parts:
+            return replace(spec, parts=list(map(change, spec.parts)))
+        return spec and change(spec)
+
+    memory = setup.memory
+    memory = memory and memory.model_copy(update={"encoder": changed(memory.encoder)})
+    return setup.model_copy(update={"backbone": changed(setup.backbone), "memory": memory})
+
+
+def _copy_backbone(spec: BackboneSpec, folder: Path, from_the_hub: bool) -> BackboneSpec:
+    """A local folder always, since nothing else could pin it."""
+    source: Any
+    if is_included(spec):
+        spec, source = backbones.resolve(spec.name, Store()), user_path(spec.name)
+    elif spec.files and from_the_hub:
+        source = hub.cached(spec.identity["name"], spec.identity["commit"], spec.files)
+    else:
+        return spec
+    content = spec.identity.get("content") or digest(spec.identity)
+    name = f"{BACKBONES}/{content}"
+    files = [_copy_model_file(source, file, folder / name) for file in spec.files]
+    return replace(spec, name=name, identity={"content": content}, files=files)
+
+
+def _copy_model_file(source: Path, file: str, target: Path) -> str:
+    """Weights in torch's older format are a pickle, and become safetensors."""
+    name = _as_safetensors(file)
+    (target / name).parent.mkdir(parents=True, exist_ok=True)
+    if name == file:
+        shutil.copyfile(source / file, target / name)
+    elif file.endswith(".index.json"):
+        index = json.loads((source / file).read_bytes())
+        index["weight_map"] = {key: _as_safetensors(f) for key, f in index["weight_map"].items()}
+        (target / name).write_text(json.dumps(index))
+    else:
+        import torch
+        from safetensors.torch import save
+
+        weights = torch.load(source / file, map_location="cpu", weights_only=True)
+        apart = {key: weight.contiguous().clone() for key, weight in weights.items()}
+        (target / name).write_bytes(save(apart, {"format": "pt"}))
+    return name
+
+
+def _as_safetensors(file: str) -> str:
+    if "pytorch_model" not in file:
+        return file
+    return file.replace("pytorch_model", "model").replace(".bin", ".safetensors")
+
+
+def _copy_knob_files(setup: Setup, folder: Path) -> dict[str, str]:
+    """Only what the method declares as its `resources`. Returns each such knob's new value."""
+    cls = inspect_method(setup.method).cls
+    declared = cls.resources(build_knobs(cls, setup.knobs))
+    contents = {value.encode() if isinstance(value, str) else value for value in declared.values()}
+    moved = {}
+    for knob, value in setup.knobs.items():
+        if not (declared and isinstance(value, str) and value) or knob == BACKBONE:
+            continue
+        path, place = user_path(value), f"{KNOB_FILES}/{knob}"
+        is_template = knob == TEMPLATE and value.endswith(".toml")
+        if is_template or (_is_file(path) and _holds_one_of(path, contents)):
+            sources, moved[knob] = [path], f"{place}/{path.name}"
+        elif sources := [path / name for name in declared if _is_file(path / name)]:
+            moved[knob] = place
+        for source in sources:
+            (folder / place).mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, folder / place / source.name)
+    return moved
+
+
+def _is_file(path: Path) -> bool:
+    try:
+        return path.is_file()
+    except OSError:  # a knob's text may be too long for a path
+        return False
+
+
+def _holds_one_of(path: Path, contents: set[bytes]) -> bool:
+    content = path.read_bytes()
+    return content in contents or content.replace(b"\r\n", b"\n") in contents

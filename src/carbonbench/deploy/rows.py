@@ -1,0 +1,110 @@
+"""All of a task's rows as one support, and hold-outs from it."""
+
+import random
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from carbonbench.core.errors import UserError
+from carbonbench.core.inputs import Media
+from carbonbench.core.types import Support
+from carbonbench.data import media
+from carbonbench.data.items import Item, content_key, distinct_items
+from carbonbench.deploy.manifest import InputForm
+from carbonbench.deploy.packing import is_media
+from carbonbench.episodes.class_names import class_key
+from carbonbench.episodes.holdout import capped
+from carbonbench.study.planned_task import PlannedTask
+from carbonbench.study.task_data import TaskData
+
+FOLDS = 5
+# A shorter text may stand in a prompt's own words by chance.
+TELLING_LENGTH = 20
+
+
+class Rows:
+    """Each distinct row once, unshifted, whatever its split or domain, shuffled by the seed."""
+
+    def __init__(self, task: PlannedTask, seed: int, shots: int | None) -> None:
+        pool = task.pool
+        assert pool.dataset
+        try:
+            self._data = data = TaskData.load(pool.dataset, pool.source, pool.family, pool.regime)
+        except UserError as error:
+            cause = f"An export reads the study's data again. {error.cause}"
+            raise UserError(cause, error.fix, error.place) from None
+        self.content = data.content()
+        every = distinct_items(data.target.examples, False, lambda _: False)
+        self.available, self.classes = len(every), data.target.classes()
+        self.items = capped(every, shots, pool.family, random.Random(seed))
+        # Of all shifts, only this is a choice that a deployment can make too.
+        described = task.draws["test"].shift.labels == "described"
+        descriptions = data.target.descriptions if described else {}
+        self._shown = [descriptions.get(name, name) for name in self.classes]
+
+    @property
+    def form(self) -> InputForm:
+        data = self._data.target
+        width = len(self.items[0].input) if data.modality == "features" else None
+        return InputForm(modality=data.modality, columns=data.columns.get("input", []), width=width)
+
+    @cached_property
+    def support(self) -> Support:
+        index = {name: at for at, name in enumerate(self.classes)}
+        return Support(
+            inputs=[self._as_seen(item.input) for item in self.items],
+            labels=[index[item.label] for item in self.items],
+            classes=self._shown,
+            domain=_shared(item.domain for item in self.items),
+            language=_shared(item.language for item in self.items),
+            class_keys=list(map(class_key, self.classes)),
+        )
+
+    def part(self, rows: Sequence[int]) -> Support:
+        whole = self.support
+        inputs, labels = ([side[at] for at in rows] for side in (whole.inputs, whole.labels))
+        return replace(whole, inputs=inputs, labels=labels)
+
+    def folds(self, seen: Iterable[Item]) -> Iterator[list[list[int]]]:
+        """Each is a fifth of every class, as the rows of whole units.
+
+        A class's only unit is in none, nor is one that a training or a memory has `seen`.
+        """
+        known, units = {content_key(item.input) for item in seen}, defaultdict(list)
+        for at, item in enumerate(self.items):
+            units[item.unit].append(at)
+        by_class = defaultdict(list)
+        for unit in units.values():
+            by_class[self.items[unit[0]].label].append(unit)
+        dealt = [
+            unit
+            for own in by_class.values()
+            for unit in own * (len(own) > 1)
+            if not any(content_key(self.items[at].input) in known for at in unit)
+        ]
+        # In the rows' own order, so that any first few are a fair sample.
+        return filter(None, (sorted(dealt[start::FOLDS]) for start in range(FOLDS)))
+
+    def is_example(self, value: Any) -> bool:
+        """Whether a piece of a method's state is, or quotes, one of the user's inputs."""
+        if isinstance(value, str) and value not in self._inputs and "\n" in value:
+            texts = (text for text in self._inputs if isinstance(text, str))
+            return any(text in value for text in texts if len(text) >= TELLING_LENGTH)
+        is_row = type(value) is tuple and all(type(number) is float for number in value)
+        return value in self._inputs if is_row or isinstance(value, str) else is_media(value)
+
+    @cached_property
+    def _inputs(self) -> set[Any]:
+        given = (example.input for data in self._data.both for example in data.examples)
+        found = {each.text if isinstance(each, Media) else each for each in given}
+        return found - {"", *self.classes, *self._shown}
+
+    def _as_seen(self, given: Any) -> Any:
+        return media.as_seen(given, self._data.read(given)) if isinstance(given, Media) else given
+
+
+def _shared(names: Iterable[str]) -> str | None:
+    name, *others = set(names)
+    return None if others else name or None

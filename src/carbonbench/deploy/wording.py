@@ -1,0 +1,137 @@
+"""What an export says of itself: on the terminal, in its README and in its manifest."""
+
+import textwrap
+from collections.abc import Iterator
+
+from carbonbench.core.errors import listed
+from carbonbench.core.text import printable
+from carbonbench.deploy.choosing import Choice
+from carbonbench.deploy.manifest import ModelManifest
+from carbonbench.deploy.rows import Rows
+from carbonbench.deploy.trimming import Trimmed
+from carbonbench.families.prompts import Prompt
+from carbonbench.methods.base import Method
+from carbonbench.study.specs import Cell
+
+_CALLS = {
+    "text": '["a text", "another"]',
+    "features": "[[0.1, 0.2, ...], ...]",
+    "image": '["photo.jpg"]',
+    "audio": '["clip.wav"]',
+    "image_text": '[("photo.jpg", "its text")]',
+}
+
+
+def examples_in(state: Trimmed, method: Method, is_plugin: bool) -> Iterator[str]:
+    if any(prompt.demonstrations for prompt in _prompts(state)):
+        yield "its prompt shows some, word for word"
+    elif state.packer.examples:
+        yield "its state holds some as they are"
+    if state.keeps_vectors:
+        yield "its state holds a vector for each"
+    if state.keeps_memory:
+        yield "it retrieves from a memory, whose rows it holds as they are"
+    if method.backbone is not None and method.backbone.quotes_examples:
+        yield "its vocabulary holds pieces of their words"
+    if is_plugin and not state.packer.examples:
+        yield "a plug-in's state may hold them in a form that CarbonBench cannot recognise"
+
+
+def differences(
+    choice: Choice, cell: Cell, rows: Rows, state: Trimmed, method: Method, batch_size: int
+) -> Iterator[str]:
+    task, count = choice.plan.tasks[choice.task], len(rows.items)
+    share = "all" if count == rows.available else f"{count:,} of the"
+    yield (
+        f"It was fitted on {share} {rows.available:,} distinct rows and chooses among all "
+        f"{len(rows.classes):,} classes. The study's episodes were: {task.description}. More rows "
+        "tend to help, more classes to hurt, and the knobs were not tuned for this size."
+    )
+    draws = task.draws["test"]
+    kept = {"labels": None} if draws.shift.labels == "described" else {}
+    if shifts := draws.shift.model_copy(update=kept).active().describe():
+        yield f"The episodes were shifted ({listed(shifts)}). It was fitted without that."
+    if draws.track != "independent":
+        yield f"The episodes ran on the {draws.track} track. It was fitted once, in one place."
+    if method.uses_unlabelled(method.knobs):
+        yield "Its knobs use unlabelled examples. It had none, since every row has a label."
+    for prompt in _prompts(state)[:1]:
+        if prompt.left_out:
+            yield (
+                f"Its prompt has room for {len(prompt.demonstrations):,} examples, and leaves out "
+                f"{prompt.left_out:,}. Each input displaces the last few. A full prompt is slow: "
+                "the knob `demos`, or --shots, shortens it."
+            )
+    if memory := cell.setup.memory:
+        yield (
+            f"Its memory '{memory.name}' is the study's. Rows that come from the same data are "
+            "now among the fitted rows too, and a disjoint memory offers only other classes."
+        )
+    if method.is_transductive(method.knobs):
+        yield (
+            "It is transductive: a prediction depends on the other inputs of the same call, "
+            f"which are taken {batch_size:,} at a time."
+        )
+    if choice.gate:
+        yield (
+            "The gate was calibrated on episodes, so its score on all rows may lie outside what "
+            "it has seen. It chose once, and the folder holds only that action."
+        )
+
+
+def summary(about: ModelManifest) -> list[str]:
+    """One paragraph each."""
+    lines = [f"{about.method} [{about.config}] on the task '{about.task}' of '{about.study}'."]
+    if gate := about.gate:
+        action = f"{gate['method']} [{gate['config']}]"
+        lines.append(f"At a score of {gate['score']:.3g} on these rows, the gate took {action}.")
+    if about.contains_examples:
+        where = "; ".join(about.examples)
+        lines.append(f"IT CONTAINS YOUR EXAMPLES: {where}. Share it only as you would the data.")
+    else:
+        lines.append("It holds the class names and what was fitted, and none of your examples.")
+    if about.contains_code:
+        lines.append("It runs a plug-in's code, so loading it needs trust_code=True.")
+    for model in about.backbones:
+        if "commit" in (identity := model["identity"]) and not model["included"]:
+            lines.append(
+                f"Loading takes {identity['name']} at revision {identity['commit']} from the "
+                "Hugging Face cache, or downloads it."
+            )
+    return [*lines, _measured(about), _held_out(about), *about.differences]
+
+
+def readme(about: ModelManifest) -> str:
+    trust = ", trust_code=True" * about.contains_code
+    paragraphs = [textwrap.fill(printable(line), 100) for line in summary(about)]
+    usage = (
+        "    import carbonbench\n"
+        f'    model = carbonbench.load("path/to/this/folder"{trust})\n'
+        f"    model.predict({_CALLS[about.inputs.modality]})  # also predict_proba, and classes"
+    )
+    opening = f"A classifier, exported by CarbonBench {about.software['carbonbench']}."
+    return "\n\n".join([opening, usage, *paragraphs]) + "\n"
+
+
+def _measured(about: ModelManifest) -> str:
+    if (found := about.measured) is None:
+        return "The study has no finished results for this config."
+    text = f"The study measured {found.utility.replace('_', ' ')} {found.value:.3f}"
+    if found.lo is not None and found.hi is not None:
+        text += f" ({100 * found.confidence:g}% interval {found.lo:.3f} to {found.hi:.3f})"
+    failures = f", of which {found.failures:,} failed" * bool(found.failures)
+    return f"{text} over {found.episodes:,} episodes{failures}. That is not this fit's figure."
+
+
+def _held_out(about: ModelManifest) -> str:
+    if (found := about.held_out) is None:
+        return "No rows were held out, so predict_proba is not calibrated, and only ranks."
+    return (
+        f"Fitted without them, the config had an accuracy of {found.accuracy:.3f} on "
+        f"{found.rows:,} held-out rows (roughly {found.lo:.2f} to {found.hi:.2f}, at 95%). "
+        "predict_proba is calibrated on those."
+    )
+
+
+def _prompts(state: Trimmed) -> list[Prompt]:
+    return [each for each in state.packer.objects if isinstance(each, Prompt)]

@@ -1,0 +1,32 @@
+"""Studies that are ready for an export, with no worker started."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+from carbonbench.core import artefacts
+from carbonbench.core.store import Store
+from carbonbench.deploy.exporting import Options, export
+from carbonbench.harness import preparation
+from carbonbench.harness.train_log import TrainLog
+from carbonbench.harness.trial import _briefly_trained
+
+
+def planned(project, entry=None):
+    """Its plan and trainings, without the episodes, which an export does not read."""
+    if entry:
+        project.study["methods"] = {"it": entry}
+    plan, store = project.plan(), Store()
+    preparation.freeze(plan, store)
+    for training in plan.trainings.values():
+        file = training.files(store).write(artefacts.encode(_briefly_trained(training, store)))
+        store.write(training.address, asdict(TrainLog(file=file, finished=True)))
+    return plan
+
+
+def exported(project, entry=None, out="model", **options):
+    planned(project, entry)
+    return export(project.results, None, Path(out), options=Options(**options))
+
+
+def contents(folder):
+    return b"".join(path.read_bytes() for path in Path(folder).rglob("*") if path.is_file())
