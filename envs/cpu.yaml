@@ -19,6 +19,7 @@ dependencies:
       - moocore==0.3.2
       - numpy==2.4.6
       - nvidia-ml-py==13.620.70
+      - openai==3.76.1
       - pandas==3.1.2
       - peft==0.22.0
       - pillow==13.0.0

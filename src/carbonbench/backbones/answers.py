@@ -12,6 +12,7 @@ class Answers:
     dropped: list[int]  # and how many did not fit
     candidates: list[str]
     cut_off: list[int]  # the queries whose replies reached the token limit
+    refused: list[int] | None = None  # those that a hosted model or its filter declined
 
     @property
     def artefacts(self) -> dict[str, Any]:
@@ -23,4 +24,6 @@ class Answers:
         }
         if self.candidates:
             return record | {"candidates": self.candidates}
+        if self.refused is not None:
+            record |= {"refused_replies": len(self.refused), "refused_queries": self.refused}
         return record | {"cut_off_replies": len(self.cut_off), "cut_off_queries": self.cut_off}

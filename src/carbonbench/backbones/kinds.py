@@ -41,4 +41,5 @@ KINDS = {
     "joined": Kind("image_text", "joined:Joined", _ENCODER),
     "causal_lm": Kind("text", "language_model:LanguageModel", _CAUSAL),
     "seq2seq_lm": Kind("text", "seq2seq:Seq2SeqModel", _LANGUAGE_MODEL),
+    "hosted": Kind("text", "hosted.model:HostedModel", {"generate": 1}, uses_torch=False),
 }

@@ -3,7 +3,7 @@
 import pkgutil
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rapidfuzz.distance import OSA
 
@@ -26,6 +26,9 @@ from carbonbench.core.store import Store
 from carbonbench.episodes.simulator_settings import MODELS
 from carbonbench.metering.ledger import Ledger
 
+if TYPE_CHECKING:
+    from carbonbench.backbones.hosted.settings import Service
+
 JOIN = "+"
 _PIN_FORMAT = 2  # raise it when a pin holds something new
 # The backbones that have no files, and the width of each of their blocks.
@@ -37,6 +40,11 @@ def resolve(name: str, store: Store) -> BackboneSpec:
     """A built-in name, a folder, a Hugging Face `name[@revision]`, or `IMAGE + TEXT` of these."""
     if name in _BUILT_IN:
         return _spec(name, name.partition("-")[0], {"name": name}, [], _BUILT_IN[name])
+    if name.startswith(("http://", "https://")):
+        raise UserError(
+            "A URL alone is no backbone.",
+            "Write a hosted model as {api: URL, model: NAME, key_env: VARIABLE}.",
+        )
     path = user_path(name)
     if name and path.is_dir():
         listing = files_in(path)
@@ -56,6 +64,12 @@ def resolve(name: str, store: Store) -> BackboneSpec:
     if OSA.distance(name.lower(), known) <= 2:
         raise UserError(f"There is no backbone '{name}'.", f"Did you mean '{known}'?")
     return _spec(name, **_pinned(name, store))
+
+
+def resolve_hosted(service: "Service") -> BackboneSpec:
+    """The service is not asked."""
+    spec = _spec(service.label, "hosted", service.identity, [], [])
+    return replace(spec, service=service.model_dump(mode="json", exclude_defaults=True))
 
 
 def _spec(
@@ -145,6 +159,14 @@ def is_fetched(spec: BackboneSpec) -> bool:
     return folder is not None and not any(hub.is_damaged(folder / file) for file in spec.files)
 
 
+def check_access(spec: BackboneSpec) -> None:
+    """Refuses a hosted model whose client or key is missing here."""
+    if spec.service:
+        from carbonbench.backbones.hosted import client, settings
+
+        client.check_access(settings.Service.model_validate(spec.service))
+
+
 def fetch(spec: BackboneSpec) -> None:
     for part in spec.parts or [spec]:
         if "commit" in part.identity:
@@ -156,7 +178,7 @@ def load(spec: BackboneSpec, runtime: Runtime, ledger: Ledger) -> Backbone:
     cls = pkgutil.resolve_name(KINDS[spec.kind].loader)
     if spec.parts:
         return cls(spec, [load(part, runtime, ledger) for part in spec.parts], runtime, ledger)
-    if spec.kind in _BUILT_IN:
+    if spec.kind in _BUILT_IN or spec.service:
         return cls(spec, runtime, ledger)
     folder = _cached_folder(spec) if "commit" in spec.identity else user_path(spec.name)
     if folder is None or not folder.is_dir():

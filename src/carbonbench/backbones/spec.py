@@ -1,6 +1,7 @@
 """A backbone as a study knows it, before any model is loaded."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 OUTPUT = "output"  # as a rotation's layer: the final embeddings
 
@@ -22,6 +23,8 @@ class BackboneSpec:
     widths: list[int] = field(default_factory=list)
     # The image's encoder and the text's, in a joined backbone.
     parts: list["BackboneSpec"] = field(default_factory=list)
+    # A hosted model's `hosted.settings.Service`, as JSON. It names the key's variable only.
+    service: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -11,7 +11,9 @@ from carbonbench.cli.terminal import duration, plain_console, plain_table
 from carbonbench.core.text import printable
 
 if TYPE_CHECKING:
+    from carbonbench.core.store import Store
     from carbonbench.study.forecast import Forecast, TrainingForecast
+    from carbonbench.study.plan import Plan
     from carbonbench.study.precision import Precision
 
 _MOST_ROWS = 100
@@ -45,16 +47,23 @@ def plan(
     runs = forecast(inventory, store, again, f"--{redo}")
     to_train = trainings_to_run(inventory, redo)
     trainings = forecast_trainings(inventory, store, to_train, resumes=redo != REMEASURE)
+    hosted = _hosted(planned, store, shards_to_run(inventory, redo))
     precision = expected_precision(planned, half_width, gap)
     warnings = [*planned.warnings, *inventory.warnings(), *planned.advice]
     if as_json:
         parts = {"runs": list(map(asdict, runs)), "precision": list(map(asdict, precision))}
         parts["trainings"] = list(map(asdict, trainings))
-        print(json.dumps({**parts, "sensors": planned.sensors, "warnings": warnings}, indent=2))
+        print(
+            json.dumps(
+                {**parts, **hosted, "sensors": planned.sensors, "warnings": warnings}, indent=2
+            )
+        )
         return
     _print_runs(runs)
     for training in trainings:
         print(_training_line(training))
+    if hosted:
+        _print_hosted(**hosted["hosted"])
     for part, choice in planned.sensors.items():
         print(f"Sensor for the {part}: {choice}")
     print(f"\nIntervals to expect, at {planned.study.analysis.confidence * 100:g}% confidence:")
@@ -92,6 +101,46 @@ def _print_runs(runs: list["Forecast"]) -> None:
         print(
             f"No estimate for {unknown} shards: nothing like them has run here. Try few episodes."
         )
+
+
+def _hosted(plan: "Plan", store: "Store", to_run: list[str]) -> dict[str, Any]:
+    if not any(run.cell.setup.is_hosted for run in plan.runs):
+        return {}
+    from carbonbench.harness.hosted_forecast import forecast_hosted
+    from carbonbench.harness.spending import spent_usd
+
+    runs, prices = list(map(asdict, forecast_hosted(plan, store, to_run))), plan.study.prices
+    spent, limit = spent_usd(store, plan.study.name), prices and prices.limit_usd
+    return {"hosted": {"runs": runs, "spent_usd": spent, "limit_usd": limit}}
+
+
+def _print_hosted(runs: list[dict[str, Any]], spent_usd: float, limit_usd: float | None) -> None:
+    print("\nHosted models, before any replies that are kept already:" if runs else "")
+    for run in runs[:_MOST_ROWS]:
+        line = "unknown, until a few episodes have run"
+        if run["requests"] is not None:
+            line = f"{run['requests']:,} requests and {_price([run])}, by {run['evidence']}"
+        print(f"  {printable(run['label'])}: {line}.")
+    priced = [run for run in runs if run["usd_low"] is not None]
+    if len(priced) > 1:
+        print(f"  In all {_price(priced)}{', for those with a price' * (len(priced) < len(runs))}.")
+    spent = f"Spent on priced models so far: {_dollars(spent_usd)}"
+    if limit_usd is None:
+        print(f"{spent}. `prices.limit_usd` would set a limit.")
+    else:
+        short = spent_usd + sum(run["usd_high"] for run in priced) > limit_usd
+        print(f"{spent}, of a limit of ${limit_usd:g}{', which may stop the run' * short}.")
+
+
+def _price(runs: list[dict[str, Any]]) -> str:
+    if runs[0]["usd_low"] is None:
+        return "no declared price"
+    ends = (_dollars(sum(run[end] for run in runs)) for end in ("usd_low", "usd_high"))
+    return f"about {' to '.join(dict.fromkeys(ends))}"
+
+
+def _dollars(usd: float) -> str:
+    return f"${usd:,.2f}" if usd >= 0.1 or not usd else f"${usd:.2g}"
 
 
 def _training_line(training: "TrainingForecast") -> str:

@@ -41,9 +41,10 @@ def number(reply: str) -> float | None:
 
 
 def matched(labels: list[Any], replies: list[str], artefacts: Mapping[str, Any]) -> Predictions:
-    """A reply that was cut off has its own count, so it is not also called unmatched."""
+    """A reply that was cut off or refused has its own count, so it is not also called unmatched."""
     unanswered = [at for at, label in enumerate(labels) if label is None]
-    unmatched = set(unanswered).difference(artefacts.get("cut_off_queries", ()))
+    counted = (artefacts.get(name, ()) for name in ("cut_off_queries", "refused_queries"))
+    unmatched = set(unanswered).difference(*counted)
     record = {"replies": replies, "unmatched_replies": len(unmatched), UNANSWERED: unanswered}
     return Predictions(labels, None, {**artefacts, **record})
 

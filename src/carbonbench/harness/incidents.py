@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from carbonbench.core.errors import listed
+from carbonbench.harness.hosted_incidents import HostedIncidents
 from carbonbench.metering.neighbours import BUSY_HOST, FOREIGN_PROCESS
 
 SLOW_MACHINE, SENSOR_FAULT = "slow_machine", "sensor_fault"
@@ -25,6 +26,7 @@ _SHORTFALLS = {
     "missing_candidates": "found fewer candidates in its memory than `pool` asks for",
     "missing_retrieved": "found fewer items in its memory than `retrieved` asks for",
     "cut_off_replies": "had replies cut off, which a higher `max_tokens` would mend",
+    "refused_replies": "had queries that the service or its filter declined, which count as wrong",
     "unmatched_replies": "had replies that matched no answer and count as wrong",
 }
 
@@ -38,6 +40,7 @@ class Incidents:
         self._unread: dict[str, None] = {}
         self._retrained: dict[str, None] = {}
         self.failures: Counter[str] = Counter()  # by status
+        self.hosted = HostedIncidents()
 
     def add_calibration(self, record: dict[str, Any]) -> None:
         for flag in record["flags"] if record["readings"] else ():
@@ -74,11 +77,13 @@ class Incidents:
             yield f"{label} {_SHORTFALLS[shortfall]}, in {episodes} episodes."
         for label, errors in self._errors.items():
             yield f"{label} failed in {len(errors)} episodes. The first was {errors[0]}"
+        yield from self.hosted.warnings()
         for reason in self._unread:
             yield f"A GPU's energy was not measured. {reason}"
 
     def cautions(self) -> Iterator[str]:
         """On the conditions in which time and energy were measured."""
+        yield from self.hosted.cautions()
         for flag, jobs in self._flagged.items():
             yield (
                 f"{_FLAGS[flag]}, in {len(jobs)} job{'s' * (len(jobs) > 1)}: {listed(jobs, 3)}. "

@@ -14,6 +14,7 @@ from carbonbench.episodes.block_settings import Continual
 from carbonbench.episodes.episode import Episode
 from carbonbench.families.registry import FAMILIES
 from carbonbench.metering.costs import ADDITIVE, COSTS, NOTES, OFFLINE, ONE_OFF, PHASES
+from carbonbench.metering.hosted import HOSTED_COLUMNS
 from carbonbench.metering.ledger import ACTIVITIES, CLOCKS
 from carbonbench.study.plan import Plan, Run
 
@@ -40,6 +41,7 @@ SCHEMA = pa.schema(
         **{f"{cost}_offline": _REAL for cost in OFFLINE},
         **{f"{clock}_{activity}": _REAL for clock in CLOCKS for activity in ACTIVITIES},
         **dict.fromkeys([*NOTES.values(), *HALVES], _REAL),
+        **dict.fromkeys(HOSTED_COLUMNS, _REAL),
         "n_support": _WHOLE,
     }
 )

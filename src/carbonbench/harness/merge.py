@@ -25,6 +25,7 @@ from carbonbench.metering.machine import Cpu, Gpu
 from carbonbench.metering.profile import Profile
 from carbonbench.metering.sensors.model import power_model
 from carbonbench.study.data_specs import Span
+from carbonbench.study.hosted import service_of
 from carbonbench.study.inventory import Inventory
 from carbonbench.study.plan import Plan, Run
 from carbonbench.study.specs import Training
@@ -131,6 +132,9 @@ class _Merger:
             "index": run.cell.setup.memory and run.cell.setup.memory.index.key,
             **self._with_power(stored, run.cell.setup.hardware),
         }
+        if service := service_of(run.cell.setup):
+            job["hosted"] = service.priced_as
+            self.incidents.hosted.add(run.label, raw["meters"])
         account = self.books.add(job, raw)
         job["flags"] = self.incidents.add_job(run.label, job, bool(account.fallbacks))
         self.jobs.append(job)

@@ -9,6 +9,7 @@ from carbonbench.core import events
 from carbonbench.core.store import Store
 from carbonbench.harness.stamps import drop_outdated_stamps
 from carbonbench.harness.variables import REMEASURE, RETRY_FAILED
+from carbonbench.study.hosted import kept_replies
 from carbonbench.study.inventory import Inventory
 from carbonbench.study.plan import Plan
 from carbonbench.study.specs import Setup, checkpoint_address, retry_address, spec_address
@@ -51,7 +52,7 @@ def clear_the_way(inventory: Inventory, store: Store, redo: str | None) -> Inven
     if redo == REMEASURE:
         redone |= {*map(retry_address, plan.shards), *plan.episode_files, *plan.pools}
         redone |= set(map(checkpoint_address, plan.trainings))
-        redone.add(plan.calibration.address)
+        redone |= {plan.calibration.address, *kept_replies(plan, store)}
     for address in redone:
         _move(store.path(address), _aside(store).path(address))
     left = Inventory.take(plan, store) if redone else inventory
@@ -90,6 +91,7 @@ def freeze(plan: Plan, store: Store) -> None:
 def fetch_models(setups: Iterable[Setup]) -> None:
     """Here rather than in the jobs, since a cluster's nodes often have no internet."""
     for spec in {spec.name: spec for setup in setups for spec in setup.models}.values():
+        backbones.check_access(spec)
         if not backbones.is_fetched(spec):
             events.note(f"Downloading {spec.name}.")
             backbones.fetch(spec)

@@ -14,9 +14,9 @@ from carbonbench.methods.base import Method
 
 # How built-in artefacts of several requests are joined.
 _ONE_A_QUERY = ("prompts", "replies", "dropped_by_query", "log_probabilities", "candidate_scores")
-_PLACES = (UNANSWERED, "cut_off_queries")
+_PLACES = (UNANSWERED, "cut_off_queries", "refused_queries")
 _COUNTS = (
-    *("ties", "dropped_demonstrations", "cut_off_replies"),
+    *("ties", "dropped_demonstrations", "cut_off_replies", "refused_replies"),
     *("unmatched_replies", "unmatched_entities"),
 )
 JOINED = (*_ONE_A_QUERY, *_PLACES, *_COUNTS, "votes", "candidates")

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from carbonbench.metering.costs import PHASES
+from carbonbench.metering.hosted import usage
 from carbonbench.study.specs import Cell
 
 
@@ -18,11 +19,14 @@ class ShardLog:
         """What planning needs, without reading the records."""
         used = [self.jobs[index] for index in sorted({record["job"] for record in self.records})]
         last = self.jobs[-1]
+        latest = {m["episode"]: m for job in self.jobs for m in job["raw"]["meters"]}
+        requests = [request for meter in latest.values() for request in meter.get("requests", ())]
         return {
             "episodes": len(self.records),
             "failures": sum(record["status"] != "ok" for record in self.records),
             "seconds": self._total("seconds"),
             "cpu_seconds": self._total("cpu_seconds"),
+            "usage": usage(requests) if requests else None,
             "start_up": start_up(last["raw"]),
             "probe_s": last["probe_s"],
             "cpu": last["cpu"],

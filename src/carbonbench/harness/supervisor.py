@@ -8,7 +8,7 @@ from typing import Any
 from carbonbench.core.errors import UserError
 from carbonbench.core.hashing import digest
 from carbonbench.core.source_hash import loaded_shared_code
-from carbonbench.episodes.episode import Episode
+from carbonbench.episodes.episode import WARM_UP, Episode
 from carbonbench.harness import delivery
 from carbonbench.harness.worker_process import WorkerProcess
 from carbonbench.metering.costs import LATENCIES, PHASES, PROXY_PARTS
@@ -53,6 +53,12 @@ class Supervisor:
         # On the continual track: what the block's last successful episode carried, in base64.
         self._state: str | None = None
         self._environment = worker_environment(cell.setup, gpu)
+        self._switchboard = None
+        if cell.setup.is_hosted:
+            from carbonbench.harness.switchboard import Switchboard
+
+            self._switchboard = Switchboard(cell)
+            self._environment |= self._switchboard.without_key
         self.facts: dict[str, Any] = {}  # what the worker says of itself
         # The raw costs of each worker's start, and of each episode.
         self.start_ups: list[dict[str, Any]] = []
@@ -79,6 +85,8 @@ class Supervisor:
         costs |= reply.pop("latency", None) or dict.fromkeys(LATENCIES)
         place = {"episode": episode.index, "worker": len(self.start_ups) - 1}
         self.meters.append({**place, "window": worker.ledger.window, "costs": costs})
+        if self._switchboard:
+            self.meters[-1]["requests"] = self._switchboard.requests
         identity = {"episode": episode.index, "episode_hash": episode.content_hash()}
         return {**identity, "seed": self._seed(episode), **reply}
 
@@ -94,7 +102,9 @@ class Supervisor:
         if episode.position:
             packed["layout"] = {**packed["layout"], "state": self._state}
         message = {"message": packed, "seed": self._seed(episode)}
-        return worker.call("episode", message, timeout_s, self._setup.memory_mb)
+        if self._switchboard:
+            self._switchboard.begin(WARM_UP if episode is self._warm_up else episode.index)
+        return worker.call("episode", message, timeout_s, self._setup.memory_mb, self._switchboard)
 
     def _ready_worker(self) -> WorkerProcess:
         if self._worker and self._worker.alive:

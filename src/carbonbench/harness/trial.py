@@ -14,6 +14,7 @@ from carbonbench.harness.block_trial import block_breaches
 from carbonbench.harness.building import build_method
 from carbonbench.harness.conformance import TOLERANCE, Breach, Trial, breaches
 from carbonbench.harness.runner import Runner, make_runner
+from carbonbench.harness.switchboard import Switchboard, connect
 from carbonbench.harness.train_job import training_items
 from carbonbench.metering.ledger import Ledger
 from carbonbench.methods.base import Method
@@ -27,15 +28,10 @@ TRAINING_EPISODES = 3  # the rules hold or fail however little it has learnt
 @forgetting_modules()
 def try_config(plan: Plan, run: Run, store: Store) -> list[Breach]:
     """Stores the data and episodes that its first shard would, and no result."""
-    cell, span = run.cell, plan.spans(run)[0]
+    cell = run.cell
     memory = cell.setup.memory
-    store.mark_format()
     preparation.fetch_models([cell.setup])
-    for key in (cell.draws.key, cell.draws.pool, *(training.pool for training in cell.offline)):
-        store.write(spec_address(key), plan.specs[key].model_dump(mode="json"))
-    data_jobs.store_pool(store, cell.draws.pool)
-    data_jobs.store_episodes(store, cell.draws.key, span)
-    warm_up, episodes = data_jobs.read_episodes(store, cell.draws, span)
+    warm_up, episodes = first_episodes(plan, run, store)
     first, second = (_trial(cell, episode) for episode in (episodes[0], warm_up))
     stored = cell.training and artefacts.encode(_briefly_trained(cell.training, store))
     index = artefacts.encode(_briefly_trained(memory.index, store)) if memory else None
@@ -43,6 +39,9 @@ def try_config(plan: Plan, run: Run, store: Store) -> list[Breach]:
     def build(ledger: Ledger) -> Method:
         method = build_method(cell.setup, cell.family, ledger, index)
         delivery.shift_backbone(method.backbone, cell.draws)
+        if cell.setup.is_hosted:
+            # A request gets the reply that it got before, so the method is tried, not the service.
+            connect(method.backbone, Switchboard(cell, "check").request)
         method.setup()
         if stored:
             method.load_artefact(artefacts.decode(stored))
@@ -67,6 +66,17 @@ def _trial(cell: Cell, episode: Episode) -> Trial:
         return runner
 
     return Trial(*seen, among_clients) if cell.draws.federated else Trial(*seen)
+
+
+def first_episodes(plan: Plan, run: Run, store: Store) -> tuple[Episode, list[Episode]]:
+    """The warm-up and the first shard's, which are stored as a run would store them."""
+    cell, span = run.cell, plan.spans(run)[0]
+    store.mark_format()
+    for key in (cell.draws.key, cell.draws.pool, *(training.pool for training in cell.offline)):
+        store.write(spec_address(key), plan.specs[key].model_dump(mode="json"))
+    data_jobs.store_pool(store, cell.draws.pool)
+    data_jobs.store_episodes(store, cell.draws.key, span)
+    return data_jobs.read_episodes(store, cell.draws, span)
 
 
 def _briefly_trained(training: Training, store: Store) -> Any:

@@ -15,6 +15,7 @@ import threading
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -69,6 +70,10 @@ class Session:
         spec = Cell.model_validate(cell)
         self._method = method = build_method(spec.setup, spec.family, self._ledger)
         delivery.shift_backbone(method.backbone, spec.draws)
+        if spec.setup.is_hosted:
+            from carbonbench.harness.switchboard import connect
+
+            connect(method.backbone, partial(self._ask, "request"))
         self._runner = make_runner(method, self._ledger, spec.draws)
         self._runner.query_batch = spec.setup.query_batch
         method.setup()

@@ -54,7 +54,10 @@ class WorkerProcess:
         memory_mb: int | None = None,
         answerer: object = None,
     ) -> dict[str, Any]:
-        """Before its reply, the worker may ask for calls of the `answerer`'s functions."""
+        """Before its reply, the worker may ask for calls of the `answerer`'s functions.
+
+        The time that those take is not the worker's, and does not count towards `timeout_s`.
+        """
         self.ledger.reset()
         oom_kills, deadline = _oom_kills(), time.monotonic() + timeout_s
         next_look = time.monotonic() + min(_POLL_SECONDS, timeout_s)
@@ -66,7 +69,9 @@ class WorkerProcess:
                     reply = json.loads(self._connection.recv_bytes())
                     if isinstance(reply, dict):
                         break
+                    asked = time.monotonic()
                     answer = getattr(answerer, reply[0])(**reply[1])
+                    deadline += time.monotonic() - asked
                     self._connection.send_bytes(json.dumps(answer).encode())
                     if time.monotonic() < next_look:
                         continue

@@ -10,6 +10,7 @@ from carbonbench.metering.attribution import Share, Window, attribute
 from carbonbench.metering.carbon import CarbonFactor
 from carbonbench.metering.costs import ADDITIVE, FEDERATED, ONE_OFF, PHASES
 from carbonbench.metering.curve import curves_of
+from carbonbench.metering.hosted import hosted_costs
 from carbonbench.metering.ledger import CLOCKS
 from carbonbench.metering.sensors.base import PARTS, Part
 from carbonbench.metering.sensors.model import PowerModel
@@ -28,9 +29,14 @@ class Tariff:
 
 
 class Account:
-    """`raw` holds a job's `meters` (one an episode), `start_ups` (one a worker) and `readings`."""
+    """`raw` holds a job's `meters` (one an episode), `start_ups` (one a worker) and `readings`.
 
-    def __init__(self, raw: dict[str, Any], power: PowerModel, tariff: Tariff) -> None:
+    `hosted` is the name under which its hosted model, if it has one, is priced.
+    """
+
+    def __init__(
+        self, raw: dict[str, Any], power: PowerModel, tariff: Tariff, hosted: str | None = None
+    ) -> None:
         self._power, self._tariff = power, tariff
         self._curves = curves_of(raw["readings"])
         self._parts = [part for part in PARTS if part in power.basis]
@@ -42,6 +48,9 @@ class Account:
         self.models: set[tuple[Part, str]] = set()
         for _, own in groupby(raw["meters"], lambda meter: meter["worker"]):
             meters = list(own)
+            if hosted:
+                self.episodes |= {m["episode"]: self._hosted_episode(m, hosted) for m in meters}
+                continue
             for meter, share in zip(meters, self._shares(meters), strict=True):
                 self.episodes[meter["episode"]] = self._episode(meter, share)
         self.loading = [self.stage(worker["loading"]) for worker in raw["start_ups"]]
@@ -83,6 +92,10 @@ class Account:
         row["energy_source"] = None if row["joules"] is None else one_source(set(sources.values()))
         row["energy_block"] = f"{meter['worker']}.{share.block}" if share else None
         return row
+
+    def _hosted_episode(self, meter: Row, name: str) -> Row:
+        prices = self._tariff.prices.hosted.get(name) if self._tariff.prices else None
+        return self._episode(meter, None) | hosted_costs(meter["requests"], prices)
 
     def stage(self, stage: Row) -> Row:
         """Work outside any episode: its `window` and its `cpu_seconds`."""

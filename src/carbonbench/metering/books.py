@@ -34,7 +34,7 @@ class Books:
         self._enter("calibration", [account.stage({**calibration, "window": window})])
 
     def add(self, job: Row, raw: Row) -> Account:
-        account = Account(raw, PowerModel(**job["power"]), self.tariff)
+        account = Account(raw, PowerModel(**job["power"]), self.tariff, job.get("hosted"))
         paid = [self._offline[job["training"]], self._offline[job.get("index")]]
         offline = {f"{cost}_offline": total([row[cost] for row in paid]) for cost in OFFLINE}
         for row in account.episodes.values():
@@ -45,7 +45,7 @@ class Books:
             self._enter("loading", account.loading)
             self._enter("warm_up", account.warm_ups)
             self._enter("episodes", list(account.episodes.values()))
-        ran = (row for row in account.episodes.values() if row["seconds"])
+        ran = (row for row in account.episodes.values() if row["seconds"] and not job.get("hosted"))
         self._sources |= {row["energy_source"] or "unknown" for row in ran}
         self._measured |= account.measured
         self._models |= account.models

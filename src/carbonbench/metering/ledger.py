@@ -157,6 +157,12 @@ class Ledger:
     def open_phase(self) -> str | None:
         return self._open("open_phase", PHASES)
 
+    def bill_time(self, seconds: float) -> None:
+        """Bills these seconds in place of the wall time since the last boundary."""
+        now = time.monotonic()
+        self._slots[_SLOT["wall_mark"]] = now - seconds
+        self.settle(now, cpu_time())
+
     @property
     def backbone_was_called(self) -> bool:
         return bool(self._slots[_SLOT["backbone_calls"]])

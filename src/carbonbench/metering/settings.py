@@ -33,6 +33,21 @@ class Hardware(Settings):
     calibration_s: Annotated[Positive, Field(ge=0.5, le=600)] = 5.0
 
 
+class TokenPrices(Settings):
+    """A hosted model's, in US dollars."""
+
+    million_input_tokens: NotNegative
+    million_cached_tokens: NotNegative | None = None  # None is the price of input
+    million_output_tokens: NotNegative
+
+    def usd(self, sent: float, cached: float, written: float) -> float:
+        """`cached` is a part of `sent`."""
+        full = self.million_input_tokens
+        reduced = full if self.million_cached_tokens is None else self.million_cached_tokens
+        reading = full * (sent - cached) + reduced * cached
+        return (reading + self.million_output_tokens * written) / 1e6
+
+
 class Prices(Settings):
     """In US dollars. A price that is left out is 0."""
 
@@ -40,6 +55,9 @@ class Prices(Settings):
     million_input_tokens: NotNegative = 0.0
     million_cached_tokens: NotNegative = 0.0
     million_output_tokens: NotNegative = 0.0
+    # By a hosted backbone's name. The prices above do not apply to it.
+    hosted: dict[str, TokenPrices] = Field(default_factory=dict)
+    limit_usd: NotNegative | None = None  # on hosted models, over all of the study's runs
 
     def usd(
         self, seconds: float, run: float | None, stateless: float | None, generated: float | None

@@ -8,6 +8,7 @@ from typing import Any
 from rapidfuzz.distance import OSA
 
 from carbonbench.backbones import registry as backbones
+from carbonbench.backbones.hosted.settings import SUFFIX, Service
 from carbonbench.backbones.spec import BackboneSpec
 from carbonbench.core.config_file import ConfigFile
 from carbonbench.core.errors import UserError, located, suggest
@@ -29,6 +30,7 @@ from carbonbench.methods.registry import BUILT_IN, LoadedMethod, find_reference,
 from carbonbench.methods.score_jobs import ScoreJob
 from carbonbench.study.census import Census
 from carbonbench.study.grid import GridPoint, expand
+from carbonbench.study.hosted import hosted_knobs
 from carbonbench.study.memories import Memories
 from carbonbench.study.planned_task import PlannedTask
 from carbonbench.study.settings import MethodEntry, Study
@@ -123,9 +125,12 @@ class ConfigResolver:
         every, changed = self._checked_knobs(name, cls, given, point)
         with located(self._file.place("methods", name)):
             pairing.check_knobs(every)
-        with located(self._knob_place(name, point, BACKBONE)):
-            backbone = self._resolved_backbone(given.get(BACKBONE))
-            pairing.check_backbone(backbone)
+        with located(place := self._knob_place(name, point, BACKBONE)):
+            backbone = self._resolved_backbone(given.get(BACKBONE), place)
+            if backbone and backbone.service:
+                given |= hosted_knobs(pairing, every, backbone.name)
+                every, changed = self._checked_knobs(name, cls, given, point)
+            pairing.check_backbone(backbone, every)
             pairing.check_centre(every, backbone)
             pairing.check_score(every, backbone)
         with located(self._file.place("methods", name)):
@@ -173,7 +178,7 @@ class ConfigResolver:
         )
         named = {BACKBONE: backbone.name} if backbone else {}
         setups = {split: self._memories.bind(setup, pairing, split) for split in pairing.task.draws}
-        return Config(point.label, {**named, **every}, setups)
+        return Config(point.label, {**named, **every, **named}, setups)
 
     def _checked_knobs(
         self, name: str, cls: type[Method], given: dict[str, Any], point: GridPoint
@@ -208,9 +213,19 @@ class ConfigResolver:
                     self._file.place("methods", name, knob),
                 )
 
-    def _resolved_backbone(self, name: Any) -> BackboneSpec | None:
+    def _resolved_backbone(self, name: Any, place: str) -> BackboneSpec | None:
         if name is None:
             return None
+        if isinstance(name, dict):
+            service = self._file.validate(
+                Service, name, place=lambda *keys: ".".join(map(str, [place, *keys]))
+            )
+            return backbones.resolve_hosted(service)
+        if isinstance(name, str) and name.endswith(SUFFIX):  # which a gate's score took over
+            raise UserError(
+                f"'{name}' only writes replies, so it can give no shift score.",
+                "Name a score that reads embeddings, such as `loo`.",
+            )
         if not (name and isinstance(name, str)):
             raise UserError(
                 f"The backbone must be one name, not {name!r}.",

@@ -136,6 +136,8 @@ def _estimate(
                 + len(spans) * fmean(s["start_up"][clock] for s in past)
                 for clock in ("cpu_seconds", "seconds")
             )
+            if run.cell.setup.is_hosted:
+                return seconds, None, evidence
             return seconds, _joules(plan, past[-1], cpu_seconds, seconds), evidence
     return None, None, None
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
+from carbonbench.backbones.hosted.settings import label_of
 from carbonbench.core.errors import UserError
 from carbonbench.methods.knobs import BACKBONE
 from carbonbench.study.settings import MethodEntry
@@ -34,17 +35,24 @@ def expand(entry: MethodEntry) -> list[GridPoint]:
             raise UserError(
                 f"The knob '{knob}' is both fixed and in the grid.", "Keep one of them."
             )
-    backbones = {str(name) for block in entry.grid for name in block.get(BACKBONE, [])}
+    backbones = {str(_named(one)) for block in entry.grid for one in block.get(BACKBONE, [])}
     tails = Counter(_tail(name) for name in backbones)
     short = {name: _tail(name) for name in backbones if tails[_tail(name)] == 1}
     points = []
     for number, block in enumerate(entry.grid):
         for values in product(*block.values()):
             swept = dict(zip(block, values, strict=True))
-            shown = {k: short.get(str(v), v) if k == BACKBONE else v for k, v in swept.items()}
+            shown = dict(swept)
+            if BACKBONE in swept:
+                name = _named(swept[BACKBONE])
+                shown[BACKBONE] = short.get(str(name), name)
             label = ", ".join(f"{knob}={_shown(value)}" for knob, value in shown.items())
             points.append(GridPoint(label or "default", {**fixed, **swept}, number))
     return points
+
+
+def _named(backbone: Any) -> Any:
+    return label_of(backbone) if isinstance(backbone, dict) else backbone
 
 
 def _tail(name: str) -> str:

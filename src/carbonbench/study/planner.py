@@ -22,6 +22,7 @@ from carbonbench.study.controls import extra_labels
 from carbonbench.study.federation import admit
 from carbonbench.study.gates import Configs, GatePlanner, check_gates
 from carbonbench.study.grid import expand
+from carbonbench.study.hosted import allowance_for, check_hosted, hosted_advice
 from carbonbench.study.plan import Plan, Run
 from carbonbench.study.planned_task import PlannedTask
 from carbonbench.study.reading import read_study
@@ -70,6 +71,7 @@ def make_plan(path: Path, store: Store, overrides: Mapping[str, Any] | None = No
             for config in found:
                 plugins |= inspect_score(config.knobs["score"]).recorded()
     runs = [run for name in tasks for run in _runs(study, name, tasks[name], configs)]
+    check_hosted(study, runs, file)
     for memory in filter(None, (run.cell.setup.memory for run in runs)):
         plugins |= memory.plugins
     with located(sensor):
@@ -85,6 +87,7 @@ def make_plan(path: Path, store: Store, overrides: Mapping[str, Any] | None = No
         advice=[
             *untried(runs, classes),
             *flattered(runs),
+            *hosted_advice(study, runs),
             *transductive(runs, classes),
             *uncontrolled(runs, classes),
             *extra_labels(runs, classes, gates),
@@ -117,6 +120,7 @@ def _runs(study: Study, name: str, planned: PlannedTask, configs: Configs) -> li
                 draws=planned.draws[split],
                 family=planned.family,
                 training=config.training,
+                allowance=allowance_for(study, config.setup),
                 **how,
             ),
             episodes=episodes,

@@ -19,6 +19,7 @@ from carbonbench.episodes.media_files import MediaFiles
 from carbonbench.episodes.settings import Sampling
 from carbonbench.episodes.simulator_settings import Simulation
 from carbonbench.metering.profile import Profile
+from carbonbench.metering.settings import TokenPrices
 from carbonbench.retrieval import settings as retrieval
 from carbonbench.study.data_specs import Draws, Span
 
@@ -76,6 +77,10 @@ class Setup(BaseModel):
     @property
     def models(self) -> list[BackboneSpec]:
         return [spec for spec in (self.backbone, self.memory and self.memory.encoder) if spec]
+
+    @property
+    def is_hosted(self) -> bool:
+        return bool(self.backbone and self.backbone.service)
 
     @property
     def likeness(self) -> list[str]:
@@ -164,6 +169,14 @@ Setup.model_rebuild()
 Training.model_rebuild()
 
 
+class Allowance(BaseModel):
+    """What a job needs to book its requests to a hosted model."""
+
+    study: str  # whose account pays
+    prices: TokenPrices
+    limit_usd: float | None
+
+
 class Cell(BaseModel):
     """A setup on a sequence of episodes. Each of its shards is one job."""
 
@@ -174,6 +187,7 @@ class Cell(BaseModel):
     # Repeats: which seed the method gets, and which run with that seed this is.
     replicate: int = 0
     rerun: int = 0
+    allowance: Allowance | None = None  # It does not enter the key.
 
     @property
     def offline(self) -> list[Training]:

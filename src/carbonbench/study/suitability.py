@@ -94,12 +94,14 @@ class Pairing:
                 return name
         return None
 
-    def check_backbone(self, spec: BackboneSpec | None) -> None:
+    def check_backbone(self, spec: BackboneSpec | None, knobs: Mapping[str, Any]) -> None:
         if spec is None:
             if self.task.rotation and not self.method.model_free:
                 reason = "the shift `rotate` acts inside a backbone, and it has none"
                 raise self.refusal(reason, "a `backbone`")
-        elif obstacle := self._obstacle(spec.name, spec.modalities, spec.capabilities):
+        elif obstacle := self._obstacle(
+            spec.name, spec.modalities, spec.capabilities, self.method.needs_with(knobs)
+        ):
             example = self.default_backbone()
             instead = f"a backbone such as {example}" if example else "another backbone"
             raise self.refusal(obstacle, instead)
@@ -150,13 +152,19 @@ class Pairing:
             needs.add("rotate")
         return {self.family.capabilities.get(need, need) for need in needs}
 
-    def _obstacle(self, name: str, modalities: list[str], offered: Collection[str]) -> str | None:
+    def _obstacle(
+        self,
+        name: str,
+        modalities: list[str],
+        offered: Collection[str],
+        needs: Collection[str] = (),
+    ) -> str | None:
         if name in MODELS and name not in self._own_model:
             return f"'{name}' is the model of another kind of task"
         if self.task.modality not in modalities:
             reads, has = listed(map(_inputs, modalities)), _inputs(self.task.modality)
             return f"'{name}' reads {reads}, and the task has {has}"
-        missing = self._capabilities(offered) - set(offered)
+        missing = self._capabilities(offered, needs) - set(offered)
         if FEATURES in missing:
             return f"'{name}' is not a language model, which {self.task.family} needs"
         if missing == {"rotate"}:

@@ -1,0 +1,99 @@
+"""What a service's error means: an outcome of the request, a reason to wait, or one to stop."""
+
+import math
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+
+from carbonbench.backbones.hosted.reply import Reply
+from carbonbench.backbones.hosted.settings import Service
+
+# The protocol has no common code for these. In turn: OpenAI (twice), vLLM and others, llama.cpp,
+# Anthropic, and `transformers serve`.
+_TOO_LONG = (
+    *("context_length_exceeded", "exceeds the context window", "maximum context length"),
+    *("exceed_context_size_error", "prompt is too long", "but the model takes at most"),
+)
+_REFUSED = ("content_filter", "content_policy_violation", "invalid_prompt")
+
+
+@dataclass
+class Fault(Exception):
+    """An attempt that gave no reply. `what` follows the service's name in a sentence."""
+
+    what: str
+    fix: str = "Check the service, and the backbone's `api`."
+    passing: bool = False  # another attempt may succeed
+    rate_limit: bool = False
+    retry_after: float | None = None
+    maybe_billed: bool = False
+
+
+def outcome_of(service: Service, status: int, said: str) -> Reply | None:
+    """An error that is the service's last word on this one prompt, and so a result."""
+    if status in (400, 413, 422) and (status == 413 or _holds(said, *_TOO_LONG)):
+        return Reply(ending="too_long", input=0, cached=0, output=0, reasoning=0)
+    if _holds(said, *service.refusals) or (status == 400 and _holds(said, *_REFUSED)):
+        return Reply(ending="refused")
+    return None
+
+
+def fault_of(
+    service: Service, status: int, said: str, quote: str, headers: Mapping[str, str]
+) -> Fault:
+    """`said` is the error's body, which may hold the key. Only `quote` may be shown."""
+    what = f"answered {status}: {quote}"
+    if status == 401:  # whose body often holds parts of the key
+        fix = "Put a key in an environment variable, and name that in `key_env`."
+        if service.key_env:
+            fix = f"Check the key in {service.key_env}."
+        return Fault("answered 401: it wants a valid key", fix)
+    # An empty account gets the status of a rate limit, but waiting does not help.
+    if status == 402 or _holds(said, "insufficient_quota"):
+        return Fault(what, "Add credit to the account, or raise its quota.")
+    if status == 429:
+        fix = (
+            "Run fewer jobs at once, as with `-- --cores 1`, or raise the backbone's `patience_s`."
+        )
+        return Fault(what, fix, passing=True, rate_limit=True, retry_after=_retry_after(headers))
+    if status in (408, 409) or status >= 500:
+        # A gateway that gave up may have left the model at work.
+        gave_up = status in (504, 524)
+        return Fault(what, passing=True, retry_after=_retry_after(headers), maybe_billed=gave_up)
+    return Fault(what, _fix(service, status, said))
+
+
+def _fix(service: Service, status: int, said: str) -> str:
+    if status < 400:
+        return "Redirects are not followed, so give the final address as `api`."
+    if status == 403:
+        return f"Check that the key may use the model '{service.model}'."
+    if status in (404, 405):
+        return "Check `model`, and that `api` is the base URL, which mostly ends in /v1."
+    if _holds(said, "max_completion_tokens") and _holds(said, "support", "permit", "unexpected"):
+        other = "max_completion_tokens" if service.limit_field == "max_tokens" else "max_tokens"
+        return f"Give the backbone `limit_field: {other}`."
+    if _holds(said, "temperature"):
+        return "Give the backbone `temperature: null`, which leaves it out."
+    return (
+        "Check `model`, `extra` and the knob `max_tokens`. If this is how the service declines an "
+        "input, add a phrase of it to the backbone's `refusals`."
+    )
+
+
+def _holds(said: str, *phrases: str) -> bool:
+    return any(phrase.casefold() in said.casefold() for phrase in phrases)
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    """In milliseconds, in seconds, or as a date."""
+    for name, unit in (("retry-after-ms", 1000), ("retry-after", 1)):
+        with suppress(KeyError, ValueError):
+            if 0 < (seconds := float(headers[name]) / unit) < math.inf:
+                return seconds
+    with suppress(KeyError, ValueError):
+        if (seconds := parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()) > 0:
+            return seconds
+    return None

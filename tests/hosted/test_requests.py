@@ -1,0 +1,208 @@
+"""The backbone alone, against a service that misbehaves as real ones do."""
+
+import os
+import time
+import traceback
+from email.utils import formatdate
+
+import pytest
+from chat_service import KEY, USAGE, Response, completion, error
+
+from carbonbench.backbones import registry
+from carbonbench.backbones.hosted import client, patience
+from carbonbench.backbones.hosted.reply import read_reply
+from carbonbench.backbones.hosted.settings import Service
+from carbonbench.backbones.spec import Runtime
+from carbonbench.core.errors import UserError
+from carbonbench.families.prompts import Prompt, Template
+from carbonbench.metering.ledger import Ledger
+
+ASKED = [{"role": "user", "content": "refund"}]
+
+
+def load(service, **settings):
+    spec = registry.resolve_hosted(Service.model_validate(service.backbone | settings))
+    return registry.load(spec, Runtime(), Ledger())
+
+
+def ask(service, **settings):
+    return load(service, **settings).send(ASKED, 20, 0)
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """They pass on a clock of the test's own."""
+
+    class Clock:
+        slept = []  # noqa: RUF012
+        sleep = slept.append
+        monotonic = staticmethod(lambda: sum(Clock.slept))
+
+    monkeypatch.setattr(patience, "time", Clock)
+    return Clock.slept
+
+
+def test_the_request_holds_what_the_study_says(service):
+    assert ask(service).text == "billing"
+    other = {"temperature": None, "limit_field": "max_completion_tokens"}
+    ask(service, **other, extra={"reasoning_effort": "low"}, api=f"{service.url}/chat/completions")
+    common = {"model": "mock", "messages": ASKED}
+    assert service.bodies == [
+        common | {"max_tokens": 20, "temperature": 0},
+        common | {"max_completion_tokens": 20, "reasoning_effort": "low"},
+    ]
+    assert service.paths == ["/v1/chat/completions"] * 2
+
+
+def test_nothing_ambient_is_sent(service, monkeypatch):
+    for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
+        monkeypatch.setenv(f"OPENAI_{name}", "ambient")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Team: ambient\nAuthorization: Bearer ambient")
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{service.url}/ambient")
+    ask(service)
+    ask(service, key_env=None)
+    assert [sent.get("authorization") for sent in service.headers] == [f"Bearer {KEY}", None]
+    assert "ambient" not in repr([service.headers, service.paths])
+    assert os.environ["OPENAI_ORG_ID"] == "ambient"
+    ask(service, key_env="OPENAI_API_KEY")
+    assert service.headers[-1]["authorization"] == "Bearer ambient"
+
+
+@pytest.mark.parametrize(
+    ("response", "text", "ending"),
+    [
+        (completion("\n billing \nbecause"), "billing", "whole"),
+        (completion("billing\nbecause the", "length"), "billing", "whole"),
+        (completion("bill", "length"), "bill", "cut_off"),
+        (completion(None, "length"), "", "cut_off"),
+        (completion("<think>\nhm\n</think>\n\nlogin"), "login", "whole"),
+        (completion("<think>\nlogin\nor", "length"), "", "cut_off"),
+        (completion([{"type": "thinking"}, {"type": "text", "text": "login"}]), "login", "whole"),
+        (completion(None), "", "whole"),
+        (completion(None, refusal="I can't."), "", "refused"),
+        (completion("bil", "content_filter"), "", "refused"),
+    ],
+)
+def test_how_a_reply_is_read(response, text, ending):
+    reply = read_reply(response.body)
+    assert (reply.text, reply.ending, reply.output) == (text, ending, 4)
+
+
+@pytest.mark.parametrize(
+    ("usage", "counts"),
+    [
+        (USAGE, (100, None, 4, None)),
+        (USAGE | {"prompt_tokens_details": {"cached_tokens": 0}}, (100, 0, 4, None)),
+        (USAGE | {"prompt_cache_hit_tokens": 64}, (100, 64, 4, None)),
+        (USAGE | {"completion_tokens_details": {"reasoning_tokens": 3}}, (100, None, 4, 3)),
+        (USAGE | {"total_tokens": 160}, (100, None, 60, None)),
+        *((unknown, (None,) * 4) for unknown in (None, {}, dict.fromkeys(USAGE, 0), "n/a")),
+        ({"prompt_tokens": 100, "completion_tokens": None}, (None,) * 4),
+    ],
+)
+def test_tokens_are_those_of_usage_or_unknown(usage, counts):
+    reply = read_reply(completion("a", usage=usage).body)
+    assert (reply.input, reply.cached, reply.output, reply.reasoning) == counts
+
+
+@pytest.mark.parametrize(
+    ("response", "advice"),
+    [
+        (error(401, "Incorrect API key"), "Check the key in MOCK_KEY"),
+        (error(403), "may use the model 'mock'"),
+        (error(404, "The model does not exist"), "Check `model`"),
+        (error(429, "You exceeded your quota", "insufficient_quota"), "Add credit"),
+        (error(402), "Add credit"),
+        (error(429, headers={"retry-after": "86400"}), "pause of 86,400 s"),
+        (error(400, "Unsupported: use 'max_completion_tokens'"), "field: max_completion_tokens"),
+        (error(400, "'temperature' does not support 0"), "`temperature: null`"),
+        (error(400, "Data inspection failed"), "`refusals`"),
+        (Response({}, 307, {"location": "/elsewhere"}), "Redirects are not followed"),
+        (Response("<p>Log in", headers={"content-type": "text/html"}), "no chat completion"),
+    ],
+)
+def test_what_waiting_cannot_mend_stops_at_once(service, response, advice):
+    service.script = [response]
+    with pytest.raises(UserError, match=advice):
+        ask(service)
+    assert len(service.bodies) == 1
+
+
+def test_passing_faults_are_tried_again(service):
+    service.script = [
+        *(error(500), error(408), Response(None), Response('{"choices": [{"mess')),
+        *(Response({"choices": []}), completion("bil", "error"), completion("late", delay=1.5)),
+        Response({"error": {"code": 429, "message": "Upstream is busy"}}),
+    ]
+    reply = ask(service, retries=8, timeout_s=0.5)
+    assert reply.text == "billing" and reply.waited >= 0.5 and not service.script
+
+
+def test_a_fault_that_stays_is_given_up(service):
+    service.answer = lambda _: error(503, "Down")
+    with pytest.raises(UserError, match=r"answered 503.*Down.*attempt 3"):
+        ask(service, retries=2)
+    service.close()
+    with pytest.raises(UserError, match="cannot be reached"):
+        ask(service, retries=0)
+
+
+def test_retry_after_is_obeyed_in_each_form_and_past_the_clients_cap(service, pauses):
+    later = formatdate(time.time() + 100, usegmt=True)
+    forms = [{"retry-after": "150"}, {"retry-after-ms": "250"}, {"retry-after": later}]
+    service.script = [error(429, headers=h) for h in (*forms, {"retry-after": "soon"})]
+    assert ask(service, retries=0).waited == sum(pauses)
+    assert pauses[:2] == [150, 0.25] and 60 < pauses[2] <= 100 and pauses[3] < 0.1
+
+
+def test_a_rate_limit_is_waited_on_for_as_long_as_the_study_says(service, pauses):
+    service.answer = lambda _: error(429, headers={"retry-after": "20"})
+    with pytest.raises(UserError, match="patience_s"):
+        ask(service, patience_s=70)
+    assert pauses == [20] * 3
+
+
+def test_whole_demonstrations_go_until_the_prompt_fits(service):
+    too_long = error(400, "Too many tokens", "context_length_exceeded")
+    service.answer = lambda body: too_long if len(body["messages"]) > 9 else completion("a")
+    backbone = load(service)
+    primed = backbone.prime(Prompt(Template("{input}"), [("x", "a")] * 8, [], 20))
+    answers = backbone.answer(primed, ["q"])
+    assert (answers.outputs, answers.shown, answers.dropped) == (["a"], [4], [4])
+    service.answer = lambda _: too_long
+    with pytest.raises(UserError, match=r"With no demonstration.*too long"):
+        backbone.answer(primed, ["q"])
+
+
+def test_a_filtered_prompt_is_refused_and_not_a_fault(service):
+    service.script = [error(400, "Filtered", "content_filter"), error(400, "Inspection failed")]
+    replies = [ask(service), ask(service, refusals=["inspection failed"])]
+    assert [(reply.ending, reply.input) for reply in replies] == [("refused", None)] * 2
+
+
+@pytest.mark.parametrize("status", [400, 401, 500])
+def test_no_error_holds_a_part_of_the_key(service, status):
+    escaped = "".join(f"\\u{ord(character):04x}" for character in KEY)
+    echoes = f"Bearer {KEY}, {KEY[:14]}... {KEY[:5]}****{KEY[-4:]} {escaped} {'x ' * 120}{KEY}"
+    service.script = [Response(f'{{"error": "{echoes}"}}', status)]
+    with pytest.raises(UserError) as raised:
+        ask(service, retries=0)
+    told = "".join(traceback.format_exception(raised.value)) + repr(raised.value.__context__)
+    assert not any(part in told for part in (KEY[:5], KEY[-4:], KEY[9:13], "u0073"))
+
+
+def test_a_placeholder_key_disturbs_nothing(service, monkeypatch):
+    monkeypatch.setenv("MOCK_KEY", "n")
+    service.script = [error(400, "", "context_length_exceeded")]
+    assert [ask(service).ending, ask(service).text] == ["too_long", "billing"]
+
+
+def test_a_missing_key_or_client_is_named(service, monkeypatch):
+    spec = registry.resolve_hosted(Service.model_validate(service.backbone))
+    for value, message in (("", "MOCK_KEY, which .* is not set"), (f"{KEY}\nx", "holds spaces")):
+        monkeypatch.setenv("MOCK_KEY", value)
+        with pytest.raises(UserError, match=message):
+            registry.check_access(spec)
+    monkeypatch.setattr(client, "find_spec", lambda _: None)
+    with pytest.raises(UserError, match=r"carbonbench-fsl\[hosted\]"):
+        registry.check_access(spec)
