@@ -17,7 +17,7 @@ Example = tuple[Any, Any]  # an input and its label
 class BufferKnobs(Settings):
     size: Count = 20  # examples
     # `balanced` keeps the latest of each class; `reservoir`, a uniform sample of the block so far.
-    keep: Literal["balanced", "reservoir"] = "balanced"
+    policy: Literal["balanced", "reservoir"] = "balanced"
 
 
 class Replayed(NamedTuple):
@@ -44,7 +44,7 @@ class Replays(Method):
         both = replace(support, inputs=inputs, labels=labels)
         if buffer and self.backbone is not None:
             self.backbone.begin_episode(both)  # tfidf takes its n-grams from what it is shown
-        if self.knobs.keep == "balanced":
+        if self.knobs.policy == "balanced":
             buffer = _balanced([*buffer, *new], self.context.family.groups(both), self.knobs.size)
         else:
             buffer = _reservoir(buffer, new, seen, self.knobs.size, random.Random(seed))
