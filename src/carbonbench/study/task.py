@@ -51,6 +51,13 @@ class Task(Sampling, Simulation):
         # Enough queries for their error to be the true risk.
         return {"queries": 2 * size + 1, **given} if type(size) is int and size > 0 else given
 
+    @model_validator(mode="before")
+    @classmethod
+    def _blocks_skip_small_classes(cls, given: Any) -> Any:
+        """A block already leaves out the classes that one of its stages lacks."""
+        in_blocks = isinstance(given, dict) and given.get("continual") is not None
+        return {"small_classes": "skip", **given} if in_blocks and given.get("dataset") else given
+
     @field_validator("family")
     @classmethod
     def _known_family(cls, family: str) -> str:
