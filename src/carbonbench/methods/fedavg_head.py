@@ -15,7 +15,7 @@ class FedAvgHead(FedAvg):
     needs = (FEATURES,)
 
     class Knobs(AveragingKnobs):
-        steps: PositiveCount = 8  # a round, each on all of a client's examples
+        steps: PositiveCount = 2  # a round, each on all of a client's examples
         lr: Positive = 2.0  # on features of unit length, descent is stable up to this
 
     def adapt(self, support: Support, seed: int) -> Conversation:

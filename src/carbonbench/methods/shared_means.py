@@ -23,7 +23,7 @@ class SharedMeans(SharingMethod):
     needs_classes = True
 
     class Knobs(SharingKnobs):
-        blend: Share = 0.25  # in `hybrid`, the weight of the cosine to a client's own means
+        blend: Share = 0.1  # in `hybrid`, the weight of the cosine to a client's own means
         # With `epsilon`, each client adds Gaussian noise to what it sends.
         epsilon: Annotated[Positive, Field(ge=1e-3, le=1e3)] | None = None
         delta: Share = 1e-5
