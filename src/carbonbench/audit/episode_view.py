@@ -133,13 +133,18 @@ def _view(episode: Episode, row: dict[str, Any]) -> dict[str, Any]:
         "unlabelled": [example_view(episode, example) for example in episode.unlabelled],
         "further": [example_view(episode, example) for example in episode.further],
     }
+    support = [example_view(episode, example) for example in episode.support]
+    sides: dict[str, Any] = {"support": support, "queries": queries, **where_present}
+    for side, owners in episode.layout.get("clients", {}).items():
+        for example, client in zip(sides[side], owners, strict=True):
+            example["client"] = client
     return {
         "config": row["config"],
         "knobs": json.loads(row["knobs"]),
         "status": row["status"],
         "error": row["error"],
         "classes": episode.classes,
-        "support": [example_view(episode, example) for example in episode.support],
+        "support": support,
         "queries": queries,
         "artefacts": artefacts,
         **{name: value for name, value in where_present.items() if value},

@@ -35,11 +35,13 @@ def show(
     words = WORDING[first["family"]](first["classes"])
     for line in _facts(first):
         console.print(printable(line), soft_wrap=True)
-    support = plain_table("Support", words.support_heading)
+    holder = ["Client"] * ("client" in first["support"][0])
+    support = plain_table("Support", words.support_heading, *holder)
     for example in words.ordered(first["support"]):
-        support.add_row(printable(input_text(example)), printable(words.shown(example)))
+        cells = (input_text(example), words.shown(example))
+        support.add_row(*map(printable, cells), *_client(example))
     for example in first.get("unlabelled", []):
-        support.add_row(printable(input_text(example)), "(unlabelled)")
+        support.add_row(printable(input_text(example)), "(unlabelled)", *_client(example))
     console.print(support)
     for view in views:
         console.print(printable(f"\n{view['config']}: {_outcome(view, words)}"), style="bold")
@@ -50,16 +52,20 @@ def show(
             console.print(f"It carries {view['state_bytes']:,.0f} bytes of state.")
         if view["status"] != "ok":
             continue
-        queries = plain_table("Query", words.query_heading, "Prediction")
+        queries = plain_table("Query", words.query_heading, "Prediction", *holder)
         for query in view["queries"]:
-            cells = (input_text(query), words.truth(query), words.verdict(query))
-            queries.add_row(*map(printable, cells))
+            answer = (input_text(query), words.truth(query), words.verdict(query))
+            queries.add_row(*map(printable, answer), *_client(query))
         console.print(queries)
         if prompt := view["queries"][0].get("prompt"):
             console.print("\nThe first query's prompt:", style="bold")
             console.print(printable(prompt), soft_wrap=True)
             if len(votes := view["queries"][0].get("votes", ())) > 1:
                 console.print(f"\nThat is the first of {len(votes)} orders. --json gives them all.")
+
+
+def _client(example: dict[str, Any]) -> list[str]:
+    return [str(example["client"])] if "client" in example else []
 
 
 def _facts(view: dict[str, Any]) -> list[str]:

@@ -16,6 +16,7 @@ from carbonbench.report.charts import chart_of
 from carbonbench.report.checks import check
 from carbonbench.report.choices import coverage_rows, portfolio_rows
 from carbonbench.report.columns import STRATA, is_energy
+from carbonbench.report.communication import communication_plots, communication_rows
 from carbonbench.report.contest import Contest, Result, decide
 from carbonbench.report.cost_tables import one_off_rows, repeat_rows
 from carbonbench.report.data_track import check_track, track_cautions, track_notes
@@ -131,6 +132,8 @@ def findings_of(log: Log, manifest: Manifest, folder: Path | None = None) -> Fin
     plots += simulator_plots(errors)
     tables["positions"] = list(position_rows(panels, plan, analysis))
     plots += position_plots(tables["positions"], plan, manifest)
+    tables["communication"] = list(communication_rows(panels, analysis))
+    plots += communication_plots(tables["communication"], manifest)
     tables["recall"] = list(recall_rows(manifest))
     plots += recall_plots(tables["recall"])
     if log.proxy:

@@ -53,6 +53,7 @@ TITLES = {
     "simulator_gate": "Simulated gates beside the true oracle",
     "simulator": "Simulated error, split into shift, estimation and optimisation",
     "one_off_costs": "Start-up and offline costs, and when they pay off",
+    "communication": "Bytes and rounds, and what the busiest client and the server spent",
     "recall": "Each index's recall against its latency",
     "repeats": "The spread of repeated episodes, by its source",
     "rule_changes": "Verdicts that the other rule for failures would change",
@@ -62,6 +63,7 @@ SECTIONS: dict[str, Section] = {
     **{name: "gates" for name in TITLES if name.startswith("gate") or name == "simulator_gate"},
     "ablations": "ablations",
     "positions": "tracks",
+    "communication": "tracks",
 }
 ROWS_A_PAGE = 40
 # A spreadsheet runs a cell that starts like this, unless an apostrophe comes first.

@@ -1,0 +1,69 @@
+"""A federated task's configs: what each sent, who computed, and utility against both."""
+
+from collections.abc import Iterator, Sequence
+
+from carbonbench.harness.manifest import Manifest, TaskInfo
+from carbonbench.report.panels import Entry, Panel
+from carbonbench.report.point_tables import mean_columns
+from carbonbench.report.score_tables import Row
+from carbonbench.report.series import grouped, series_of
+from carbonbench.report.summary import Pane, Plot
+from carbonbench.report.wording import counted, percent
+from carbonbench.stats.settings import Analysis
+
+BYTES = "comm_bytes"
+_MEANS = (
+    *("comm_bytes_up", "comm_rounds"),
+    *("flops_client", "flops_server", "seconds_client", "seconds_server"),
+)
+_AXES = {BYTES: "Bytes an episode, both ways", "flops_client": "FLOPs on the busiest client"}
+
+
+def communication_rows(panels: Sequence[Panel], analysis: Analysis) -> Iterator[Row]:
+    """points.csv has the intervals that are left out here."""
+    for panel in panels:
+        for entry in (entry for entry in panel.entries if BYTES in entry.costs):
+            row: Row = {"task": panel.task, "method": entry.method, "config": entry.config}
+            row |= {"mode": _mode(entry), "n": len(panel.episodes)}
+            row |= mean_columns("utility", entry.utility, analysis)
+            row |= mean_columns(BYTES, entry.costs[BYTES], analysis)
+            yield row | {c: entry.costs[c].value if c in entry.costs else None for c in _MEANS}
+
+
+def communication_plots(rows: Sequence[Row], manifest: Manifest) -> Iterator[Plot]:
+    for number, (task, own) in enumerate(grouped(rows, "task").items(), 1):
+        info = manifest.tasks.get(task, TaskInfo())
+        lines = grouped([row | {"line": _label(row)} for row in own], "line")
+        utility = info.utility.replace("_", " ")
+        panes = [_pane(lines, cost, name, utility.capitalize()) for cost, name in _AXES.items()]
+        yield Plot(
+            name=f"communication-{number}",
+            title=f"{task}: {utility} against bytes",
+            caption=f"{info.description}. "
+            * bool(info.description)
+            + f"A point is a config's mean of {counted(own[0]['n'], 'episode')}, with a "
+            f"{percent(manifest.analysis.confidence)} interval that stands alone. Local-only "
+            "methods are at 0 bytes. tables/communication.csv names each config.",
+            panes=[pane for pane in panes if pane.series],
+            section="tracks",
+        )
+
+
+def _pane(lines: dict[str, list[Row]], cost: str, name: str, utility: str) -> Pane:
+    known = {label: [row for row in own if row[cost] is not None] for label, own in lines.items()}
+    series = [
+        series_of(label, own, cost, "utility", "utility", "points")
+        for label, own in known.items()
+        if own
+    ]
+    return Pane(x=name, y=utility, series=series, log_x=True)
+
+
+def _mode(entry: Entry) -> str:
+    if not entry.costs[BYTES].value:
+        return "local"
+    return "hybrid" if entry.knobs.get("mode") == "hybrid" else "server"
+
+
+def _label(row: Row) -> str:
+    return f"{row['method']} (hybrid)" if row["mode"] == "hybrid" else row["method"]
