@@ -8,7 +8,6 @@ tasks:
   # The same five intents in English, then German, then English again.
   languages:
     dataset: {path: xsid, languages: [en, de]}
-    small_classes: skip
     continual: {block: 6, drift: language, order: [en, de, en]}
     ways: 5
     shots: 1
