@@ -22,7 +22,7 @@ PARALLEL = [
 
 
 def drawer(examples=PARALLEL, shift=None, family="classification", sampling=None, **continual):
-    pool = pools_of(examples, family=family, dev=0)["test"]
+    pool = pools_of(examples, family=family, dev=0, **continual.pop("split", {}))["test"]
     shape = Sampling(**{"ways": 3, "shots": 2, "queries": 2, **(sampling or {})})
     sampler = BlockSampler(pool, shape, 0, family, Continual(**{"block": 6, **continual}))
     shifter = BlockShifter(Shift(**shift or {}), lambda s: Shifter(s, 0, family, {}, None, None))
@@ -53,6 +53,30 @@ def test_classes_keep_their_index_and_no_query_is_in_any_support(drift, pace):
         assert not shown & {group(x) for e in block for x in e.queries}
 
 
+def test_a_block_that_strands_a_later_stage_is_drawn_again():
+    """German has just enough of each class, which the English episodes may put on one side."""
+    uneven = [e for e in PARALLEL if e.domain == "en" or (e.domain == "de" and e.input[-1] < "4")]
+    shape = {"ways": 2, "shots": 2, "queries": 1}
+    for block in blocks(examples=uneven, sampling=shape, drift="language", order=["en", "de"]):
+        shown = {group(x) for e in block for x in e.support}
+        assert not shown & {group(x) for e in block for x in e.queries}
+
+
+def test_a_topic_shift_rises_too():
+    topics = grid(each=24, topic=lambda n: "late" if n >= 12 else "early")
+    settings = {"examples": topics, "split": {"topics": ["late"]}, "drift": "shift"}
+    (block,) = blocks(1, shift={"topic": 1.0}, **settings)
+    late = [{int(x.input.split("n")[-1]) >= 12 for x in e.support + e.queries} for e in block]
+    assert late == [{False}] * 3 + [{True}] * 3
+
+
+@pytest.mark.slow
+def test_the_shortest_study_on_real_languages(project, mirror):
+    drifting = {"dataset": "xsid", "continual": {"block": 10, "drift": "language"}}
+    project.study |= {"tasks": {"drifting": drifting}, "methods": {"reset": {"backbone": "tfidf"}}}
+    assert project.plan().tasks["drifting"].round_size == 10
+
+
 def test_a_tagged_sentence_stays_on_one_side_too():
     for block in blocks(3, examples=sentences(), family="tagging"):
         assert len({tuple(e.classes) for e in block}) == 1
@@ -67,7 +91,7 @@ def test_an_episode_is_the_same_in_whatever_order_it_is_drawn():
     draw = drawer(**settings)
     assert [draw(index) for index in (9, 3, 3, 1, 11)] == [in_turn[i] for i in (9, 3, 3, 1, 11)]
     # If this fails because blocks were meant to change, raise `blocks.VERSION`.
-    assert digest([episode.content_hash() for episode in in_turn]) == "8146fa945286de8dd8fe824d"
+    assert digest([episode.content_hash() for episode in in_turn]) == "90d6a18a135421a25d24ac93"
 
 
 def test_a_later_stage_never_changes_an_earlier_episode():

@@ -4,12 +4,16 @@ Its episodes are drawn as ordinary ones, but for two things: a class keeps its i
 example stays on the side where it first appeared, with all that shares its content or group.
 """
 
+import copy
 import math
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
+from itertools import islice
+from typing import NamedTuple
 
+from carbonbench.core.errors import UserError
 from carbonbench.core.hashing import digest
 from carbonbench.data.items import Item
 from carbonbench.episodes.block_settings import Continual
@@ -21,10 +25,20 @@ from carbonbench.episodes.selection import Selection
 from carbonbench.episodes.settings import Sampling
 from carbonbench.episodes.shift_settings import Shift
 from carbonbench.episodes.shifts import Shifter
-from carbonbench.episodes.strata import Place, Stratum
+from carbonbench.episodes.strata import Place
 
 # Raise it when the same pool and settings would give other blocks.
 VERSION = 1
+_ATTEMPTS = 20
+
+
+class _Drawn(NamedTuple):
+    """One position of a block."""
+
+    place: Place
+    wanted: Wanted  # all the block's classes, in the order of their indices
+    chosen: Selection
+    later: Selection | None  # their stand-ins, where examples are reserved for a shift
 
 
 class BlockSampler(Sampler):
@@ -39,9 +53,7 @@ class BlockSampler(Sampler):
             ways *= continual.stages
             self._sampling = sampling.model_copy(update={"ways": ways})
         self._scheduler = Scheduler(self.strata, continual, ways)
-        self._drawing: int | None = None  # the block that `_sides` and `_position` are of
-        self._sides: dict[int, int] = {}
-        self._position = 0
+        self._block = lru_cache(1)(self._draw_block)
 
     def place(self, index: int) -> tuple[int, int]:
         """An episode's block and its position in it. The warm-up begins a block of its own."""
@@ -52,33 +64,18 @@ class BlockSampler(Sampler):
         # A class is renamed once a block, or it would lose its identity.
         return generator(self._stream, block, 0 if purpose == "labels" else position, purpose)
 
-    def schedule(self, block: int) -> tuple[list[Place], Wanted]:
-        """The stratum of each stage, and all the block's classes in the order of their indices."""
-        rng = generator(self._stream, block)
-        places, shared = self._scheduler.draw(rng)
-        return places, self._classes(shared, rng)
-
     def draw(self, index: int, drift: float = 0.0) -> Episode:
-        """It names all the block's classes. Drawing a block's episodes in turn is fastest."""
+        """It names all the block's classes, also those that are yet to come."""
         block, position = self.place(index)
-        if block != self._drawing or position < self._position:
-            self._drawing, self._sides, self._position = block, {}, 0
-        for earlier in range(index - position + self._position, index):
-            self.draw(earlier)  # for the sides, which do not depend on `drift`
-
-        places, wanted = self.schedule(block)
-        rng, progress = self.generator(index, "examples"), self.continual.progress(position)
-        known = dict(list(wanted.items())[: self.known_classes(position, len(wanted))])
-        place, coming = places[math.floor(progress)], places[math.ceil(progress)]
-        chosen = self._choose(self.strata[place], known, drift, rng)
-        if coming != place:
-            chosen.mix_in(self._choose(self.strata[coming], known, drift, rng), progress % 1, rng)
-            place = Place(*(a if a == b else "" for a, b in zip(place, coming, strict=True)))
+        place, wanted, chosen, later = self._block(block)[position]
+        chosen = copy.copy(chosen)
+        if later:
+            chosen.mix_in(later, drift, self.generator(index, "drift"))
         if self.continual.drift == "classes":
-            taught = list(known)[-(len(wanted) // self.continual.stages) :]
+            known = list(wanted)[: self.known_classes(position, len(wanted))]
+            taught = known[-(len(wanted) // self.continual.stages) :]
             chosen.support = [item for item in chosen.support if item.label in taught]
-        self._position = position + 1
-        episode = self._episode(index, place, wanted, chosen, block, rng)
+        episode = self._episode(index, place, wanted, chosen, block, self.generator(index, "order"))
         return episode if index == WARM_UP else replace(episode, layout={"position": position})
 
     def known_classes(self, position: int, total: int) -> int:
@@ -88,17 +85,40 @@ class BlockSampler(Sampler):
         ways = total // self.continual.stages
         return ways + round(self.continual.progress(position) * ways)
 
-    def _choose(
-        self, stratum: Stratum, wanted: Wanted, drift: float, rng: random.Random
-    ) -> Selection:
-        chosen = self._select(stratum.classes, wanted, self._sides, rng, rng)
-        self._sides = chosen.side_of
-        if stratum.reserved:
-            # Drawn even for a share of 0, so that severities stay paired through the block.
-            other = self._select(stratum.reserved, wanted, self._sides, rng, rng)
-            self._sides = other.side_of
-            chosen.mix_in(other, drift, rng)
-        return chosen
+    def _draw_block(self, block: int) -> list[_Drawn]:
+        """Early episodes may leave a later stage's small class too few examples on one side."""
+        for attempt in range(_ATTEMPTS):
+            rng = generator(self._stream, block, attempt)
+            places, shared = self._scheduler.draw(rng)
+            try:
+                return list(self._positions(places, self._classes(shared, rng), rng))
+            except UserError as error:
+                last = error
+        raise last
+
+    def _positions(
+        self, places: list[Place], wanted: Wanted, rng: random.Random
+    ) -> Iterator[_Drawn]:
+        sides: dict[int, int] = {}  # by unit, for the whole block
+
+        def select(place: Place, stock: str, known: Wanted) -> Selection:
+            chosen = self._select(getattr(self.strata[place], stock), known, sides, rng, rng)
+            sides.update(chosen.side_of)
+            chosen.side_of.clear()  # or a long block would hold a copy for each position
+            return chosen
+
+        for position in range(self.continual.block):
+            progress = self.continual.progress(position)
+            known = dict(islice(wanted.items(), self.known_classes(position, len(wanted))))
+            place, coming = places[math.floor(progress)], places[math.ceil(progress)]
+            # Stand-ins are drawn whatever the shift's share, so that severities stay paired.
+            stocks = ["classes", *["reserved"] * bool(self.strata[place].reserved)]
+            selections = [select(place, stock, known) for stock in stocks]
+            if coming != place:
+                for stock, chosen in zip(stocks, selections, strict=True):
+                    chosen.mix_in(select(coming, stock, known), progress % 1, rng)
+                place = Place(*(a if a == b else "" for a, b in zip(place, coming, strict=True)))
+            yield _Drawn(place, wanted, selections[0], selections[1] if selections[1:] else None)
 
 
 class BlockShifter:

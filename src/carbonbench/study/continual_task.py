@@ -15,15 +15,11 @@ def check_blocks(task: Task, family: str, pools: Mapping[str, list[Item]], seed:
     if task.continual is None:
         return
     for split, episodes in task.episodes_by_split.items():
-        pool = pools[split]
         try:
-            sampler = BlockSampler(pool, task, seed, family, task.continual)
-            for block in range(WARM_UP, episodes // task.continual.block):
-                sampler.schedule(block)
-            # Where units hold several examples, or sentences several types, drawing settles it.
-            if family == "tagging" or len({item.unit for item in pool}) < len(pool):
-                for index in range(WARM_UP, episodes):
-                    sampler.draw(index)
+            sampler = BlockSampler(pools[split], task, seed, family, task.continual)
+            # Only drawing settles whether a block's stages can share their classes and examples.
+            for index in (WARM_UP, *range(0, episodes, task.continual.block)):
+                sampler.draw(index)
         except UserError as error:
             raise UserError(f"No {split} blocks can be drawn. {error.cause}", error.fix) from None
 
