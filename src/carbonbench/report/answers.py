@@ -53,7 +53,7 @@ def board_of(
         task=panel.task,
         description=description,
         headline=f"{_finding(leading, None)} The score is {subject}.",
-        gist=f"{_finding(leading, None, short=True)} The score is {subject}.",
+        gist=_finding(leading, None, short=True),
         caption=f"{question.score.metric} is {subject}. Intervals and ranks at "
         f"{percent(analysis.confidence)} confidence, {guarantee.replace('_', '-')}.",
         header=["Rank", "Method", question.score.metric, f"Top {utility}", cost, "Top config"],

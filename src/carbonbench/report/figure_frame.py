@@ -20,7 +20,7 @@ from carbonbench.report.scales import Scale
 
 WIDTH, MARGIN, DPI = 7.6, 0.15, 170
 INNER = WIDTH - 2 * MARGIN
-TITLE, LABEL, SMALL = 12, 9, 8  # sizes of text, in points
+TITLE, LABEL, SMALL = 13, 9, 8  # sizes of text, in points
 _SAMPLE, _GAP = 0.42, 0.2  # in the key: before a name, and after it
 
 # A line's properties, or with `facecolor` a bar's.
@@ -45,7 +45,7 @@ class Frame:
 
 def framed(title: str, subtitle: str, key: Mapping[str, Look], caption: str, room: float) -> Frame:
     """A figure with `room` in height for its axes."""
-    title = wrapped(title, INNER, TITLE, bold=True)
+    title = wrapped(title, INNER, TITLE)
     subtitle, caption = wrapped(subtitle, INNER, LABEL), wrapped(caption, INNER, SMALL, 8)
     entries = [(wrapped(name, INNER - _SAMPLE - _GAP, LABEL, 4), key[name]) for name in key]
     column = max((width_of(name, LABEL) for name, _ in entries), default=0) + _SAMPLE + _GAP
@@ -58,7 +58,7 @@ def framed(title: str, subtitle: str, key: Mapping[str, Look], caption: str, roo
     bottom = MARGIN + height_of(caption, SMALL)
     frame = Frame(Figure((WIDTH, bottom + top + MARGIN), dpi=DPI), bottom)
     FigureCanvasAgg(frame.figure)
-    frame.write(MARGIN, top, title, TITLE, va="top", weight="bold")
+    frame.write(MARGIN, top, title, TITLE, va="top")
     frame.write(MARGIN, above_subtitle, subtitle, va="top", color=GREY)
     frame.write(MARGIN, -0.04, caption, SMALL, va="top", color=GREY)
     for index, row in enumerate(rows):

@@ -1,17 +1,21 @@
 """Draws every figure of a summary, as PNG and PDF."""
 
+import string
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import matplotlib.style
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 from carbonbench.core.files import replacing
 from carbonbench.report.figure_files import figure_paths, keep_only
 from carbonbench.report.figure_frame import SMALL
 from carbonbench.report.frontier_figure import frontier_figure
+from carbonbench.report.lettering import write_small_font
 from carbonbench.report.palette import GREY, GRID
 from carbonbench.report.plots import plot_figure
 from carbonbench.report.summary import Chart, Drawing, Summary, WinChart
@@ -39,9 +43,13 @@ def write_figures(summary: Summary, folder: Path) -> list[Path]:
     paths = figure_paths(folder, drawings)
     written = [path for pair in paths for path in pair]
     index = keep_only(folder, written)
-    with house_style():
+    with house_style(), TemporaryDirectory() as scratch:
+        font = Path(scratch, "font.ttf")
+        write_small_font(string.printable + "≤…" + summary.model_dump_json(), font)
         for drawing, (png, pdf) in zip(drawings, paths, strict=True):
             figure = figure_of(drawing, summary)
+            for text in figure.findobj(Text):
+                text.get_fontproperties().set_file(font)
             with replacing(png) as partial:
                 figure.savefig(partial)
             with replacing(pdf) as partial:

@@ -1,9 +1,11 @@
-"""The size of text in a figure, in inches, so that a layout needs no trial drawing."""
+"""The figures' font, and the size of text in inches, so that a layout needs no trial drawing."""
 
 import re
 from functools import lru_cache
+from pathlib import Path
 
-from matplotlib.font_manager import FontProperties
+from fontTools import subset
+from matplotlib.font_manager import FontProperties, findfont
 from matplotlib.textpath import text_to_path
 
 from carbonbench.report.wording import shortened
@@ -11,10 +13,26 @@ from carbonbench.report.wording import shortened
 # Hinting makes a PNG's text a little wider than its outlines.
 _SLACK = 1.04
 _LONGEST = 1000
+FONT = "DejaVu Sans"  # it comes with matplotlib
 
 
-def width_of(text: str, size: float, bold: bool = False) -> float:
-    widest = max(sum(_advance(letter, bold) for letter in line) for line in text.split("\n"))
+def write_small_font(letters: str, path: Path) -> None:
+    """Every PDF cuts its font down to what it uses. From the whole font, that is most of its time.
+
+    A ligature would have it cut a second time.
+    """
+    options = subset.Options(glyph_names=True, notdef_outline=True, name_IDs=["*"])
+    options.layout_features = [name for name in options.layout_features if name != "liga"]
+    options.drop_tables += ["FFTM", "MATH"]
+    cutter = subset.Subsetter(options)
+    cutter.populate(text=letters)
+    with subset.load_font(findfont(FontProperties(family=FONT)), options) as font:
+        cutter.subset(font)
+        font.save(path)
+
+
+def width_of(text: str, size: float) -> float:
+    widest = max(sum(_advance(letter) for letter in line) for line in text.split("\n"))
     return _SLACK * widest * size / 72
 
 
@@ -27,13 +45,13 @@ def pieces_of(text: str) -> list[str]:
     return re.split(r"(?<=[ _/:=,])(?! )|(?<=\.)(?=[a-z])", shortened(text, _LONGEST))
 
 
-def wrapped(text: str, width: float, size: float, most_lines: int = 3, bold: bool = False) -> str:
+def wrapped(text: str, width: float, size: float, most_lines: int = 3) -> str:
     """Only what passes `most_lines` is lost, from the end."""
     lines = [""]
     for piece in pieces_of(text):
-        too_long = width_of(piece.rstrip(), size, bold) > width
+        too_long = width_of(piece.rstrip(), size) > width
         for part in piece if too_long else [piece]:
-            if lines[-1] and width_of((lines[-1] + part).rstrip(), size, bold) > width:
+            if lines[-1] and width_of((lines[-1] + part).rstrip(), size) > width:
                 lines.append("")
             lines[-1] += part
     if len(lines) > most_lines:
@@ -42,9 +60,9 @@ def wrapped(text: str, width: float, size: float, most_lines: int = 3, bold: boo
 
 
 @lru_cache(maxsize=4096)
-def _advance(letter: str, bold: bool) -> float:
+def _advance(letter: str) -> float:
     """In units of the font's size. Between two others, so that a space has a width."""
-    font = FontProperties(family="DejaVu Sans", size=1, weight="bold" if bold else "normal")
+    font = FontProperties(family=FONT, size=1)
     inside, without = (
         text_to_path.get_text_width_height_descent(text, font, ismath=False)[0]
         for text in (f"|{letter}|", "||")

@@ -14,7 +14,7 @@ from carbonbench.report.summary import Chart, WinChart
 from carbonbench.report.wording import percent
 
 # In inches. Bars get thinner as they get more, so that all of them fill ALL_BARS at most.
-THICKEST, ALL_BARS, WIDEST_NAME, PAD, BETWEEN, TICKS = 0.16, 8.0, 1.5, 0.06, 0.3, 0.3
+THICKEST, ALL_BARS, WIDEST_NAME, PAD, BETWEEN, TICKS = 0.16, 8.0, 1.5, 0.06, 0.35, 0.3
 # The height of each winner's bar for each loser.
 Lanes = dict[tuple[str, str], float]
 
@@ -52,7 +52,7 @@ def win_figure(wins: WinChart, methods: Sequence[str], confidence: float) -> Fig
         middle = below + (borders[place] + borders[place + 1]) / 2
         frame.write(left, middle, names[winner], ha="right", va="center")
     for place, chart in enumerate(wins.charts):
-        x, width = left + place * step + 0.8 * BETWEEN, step - BETWEEN
+        x, width = left + place * step + 0.6 * BETWEEN, step - BETWEEN
         axes = frame.axes(x, below, width, borders[-1])
         _draw_bars(axes, chart, methods, lanes, lane)
         axes.hlines(borders[1:], *axes.get_xlim(), color=GRID, linewidth=0.8, zorder=1)

@@ -67,3 +67,15 @@ def counted(count: int, noun: str) -> str:
 def brief(config: str) -> str:
     """A config's label, with a backbone known by the last part of its name."""
     return re.sub(r"backbone=([^,]*/(?=[^,]))?", "", config)
+
+
+def energy_sentence(source: str | None) -> str:
+    return {
+        None: "This study has no figures for energy.",
+        "modelled": "Energy is modelled, not measured.",
+        "measured": "Energy is measured.",
+        "apportioned": "Energy is measured over blocks of short episodes, and shared among them.",
+        "apportioned and measured": "Energy is measured; short episodes share a measured block.",
+        "mixed": "Energy is partly measured and partly modelled.",
+        "source not stated": "The log does not say whether energy was measured or modelled.",
+    }.get(source, f"Energy is {source}.")
