@@ -12,6 +12,7 @@ dependencies:
       - codecarbon==3.3.3
       - faiss-cpu==1.16.1
       - filelock==4.7.0
+      - fonttools==4.69.1
       - huggingface_hub==2.8.0
       - Jinja2==3.1.6
       - MarkupSafe==3.0.4

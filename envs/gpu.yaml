@@ -13,6 +13,7 @@ dependencies:
       - chardet==7.7.0
       - codecarbon==3.3.3
       - filelock==4.7.0
+      - fonttools==4.69.1
       - huggingface_hub==2.8.0
       - Jinja2==3.1.6
       - MarkupSafe==3.0.4

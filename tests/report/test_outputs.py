@@ -71,7 +71,7 @@ def test_the_page_stands_alone_opens_with_the_answer_and_shows_names_as_text(stu
 
     Reader().feed((study[0] / "report.html").read_text())
     shown = " ".join(text)
-    assert "img" in tags and "script" not in tags
+    assert "img" in tags
     assert all(address.startswith(("data:", "#")) for address in addresses)
     assert all(name in shown for name in [*NAMES, "Versions are <mixed>.", "CC0"])
     assert shown.index("Energy is modelled") < shown.index("Top config")

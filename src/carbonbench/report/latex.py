@@ -27,7 +27,7 @@ _SIGNS = {
 # Beyond ASCII, what pdfLaTeX's default fonts have: these, and Latin letters with these accents.
 _IN_THE_FONTS = "ßæÆøØœŒłŁ¡¿§°£€…\u00d7\u2013\u2014\u2018\u2019“”"
 _ACCENTS = dict(
-    zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0308\u030a\u030c\u0327", '`\'^~=u"rvc', strict=True)
+    zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0308\u030a\u030c\u0327", "`'^~=u\"rvc", strict=True)
 )
 
 

@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import re
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +16,10 @@ from carbonbench.harness.manifest import Manifest
 from carbonbench.report import page_mistakes
 from carbonbench.report.explorer import explorer_data
 from carbonbench.report.page_images import fitted_pictures
-from carbonbench.report.page_tables import fitted_tables, number, size_of
+from carbonbench.report.page_tables import fitted_tables, number
 from carbonbench.report.palette import MARKERS, colour, marker
 from carbonbench.report.summary import Summary
+from carbonbench.report.table_files import ALWAYS, SECTIONS
 from carbonbench.report.wording import amount, brief, counted, energy_sentence, percent
 
 NAME = "report.html"
@@ -52,6 +52,8 @@ def _page(summary: Summary, manifest: Manifest, folder: Path) -> str:
         "explorer": explorer_data(summary, folder),
         "looks": {m: (colour(i), MARKERS[marker(i)]) for i, m in enumerate(summary.methods)},
         "backbones": list({repr(backbone): backbone for backbone in backbones}.values()),
+        "datasets": _datasets(manifest),
+        "sections": _sections(summary),
         "scripts": list(map(Markup, scripts)),
         "script_hashes": list(map(_hash, scripts)),
         "version": __version__,
@@ -65,6 +67,21 @@ def _page(summary: Summary, manifest: Manifest, folder: Path) -> str:
     parts["tables"] = fitted_tables(folder, names, TABLES_SHARE * room)
     room = LIMIT - len(template.render(parts).encode())
     return template.render(parts | {"pictures": fitted_pictures(summary, folder, room)})
+
+
+def _datasets(manifest: Manifest) -> list[tuple[dict[str, Any], list[str]]]:
+    """Each with the tasks that draw from it."""
+    tasks: dict[str, list[str]] = {}
+    for name, info in manifest.tasks.items():
+        tasks.setdefault(repr(info.dataset), []).append(name)
+    return [(manifest.tasks[names[0]].dataset, names) for names in tasks.values()]
+
+
+def _sections(summary: Summary) -> set[str]:
+    """Those that the study has something for. The ablations' table is written even when empty."""
+    boards = {"gates": summary.gates, "tracks": summary.tracks, "ablations": summary.ablations}
+    tables = {SECTIONS[name] for name in summary.tables if name in SECTIONS and name not in ALWAYS}
+    return {name for name in boards if boards[name]} | tables | {p.section for p in summary.plots}
 
 
 def _environment() -> Environment:

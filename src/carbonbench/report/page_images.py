@@ -19,6 +19,7 @@ _MOST_PIXELS = 16383
 class Picture:
     group: str  # a section, or a kind of figure in the section of figures
     title: str
+    board: str
     file: str
     source: str = ""  # a data URL; empty where the page has no room for it
     size: tuple[int, int] = (0, 0)
@@ -32,7 +33,7 @@ def fitted_pictures(summary: Summary, folder: Path, room: float) -> list[Picture
         Picture(*_described(drawing), f"figures/{png.name}")
         for drawing, png in zip(drawings, files, strict=True)
     ]
-    groups = [picture.group for picture in pictures]
+    groups = [(picture.group, picture.board) for picture in pictures]
     turns = sorted(range(len(pictures)), key=lambda at: groups[:at].count(groups[at]))
     for picture in (pictures[at] for at in turns if room > 0):
         with Image.open(folder / picture.file) as image:
@@ -50,10 +51,12 @@ def data_url(image: Image.Image, **options: Any) -> str:
     return f"data:image/webp;base64,{base64.b64encode(packed.getvalue()).decode()}"
 
 
-def _described(drawing: Drawing) -> tuple[str, str]:
+def _described(drawing: Drawing) -> tuple[str, str, str]:
     if isinstance(drawing, Chart):
         utility = drawing.utility.replace("_", " ")
-        return "frontiers", f"{drawing.task}: each method's best {utility} against {drawing.title}"
+        title = f"{drawing.task}: each method's best {utility} against {drawing.title}"
+        return "frontiers", title, ""
     if isinstance(drawing, WinChart):
-        return "wins", f"{drawing.task}: the budgets at which one method surely beats another"
-    return "phases" if drawing.name.startswith("phases-") else drawing.section, drawing.title
+        return "wins", f"{drawing.task}: the budgets at which one method surely beats another", ""
+    group = "phases" if drawing.name.startswith("phases-") else drawing.section
+    return group, drawing.title, drawing.board

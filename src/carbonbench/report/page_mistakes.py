@@ -3,9 +3,8 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from PIL import Image
-
-from carbonbench.data.media import decode_image
+from carbonbench.core.errors import UserError
+from carbonbench.data.media import decode
 from carbonbench.report.page_images import data_url
 from carbonbench.report.page_tables import Record, records_of, size_of
 from carbonbench.report.summary import Summary
@@ -65,8 +64,8 @@ def _add_thumbnails(configs: list[ConfigMistakes], count: int, folder: Path, roo
 
 def _thumbnail(path: Path) -> str:
     try:
-        with Image.open(path) as image:
-            image.thumbnail(THUMBNAIL)
-            return data_url(image.convert("RGB"), quality=70)
-    except OSError:  # a clip
+        image = decode("image", path.read_bytes())
+    except UserError:  # a clip
         return ""
+    image.thumbnail(THUMBNAIL)
+    return data_url(image, quality=70)

@@ -116,6 +116,7 @@ class Plot(_Model):
     # Labels in the order that gives them their colours, where several plots must agree.
     labels: list[str] = []
     section: Section = "figures"
+    board: str = ""  # the `task` of the section's board that it stands under, if any
 
 
 Drawing = Chart | WinChart | Plot

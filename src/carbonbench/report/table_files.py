@@ -5,13 +5,12 @@ import io
 import math
 import re
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from carbonbench.core.files import replacing, write_text
+from carbonbench.report.latex import latex_text
 from carbonbench.report.summary import Section
-from carbonbench.report.wording import amount
 
 _SCORES = "task method cost metric at value lo hi feasible rank_lo rank_hi guarantee"
 # These are written even with no rows, so that a script can count on them.
@@ -65,23 +64,9 @@ SECTIONS: dict[str, Section] = {
     "positions": "tracks",
     "communication": "tracks",
 }
-ROWS_A_PAGE = 40
 # A spreadsheet runs a cell that starts like this, unless an apostrophe comes first.
-_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_FORMULA = re.compile(r"'*([\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20])")
 _NUMBER = re.compile(r"-?(inf|\d+\.?\d*(e[+-]?\d+)?)")
-_LATEX = {
-    **{character: f"\\{character}" for character in "&%$#_{}"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    # At the start of a row, these would be read as part of the line break before it.
-    "[": "{[}",
-    "*": "{*}",
-    **dict.fromkeys(map(chr, range(32)), " "),
-}
 
 
 def table_paths(folder: Path, name: str) -> list[Path]:
@@ -93,7 +78,7 @@ def write_table(folder: Path, name: str, rows: Sequence[Mapping[str, Any]]) -> l
     as_csv, as_latex = paths = table_paths(folder, name)
     with replacing(as_csv) as partial:
         partial.write_bytes(csv_text(rows, columns).encode())
-    write_text(as_latex, _latex(name, columns, rows))
+    write_text(as_latex, latex_text(TITLES[name], columns, rows))
     return paths
 
 
@@ -128,41 +113,3 @@ def _csv_cell(value: Any) -> str:
     if isinstance(value, float):
         return "" if math.isnan(value) else f"{value + 0.0:.13g}"
     return "" if value is None else str(value)
-
-
-def _latex(name: str, columns: list[str], rows: Sequence[Mapping[str, Any]]) -> str:
-    """An interval shares its value's cell. Long tables are cut, since a tabular fills one page."""
-    ends = {c: (f"{c}_lo", f"{c}_hi") for c in columns if f"{c}_lo" in columns}
-    ends |= {c: ("lo", "hi") for c in columns if c in ("value", "gap", "change")}
-    folded = {end for pair in ends.values() for end in pair}
-    shown = [
-        c for c in columns if c not in folded and not c.endswith("_guarantee") and c != "knobs"
-    ]
-
-    def cell(row: Mapping[str, Any], column: str) -> str:
-        text = _latex_cell(row.get(column))
-        if text and column in ends:
-            low, high = (_latex_cell(row.get(end)) for end in ends[column])
-            return f"{text} [{low}, {high}]"
-        return text
-
-    first = rows[0] if rows else {}
-    alignment = "".join("r" if type(first.get(c)) in (int, float) else "l" for c in shown)
-    lines = [f"% {TITLES[name]}. Needs \\usepackage{{booktabs}}."]
-    for start in range(0, max(1, len(rows)), ROWS_A_PAGE):
-        lines += [f"\\begin{{tabular}}{{{alignment}}}", r"\toprule"]
-        lines += [" & ".join(map(_latex_cell, shown)) + r" \\", r"\midrule"]
-        for row in rows[start : start + ROWS_A_PAGE]:
-            lines.append(" & ".join([cell(row, column) for column in shown]) + r" \\")
-        lines += [r"\bottomrule", r"\end{tabular}", ""]
-    return "\n".join(lines)
-
-
-@lru_cache(maxsize=4096, typed=True)
-def _latex_cell(value: Any) -> str:
-    if isinstance(value, float):
-        text = amount(value + 0.0).replace("inf", r"\infty").replace(",", "{,}")
-        digits, _, power = text.partition("e")
-        text = f"{digits}\\times10^{{{power}}}" if power else text
-        return "" if math.isnan(value) else f"${text}$"
-    return "" if value is None else "".join(_LATEX.get(letter, letter) for letter in str(value))

@@ -33,6 +33,7 @@ def plots_of(name: str, tables: Tables) -> Iterator[Plot]:
                 panes=drawn,
                 labels=policies if drawn[0].series[0].label in policies else [],
                 section="gates",
+                board=name,
             )
 
     for aim, own in grouped(rows, "aim").items():
