@@ -39,9 +39,9 @@ class LinearKnobs(Settings):
     pairs: StrictBool = False
     # Whose mean is subtracted from the features. `unlabelled` is both parts of the support.
     centre: Literal["none", "support", "unlabelled", "dev"] = "none"
-    # Whose covariance then whitens them, in the directions with over `damping` of its variance.
+    # Whose covariance then whitens them, the less the higher `damping` is.
     whiten: Literal["none", "support", "unlabelled"] = "none"
-    damping: Positive = 0.1
+    damping: Positive = 3.0
     # Features have unit length, before any centring or whitening and again after it.
     normalise: StrictBool = True
     # They are then centred on the mean of the queries and of all the support that is read.

@@ -13,7 +13,7 @@ TOLERANCE = 2e-5  # of the mean loss's gradient
 
 
 class LinearProbe(LinearMethod):
-    regulariser_weights = Weights()
+    regulariser_weights = Weights(entropy=0.03, consistency=30.0, squared_output=1.0)
 
     class Knobs(RegulariserKnobs, LinearKnobs):
         C: Positive = 1.0

@@ -15,7 +15,7 @@ from carbonbench.retrieval.settings import Request
 
 class Ridge(RetrievingMethod, LinearMethod):
     gives_logits = False
-    regulariser_weights = Weights()
+    regulariser_weights = Weights(consistency=3.0, squared_output=0.3)
 
     class Knobs(RegulariserKnobs, LinearKnobs, Request):
         penalty: Positive = 1.0
