@@ -65,7 +65,8 @@ def _on_trust(claims: list[str]) -> Iterator[str]:
 def _check(pairing: Pairing, setup: Setup, federation: Federation) -> None:
     exchanges = _exchanges(pairing.method, setup)
     if (rounds := exchanges + _retrieves_centrally(setup)) > federation.max_rounds:
-        reason = f"it takes {rounds} rounds, and the task allows {federation.max_rounds}"
+        taken = f"{rounds} round{'s' * (rounds > 1)}"
+        reason = f"it takes {taken}, and the task allows {federation.max_rounds}"
         raise pairing.refusal(reason, f"fewer, or `federated.max_rounds: {rounds}` on the task")
     if exchanges and setup.backbone and setup.backbone.kind == "tfidf":
         reason = "tfidf's features differ on each client, so they cannot be shared"
