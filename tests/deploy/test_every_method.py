@@ -41,7 +41,9 @@ OTHER_PATHS = [
     ("simpleshot", {"backbone": "conv4-28"}),
 ]
 SLOW_PATHS = [
-    *((name, {"backbone": kind}) for name in TUNERS for kind in ("lm", "seq2seq", "vit")),
+    *((name, {"backbone": kind}) for name in TUNERS for kind in ("seq2seq", "vit")),
+    *((name, {"backbone": "lm"}) for name in TUNERS if name != "lora"),
+    ("lora", {"backbone": "lm", "precision": "bf16"}),
     *((name, {"backbone": "conv4-28"}) for name in ("protonet", "maml", "anil", "finetune")),
     *((name, {"backbone": kind}) for name in ("ridge", "lora") for kind in ("whisper", "joined")),
     ("simpleshot", {"centre": "dev"}),
@@ -137,6 +139,7 @@ def test_it_loads_elsewhere_with_the_scores_of_its_fit(name, knobs, project, bac
     cls, entry = load_method(BUILT_IN[name]).cls, {"method": name, **knobs}
     kind = knobs.get("backbone", "lm" if "prompting" in cls.needs else "encoder")
     holds = entry.pop("holds", "prompt" if "prompting" in cls.needs else None)
+    project.study["hardware"] = {"device": "cpu", "precision": entry.pop("precision", "fp32")}
     given = write_data(project, MODALITIES.get(kind, "text"))
     project.task.update(shots=1, queries=1)
     if cls.needs:
@@ -147,6 +150,8 @@ def test_it_loads_elsewhere_with_the_scores_of_its_fit(name, knobs, project, bac
         project.task["split"] = {"dev": 0, "memory": 0.5}
         encoder = backbone("vit" if kind == "vit" else "encoder")
         project.study["memories"] = {"it": {"kind": "labelled", "backbone": encoder}}
+        listed = [{"name": encoder, "source": "a test", "licence": "none"}]
+        project.study["track"] = {"data": "open", "resources": listed}
     manifest = exported(project, entry, hold_out=bool(knobs))
     expected = as_in_an_episode(project.plan(), list(read_inputs(given, manifest.inputs)))
 

@@ -22,8 +22,12 @@ def export(
     ] = None,
     device: Annotated[str, typer.Option(help="cpu, cuda, or the study's if it is here.")] = "auto",
     hold_out: Annotated[
-        bool, typer.Option(help="Also fit without some rows, to calibrate the probabilities.")
-    ] = True,
+        bool | None,
+        typer.Option(
+            help="Also fit without some rows, to calibrate the probabilities. By default it does, "
+            "unless that would send requests to a hosted model.",
+        ),
+    ] = None,
     with_backbone: Annotated[
         bool, typer.Option("--with-backbone", help="Copy a hub model in, to load it offline.")
     ] = False,

@@ -69,11 +69,11 @@ class Fitted:
 
     def write(self, packed: Any, folder: Path) -> None:
         backbone = self.method.backbone
-        (folder / STATE).write_bytes(artefacts.encode(packed))
+        (folder / STATE).write_bytes(artefacts.encode([packed, self.ways, self.seed]))
         (folder / LEARNED).write_bytes(artefacts.encode(backbone.learned() if backbone else None))
 
     @classmethod
-    def read(cls, built: Method, folder: Path, ways: int, seed: int, trusted: bool) -> "Fitted":
+    def read(cls, built: Method, folder: Path, trusted: bool) -> "Fitted":
         if built.backbone is not None:
             built.backbone.recall(artefacts.decode((folder / LEARNED).read_bytes()))
 
@@ -83,7 +83,7 @@ class Fitted:
             with torch.inference_mode():
                 return built.backbone.scorer.run_prefix(tokens)
 
-        packed = artefacts.decode((folder / STATE).read_bytes())
+        packed, ways, seed = artefacts.decode((folder / STATE).read_bytes())
         return cls.unpack(built, packed, ways, seed, trusted, prefix)
 
 

@@ -19,7 +19,7 @@ ENOUGH_ROWS = 400
 
 def hold_out(
     built: Method, rows: Rows, seen: Iterable[Item], seed: int, batch_size: int
-) -> tuple[HeldOut | None, float]:
+) -> tuple[HeldOut, float] | None:
     """With the temperature. What tunes or prompts is fitted once, and the rest five times."""
     from scipy.stats import binomtest
 
@@ -40,7 +40,7 @@ def hold_out(
             labels += predicted.labels
         truth += asked.labels
     if not truth:
-        return None, 1.0
+        return None
     right = sum(label == true for label, true in zip(labels, truth, strict=True))
     lo, hi = binomtest(right, len(truth)).proportion_ci(method="wilson")
     found = HeldOut(rows=len(truth), accuracy=right / len(truth), lo=lo, hi=hi)

@@ -68,8 +68,10 @@ class ModelManifest(BaseModel):
     contains_examples: bool
     examples: list[str]  # in words: where they are
     contains_code: bool
+    sends: str | None  # in words: what a hosted model's predictions send, and where
     measured: Measured | None
     held_out: HeldOut | None
+    gives_scores: bool  # or else bare labels
     temperature: float  # divides the scores, before the softmax
     differences: list[str]  # in words: how this fit differs from what was measured
     software: dict[str, str]

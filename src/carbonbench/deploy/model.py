@@ -4,6 +4,7 @@ import os
 import threading
 import warnings
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from carbonbench.deploy.inputs import made_up, read_inputs
 from carbonbench.deploy.machine import hardware_here, keeping_generators, software
 from carbonbench.deploy.manifest import ModelManifest
 from carbonbench.deploy.own_code import OwnCode, named_code
-from carbonbench.deploy.parts import Parts
+from carbonbench.deploy.parts import Parts, sending
 from carbonbench.deploy.probabilities import probabilities, scores_of
 
 # How far a probability may move under other software or on another device, without a warning.
@@ -88,22 +89,28 @@ def load(
     """
     folder = user_path(os.fspath(path)).absolute()
     manifest = ModelManifest.read(folder)
-    with located(folder):
-        try:
-            return _restore(folder, manifest, device, threads, trust_code)
-        except (AttributeError, ImportError, LookupError, TypeError, ValueError) as error:
-            if manifest.software == software():
-                raise
-            versions = listed((f"{n} {v}" for n, v in manifest.software.items() if n != "code"), 9)
-            raise UserError(
-                f"This software cannot restore the model ({type(error).__name__}: {error}).",
-                f"Export it again, or install what exported it: {versions}.",
-            ) from error
+    with located(folder), _explained(manifest):
+        fitted, code = restore(folder, device, threads, trust_code)
+        parts = Parts.read(folder)
+        model = Model(manifest, fitted, code if named_code(parts.setup) else None)
+        elsewhere = (manifest.software, manifest.device) != (
+            software(),
+            fitted.method.context.device,
+        )
+        if sent := sending(parts.setup):
+            warnings.warn(f"{folder}: {sent}", stacklevel=2)
+        elif elsewhere and not (drift := _drift(model)) <= DRIFT:
+            warnings.warn(
+                f"{folder}: with this software and device, a probability is {drift:.2g} from what "
+                "it was at the export. Check the model on your own data, or export it again here.",
+                stacklevel=2,
+            )
+    return model
 
 
-def _restore(
-    folder: Path, manifest: ModelManifest, device: str, threads: int | None, trust_code: bool
-) -> Model:
+def restore(
+    folder: Path, device: str = "auto", threads: int | None = None, trust_code: bool = False
+) -> tuple[Fitted, OwnCode]:
     parts, code = Parts.read(folder), OwnCode(folder)
     # By what would run, and not by what the manifest says.
     if (plugins := named_code(parts.setup)) and not trust_code:
@@ -113,15 +120,24 @@ def _restore(
         )
     hardware = hardware_here(parts.setup, device, threads)
     with _OWN_CODE_LOCK, keeping_generators(), code.active():
-        built = parts.build(folder, hardware, code)
-        fitted = Fitted.read(built, folder, len(manifest.classes), manifest.seed, bool(plugins))
-    model = Model(manifest, fitted, code if plugins else None)
-    if manifest.check and (manifest.software, manifest.device) != (software(), hardware.device):
-        moved = np.abs(model.predict_proba(made_up(manifest.inputs)) - manifest.check).max()
-        if not moved <= DRIFT:
-            warnings.warn(
-                f"{folder}: with this software and device, a probability is {moved:.2g} from what "
-                "it was at the export. Check the model on your own data, or export it again here.",
-                stacklevel=3,
-            )
-    return model
+        return Fitted.read(parts.build(folder, hardware, code), folder, bool(plugins)), code
+
+
+def _drift(model: Model) -> float:
+    about = model.manifest
+    return np.abs(model.predict_proba(made_up(about.inputs)) - about.check).max()
+
+
+@contextmanager
+def _explained(manifest: ModelManifest) -> Iterator[None]:
+    """A state names the classes and fields of the code that made it."""
+    try:
+        yield
+    except (AttributeError, ImportError, LookupError, TypeError, ValueError) as error:
+        if manifest.software == software():
+            raise
+        versions = listed((f"{n} {v}" for n, v in manifest.software.items() if n != "code"), 9)
+        raise UserError(
+            f"This software cannot restore the model ({type(error).__name__}: {error}).",
+            f"Export it again, or install what exported it: {versions}.",
+        ) from error

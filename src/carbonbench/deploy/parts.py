@@ -103,6 +103,14 @@ def single_models(setup: Setup) -> list[BackboneSpec]:
     return [part for spec in setup.models for part in spec.parts or [spec]]
 
 
+def sending(setup: Setup) -> str | None:
+    """In words, what leaves the machine at each prediction, if the model is hosted."""
+    if not (service := setup.backbone and setup.backbone.service):
+        return None
+    key = f", with the key in the variable {name}" if (name := service.get("key_env")) else ""
+    return f"Each prediction sends its input and the whole prompt to {service['api']}{key}."
+
+
 def is_included(spec: BackboneSpec) -> bool:
     return bool(spec.files) and "commit" not in spec.identity
 

@@ -7,6 +7,8 @@ from carbonbench.methods.calibration import log_softmax
 
 # How far from the scores' own spread the temperature is sought, in nats.
 REACH = 8.0
+# The temperature at which a bare label is certain.
+CERTAIN = 1e-3
 
 
 def scores_of(predictions: Predictions, ways: int) -> np.ndarray:

@@ -89,9 +89,11 @@ def summary(about: ModelManifest) -> list[str]:
         where = "; ".join(about.examples)
         lines.append(f"IT CONTAINS YOUR EXAMPLES: {where}. Share it only as you would the data.")
     else:
-        lines.append("It holds the class names and what was fitted, and none of your examples.")
+        lines.append("It holds no example, only the class names and numbers fitted to the rows.")
     if about.contains_code:
         lines.append("It runs a plug-in's code, so loading it needs trust_code=True.")
+    if about.sends:
+        lines.append(f"{about.sends} The key is not in the folder, and no spending limit applies.")
     for model in about.backbones:
         if "commit" in (identity := model["identity"]) and not model["included"]:
             lines.append(
@@ -125,7 +127,10 @@ def _measured(about: ModelManifest) -> str:
 
 def _held_out(about: ModelManifest) -> str:
     if (found := about.held_out) is None:
-        return "No rows were held out, so predict_proba is not calibrated, and only ranks."
+        meaning = (
+            "only ranks the classes" if about.gives_scores else "gives its answer a share of 1"
+        )
+        return f"No rows were held out, so predict_proba is not calibrated: it {meaning}."
     return (
         f"Fitted without them, the config had an accuracy of {found.accuracy:.3f} on "
         f"{found.rows:,} held-out rows (roughly {found.lo:.2f} to {found.hi:.2f}, at 95%). "
