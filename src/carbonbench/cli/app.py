@@ -14,6 +14,7 @@ from carbonbench.cli.export import export
 from carbonbench.cli.gc import gc
 from carbonbench.cli.init import init
 from carbonbench.cli.plan import plan
+from carbonbench.cli.recommend import recommend
 from carbonbench.cli.run import run
 from carbonbench.cli.show import show
 from carbonbench.cli.verify import verify
@@ -21,7 +22,7 @@ from carbonbench.core.exits import exit_on_mistake
 from carbonbench.core.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (init, run, plan, check, show, analyze, export, verify, doctor, gc):
+for command in (init, run, plan, check, show, analyze, recommend, export, verify, doctor, gc):
     app.command()(command)
 app.add_typer(data.app, name="data")
 

@@ -23,6 +23,7 @@ class Feasibility:
     family: str = "classification"
     regime: str = "in_domain"
     warnings: list[str] = field(default_factory=list)
+    untested: float = 0.0  # the share of the test split that hold-outs never ask
 
     def check(self, split: str, episodes: int) -> list[list[str]]:
         """Returns the classes that each stratum's episodes are drawn from."""
@@ -64,6 +65,8 @@ class Feasibility:
             self._check_official(hold_outs)
         elif hold_outs.lone_classes:
             kept = sum(item.unit in hold_outs.kept_back for item in hold_outs.items)
+            if split == "test":
+                self.untested = kept / len(hold_outs.items)
             self.warnings.append(
                 "With one example or group each, these classes are always in the support and "
                 f"never tested: {listed(map(repr, hold_outs.lone_classes))}. The scores leave out "

@@ -125,6 +125,7 @@ def _task(plan: Plan, run: Run) -> TaskInfo:
         simulation=_simulation(task) if task.simulator else None,
         continual=task.continual,
         hold_outs=task.natural,
+        untested=plan.tasks[run.task].untested,
     )
 
 

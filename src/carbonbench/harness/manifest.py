@@ -39,6 +39,7 @@ class TaskInfo(BaseModel):
     simulation: SimulationInfo | None = None
     continual: Continual | None = None
     hold_outs: bool = False  # whether episodes grow with the data, as under `queries: natural`
+    untested: float = 0.0  # the share of its rows that they never ask, for their classes' rarity
 
 
 class ConfigInfo(BaseModel):

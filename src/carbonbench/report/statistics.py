@@ -20,6 +20,7 @@ from carbonbench.report.communication import communication_plots, communication_
 from carbonbench.report.contest import Contest, Result, decide
 from carbonbench.report.cost_tables import one_off_rows, repeat_rows
 from carbonbench.report.data_track import check_track, track_cautions, track_notes
+from carbonbench.report.deciding.volumes import workload_answers
 from carbonbench.report.footprints import footprints
 from carbonbench.report.gates.as_method import ranked_log
 from carbonbench.report.gates.findings import gate_findings
@@ -142,6 +143,7 @@ def findings_of(log: Log, manifest: Manifest, folder: Path | None = None) -> Fin
     kept = {name: tables[name] for name in TITLES if tables[name] or name in ALWAYS}
     summary = _summary(study, log, manifest, list(kept), cautions)
     summary.plots, summary.gates, summary.gate_files = plots, gates.boards, list(gates.files)
+    summary.workloads = list(workload_answers(log, manifest, plan))
     summary.ablations = list(ablation_boards(tables["ablations"], analysis))
     return Findings(kept, summary, gates.files)
 

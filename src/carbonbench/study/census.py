@@ -103,6 +103,7 @@ class Census:
             },
             warnings=found["warnings"],
             round_size=task.continual.block if task.continual else found["round_size"],
+            untested=found["untested"],
             modality=found["modality"],
             severity=only if task.severity is None else task.severity,
         )
@@ -191,6 +192,7 @@ class Census:
             "data_family": target.family,
             "modality": target.modality,
             "splits": splits,
+            "untested": feasibility.untested,
             "round_size": strata["test"] if task.stratify else 1,
             "warnings": [warning for own in data.both for warning in own.warnings]
             + [f"{which[0].path}: {warning}" for warning in warnings],

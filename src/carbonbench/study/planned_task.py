@@ -20,6 +20,7 @@ class PlannedTask(BaseModel):
     pairing: str
     modality: Modality = "text"
     round_size: int = 1  # test episodes in a statistical unit
+    untested: float = 0.0  # the share of the test split that hold-outs never ask
     severity: float | None = None
 
     @property

@@ -1,0 +1,52 @@
+"""`carbonbench recommend`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from carbonbench.cli.options import AsJson
+
+
+def recommend(
+    folder: Annotated[Path, typer.Argument(help="The results of `run` or of `analyze`.")],
+    budget: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="COST=LIMIT",
+            help="Choose the best config within this, such as joules=5. It limits one benchmark "
+            "episode or, with --predictions, the whole workload. Repeat it for several costs.",
+        ),
+    ] = None,
+    target: Annotated[
+        float | None, typer.Option(help="Choose the cheapest config with this utility, as in 0.9.")
+    ] = None,
+    cost: Annotated[
+        str | None,
+        typer.Option(help="What is to be cheapest. Default: the budget's, or the leaderboard's."),
+    ] = None,
+    predictions: Annotated[
+        float | None, typer.Option(metavar="N", help="The workload's predictions, as in 1e6.")
+    ] = None,
+    adaptations: Annotated[
+        float | None,
+        typer.Option(
+            metavar="N", help="How often it learns from your rows in that time. Default: 1."
+        ),
+    ] = None,
+    task: Annotated[
+        str | None, typer.Option(help="One task. Default: the weighted mixture of all.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say which config to deploy, what it will cost, and how sure that is."""
+    from carbonbench.cli.recommendation import print_recommendation
+    from carbonbench.report.deciding.recommend import recommend as decide
+    from carbonbench.report.deciding.request import Request
+
+    request = Request.parse(budget or [], target, cost, predictions, adaptations, task)
+    found = decide(folder, request)
+    if as_json:
+        print(found.model_dump_json(indent=2, ensure_ascii=True))
+    else:
+        print_recommendation(found)

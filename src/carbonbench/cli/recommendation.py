@@ -1,0 +1,98 @@
+"""Prints a recommendation."""
+
+from collections.abc import Iterable, Iterator
+
+from rich.console import Console
+
+from carbonbench.cli.terminal import plain_console, plain_table
+from carbonbench.core.text import printable
+from carbonbench.metering.costs import LATENCIES
+from carbonbench.report.deciding.result import Candidate, Recommendation
+from carbonbench.report.deciding.words import quantity, score_sentence, span, volume_sentence
+from carbonbench.report.wording import counted
+
+_WIDTH = 100
+_MOST_CONFIGS = 8
+_USUAL_COSTS = ("usd", "seconds", "joules", "co2_g")
+_STANDINGS = {
+    "meets": "",
+    "over_budget": "over budget",
+    "under_target": "under target",
+    "unknown_cost": "cost unknown",
+}
+
+
+def print_recommendation(found: Recommendation) -> None:
+    console = plain_console()
+    console.width = min(console.width, _WIDTH)
+    console.print(printable(found.headline), style="bold")
+    if choice := found.choice:
+        console.print(printable(score_sentence(found, choice)))
+    _paragraphs(console, found.verdict)
+    _paragraphs(console, [found.scope])
+    if choice:
+        _table(console, _bill_rows(found, choice))
+        _paragraphs(console, _service(found, choice))
+    _table(console, _config_rows(found))
+    if any(volume.method for volume in found.volumes):
+        adaptations = counted(1 if found.adaptations is None else found.adaptations, "adaptation")
+        _paragraphs(console, [f"By volume, with {adaptations}: {volume_sentence(found.volumes)}."])
+    _paragraphs(console, [f"Note: {note}" for note in found.notes])
+    if found.export:
+        _paragraphs(console, ["To fit it on all your rows, and save it:"])
+        print(printable(found.export))  # on one line, to be copied
+
+
+def _bill_rows(found: Recommendation, choice: Candidate) -> Iterator[list[str]]:
+    yield ["Cost", "Total", "Interval", "An adaptation", "A prediction"]
+    for cost in dict.fromkeys([*found.budgets, found.cost, *_USUAL_COSTS]):
+        if bill := choice.costs.get(cost):
+            values = (bill.value, bill.lo, bill.hi, bill.per_adaptation, bill.per_prediction)
+            total, low, high, *parts = (
+                "" if v is None else quantity(found, cost, v) for v in values
+            )
+            yield [found.units[cost].label, total, f"{low} to {high}" * (low != high), *parts]
+
+
+def _service(found: Recommendation, choice: Candidate) -> Iterator[str]:
+    costs, facts = choice.costs, []
+    if set(LATENCIES) <= set(costs):
+        median, tail = (quantity(found, cost, costs[cost].value) for cost in LATENCIES)
+        facts.append(f"A request takes {median} at the median, and {tail} at the 95th percentile.")
+    if "seconds" in costs and (start := costs["seconds"].startup):
+        facts.append(f"Starting takes {quantity(found, 'seconds', start)}.")
+    if peak := costs.get("peak_memory_bytes"):
+        facts.append(f"Memory peaks at {quantity(found, 'peak_memory_bytes', peak.value)}.")
+    if facts:
+        yield " ".join(facts)
+
+
+def _config_rows(found: Recommendation) -> Iterator[list[str]]:
+    configs = [own for own in (found.choice, *found.runners_up, *found.others) if own]
+    yield ["Config", found.utility_name, "Behind the choice" * found.feasible, found.cost, ""]
+    for own in configs[:_MOST_CONFIGS]:
+        bill = own.costs.get(found.cost)
+        yield [
+            own.name,
+            span(own.utility),
+            span(own.gap) if own.gap else "",
+            quantity(found, found.cost, bill.value) if bill else "unknown",
+            "chosen" if own is found.choice else _STANDINGS.get(own.standing, own.standing),
+        ]
+    if (more := len(configs) - _MOST_CONFIGS) > 0:
+        yield [f"and {more:,} more in --json", "", "", "", ""]
+
+
+def _table(console: Console, rows: Iterable[list[str]]) -> None:
+    header, *body = ([printable(cell) for cell in row] for row in rows)
+    table = plain_table(*header)
+    for row in body:
+        table.add_row(*row)
+    console.print()
+    console.print(table)
+
+
+def _paragraphs(console: Console, texts: Iterable[str]) -> None:
+    if lines := list(map(printable, texts)):
+        console.print()
+        console.print("\n".join(lines))

@@ -1,0 +1,64 @@
+"""An episode's utility, shared out among its queries, so that intervals can be clustered by row."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from statistics import fmean
+from typing import Any
+
+from carbonbench.core.types import Predictions, Support
+from carbonbench.families import spans
+from carbonbench.families.base import Family
+
+# What one query adds to an F1: the classes that it has right, and those that either side names.
+Tally = tuple[Counter[Hashable], Counter[Hashable]]
+
+
+def query_values(
+    family: Family, utility: str, support: Support, truth: Sequence[Any], given: Predictions
+) -> list[float]:
+    """One value a query. Their mean is the episode's utility.
+
+    Where that is a mean over queries, each has its own utility. An F1 is not, and each then has
+    its jackknife pseudo-value, which tells how far it moves the F1 and can lie outside [0, 1].
+    """
+    pairs = list(zip(truth, given.labels, strict=True))
+    if tally := _TALLIES.get(utility):
+        values = [(1 - len(pairs)) * rest for rest in _f1_without_each([tally(*p) for p in pairs])]
+    else:
+        scores = [[row] for row in given.scores] if given.scores else [None] * len(pairs)
+        values = [
+            family.utility(utility, support, [true], Predictions([label], row))
+            for (true, label), row in zip(pairs, scores, strict=True)
+        ]
+    shift = family.utility(utility, support, truth, given) - fmean(values)
+    return [value + shift for value in values]
+
+
+def _class_tally(true: int, label: int | None) -> Tally:
+    return Counter([true] * (true == label)), Counter(c for c in (true, label) if c is not None)
+
+
+def _span_tally(true: Sequence[str], label: Sequence[str]) -> Tally:
+    wanted, found = set(spans.spans_of(true)), set(spans.spans_of(label))
+    return Counter({"span": len(wanted & found)}), Counter({"span": len(wanted) + len(found)})
+
+
+_TALLIES: dict[str, Any] = {"macro_f1": _class_tally, "span_f1": _span_tally}
+
+
+def _f1_without_each(tallies: list[Tally]) -> list[float]:
+    """The mean F1 of the classes that are named. A query changes only those that it names."""
+    right, named = Counter[Hashable](), Counter[Hashable]()
+    for own_right, own_named in tallies:
+        right += own_right
+        named += own_named
+    f1 = {name: 2 * right[name] / count for name, count in named.items()}
+    whole, found = sum(f1.values()), []
+    for own_right, own_named in tallies:
+        total, classes = whole, len(f1)
+        for name in +own_named:
+            left = named[name] - own_named[name]
+            total += (2 * (right[name] - own_right[name]) / left if left else 0.0) - f1[name]
+            classes -= not left
+        found.append(total / classes if classes else 0.0)
+    return found

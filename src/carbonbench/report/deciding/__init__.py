@@ -1,0 +1,1 @@
+"""What to deploy: a finished log, read under a goal and a workload."""

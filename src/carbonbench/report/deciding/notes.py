@@ -1,0 +1,120 @@
+"""What a recommendation leaves out, or rests on."""
+
+from collections.abc import Iterator
+
+from carbonbench.harness.manifest import Manifest, TaskInfo
+from carbonbench.metering.costs import LATENCIES
+from carbonbench.policy.recommendation import Goal, Line, Option, ranking
+from carbonbench.report.deciding.result import Candidate, Recommendation
+from carbonbench.report.deciding.words import quantity
+from carbonbench.report.log import Log
+from carbonbench.report.wording import counted, joined
+
+# With fewer requests in an episode, its slowest stands for the 95th percentile.
+_LEAST_REQUESTS = 19
+
+
+def notes_on(found: Recommendation, log: Log, manifest: Manifest) -> Iterator[str]:
+    yield from _on_tasks(found, manifest)
+    yield from _on_those_left_out(found, manifest)
+    if choice := found.choice:
+        yield from _on_failures(found, choice, manifest)
+        yield from _on_offline_costs(found)
+        yield from _on_costs(found, choice, log, manifest)
+
+
+def _on_tasks(found: Recommendation, manifest: Manifest) -> Iterator[str]:
+    infos = [manifest.tasks.get(task, TaskInfo()) for task in found.tasks]
+    if found.by_task:
+        differ = [f"{own.name} on {own.task}" for own in found.by_task if own.name != found.name]
+        yield (
+            f"This is for the weighted mixture of {len(infos)} tasks. --task answers for one"
+            + (f": alone, it is {joined(differ)}." if differ else ", each of which agrees.")
+        )
+    if found.basis.rows is None and not all(info.simulation for info in infos):
+        yield (
+            "These results do not say which rows each episode asked, so the intervals treat "
+            "episodes as independent. Where those share rows, they are too narrow for new rows."
+        )
+    if found.basis.rows and not all(info.hold_outs for info in infos):
+        yield (
+            "The scores and the cost of adapting are those of few-shot episodes. To judge a model "
+            "of all your rows and classes, use `shots: all` with `queries: natural`."
+        )
+    if untested := max(info.untested for info in infos):
+        yield (
+            f"{untested:.1%} of the rows are the only example or group of their class, and were "
+            "never tested. Expect as many new rows from classes that the model has not seen: the "
+            "lower end of each interval counts them as wrong, and the estimate does not."
+        )
+    if any(info.continual for info in infos):
+        yield "The scores assume updates through a block of episodes, whereas `export` fits once."
+    if found.utility_name == "macro_f1":
+        yield "Macro-F1 is taken within each episode, over the classes that occur in it."
+
+
+def _on_those_left_out(found: Recommendation, manifest: Manifest) -> Iterator[str]:
+    if unknown := [other for other in found.others if other.standing == "unknown_cost"]:
+        needed = Goal(found.cost, found.budgets, found.target).needs
+        lacking = [cost for cost in needed if any(cost not in own.costs for own in unknown)]
+        yield (
+            f"Left out, since {joined(lacking, 'or')} is unknown for them: "
+            f"{joined(own.name for own in unknown)}. Another --cost or --budget may include them."
+        )
+    if failed := [other.name for other in found.others if other.standing == "failed"]:
+        yield f"Left out, since they failed and scored 0: {joined(failed)}."
+    if found.by_task:
+        judged = [own for own in (found.choice, *found.runners_up, *found.others) if own]
+        ran = {info.method for info in manifest.configs if info.role == "competitor"}
+        if absent := sorted(ran - {own.method for own in judged}):
+            yield f"Left out, since they did not run on every task: {joined(absent)}."
+
+
+def _on_failures(found: Recommendation, choice: Candidate, manifest: Manifest) -> Iterator[str]:
+    if choice.failures:
+        effect = "score 0" if manifest.on_failure == "zero" else "are left out for every config"
+        yield f"{choice.name} failed in {counted(choice.failures, 'episode')}, which {effect}."
+
+
+def _on_offline_costs(found: Recommendation) -> Iterator[str]:
+    """The study has paid them already. A deployment that must pay again may choose otherwise."""
+    assert found.choice
+    if (bill := found.choice.costs.get(found.cost)) and bill.offline:
+        yield (
+            f"Its training, index or calibration took {quantity(found, found.cost, bill.offline)} "
+            "once, which is not in the total."
+        )
+    able = [found.choice, *found.runners_up]
+    options = [
+        Option(
+            own.utility.value, {c: Line(b.value + (b.offline or 0)) for c, b in own.costs.items()}
+        )
+        for own in able
+    ]
+    ranked = ranking(options, Goal(found.cost, found.budgets, found.target))
+    if found.predictions is not None and ranked[:1] != [0]:
+        other = f"the choice would be {able[ranked[0]].name}" if ranked else "no config would do"
+        yield f"With such offline costs in the total, {other}."
+
+
+def _on_costs(
+    found: Recommendation, choice: Candidate, log: Log, manifest: Manifest
+) -> Iterator[str]:
+    batch, served = manifest.protocol.get("query_batch"), LATENCIES[0] in choice.costs
+    if found.predictions and manifest.hardware and not served:
+        yield (
+            "Queries were answered together, and one at a time costs more. "
+            "`protocol: {query_batch: 1}` measures that, with its latency."
+        )
+    if served and batch and log.frame["n_queries"].mean() / batch < _LEAST_REQUESTS:
+        yield "An episode has so few requests that the 95th-percentile latency is understated."
+    bills = [own.costs.get(found.cost) for own in (choice, *found.runners_up)]
+    if found.predictions and any(bill and (bill.per_prediction or 0) < 0 for bill in bills):
+        yield (
+            f"Some configs' {found.cost} a prediction is below 0, which is a sensor's noise. "
+            "Choose by joules_gross or seconds."
+        )
+    if found.predictions and (cpu := manifest.hardware.get("cpu")):
+        gpu = manifest.hardware.get("gpu", "none")
+        machine = cpu if gpu == "none" else f"{cpu} with {gpu}"
+        yield f"Costs are for the time spent working on {machine}, without idle hours."

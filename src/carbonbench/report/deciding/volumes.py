@@ -1,0 +1,65 @@
+"""The best config at each volume of predictions, for `recommend` and for the report."""
+
+from collections.abc import Iterator
+from itertools import zip_longest
+
+from carbonbench.harness.manifest import Manifest
+from carbonbench.policy.recommendation import Goal, stretches
+from carbonbench.report.axes import Plan
+from carbonbench.report.deciding.result import Volume
+from carbonbench.report.deciding.words import volume_sentence
+from carbonbench.report.deciding.workload import (
+    FLAT,
+    Workload,
+    by_volume,
+    mixture,
+    panels_under,
+    scalable_costs,
+)
+from carbonbench.report.log import Log
+from carbonbench.report.panels import Entry, Panel
+from carbonbench.report.summary import Answer
+
+
+def contenders(panel: Panel) -> list[Entry]:
+    """Neither the references, nor a config that has only failures to show."""
+    return [
+        entry
+        for entry in panel.entries
+        if not entry.reference and (entry.utility.value or not panel.failures[entry.key])
+    ]
+
+
+def volumes_of(panel: Panel, goal: Goal, adaptations: int) -> list[Volume]:
+    """Of a panel from `panels_under`."""
+    entries = contenders(panel)
+    found = stretches([by_volume(entry, adaptations) for entry in entries], goal)
+    volumes = []
+    for (start, at), following in zip_longest(found, found[1:]):
+        method, config = (None, None) if at is None else entries[at].key
+        stop = following and following.start - 1
+        volumes.append(Volume(method=method, config=config, start=start, stop=stop))
+    return volumes
+
+
+def workload_answers(log: Log, manifest: Manifest, plan: Plan) -> Iterator[Answer]:
+    """For the report: the cheapest way to each target, on the leaderboard's cost."""
+    costs = [cost for cost in scalable_costs(log, manifest) if cost not in FLAT]
+    leading = plan.leading and plan.leading.name
+    axes = sorted((a for a in plan.axes if a.cost in costs), key=lambda a: a.cost != leading)
+    if not axes:
+        return
+    axis = axes[0]
+    panels = [own for own in panels_under(Workload(0), log, manifest, [axis.cost]) if own.entries]
+    if not panels:
+        return
+    panel, sentences = mixture(panels, "overall", manifest), []
+    asked = (q.score.at[0] for q in plan.questions if q.score.metric == "cost_at_utility")
+    for target in dict.fromkeys(asked):
+        volumes = volumes_of(panel, Goal(axis.cost, target=target), adaptations=1)
+        if any(volume.method for volume in volumes):
+            sentences.append(f"To reach {target:g}: {volume_sentence(volumes)}.")
+    if sentences:
+        heading = f"The cheapest config for one adaptation and many predictions: {axis.title}"
+        more = "These go by means. `carbonbench recommend` adds intervals for new rows."
+        yield Answer(heading=heading, guarantee="exploratory", sentences=[*sentences, more])

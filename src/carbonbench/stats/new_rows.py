@@ -1,0 +1,134 @@
+"""Approximate intervals for a score on new rows, from episodes that ask the same rows many times.
+
+A mean over episodes errs in two ways. The rows at hand are a sample, which only more rows mend.
+The episodes are a sample of those rows, which more episodes mend. The two variances sum to the
+two-way cluster-robust one (Cameron, Gelbach and Miller, 2011), by row and by episode.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+from scipy.special import ndtri, stdtrit
+
+# Where rows are asked fewer times than this on average, their part cannot be told from the rest.
+LEAST_REPEATS = 1.5
+# A plan is to decide with this chance, and may multiply the rows or episodes by up to this.
+POWER, MOST_GROWTH = 0.8, 25
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    from_rows: float  # variances
+    from_episodes: float
+    clusters: int
+    episodes: int
+
+    @property
+    def variance(self) -> float:
+        return self.from_rows + self.from_episodes
+
+    def critical(self, error_rate: float) -> float:
+        """Student's quantile, with Satterthwaite's degrees of freedom."""
+        if self.clusters < 2:
+            return math.inf
+        by_row = self.clusters - 1
+        spread = self.from_rows**2 / by_row + self.from_episodes**2 / (self.episodes - 1 or by_row)
+        return -float(stdtrit(self.variance**2 / spread if spread else by_row, error_rate / 2))
+
+    def of_utility(self, error_rate: float, untested: float = 0.0) -> tuple[float, float]:
+        """Wilson's interval at the effective number of rows, which holds up near 0 and 1.
+
+        `untested` is the share of the rows that were alone in their class. As many new rows can
+        be expected from classes never seen (Good, 1953), and the lower end counts those as wrong.
+        """
+        mean, z = min(max(self.value, 0.0), 1.0), self.critical(error_rate)
+        if z == math.inf:
+            return 0.0, 1.0
+        most = mean * (1 - mean)
+        pull = z * z * (self.variance / most if self.variance and most else 1 / self.clusters)
+        centre, radius = mean + pull / 2, math.sqrt(pull * most + pull * pull / 4)
+        low, high = (centre - radius) / (1 + pull), (centre + radius) / (1 + pull)
+        return max(0.0, min(low, mean)) * (1 - untested), min(1.0, max(high, mean))
+
+    def of_gap(self, error_rate: float) -> tuple[float, float]:
+        radius = self.critical(error_rate) * math.sqrt(self.variance)
+        return max(-1.0, self.value - radius), min(1.0, self.value + radius)
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """For each query of each episode: its row or group, its episode, its task and its weight.
+
+    The first three are numbered from 0 without gaps, and the weights sum to 1.
+    """
+
+    clusters: np.ndarray
+    episodes: np.ndarray
+    tasks: np.ndarray
+    weights: np.ndarray
+
+    def utility(self, values: np.ndarray) -> Estimate:
+        shares = np.bincount(self.tasks, self.weights)
+        shifted = values - values[0]  # so that a constant has no variance from rounding
+        means = np.bincount(self.tasks, self.weights * shifted) / shares
+        effects = self.weights * (shifted - means[self.tasks])
+        by_row, by_episode, by_both = (
+            float(np.sum(np.bincount(groups, effects) ** 2))
+            for groups in (self.clusters, self.episodes, self._cells)
+        )
+        clusters, episodes = int(self.clusters.max()) + 1, int(self.episodes.max()) + 1
+        if episodes == 1:
+            from_rows, from_episodes = 0.0, by_row * clusters / max(clusters - 1, 1)
+        else:
+            # What one row's results in different episodes have in common.
+            from_rows = max(by_row - by_both, 0.0) * episodes / (episodes - 1)
+            from_episodes = by_episode * episodes / (episodes - 1)
+        if not self._repeats_rows:
+            from_rows, from_episodes = 0.0, from_rows + from_episodes
+        value = float(values[0] + means @ shares)
+        return Estimate(value, from_rows, from_episodes, clusters, episodes)
+
+    def gap(self, a: np.ndarray, b: np.ndarray) -> Estimate:
+        """As if one more row had divided them, lest a few that all fall one way look certain."""
+        differences = a - b
+        found = self.utility(differences)
+        unseen = ((float(np.abs(differences).max()) or 1.0) / found.clusters) ** 2
+        if self._repeats_rows:
+            return replace(found, from_rows=found.from_rows + unseen)
+        return replace(found, from_episodes=found.from_episodes + unseen)
+
+    @cached_property
+    def _cells(self) -> np.ndarray:
+        pairs = self.clusters.astype(np.int64) * (self.episodes.max() + 1) + self.episodes
+        return np.unique(pairs, return_inverse=True)[1]
+
+    @cached_property
+    def _repeats_rows(self) -> bool:
+        return bool(self._cells.max() + 1 >= LEAST_REPEATS * (self.clusters.max() + 1))
+
+
+class Growth(NamedTuple):
+    of: Literal["episodes", "rows"]
+    factor: float
+
+
+def growth_to_decide(found: Estimate, margin: float, error_rate: float) -> Growth | None:
+    """What would keep an interval clear of a point at `margin` from it, if that is the truth.
+
+    More rows shrink both variances, given as many more queries. None if neither would do.
+    """
+    factors = np.geomspace(1.1, MOST_GROWTH, 200)
+    z, luck = -ndtri(error_rate / 2), ndtri(POWER)
+    plans: list[tuple[Literal["episodes", "rows"], float]] = [("episodes", found.from_episodes)]
+    plans += [("rows", found.variance)] * bool(found.from_rows)
+    for what, shrinking in plans:
+        left = found.variance - shrinking + shrinking / factors
+        # What is added also moves the estimate.
+        moves = np.sqrt(shrinking * (factors - 1)) / factors
+        if (enough := z * np.sqrt(left) + luck * moves < margin).any():
+            return Growth(what, float(factors[enough.argmax()]))
+    return None

@@ -1,0 +1,176 @@
+"""`recommend` on logs from any tool, where the right answer can be worked out by hand."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from report.logs import Analysed, make_log, results_folder
+from typer import Typer
+from typer.testing import CliRunner
+
+from carbonbench.cli.recommend import recommend as command
+from carbonbench.core.errors import UserError
+from carbonbench.report.analyze import analyze
+from carbonbench.report.deciding.recommend import recommend
+from carbonbench.report.deciding.request import Request
+
+# Utility, then Joules to adapt and for each prediction.
+CONFIGS = {"prompt": (0.9, 1, 0.5), "tuned": (0.85, 100, 0.01), "tiny": (0.6, 0.1, 0.001)}
+
+
+def parted(configs=CONFIGS, **columns):
+    log = make_log({name: (own[0], 0) for name, own in configs.items()}, 40, **columns)
+    adapt, each = (np.repeat([own[part] for own in configs.values()], 40) for part in (1, 2))
+    return log.assign(joules=adapt + 10 * each, joules_adapt=adapt, joules_infer=10 * each).assign(
+        n_queries=10, status="ok"
+    )
+
+
+@pytest.fixture
+def ask(tmp_path):
+    def ask(log, *budgets, manifest=None, analysis=None, **request):
+        folder = results_folder(tmp_path / "out", log, manifest, **(analysis or {}))
+        return recommend(folder, Request.parse(budgets, **request))
+
+    return ask
+
+
+def volumes(found):
+    return [(volume.method, volume.start, volume.stop) for volume in found.volumes]
+
+
+def test_a_workload_reverses_the_ranking(ask):
+    few, many = ask(parted(), target=0.8), ask(parted(), target=0.8, predictions=1e6)
+    assert (few.method, few.choice.costs["joules"].value) == ("prompt", 6)
+    assert "one benchmark episode: adapting once, and about 10 predictions" in few.scope
+    bill = many.choice.costs["joules"]
+    assert (many.method, many.sure, many.export) == ("tuned", True, None)
+    assert (bill.value, bill.per_adaptation, bill.per_prediction) == pytest.approx(
+        (10100, 100, 0.01)
+    )
+    # 1 + 0.5 n = 100 + 0.01 n at n = 202.04.
+    assert volumes(few) == volumes(many) == [("prompt", 1, 202), ("tuned", 203, None)]
+    assert "too narrow for new rows" in many.notes[0] and many.basis.rows is None
+    often = ask(parted(), target=0.8, predictions=1000, adaptations=30)
+    assert (often.method, often.choice.costs["joules"].value) == ("prompt", 530)
+    [answer] = Analysed(parted(), targets=[0.8]).summary.workloads
+    assert answer.sentences[0] == "To reach 0.8: prompt up to 202 predictions, then tuned."
+
+
+def test_a_budget_is_inclusive_and_covers_the_whole_workload(ask):
+    found = ask(parted(), "joules=201", predictions=400)
+    assert [found.method, *(r.method for r in found.runners_up)] == ["prompt", "tuned", "tiny"]
+    assert found.sure and found.runners_up[0].gap.value == pytest.approx(0.05)
+    assert volumes(found) == [
+        *[("prompt", 1, 400), ("tuned", 401, 10_100)],
+        *[("tiny", 10_101, 200_900), (None, 200_901, None)],
+    ]
+
+
+def test_where_nothing_will_do_it_says_what_comes_nearest(ask):
+    found = ask(parted(), "joules=5", predictions=1e6)
+    assert (found.method, found.config, found.feasible, found.sure) == (None, None, False, False)
+    assert found.verdict[0] == "The nearest is tiny, which needs 1,000 J."
+    assert "not for each prediction" in found.verdict[1]
+    [sentence] = ask(parted(), target=0.99).verdict
+    assert "best is prompt" in sentence and "surely misses" in sentence
+
+
+def test_unknown_costs_references_and_total_failures_are_never_chosen(ask):
+    log = parted(CONFIGS | {"hosted": (0.99, np.nan, np.nan), "broken": (0.5, 0, 0)})
+    log = log.assign(**{c.replace("joules", "usd"): 1.0 for c in log.filter(like="joules")})
+    log.loc[log.method == "broken", "status"] = "oom"
+    roles = {"configs": [{"method": "prompt", "config": "default", "role": "reference"}]}
+    found = ask(log, "joules=1e9", predictions=100, manifest=roles)
+    assert (
+        found.method == "tuned" and "surely better than the reference prompt" in found.verdict[-1]
+    )
+    standings = {other.method: other.standing for other in found.others}
+    assert standings == {"hosted": "unknown_cost", "broken": "failed", "prompt": "reference"}
+    assert ask(log, "usd=20", predictions=100).method == "hosted"
+    assert ask(log, "joules=0").method is None
+
+
+def test_a_failed_episode_scores_0_and_makes_no_workload_cheaper(ask):
+    log = parted(noise=0).assign(latency_p95=0.2)
+    failed = (log.method == "prompt") & (log.episode < 2)
+    log.loc[failed, ["status", "joules", "joules_infer", "latency_p95"]] = "error", 1, 0, np.nan
+    found = ask(log, "latency_p95=0.3", predictions=1000)
+    assert found.choice.utility.value == pytest.approx(0.9 * 38 / 40)
+    assert found.choice.costs["joules"].value == pytest.approx(501)
+    assert "prompt failed in 2 episodes, which score 0." in found.notes
+    assert ask(log, "latency_p95=0.3").method == "prompt"
+    excluded = ask(log, manifest={"on_failure": "exclude"})
+    assert (excluded.choice.utility.value, excluded.basis.episodes) == (pytest.approx(0.9), 38)
+
+
+def test_an_offline_cost_stands_apart_and_is_mentioned_where_it_would_decide(ask):
+    log = parted()
+    log["joules_offline"] = np.where(log.method == "tuned", 5000, 0)
+    found = ask(log, target=0.8, predictions=1000)
+    assert (found.method, found.choice.costs["joules"].offline) == ("tuned", 5000)
+    assert "With such offline costs in the total, the choice would be prompt." in found.notes
+
+
+def test_weighted_costs_scale_and_a_models_size_does_not(ask):
+    analysis = {"weighted_costs": {"blend": {"joules": {"weight": 0.5, "scale": 10}}}}
+    log = parted().assign(params=7, params_adapt=7, params_infer=0)
+    found = ask(log, "blend=600", "params=7", analysis=analysis, predictions=1e6, adaptations=2)
+    assert (found.method, found.choice.costs["blend"].value) == ("tuned", pytest.approx(510))
+
+
+def test_several_tasks_are_weighted_or_named(ask):
+    other = parted({"prompt": (0.5, 3, 0.5), "tuned": (0.8, 100, 0.01)}, task="u")
+    log, weights = pd.concat([parted(), other]), {"tasks": {"t": {"weight": 3}, "u": {}}}
+    found = ask(log, predictions=0, manifest=weights)
+    assert (found.method, found.choice.utility.value) == ("tuned", pytest.approx(0.8375))
+    assert found.runners_up[0].gap.value == pytest.approx(0.0375)
+    assert found.runners_up[0].costs["joules"].per_adaptation == pytest.approx(1.5)
+    assert [(own.task, own.method) for own in found.by_task] == [("t", "prompt"), ("u", "tuned")]
+    assert ask(log, task="t").method == "prompt"
+    with pytest.raises(UserError, match=r"No method ran on every task.*--task: t, u"):
+        ask(log[log.method == log.task.map({"t": "tiny", "u": "tuned"})])
+
+
+def test_without_rows_only_episodes_can_be_asked_for(ask):
+    [rival] = ask(make_log({"a": (0.81, 9), "b": (0.8, 1)}, 20)).runners_up
+    assert rival.remedy.more == "episodes"
+    assert ask(make_log({"a": (0.81, 9), "b": (0.8, 1)}, rival.remedy.episodes)).sure
+
+
+@pytest.mark.parametrize(
+    ("budgets", "options", "message"),
+    [
+        (["joules"], {}, "Write it as --budget joules=5"),
+        (["joules=5J"], {}, "with no unit"),
+        (["joules=nan"], {}, "a number from 0 up"),
+        (["joules=1,tokens=2"], {}, "repeat the option"),
+        (["joules=1", "joules=2"], {}, "two budgets"),
+        (["jules=5"], {}, "Did you mean 'joules'"),
+        (["usd=5"], {}, "Add prices"),
+        (["latency_p95=5"], {}, "query_batch: 1"),
+        ([], {"target": 90}, "Write 90% as 0.9"),
+        ([], {"predictions": 1.5}, "whole number"),
+        ([], {"predictions": float("nan")}, "whole number"),
+        ([], {"adaptations": 3}, "Add --predictions"),
+        ([], {"predictions": 10}, "needs the columns joules_adapt, joules_infer and n_queries"),
+        ([], {"task": "tt"}, "Did you mean 't'"),
+    ],
+)
+def test_mistakes(ask, budgets, options, message):
+    with pytest.raises(UserError, match=message):
+        ask(make_log({"a": (0.8, 1)}, 3), *budgets, **options)
+
+
+def test_the_command_on_what_analyze_wrote(tmp_path):
+    log = parted().replace({"tuned": "[red]t\x1b[2J"})
+    log.rename(columns=lambda name: name.replace("joules", "credits")).to_csv(tmp_path / "log.csv")
+    analyze(tmp_path / "log.csv", tmp_path / "out", tables_only=True)
+    app = Typer()
+    app.command()(command)
+    arguments = [str(tmp_path / "out"), "--target", "0.8", "--predictions", "1e6"]
+    text, data = (CliRunner().invoke(app, arguments + more).stdout for more in ([], ["--json"]))
+    assert text.startswith("Deploy [red]t\\x1b[2J: the least credits") and "\x1b" not in text
+    assert "10,100 credits" in text and "prompt up to 202 predictions" in text
+    assert [json.loads(data)[key] for key in ("method", "config")] == ["[red]t\x1b[2J", "default"]
