@@ -46,20 +46,32 @@ def board_of(
             answers=[],
         )
     question = leading.question
-    subject = _subject(question, axes, utility, analysis)
+    subject, scope = _subject(question, axes, utility, analysis), _scope(question, axes, utility)
     guarantee = weakest(side.sweep.guarantee for side in leading.sides.values())
     cost = axes[question.costs[0]].title if question.costs[0] in axes else question.costs[0]
     return Board(
         task=panel.task,
         description=description,
-        headline=f"{_finding(leading, None)} The score is {subject}.",
-        gist=_finding(leading, None, short=True),
-        caption=f"{question.score.metric} is {subject}. Intervals and ranks at "
+        headline=f"{scope}: {_finding(leading, None)}",
+        gist=f"{scope}: {_finding(leading, None, short=True)}",
+        caption=f"The score, {question.score.metric}, is {subject}. Intervals and ranks at "
         f"{percent(analysis.confidence)} confidence, {guarantee.replace('_', '-')}.",
         header=["Rank", "Method", question.score.metric, f"Top {utility}", cost, "Top config"],
         rows=[_board_row(leading, method) for method in _best_first(leading)],
         answers=_answers(answered, axes, question, utility),
     )
+
+
+def _scope(question: Question, axes: dict[str, Axis], utility: str) -> str:
+    """The budgets that a claim is tied to."""
+    score, axis = question.score, axes.get(question.name)
+    if axis is None:
+        return f"Within {question.limits}"
+    if score.lower_wins:
+        return f"To reach {utility} {score.at[0]:g}"
+    if score.span is None:
+        return f"Within {axis.amount(score.at[0])}"
+    return f"Over budgets from {amount(score.span[0])} to {axis.amount(score.span[1])}"
 
 
 def _subject(question: Question, axes: dict[str, Axis], utility: str, analysis: Analysis) -> str:
@@ -166,7 +178,7 @@ def _finding(result: Result, utility: str | None, short: bool = False) -> str:
     chosen = result.chosen(leader)
     name = chosen[0].name if utility and chosen else leader
     verb = "is the only method ranked" if not rivals else "leads" if level else "is best"
-    text = f"{verb}, at {f'{utility} ' if utility else ''}{_scored(result, leader)}."
+    text = f"{verb}, at {utility or 'a score of'} {_scored(result, leader)}."
     if short:
         undecided = f" It is not distinguished from {joined(level, 'or', 4)}." if level else ""
         return f"{brief(name)} {text}{undecided}"

@@ -149,9 +149,9 @@
   }
 
   function budgetShapes() {
-    const upright = { yref: "paper", y0: 0, y1: 1, x0: place(budget), layer: "between" };
+    const upright = { yref: "paper", y0: 0, y1: 1, x0: place(budget), layer: "below" };
     return [
-      { ...upright, type: "rect", x1: chart.x.ends[1], fillcolor: "#ffffff99", line: { width: 0 } },
+      { ...upright, type: "rect", x1: chart.x.ends[1], fillcolor: "#0000000d", line: { width: 0 } },
       { ...upright, type: "line", x1: place(budget), line: { color: "#1c1c1c", width: 1.5, dash: "dot" } },
     ];
   }

@@ -1,0 +1,129 @@
+"""The page as a reader without scripts gets it, and its size."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from report.logs import make_log, results_folder
+from report.pages import Page, write_records, written_page
+
+from carbonbench.episodes.episode import Episode, Labelled
+from carbonbench.report import page, stages
+from carbonbench.report.summary import Answer, Board, Pane, Plot, Series, Summary
+
+CONFIGS = {"tfidf": (0.6, 0.5), "lora/rank=1": (0.9, 5), "lora/rank=8": (0.9, 8), "icl": (0.9, 50)}
+COSTS = {"joules": {"budgets": [0.1, 1, 10, 100], "range": [0.1, 100], "exact": True}}
+FACTOR = {"source": "the grid's own", "intensity_g_per_kwh": 400, "pue": 1.2, "co2_g": 4e-13}
+TRAINING = {"label": "an index", "episodes": 0, "artefact": None, "error": None, "jobs": 1}
+MANIFEST = {
+    "hardware": {"cpu": "EPYC", "gpu_driver": "580.1", "precision": "bf16"},
+    "protocol": {"batching": "by episode", "warm_up": "one episode", "decoding": "greedy"},
+    "energy": {"source": "measured"},
+    "carbon": {"whole_study": [FACTOR, FACTOR | {"source": "for comparison", "pue": 1.6}]},
+    "totals": {"whole": {"joules": 360, "joules_gross": 400, "seconds": 90}},
+    "trainings": {"key": TRAINING | {"costs": {"joules": 81, "seconds": 9}}},
+    "failures": {"timeout": 3},
+    "tasks": {"t": {"dataset": {"licence": "CC BY", "credit": "Ann"}}},
+    "track": {"data": "open", "resources": [{"name": "posts", "source": "<web>", "licence": "X"}]},
+    "cautions": ["icl: the main knob is not swept."],
+}
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    log = make_log(CONFIGS, tokens=7, flops=2e9)
+    analysis = {"costs": COSTS, "ablations": [{"method": "lora", "knob": "rank"}]}
+    return written_page(results_folder(tmp_path_factory.mktemp("s"), log, MANIFEST, **analysis))
+
+
+def test_it_opens_with_a_short_answer(study):
+    sections = Page(study).text
+    assert list(sections)[1:] == [
+        *("answer", "frontier", "leaderboard", "ablations", "figures", "tables", "notes"),
+        "disclosures",
+    ]
+    answer = sections["answer"]
+    assert "Over budgets from 0.1 to 100 J: " in answer and "Energy is measured." in answer
+    assert "Within 0.1 J: No config fits. Within 1 J: tfidf is best, at utility 0.600 [" in answer
+    assert "Within 10 J: lora (rank=1) is best" in answer
+    assert "It is not distinguished from icl." in answer and len(answer.split()) < 200
+
+
+def test_every_disclosure(study):
+    read = Page(study)
+    for fact in (
+        *("cpu EPYC", "gpu driver 580.1", "precision bf16"),
+        *("batching by episode", "warm up one episode", "decoding greedy", "source measured"),
+        "t lora (rank=8) 8 unknown unknown 7 2e9",  # Joules beside tokens and FLOPs
+        *("the grid's own 400 1.2 4e-13", "for comparison 400 1.6", "an index 81 9"),
+        *("whole 360 400 90", "operational emissions", "embodied", "timeout 3"),
+        *("licence CC BY credit Ann", "posts <web> X"),
+    ):
+        assert fact in read.text["disclosures"]
+    assert "main knob is not swept" in read.text["notes"] and "open track" in read.text[None]
+    assert all(address.startswith(("data:", "#")) for address in read.addresses)
+    assert {address[1:] for address in read.addresses if address[0] == "#"} <= read.text.keys()
+
+
+def test_a_foreign_log_says_what_it_cannot_disclose(tmp_path):
+    read = Page(written_page(results_folder(tmp_path, make_log(CONFIGS, 4), costs=COSTS)))
+    assert "does not say whether energy was measured" in read.text["answer"]
+    assert "precision The log does not state this." in read.text["disclosures"]
+    assert "warm up not stated" in read.text["disclosures"] and "ablations" not in read.text
+    assert "With one config, tfidf and icl sweep no knob" in read.text["notes"]
+
+
+def test_tracks_and_workloads_stand_in_their_places(tmp_path):
+    written_page(results_folder(tmp_path, make_log({"a": (0.5, 1)}, 2)))
+    summary, words = Summary.read(tmp_path), {"description": "", "caption": "", "answers": []}
+    summary.tracks = [Board(task="t", headline="Sent", header=["Bytes"], rows=[["9"]], **words)]
+    summary.workloads = [Answer(heading="A million", guarantee="", sentences=["Deploy a."])]
+    panes = [Pane(x="x", y="y", series=[Series(label="a", x=[1], y=[1])])]
+    summary.plots = [Plot(name="drift", title="By position", panes=panes, section="tracks")]
+    summary.write(tmp_path)
+    Image.new("RGB", (8, 6)).save(tmp_path / "figures" / "drift.png")
+    read = Page(stages.page(tmp_path)[0])
+    assert "Sent Bytes 9" in read.text["tracks"] and "figures/drift.png" in read.text["tracks"]
+    assert "By position" in read.images and "A million Deploy a." in read.text["answer"]
+
+
+def test_its_size_does_not_grow_with_the_episodes(tmp_path):
+    few, many = (
+        written_page(results_folder(tmp_path / str(n), make_log(CONFIGS, n), costs=COSTS))
+        for n in (50, 2000)
+    )
+    assert many.stat().st_size < few.stat().st_size + 2000
+
+
+def test_figures_and_rows_that_have_no_room_are_named(tmp_path, study, monkeypatch):
+    monkeypatch.setattr(page, "LIMIT", limit := study.stat().st_size + 20_000)
+    log = pd.concat([make_log(CONFIGS, 4, task=name) for name in "ab"])
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 255, (50, 50, 3), dtype="uint8"))
+    path = written_page(results_folder(tmp_path, log, costs=COSTS, interval="t"), noise)
+    read = Page(path)
+    assert limit - 15_000 < path.stat().st_size < limit + 5_000
+    assert read.images and "only in the results folder: figures/" in read.text["figures"]
+    assert "The CSV file has them all" in read.text["tables"]
+
+
+@pytest.mark.slow
+def test_fifty_configs_on_ten_tasks_stay_under_10_mb(tmp_path):
+    rng, tasks = np.random.default_rng(0), [f"task {index}" for index in range(10)]
+    names = [f"method {m}/rank={2**r}, steps=20" for m in range(10) for r in range(5)]
+    logs = [
+        make_log({n: (rng.uniform(0.3, 0.9), 10 ** rng.uniform(-1, 3)) for n in names}, 20, task=t)
+        for t in tasks
+    ]
+    log = pd.concat(logs).assign(**dict.fromkeys(("seconds", "tokens", "flops"), lambda f: f.joules))
+    log["joules_adapt"] = log["joules_infer"] = log["joules"] / 2
+    queries = [Labelled(str(at), "語" * 500, at) for at in range(6)]
+    episode = Episode(0, None, [f"a long class name {at}" for at in range(6)], [], queries)
+    runs = log[["task", "method", "config"]].drop_duplicates().to_dict("records")
+    answers = [run | {"episode": 0, "labels": [1, 2, 3, 4, 5, 0]} for run in runs]
+    write_records(tmp_path, [episode], answers, tasks)
+    infos = {name: {"family": "classification", "utility": "accuracy"} for name in tasks}
+    stages.statistics(results_folder(tmp_path, log, {"tasks": infos}, interval="t"))
+    stages.figures(tmp_path)
+    [path] = stages.page(tmp_path)
+    assert path.stat().st_size < 10_000_000
+    assert Page(path).text["mistakes"].count("Taken for") == 500
