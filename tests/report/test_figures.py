@@ -50,7 +50,9 @@ def crowded():
 
 
 def drawn(found, name):
-    [drawing] = [d for d in found.summary.figures if getattr(d, "name", "frontier").startswith(name)]
+    [drawing] = [
+        d for d in found.summary.figures if getattr(d, "name", "frontier").startswith(name)
+    ]
     return figure_of(drawing, found.summary)
 
 

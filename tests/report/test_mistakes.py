@@ -1,7 +1,6 @@
 """Confusions and worst examples, from records whose mistakes are known."""
 
 import io
-from types import SimpleNamespace
 
 import pytest
 from PIL import Image
@@ -11,7 +10,7 @@ from report.pages import Page, write_records, written_page
 from carbonbench.core.inputs import Media
 from carbonbench.episodes.episode import Episode, Labelled
 from carbonbench.episodes.media_files import MediaFiles
-from carbonbench.harness import example_records, records
+from carbonbench.harness import example_records
 from carbonbench.report.mistakes import mistake_tables
 
 TAGS = ["B-city", "I-city", "O", "B-person"]
@@ -60,7 +59,15 @@ def test_classes_are_counted_by_their_true_names_across_episodes(tmp_path):
         ("classification", "macro_f1", (0.5, 2.0), 0, None, ("0.5, 2", "city", "no answer", 1), 1),
         ("decision", "reward", "x", [0.25, 0.75], 0, ("x", "person", "city", 0.5), 1),
         ("regression", "one_minus_mse", "x", 1.0, 3.0, ("x", "1", "3", 0.25), 0),
-        ("generation", "token_f1", "x", ["red fox"], "red hen", ("x", "red fox", "red hen", 0.5), 0),
+        (
+            "generation",
+            "token_f1",
+            "x",
+            ["red fox"],
+            "red hen",
+            ("x", "red fox", "red hen", 0.5),
+            0,
+        ),
         (
             *("vector_regression", "one_minus_mse", (1.0,), [0.0, 0.0], [0.0, 4.0]),
             *(("1", "0, 0", "0, 4", 0.5), 0),

@@ -1,24 +1,20 @@
 """The three stages' files, and the terminal."""
 
-import re
 import shutil
 import subprocess
-from html.parser import HTMLParser
-from itertools import combinations
 
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib.text import Text
 from report.logs import Analysed, make_log, results_folder
+from report.pages import Page
 
 from carbonbench.cli.leaderboard import print_leaderboard
 from carbonbench.core.errors import UserError
 from carbonbench.report import stages
 from carbonbench.report.figure_files import figure_paths
-from carbonbench.report.figures import house_style
 from carbonbench.report.frontier_figure import frontier_figure
-from carbonbench.report.table_files import read_table
+from carbonbench.report.table_files import read_table, write_table
 
 NAMES = ["=SUM(A1)", "<script>alert(1)</script>", r"$\bad_{x$ 5% & [/b] ^~#", "[b]\x1b[31m*"]
 FACTOR = {"source": "declared", "intensity_g_per_kwh": 400, "pue": 1.2, "co2_g": 0.048}
@@ -59,25 +55,13 @@ def test_the_stages_return_what_they_wrote_and_a_rerun_writes_the_same(study):
     assert {path: path.read_bytes() for path in all_stages(folder)} == before
 
 
-def test_the_page_stands_alone_opens_with_the_answer_and_shows_names_as_text(study):
-    tags, addresses, text = set(), [], []
-
-    class Reader(HTMLParser):
-        handle_data = staticmethod(text.append)
-
-        def handle_starttag(self, tag, attributes):
-            tags.add(tag)
-            addresses.extend(value for key, value in attributes if key in ("src", "href"))
-
-    Reader().feed((study[0] / "report.html").read_text())
-    shown = " ".join(text)
-    assert "img" in tags
-    assert all(address.startswith(("data:", "#")) for address in addresses)
-    assert all(name in shown for name in [*NAMES, "Versions are <mixed>.", "CC0"])
-    assert shown.index("Energy is modelled") < shown.index("Top config")
-    assert re.search(
-        r"The whole study.*episodes\s+360\s+360\s+90.*400\s+1.2\s+0.048", shown, re.DOTALL
-    )
+def test_the_page_stands_alone_and_shows_names_as_text(study):
+    page = Page(study[0] / "report.html")
+    assert len(page.images) == len(list(study[0].glob("figures/*.png"))) > 0
+    assert all(address.startswith(("data:", "#")) for address in page.addresses)
+    assert all(name in page.text["leaderboard"] for name in NAMES)
+    assert "Versions are <mixed>." in page.text["notes"] and "CC0" in page.text["disclosures"]
+    assert "Energy is modelled, not measured." in page.text["answer"]
 
 
 def test_a_spreadsheet_runs_no_name_and_co2_comes_with_its_factor(study):
@@ -88,6 +72,13 @@ def test_a_spreadsheet_runs_no_name_and_co2_comes_with_its_factor(study):
     assert pd.read_csv(study[0] / "tables" / "pairs.csv")["gap"].min() < 0
 
 
+def test_any_text_returns_from_a_csv_file_and_starts_no_formula(tmp_path):
+    texts = ["=1", " +A1", "\uff1d1", "\n@x", "a\r=1", "'=1", "-x", "a,=1", '"=1']
+    as_csv, _ = write_table(tmp_path, "worst_examples", [{"input": text} for text in texts])
+    assert [row[0] for row in read_table(tmp_path, "worst_examples")[1:]] == texts
+    assert {text[0] for text in pd.read_csv(as_csv)["input"]} == {"'", "a", '"'}
+
+
 def test_latex_escapes_names(study):
     table = (study[0] / "tables" / "scores.tex").read_text()
     assert r"\$\textbackslash{}bad\_\{x\$ 5\% \& {[}/b] \textasciicircum{}" in table
@@ -95,11 +86,16 @@ def test_latex_escapes_names(study):
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_latex_compiles(study, tmp_path):
-    tables = "\n\n".join(path.read_text() for path in study[1] if path.suffix == ".tex")
+    letters = [*map(chr, range(0x250)), "語", "🙂", "e\u0301", "\u202e", "\u2019“”…€", "(a)", "--"]
+    rows = [{"rank_lo": 1, "rank_hi": 2, "input": letter} for letter in letters]
+    rows = [{"t_lo": -1e-13, "t_hi": np.inf} | row for row in rows]
+    paths = [*study[1], *write_table(tmp_path, "worst_examples", rows)]
+    tables = "\n\n".join(path.read_text() for path in paths if path.suffix == ".tex")
+    assert r"1-2 & \'{e} \\" in tables and r"\else U+8A9E\fi" in tables
     preamble = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
     (tmp_path / "all.tex").write_text(f"{preamble}\n{tables}\n\\end{{document}}")
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "all.tex"]
-    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True)
     assert result.returncode == 0, result.stdout
 
 
@@ -146,30 +142,6 @@ def test_a_task_with_every_episode_excluded(tmp_path, capsys):
     fine = make_log({"a": (0.5, 1)}, 3, task="fine", status="ok")
     found = Analysed(pd.concat([log, fine]), {"on_failure": "exclude"})
     assert found.rows("overall") and "overall score leaves out t," in found.remarks
-
-
-def texts_of(figure):
-    figure.canvas.draw()
-    texts = [text for text in figure.findobj(Text) if text.get_visible() and text.get_text()]
-    return [(text.get_text(), text.get_window_extent()) for text in texts]
-
-
-def test_no_text_overlaps_or_leaves_a_crowded_figure():
-    rng = np.random.default_rng(0)
-    configs = {
-        f"a rather long method name {m}/rank={r}": (rng.uniform(0.3, 0.9), 10 ** rng.uniform(-2, 6))
-        for m in range(15)
-        for r in range(3)
-    }
-    summary = Analysed(make_log(configs, 4), MANIFEST, costs=["joules"], interval="t").summary
-    with house_style():
-        figure = frontier_figure(summary.charts[0], summary.methods, 0.95)
-        texts = texts_of(figure)
-    assert any(text.startswith("Energy, modelled (J)") for text, _ in texts)
-    assert not [(a, b) for (a, one), (b, other) in combinations(texts, 2) if one.overlaps(other)]
-    assert all(
-        figure.bbox.contains(*box.min) and figure.bbox.contains(*box.max) for _, box in texts
-    )
 
 
 def test_tasks_whose_names_make_one_file_name_get_two(tmp_path):

@@ -114,7 +114,9 @@ def test_fifty_configs_on_ten_tasks_stay_under_10_mb(tmp_path):
         make_log({n: (rng.uniform(0.3, 0.9), 10 ** rng.uniform(-1, 3)) for n in names}, 20, task=t)
         for t in tasks
     ]
-    log = pd.concat(logs).assign(**dict.fromkeys(("seconds", "tokens", "flops"), lambda f: f.joules))
+    log = pd.concat(logs).assign(
+        **dict.fromkeys(("seconds", "tokens", "flops"), lambda f: f.joules)
+    )
     log["joules_adapt"] = log["joules_infer"] = log["joules"] / 2
     queries = [Labelled(str(at), "語" * 500, at) for at in range(6)]
     episode = Episode(0, None, [f"a long class name {at}" for at in range(6)], [], queries)

@@ -139,6 +139,15 @@ def general_notes(panels: Sequence[Panel], plan: Plan, manifest: Manifest) -> It
             "Backbones differ, so a gap may be the backbone's and not the method's. Such pairs "
             "are flagged, and tables/backbone_scores.csv ranks methods within each backbone."
         )
+    # A study that was run has its own advice, which knows each method's main knob.
+    swept = {m for panel in panels for m, own in panel.by_method().items() if len(own) > 1}
+    single = dict.fromkeys(e.method for p in panels for e in p.entries if e.method not in swept)
+    if single and not any(config.implementation for config in manifest.configs):
+        yield (
+            f"With one config, {joined(single)} sweep{'s' * (len(single) == 1)} no knob, so a "
+            "frontier is one point. Nor does the log say whether prompts were permuted, or parts "
+            "dropped."
+        )
     if references := {e.method: None for panel in panels for e in panel.entries if e.reference}:
         yield f"Drawn for reference, and not ranked: {joined(references)}."
 
