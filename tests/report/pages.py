@@ -20,7 +20,7 @@ def write_records(folder, episodes, answers, tasks=("t",)):
         for task, episode in product(tasks, episodes):
             rows.add(example_records.example_row(SimpleNamespace(task=task, split="test"), episode))
     with records.writing_rows(folder / records.PREDICTIONS, records.PREDICTIONS_SCHEMA) as rows:
-        for index, answer in enumerate(answers, tasks=("t",)):
+        for index, answer in enumerate(answers):
             row = run | {"method": "m", "config": "default", "episode": index, "repeat": 0}
             row |= {key: answer[key] for key in row.keys() & answer.keys()}
             rows.add(row | records.prediction_row({"status": "ok"} | answer))

@@ -70,7 +70,7 @@ def test_a_foreign_log_says_what_it_cannot_disclose(tmp_path):
     assert "does not say whether energy was measured" in read.text["answer"]
     assert "precision The log does not state this." in read.text["disclosures"]
     assert "warm up not stated" in read.text["disclosures"] and "ablations" not in read.text
-    assert "With one config, tfidf and icl sweep no knob" in read.text["notes"]
+    assert "With one config, icl and tfidf sweep no knob" in read.text["notes"]
 
 
 def test_tracks_and_workloads_stand_in_their_places(tmp_path):

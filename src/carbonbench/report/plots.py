@@ -123,4 +123,5 @@ def _draw_pane(axes: Axes, pane: Pane, looks: Looks, y_scale: Scale, names: _Nam
         y, low, high = (list(map(y_scale.place, own)) for own in (series.y, series.lo, series.hi))
         if low:
             axes.vlines(x, low, high, color=look["color"], alpha=0.5, linewidth=1.4)
-        axes.plot(x, y, zorder=4 if series.style == "bold" else 2, clip_on=False, **look)
+        # A bold line lies lowest, so that it hides no thin one.
+        axes.plot(x, y, zorder=2 if series.style == "bold" else 3, clip_on=False, **look)

@@ -1,11 +1,11 @@
 """Tables as CSV and LaTeX, in which a user's names stay text."""
 
 import csv
-import io
 import math
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from carbonbench.core.files import replacing, write_text
@@ -83,10 +83,12 @@ def write_table(folder: Path, name: str, rows: Sequence[Mapping[str, Any]]) -> l
 
 
 def csv_text(rows: Sequence[Mapping[str, Any]], columns: Sequence[str]) -> str:
-    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+    # The writer quotes only the line ends that it writes itself, and a bare \r would start a row.
+    lines: list[str] = []
+    writer = csv.writer(SimpleNamespace(write=lines.append), lineterminator="\r\n")
     writer.writerow(map(_csv_cell, columns))
     writer.writerows([_csv_cell(row.get(column)) for column in columns] for row in rows)
-    return text.getvalue()
+    return "".join(f"{line[:-2]}\n" for line in lines)
 
 
 def _columns(rows: Sequence[Mapping[str, Any]]) -> list[str]:
