@@ -9,6 +9,7 @@ import typer
 from carbonbench.cli import data
 from carbonbench.cli.analyze import analyze
 from carbonbench.cli.check import check
+from carbonbench.cli.compare import compare
 from carbonbench.cli.doctor import doctor
 from carbonbench.cli.export import export
 from carbonbench.cli.gc import gc
@@ -22,7 +23,8 @@ from carbonbench.core.exits import exit_on_mistake
 from carbonbench.core.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (init, run, plan, check, show, analyze, recommend, export, verify, doctor, gc):
+COMMANDS = (init, run, plan, check, show, analyze, recommend, export, compare, verify, doctor, gc)
+for command in COMMANDS:
     app.command()(command)
 app.add_typer(data.app, name="data")
 

@@ -1,0 +1,50 @@
+"""Why two studies' figures for one cost may not mean the same."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from carbonbench.audit.compare.results import Results
+from carbonbench.metering.costs import COSTS
+from carbonbench.report.columns import is_energy, is_timed
+from carbonbench.report.panels import Entry
+from carbonbench.report.score_tables import counts_tokens
+from carbonbench.stats.settings import PROXY, CostSettings
+
+# The one flag under which two figures can still be compared.
+OTHER_RUNS = "measured in different runs"
+
+
+def cost_flags(cost: str, a: Results, b: Results, entries: tuple[Entry, Entry]) -> list[str]:
+    first, second = (dict(_depends_on(cost, *own)) for own in zip((a, b), entries, strict=True))
+    flags = [f"different {what}" for what in first | second if first.get(what) != second.get(what)]
+    if "hardware" in first:
+        if not (a.manifest.hardware and b.manifest.hardware):
+            return ["hardware not stated"]
+        if entries[0].runs != entries[1].runs and not flags:
+            flags.append(OTHER_RUNS)
+    return flags
+
+
+def _depends_on(cost: str, side: Results, entry: Entry) -> Iterator[tuple[str, Any]]:
+    manifest, analysis = side.manifest, side.manifest.analysis
+    terms = analysis.weighted_costs.get(cost, {})
+    parts, backbone = [*terms] or [cost], side.info(entry).backbone or {}
+    yield "weights", side.log.proxy if cost == PROXY else terms
+    yield "units", analysis.costs.get(cost, CostSettings()).unit
+    if is_timed(cost, analysis) or "peak_gpu_memory_bytes" in parts:
+        yield "hardware", [manifest.hardware.get(part) for part in ("cpu", "gpu")]
+        # A study of class means on n-grams states no precision, and its figures depend on none.
+        yield "precision", backbone.get("tokenizer") and manifest.hardware.get("precision")
+        for setting in ("threads", "batch_tokens", "query_batch"):
+            yield setting, manifest.protocol.get(setting)
+    if any(map(is_energy, parts)):
+        models = [manifest.energy.get(f"{part}_model") for part in ("host", "gpu")]
+        yield "energy sources", [side.plan.energy_source, *models]
+    if "co2_g" in parts:
+        yield "carbon factors", [manifest.carbon.get(k) for k in ("intensity_g_per_kwh", "pue")]
+    if "usd" in parts:
+        yield "prices", manifest.prices
+    if counts_tokens([cost], analysis):
+        yield "tokenizers", entry.tokenizers
+    if any(part in COSTS and COSTS[part].unit == "FLOPs" for part in parts):
+        yield "FLOP estimators", backbone.get("flop_estimator")

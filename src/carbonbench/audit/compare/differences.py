@@ -1,0 +1,88 @@
+"""Every setting and disclosed fact in which two studies differ."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from carbonbench.audit.compare.findings import Difference
+from carbonbench.audit.compare.results import Results
+from carbonbench.report.analyze import SOURCE
+from carbonbench.report.panels import Entry
+
+Facts = Mapping[str, Any]
+
+
+def of_studies(a: Results, b: Results) -> Iterator[Difference]:
+    recorded = bool(a.study and b.study)
+    first, second = (_study_facts(side, side.study if recorded else {}) for side in (a, b))
+    for kind in first:
+        yield from _between(kind, first[kind], second[kind])
+    # A library or a file that only one study loaded is no difference in what both ran.
+    yield from _between("software", *_in_both(a.manifest.versions, b.manifest.versions))
+    own, other = _in_both(a.code[1], b.code[1])
+    if edited := sorted(name for name in own if own[name] != other[name]):
+        hashes = ({name: code[name] for name in edited} for code in (own, other))
+        yield Difference(kind="software", setting="shared code", a=next(hashes), b=next(hashes))
+
+
+def of_tasks(a: Results, b: Results, tasks: tuple[str, str]) -> Iterator[Difference]:
+    def facts(side: Results, task: str) -> Facts:
+        stated = side.task(task).model_dump(mode="json", exclude={"draws"})
+        if not (a.study and b.study):
+            return stated
+        # The settings themselves are more exact than their description.
+        written = dict(side.study.get("tasks", {}).get(task, {}))
+        written["dataset"] = {**(written.get("dataset") or {}), **stated["dataset"]}
+        return written
+
+    yield from _between("data", facts(a, tasks[0]), facts(b, tasks[1]))
+
+
+def of_configs(a: Results, b: Results, entries: tuple[Entry, Entry]) -> Iterator[Difference]:
+    def facts(side: Results, entry: Entry) -> Facts:
+        info = side.info(entry).model_dump(mode="json", exclude={"method", "config", "knobs"})
+        code = side.code[0].get(entry.key) if a.code[0] and b.code[0] else None
+        return {**info, "code": code, "knobs": entry.knobs}
+
+    for found in _between("method", facts(a, entries[0]), facts(b, entries[1])):
+        yield found.model_copy(update={"of": entries[0].name})
+
+
+def _study_facts(side: Results, study: Facts) -> dict[str, Facts]:
+    manifest = side.manifest
+    resources = {r.name: f"{r.source} ({r.licence})" for r in manifest.track.resources}
+    protocol = {**manifest.protocol, "on_failure": manifest.on_failure}
+    gates = {name: gate.settings.model_dump(mode="json") for name, gate in manifest.gates.items()}
+    return {
+        "track": {"data": manifest.track.data, "resources": resources},
+        "protocol": _without(protocol, SOURCE),
+        "hardware": {**study.get("hardware", {}), **manifest.hardware},
+        "energy": _without(manifest.energy, "offline_costs"),
+        "carbon": _without(manifest.carbon, "whole_study"),
+        "prices": manifest.prices.model_dump(mode="json") if manifest.prices else {},
+        "memories": study.get("memories", {}),
+        "gates": gates,
+        "analysis": manifest.analysis.model_dump(mode="json", by_alias=True),
+    }
+
+
+def _between(kind: str, a: Facts, b: Facts) -> Iterator[Difference]:
+    first, second = dict(_flat(a)), dict(_flat(b))
+    for setting in first | second:
+        if (own := first.get(setting)) != (other := second.get(setting)):
+            yield Difference(kind=kind, setting=setting, a=own, b=other)
+
+
+def _flat(facts: Facts, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in facts.items():
+        if isinstance(value, Mapping):
+            yield from _flat(value, f"{prefix}{key}.")
+        elif value != []:
+            yield f"{prefix}{key}", value
+
+
+def _without(facts: Facts, key: str) -> Facts:
+    return {name: value for name, value in facts.items() if name != key}
+
+
+def _in_both(a: Facts, b: Facts) -> tuple[Facts, Facts]:
+    return {key: a[key] for key in a if key in b}, {key: b[key] for key in a if key in b}

@@ -1,0 +1,163 @@
+"""One task of each study: their configs side by side, and in pairs where the episodes match."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from carbonbench.audit.compare import differences
+from carbonbench.audit.compare.cost_flags import OTHER_RUNS, cost_flags
+from carbonbench.audit.compare.findings import ConfigPair, CostPair, Estimate, Gap, Member, TaskPair
+from carbonbench.audit.compare.matching import matched_configs
+from carbonbench.audit.compare.ranks import ranks_of
+from carbonbench.audit.compare.results import Results
+from carbonbench.harness.manifest import TaskInfo
+from carbonbench.report.panels import Entry, Panel
+from carbonbench.stats.means import Mean
+from carbonbench.stats.rules import Rule, utility_rule
+from carbonbench.stats.units import episode_order
+
+Side = Literal["a", "b"]
+Row = tuple[Entry, Entry, Side | None]  # with the side whose best config stands in
+
+
+def across_tracks(a: Results, b: Results) -> bool:
+    """A study that does not say is closed, as a log's row is."""
+    return (a.manifest.track.data == "open") != (b.manifest.track.data == "open")
+
+
+@dataclass(frozen=True)
+class Tasks:
+    a: Results
+    b: Results
+    panels: tuple[Panel, Panel]
+    error_rate: float
+
+    def compared(self) -> TaskPair:
+        a, b, (first, second) = self.a, self.b, self.panels
+        matches = matched_configs(a, b, self.panels)
+        matched = {entry for pair in matches for entry in pair}
+        only_a, only_b = ([e for e in p.entries if e not in matched] for p in self.panels)
+        rows: list[Row] = [(*pair, None) for pair in matches]
+        if self._places and not across_tracks(a, b):
+            rows += [(best, e, "a") for best in self._best(0) for e in only_b]
+            # Two bests that each lack a counterpart meet once.
+            met = {row[:2] for row in rows}
+            rows += [
+                (e, best, "b") for best in self._best(1) for e in only_a if (e, best) not in met
+            ]
+        found = list(differences.of_tasks(a, b, (first.task, second.task)))
+        found += [d for pair in matches for d in differences.of_configs(a, b, pair)]
+        return TaskPair(
+            a=first.task,
+            b=second.task,
+            differences=found,
+            unit=first.unit,
+            n_a=len(first.episodes),
+            n_b=len(second.episodes),
+            n_paired=len(self._places[0]) if self._places else 0,
+            not_paired=self._obstacle,
+            configs=[self._pair(row, self.error_rate / len(rows)) for row in rows],
+            only_a=[entry.name for entry in only_a],
+            only_b=[entry.name for entry in only_b],
+            ranks=ranks_of(a, b, self.panels, matches),
+        )
+
+    @cached_property
+    def _infos(self) -> tuple[TaskInfo, TaskInfo]:
+        return self.a.task(self.panels[0].task), self.b.task(self.panels[1].task)
+
+    @cached_property
+    def _shared(self) -> list[tuple[int, int]]:
+        own, other = self.a.contents[self.panels[0].task], self.b.contents[self.panels[1].task]
+        return [(place, other[content]) for content, place in own.items() if content in other]
+
+    @cached_property
+    def _obstacle(self) -> str | None:
+        utilities = [info.utility for info in self._infos if info.utility != TaskInfo().utility]
+        if not all(panel.entries for panel in self.panels):
+            return "a study excluded every episode"
+        if not (self.a.contents[self.panels[0].task] and self.b.contents[self.panels[1].task]):
+            return "a log has no `episode_hash`"
+        if len(set(utilities)) > 1:
+            return f"the utilities are {' and '.join(utilities)}"
+        return None if self._shared else f"no {self.panels[0].unit} is in both"
+
+    @cached_property
+    def _rule(self) -> Rule:
+        """Betting, unless the studies agree on another interval."""
+        own, other = (utility_rule(side.manifest.analysis) for side in (self.a, self.b))
+        return own if own == other else Rule()
+
+    @cached_property
+    def _places(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """In each panel, the units that both have, in the order that the bounds need."""
+        if self._obstacle:
+            return None
+        ids = [self.panels[0].episodes[place] for place, _ in self._shared]
+        first, second = np.array(self._shared)[episode_order(ids, self._rule.kind == "anytime")].T
+        return first, second
+
+    def _on_shared(self, mean: Mean, side: int) -> Mean:
+        return mean.take(self._places[side]) if self._places else mean
+
+    def _utility(self, entry: Entry, side: int) -> Mean:
+        return Mean(self._on_shared(entry.utility, side).values, self._rule)
+
+    def _ranked(self, side: int) -> list[Entry]:
+        return [entry for entry in self.panels[side].entries if not entry.reference]
+
+    def _best(self, side: int) -> list[Entry]:
+        """One config, or none if all are references."""
+        return sorted(self._ranked(side), key=lambda e: -self._utility(e, side).value)[:1]
+
+    def _pair(self, row: Row, error_rate: float) -> ConfigPair:
+        first, second, best_of = row
+        if best_of:
+            # It was picked by these same results, so the bound has to hold for every candidate.
+            error_rate /= len(self._ranked("ab".index(best_of)))
+        return ConfigPair(
+            a=self._member(first, 0),
+            b=self._member(second, 1),
+            best_of=best_of,
+            gap=self._gap(first, second, error_rate) if self._places else None,
+            costs=self._costs(first, second),
+        )
+
+    def _member(self, entry: Entry, side: int) -> Member:
+        mean = self._utility(entry, side)
+        low, high = mean.interval(self.error_rate)
+        utility = Estimate(value=mean.value, lo=low, hi=high)
+        return Member(method=entry.method, config=entry.config, name=entry.name, utility=utility)
+
+    def _gap(self, first: Entry, second: Entry, error_rate: float) -> Gap:
+        gap = self._utility(second, 1).minus(self._utility(first, 0))
+        low, high = gap.interval(error_rate)
+        t_low, t_high = Mean(gap.values, replace(gap.rule, kind="t")).interval(self.error_rate)
+        verdict: Side | Literal["undecided"] = "b" if low > 0 else "a" if high < 0 else "undecided"
+        ranked = not (across_tracks(self.a, self.b) or first.reference or second.reference)
+        return Gap(
+            value=gap.value,
+            lo=low,
+            hi=high,
+            guarantee=gap.guarantee,
+            verdict=verdict if ranked else None,
+            approx_t_lo=t_low,
+            approx_t_hi=t_high,
+        )
+
+    def _costs(self, first: Entry, second: Entry) -> dict[str, CostPair]:
+        shapes = [(info.description, info.dataset.get("content_hash")) for info in self._infos]
+        other_work = ["different tasks"] * (not self._places and shapes[0] != shapes[1])
+        found = {}
+        for cost in (axis.cost for side in (self.a, self.b) for axis in side.plan.axes):
+            if cost in first.costs and cost in second.costs:
+                flags = [*other_work, *cost_flags(cost, self.a, self.b, (first, second))]
+                found[cost] = CostPair(
+                    a=self._on_shared(first.costs[cost], 0).value,
+                    b=self._on_shared(second.costs[cost], 1).value,
+                    comparable=flags in ([], [OTHER_RUNS]),
+                    flags=flags,
+                )
+        return found

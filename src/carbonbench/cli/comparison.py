@@ -1,0 +1,171 @@
+"""Prints a comparison of two studies."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from carbonbench.audit.compare.findings import (
+    Comparison,
+    ConfigPair,
+    Difference,
+    Estimate,
+    Ranks,
+    Standing,
+    TaskPair,
+)
+from carbonbench.cli.terminal import plain_console, plain_table
+from carbonbench.core.errors import listed
+from carbonbench.core.text import printable
+from carbonbench.report.answers import rank_range
+from carbonbench.report.wording import amount, brief, counted, joined, percent, with_interval
+
+_VERDICTS = {"a": "A", "b": "B", "undecided": "undecided", None: "not ranked"}
+_MOST_SWAPS = 10
+
+
+def print_comparison(found: Comparison) -> None:
+    for letter, folder in (("A", found.a), ("B", found.b)):
+        _say(f"{letter}: {folder.path} ({folder.track or 'unstated'} track)")
+    _say("\nDifferences between the studies" + ("" if found.differences else ": none"), "bold")
+    _differences(found.differences)
+    for task in found.tasks:
+        _say(f"\nTask {_both(task.a, task.b)}", "bold")
+        _differences(task.differences)
+        _utilities(task, found.confidence)
+        _costs(task.configs)
+        if task.ranks:
+            _ranks(task.ranks)
+    print()
+    for letter, folder in (("A", found.a), ("B", found.b)):
+        if folder.unmatched_tasks:
+            _say(f"Tasks only in {letter}: {listed(folder.unmatched_tasks, 20)}.")
+    for caution in found.cautions:
+        _say(f"Note: {caution}")
+
+
+def _differences(differences: list[Difference]) -> None:
+    """One row for all the configs that differ in the same way."""
+    rows: dict[tuple[str, str, str, str], list[str]] = {}
+    for d in differences:
+        owners = rows.setdefault((d.kind, d.setting, _value(d.a), _value(d.b)), [])
+        owners += [brief(d.of)] if d.of else []
+    _table(
+        ("Of", "Setting", "A", "B"),
+        ((listed(owners, 3) or kind, *rest) for (kind, *rest), owners in rows.items()),
+    )
+
+
+def _utilities(task: TaskPair, confidence: float) -> None:
+    sizes = f"A has {counted(task.n_a, task.unit)}, B {task.n_b:,}"
+    if task.not_paired:
+        _say(f"\nUtility, not paired: {task.not_paired}. {sizes}.")
+        rows = [(_name(p), _estimate(p.a.utility), _estimate(p.b.utility)) for p in task.configs]
+        _table(("Config", "A", "B"), rows)
+    else:
+        _say(f"\nUtility, paired on the {counted(task.n_paired, task.unit)} in both. {sizes}.")
+        gaps = [(pair, pair.gap) for pair in task.configs if pair.gap]
+        _table(
+            ("Config", "A", "B", "B - A", "Better", "Approximate t"),
+            (
+                (
+                    *(_name(pair), f"{pair.a.utility.value:.3f}", f"{pair.b.utility.value:.3f}"),
+                    *(_estimate(gap), _VERDICTS[gap.verdict]),
+                    f"[{gap.approx_t_lo:.3f}, {gap.approx_t_hi:.3f}]",
+                )
+                for pair, gap in gaps
+            ),
+        )
+        if gaps:
+            guarantee = gaps[0][1].guarantee.replace("_", "-")
+            _say(
+                f"The intervals of B - A hold together at {percent(confidence)} ({guarantee}). "
+                "Each t interval stands alone. Undecided does not mean equal.",
+                "dim",
+            )
+    for letter, names in (("A", task.only_a), ("B", task.only_b)):
+        if names:
+            _say(f"Only in {letter}: {listed(map(brief, names), 10)}.")
+
+
+def _costs(pairs: list[ConfigPair]) -> None:
+    """A flag is a footnote, so that the table stays narrow."""
+    notes: dict[str, int] = {}
+
+    def cell(pair: ConfigPair, cost: str) -> str:
+        if not (own := pair.costs.get(cost)):
+            return "unknown"
+        shown = f"{amount(own.a)} {'->' if own.comparable else '|'} {amount(own.b)}"
+        if not own.flags:
+            return shown
+        note = f"{'Take care' if own.comparable else 'Not comparable'}: {joined(own.flags)}."
+        return f"{shown} ({notes.setdefault(note, len(notes) + 1)})"
+
+    if costs := list(dict.fromkeys(cost for pair in pairs for cost in pair.costs)):
+        _say("\nMean cost of an episode, in A and in B")
+        _table(("Config", *costs), [(_name(p), *(cell(p, c) for c in costs)) for p in pairs])
+    for note, number in notes.items():
+        _say(f"({number}) {note}", "dim")
+
+
+def _ranks(ranks: Ranks) -> None:
+    def cells(standing: Standing | None) -> tuple[str, str]:
+        if standing is None:
+            return "", ""
+        return rank_range(standing.rank_lo, standing.rank_hi), amount(standing.score)
+
+    scores = ranks.score_a
+    if ranks.score_a != ranks.score_b:
+        scores = f"different scores: {ranks.score_a} in A; {ranks.score_b} in B"
+    _say(f"\nRanks within each study, by {scores}")
+    _table(
+        ("Method", "Rank in A", "Score", "Rank in B", "Score"),
+        (
+            (_both(*(own.method for own in (p.a, p.b) if own)), *cells(p.a), *cells(p.b))
+            for p in ranks.methods
+        ),
+    )
+    for swap in sorted(ranks.swaps, key=lambda swap: not swap.certain)[:_MOST_SWAPS]:
+        x, y = swap.leads_in_a, swap.leads_in_b
+        how = "Both studies decide this pair." if swap.certain else "That may be chance."
+        _say(f"{x} leads {y} in A, but trails it in B. {how}")
+    if len(ranks.swaps) > _MOST_SWAPS:
+        _say(f"{len(ranks.swaps) - _MOST_SWAPS:,} more pairs change places, which --json prints.")
+    if not ranks.swaps and sum(bool(p.a and p.b) for p in ranks.methods) > 1:
+        _say("No two methods change places.")
+
+
+def _name(pair: ConfigPair) -> str:
+    a, b = brief(pair.a.name), brief(pair.b.name)
+    if pair.best_of:
+        return (
+            f"{b}, against A's best: {a}" if pair.best_of == "a" else f"{a}, against B's best: {b}"
+        )
+    return _both(a, b)
+
+
+def _both(*names: str) -> str:
+    return " = ".join(dict.fromkeys(names))
+
+
+def _estimate(estimate: Estimate) -> str:
+    return with_interval(estimate.value, estimate.lo, estimate.hi)
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, dict):
+        return listed((f"{key} {own!s:.8}" for key, own in value.items()), 3)
+    if value is None:
+        return "-"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> None:
+    table = plain_table(*map(printable, header))
+    for row in rows:
+        table.add_row(*map(printable, row))
+    if table.row_count:
+        plain_console().print(table)
+
+
+def _say(text: str, style: str | None = None) -> None:
+    plain_console().print(printable(text), style=style)
