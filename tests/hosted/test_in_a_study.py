@@ -79,6 +79,16 @@ def test_names_limits_and_gates_are_checked(study, service):
         study.plan()
 
 
+def test_only_a_choice_among_classes_gets_the_template_that_lists_them(study):
+    study.write_table([(f"text {at}", at % 5 + 0.5) for at in range(60)])
+    templates = []
+    for family in ("classification", "generation", "regression"):
+        dataset = {"path": "tickets.csv"} | ({"range": [0, 5]} if family == "regression" else {})
+        study.study["tasks"] = {"t": {"dataset": dataset, "family": family, "shots": 2}}
+        templates.append(study.plan().runs[0].knobs["template"])
+    assert templates == ["label_only", "question", "rating"]
+
+
 def test_only_what_changes_a_reply_enters_the_key(study, service):
     def key():
         return study.plan().runs[0].cell.key

@@ -14,7 +14,7 @@ from carbonbench.metering.ledger import Ledger
 from carbonbench.methods.registry import BUILT_IN
 from carbonbench.study.plan import Plan, Run
 
-# Usual for English. A service does not publish its tokenizer.
+# Usual for English. The protocol does not tell a model's tokenizer.
 _BYTES_A_TOKEN, _TOKENS_A_MESSAGE = 4, 4
 
 

@@ -58,7 +58,7 @@ class Books:
         models = {part: sorted(m for own, m in self._models if own == part) for part in PARTS}
         idle = {part: self.tariff.idle_watts.get(part) for part in sorted(self._measured)}
         return {
-            "source": "apportioned" if blocks else one_source(self._sources),
+            "source": "apportioned" if blocks else one_source(self._sources) or "unknown",
             **{f"{part}_model": "; ".join(used) for part, used in models.items() if used},
             "idle_watts_subtracted": idle or "none, as nothing was measured",
         }

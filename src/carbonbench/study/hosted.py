@@ -8,7 +8,7 @@ from carbonbench.core.config_file import ConfigFile
 from carbonbench.core.errors import UserError, listed, suggest
 from carbonbench.core.hashing import digest
 from carbonbench.core.store import Store
-from carbonbench.families.prompts import read_template
+from carbonbench.families.choice import Choice
 from carbonbench.metering.hosted import is_unknown
 from carbonbench.methods.icl import Icl
 from carbonbench.methods.prompting import TEMPLATE, PromptingMethod
@@ -18,7 +18,7 @@ from carbonbench.study.specs import Allowance, Cell, Setup
 from carbonbench.study.suitability import Pairing
 
 REPLIES = "replies"
-_INSTRUCTED = "label_only"
+_LISTS_THE_CLASSES = "label_only"
 
 
 def hosted_knobs(pairing: Pairing, knobs: dict[str, Any], name: str) -> dict[str, Any]:
@@ -34,8 +34,8 @@ def hosted_knobs(pairing: Pairing, knobs: dict[str, Any], name: str) -> dict[str
         changed["decoding"] = "generate"
     # A model that writes its answer must be told the classes.
     prompts = issubclass(pairing.method, PromptingMethod)
-    if prompts and not (knobs.get(TEMPLATE) or read_template(pairing.family.template).instruction):
-        changed[TEMPLATE] = _INSTRUCTED
+    if prompts and isinstance(pairing.family, Choice) and not knobs.get(TEMPLATE):
+        changed[TEMPLATE] = _LISTS_THE_CLASSES
     return changed
 
 

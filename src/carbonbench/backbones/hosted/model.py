@@ -42,6 +42,9 @@ class HostedModel(Backbone):
     def begin_episode(self, support: Support) -> None:
         self._asked.clear()
 
+    def forget_notes(self) -> None:
+        self._asked.clear()
+
     def describe(self) -> dict[str, Any]:
         temperature = self._service.temperature
         heat = "its own temperature" if temperature is None else f"temperature {temperature:g}"
