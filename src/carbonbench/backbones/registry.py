@@ -1,6 +1,7 @@
 """From a backbone's name to the loaded model. Only `load` may import torch."""
 
 import pkgutil
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -36,7 +37,7 @@ _BUILT_IN = {"tfidf": [], "identity": [], "conv4": CONV4_WIDTHS, "conv4-28": CON
 _BUILT_IN |= {name: [] for name in MODELS}
 
 
-def resolve(name: str, store: Store) -> BackboneSpec:
+def resolve(name: str, store: Store, revisions: Mapping[str, str] | None = None) -> BackboneSpec:
     """A built-in name, a folder, a Hugging Face `name[@revision]`, or `IMAGE + TEXT` of these."""
     if name in _BUILT_IN:
         return _spec(name, name.partition("-")[0], {"name": name}, [], _BUILT_IN[name])
@@ -54,7 +55,7 @@ def resolve(name: str, store: Store) -> BackboneSpec:
         identity = {"content": content_hash(path, files, store)}
         return _spec(name, kind, identity, files, read_widths(path))
     if JOIN in name and not name.startswith(JOIN):
-        return _joined(name, store)
+        return _joined(name, store, revisions)
     if path.is_file() or name.startswith((".", "/", "~")):
         raise UserError(
             f"'{name}' is not a folder.",
@@ -63,7 +64,8 @@ def resolve(name: str, store: Store) -> BackboneSpec:
     known = min(_BUILT_IN, key=lambda known: OSA.distance(name.lower(), known))
     if OSA.distance(name.lower(), known) <= 2:
         raise UserError(f"There is no backbone '{name}'.", f"Did you mean '{known}'?")
-    return _spec(name, **_pinned(name, store))
+    revision = (revisions or {}).get(name)
+    return _spec(name, **_pinned(f"{name}@{revision}" if revision else name, store))
 
 
 def resolve_hosted(service: "Service") -> BackboneSpec:
@@ -101,13 +103,13 @@ def _pinned(name: str, store: Store) -> dict[str, Any]:
     return pinned
 
 
-def _joined(name: str, store: Store) -> BackboneSpec:
+def _joined(name: str, store: Store, revisions: Mapping[str, str] | None) -> BackboneSpec:
     # With spaces around the sign, a folder's name may hold one too.
     names = [part.strip() for part in name.split(f" {JOIN} " if f" {JOIN} " in name else JOIN)]
     fix = f"Write the image's encoder, then the text's: conv4 {JOIN} FacebookAI/roberta-base."
     if len(names) != 2 or not all(names):
         raise UserError(f"'{name}' is neither a folder nor two backbones.", fix)
-    image, text = (resolve(part, store) for part in names)
+    image, text = (resolve(part, store, revisions) for part in names)
     if image.modalities != ["image"]:
         raise UserError(f"'{image.name}' is not an image encoder.", fix)
     if text.kind != "text_encoder":

@@ -50,6 +50,7 @@ def plan(
     hosted = _hosted(planned, store, shards_to_run(inventory, redo))
     precision = expected_precision(planned, half_width, gap)
     warnings = [*planned.warnings, *inventory.warnings(), *planned.advice]
+    warnings += planned.suite.cautions if planned.suite else []
     if as_json:
         parts = {"runs": list(map(asdict, runs)), "precision": list(map(asdict, precision))}
         parts["trainings"] = list(map(asdict, trainings))

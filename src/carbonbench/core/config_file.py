@@ -22,6 +22,7 @@ class ConfigFile:
     path: Path
     data: dict[str, Any]
     root: Any = None  # the YAML node tree, which knows the lines
+    base: "ConfigFile | None" = None  # the file that it extends, whose settings `data` includes
 
     @classmethod
     def read(cls, path: Path) -> "ConfigFile":
@@ -45,9 +46,16 @@ class ConfigFile:
     def place(self, *location: str | int) -> str:
         """Such as `study.yaml:12: tasks.banking.shots`. Steps that were not written are skipped."""
         steps = _follow(self.root, location)
+        # An entry that this file touches is the likelier cause, whichever key is at fault.
+        if self.base and len(steps) < min(len(location), 2) and self.base._has(location):
+            return self.base.place(*location)
         if not steps:
             return str(self.path)
         return f"{self.path}:{steps[-1][1]}: {'.'.join(step for step, _ in steps)}"
+
+    def _has(self, location: Location) -> bool:
+        section = self.data.get(str(location[0]))
+        return isinstance(section, dict) and all(key in section for key in location[1:2])
 
     def validate(
         self,

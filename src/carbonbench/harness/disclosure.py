@@ -32,6 +32,7 @@ def build_manifest(
     libraries = sorted({library for job in jobs for library in job["versions"]})
     return Manifest(
         name=study.name,
+        suite=plan.suite,
         track=_track(plan),
         analysis=study.analysis,
         on_failure=study.protocol.on_failure,

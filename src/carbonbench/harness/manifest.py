@@ -14,6 +14,7 @@ from carbonbench.episodes.simulator_settings import Simulation
 from carbonbench.metering.settings import IdleWatts, Prices
 from carbonbench.policy.settings import GateName, PlannedGate
 from carbonbench.stats.settings import Analysis
+from carbonbench.study.suites import Standing
 from carbonbench.study.track_settings import DataTrack, Resource
 
 # Of the whole folder: the log, the tables and the records.
@@ -78,6 +79,7 @@ class Manifest(BaseModel):
 
     format: int = FORMAT
     name: str
+    suite: Standing | None = None
     track: TrackInfo = TrackInfo()
     analysis: Analysis = Analysis()
     # The log keeps failed episodes at utility 0 under either rule; the analysis applies it.

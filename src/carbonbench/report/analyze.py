@@ -8,7 +8,6 @@ from typing import Literal
 import pandas as pd
 from pydantic import BaseModel, Field
 
-from carbonbench.core.config_file import ConfigFile
 from carbonbench.core.errors import UserError, listed, located, suggest
 from carbonbench.core.files import replacing
 from carbonbench.core.hashing import file_sha256
@@ -24,6 +23,7 @@ from carbonbench.report.log import Log, completed
 from carbonbench.report.statistics import Findings, findings_of
 from carbonbench.report.table_files import TITLES, table_paths
 from carbonbench.stats.settings import PROXY, Analysis
+from carbonbench.study.extending import read_config
 from carbonbench.study.track_settings import Track
 
 # In the manifest's protocol, this marks a folder that `analyze` wrote and so may replace.
@@ -61,10 +61,13 @@ def analyze(path: Path, out: Path, config: Path | None = None, tables_only: bool
     manifest = Manifest.read(path.parent) if beside else Manifest(name=path.stem)
     gates = study.gates or {name: gate.settings for name, gate in manifest.gates.items()}
     analysis = study.analysis or manifest.analysis
+    before = manifest.model_copy(deep=True)
     manifest.analysis = analysis.with_proxy_for(gate.cost for gate in gates.values())
     owned = _owned_files(out)
     log = completed(read_log(path, manifest.analysis), manifest.analysis)
     _apply(study, manifest, log)
+    if manifest.suite and _judged_otherwise(before, manifest):
+        manifest.suite.changes.append("the config given to `analyze`")
     if config and study.gates is not None:
         manifest.gates = dict(_planned_gates(study.gates, log, manifest, config))
     findings = findings_of(log, manifest)
@@ -76,8 +79,13 @@ def analyze(path: Path, out: Path, config: Path | None = None, tables_only: bool
         raise UserError(cause, "Name another folder with --out.", out) from None
 
 
+def _judged_otherwise(before: Manifest, after: Manifest) -> bool:
+    judging = {"analysis", "on_failure", "tasks", "configs", "track"}
+    return before.model_dump(include=judging) != after.model_dump(include=judging)
+
+
 def _read_study(path: Path) -> _Study:
-    file = ConfigFile.read(path)
+    file = read_config(path)
     if not file.data.keys() & _Study.model_fields.keys():
         return _Study(analysis=file.validate(Analysis, file.data))
     others = (
@@ -85,7 +93,7 @@ def _read_study(path: Path) -> _Study:
         "seed",
         "hardware",
         "carbon",
-        "extends",
+        "revisions",
         "memories",
         "prices",
     )
@@ -128,7 +136,7 @@ def _planned_gates(
     gates: dict[str, Gate], log: Log, manifest: Manifest, config: Path
 ) -> Iterator[tuple[str, PlannedGate]]:
     for name, gate in gates.items():
-        with located(ConfigFile.read(config).place("gates", name)):
+        with located(read_config(config).place("gates", name)):
             yield name, planned_on(log, manifest, name, gate)
 
 

@@ -103,6 +103,7 @@ def findings_of(log: Log, manifest: Manifest, folder: Path | None = None) -> Fin
     tables["rule_changes"] = _rule_changes(study, log, manifest)
     tables["repeats"] = list(repeat_rows(log, plan))
     cautions = [
+        *(manifest.suite.cautions if manifest.suite else []),
         *track_cautions(manifest.track),
         *notes.failure_cautions(panels, manifest.on_failure, tables["rule_changes"]),
         *notes.null_cautions(log, panels, plan, analysis),

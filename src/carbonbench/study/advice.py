@@ -4,11 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from carbonbench.core.errors import listed
+from carbonbench.core.config_file import ConfigFile
+from carbonbench.core.errors import listed, suggest
 from carbonbench.methods.base import Method
 from carbonbench.methods.demonstrations import DRAWN_ORDERS
 from carbonbench.methods.knobs import build_knobs
 from carbonbench.study.plan import Run
+from carbonbench.study.settings import Study
 
 
 def untried(runs: list[Run], methods: dict[str, type[Method]]) -> list[str]:
@@ -44,6 +46,18 @@ def transductive(runs: list[Run], methods: dict[str, type[Method]]) -> list[str]
     )
     advice = "Each reads all of an episode's queries together, and may do worse on one at a time."
     return [f"Transductive: {listed(labels, 5)}. {advice}"] if labels else []
+
+
+def unused_revisions(study: Study, file: ConfigFile, runs: list[Run]) -> list[str]:
+    """A misspelt name would leave its model unpinned. Inherited pins may well go unused."""
+    inherited = (file.base and file.base.data.get("revisions")) or {}
+    models = (model for run in runs for model in run.cell.setup.models)
+    used = {part.name for model in models for part in model.parts or [model]}
+    return [
+        f"`revisions` pins '{name}', which no config uses. {suggest(name, used)}"
+        for name in study.revisions
+        if name not in used and name not in inherited
+    ]
 
 
 def _untried(name: str, method: type[Method], configs: list[dict[str, Any]]) -> Iterator[str]:

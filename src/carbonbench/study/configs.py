@@ -62,7 +62,7 @@ class ConfigResolver:
         self._limits = protocol.model_dump(
             include={"timeout_s", "memory_mb"}, exclude_defaults=True
         )
-        self._backbone = cache(lambda name: backbones.resolve(name, store))
+        self._backbone = cache(lambda name: backbones.resolve(name, store, study.revisions))
         self._inspect = cache(inspect_method)
         self._memories = Memories(
             study, file, self._census, self._profiles, self._backbone, self._inspect

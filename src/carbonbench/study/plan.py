@@ -16,6 +16,7 @@ from carbonbench.study.data_specs import Draws, Pool, Span, pool_address, spans
 from carbonbench.study.planned_task import PlannedTask
 from carbonbench.study.settings import Study
 from carbonbench.study.specs import Calibration, Cell, Training
+from carbonbench.study.suites import Standing
 
 WORKFLOW_FOLDER = ".workflow"
 
@@ -41,6 +42,7 @@ class Run(BaseModel):
 
 class Plan(BaseModel):
     study: Study
+    suite: Standing | None = None
     tasks: dict[str, PlannedTask]
     runs: list[Run]
     gates: dict[str, PlannedGate] = {}

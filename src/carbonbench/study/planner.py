@@ -15,10 +15,11 @@ from carbonbench.core.store import Store
 from carbonbench.episodes.block_settings import whole_blocks
 from carbonbench.metering.profile import Profile, ProfileResolver
 from carbonbench.methods.score_jobs import ScoreJob, inspect_score
-from carbonbench.study.advice import flattered, transductive, untried
+from carbonbench.study.advice import flattered, transductive, untried, unused_revisions
 from carbonbench.study.census import plan_tasks
 from carbonbench.study.configs import ConfigResolver
 from carbonbench.study.controls import extra_labels
+from carbonbench.study.extending import read_config
 from carbonbench.study.federation import admit
 from carbonbench.study.gates import Configs, GatePlanner, check_gates
 from carbonbench.study.grid import expand
@@ -29,6 +30,7 @@ from carbonbench.study.reading import read_study
 from carbonbench.study.resources import check_resources
 from carbonbench.study.settings import Study
 from carbonbench.study.specs import Calibration, Cell
+from carbonbench.study.suites import standing
 from carbonbench.study.unlabelled import uncontrolled
 
 MAX_JOBS = 200_000
@@ -40,8 +42,9 @@ def default_config() -> Path:
 
 
 def make_plan(path: Path, store: Store, overrides: Mapping[str, Any] | None = None) -> Plan:
-    file = ConfigFile.read(path)
+    file = read_config(path)
     study = read_study(file, overrides)
+    suite = standing(file, study)
     check_gates(study, file)
     store.check_format()
     _check_size(study, file)
@@ -79,12 +82,14 @@ def make_plan(path: Path, store: Store, overrides: Mapping[str, Any] | None = No
     classes = {name: resolver.method(name)[1].cls for name in study.methods}
     plan = Plan(
         study=study,
+        suite=suite,
         tasks=tasks,
         runs=runs,
         gates=gates,
         calibration=calibration,
         sensors={part: str(choice) for part, choice in profiles.sensors.items()},
         advice=[
+            *unused_revisions(study, file, runs),
             *untried(runs, classes),
             *flattered(runs),
             *hosted_advice(study, runs),

@@ -94,6 +94,7 @@ class Study(Settings):
     methods: Annotated[dict[str, MethodEntry], Field(min_length=1)]
     memories: dict[str, MemorySettings] = Field(default_factory=dict)
     gates: dict[GateName, Gate] = Field(default_factory=dict)
+    revisions: dict[str, str] = Field(default_factory=dict)  # by model, wherever it is used
     protocol: Protocol = Protocol()
     hardware: Hardware = Hardware()
     carbon: Carbon = Carbon()

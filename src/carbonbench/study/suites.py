@@ -1,0 +1,58 @@
+"""Whether a study is still the suite that it extends, so that its results compare with others'."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import BaseModel
+
+from carbonbench.core.config_file import ConfigFile
+from carbonbench.core.errors import listed
+from carbonbench.core.hashing import digest
+from carbonbench.study.extending import SUITES, suite_path
+from carbonbench.study.reading import read_study
+from carbonbench.study.settings import Study
+
+# They say where a study ran, and every report discloses them.
+_FREE = {"name", "hardware", "carbon", "prices"}
+# A method may be added, with what it alone needs.
+_MAY_GROW = ("methods", "memories", "revisions")
+
+
+class Standing(BaseModel):
+    suite: str
+    changes: list[str] = []  # the settings that are not the suite's
+
+    @property
+    def label(self) -> str:
+        return f"{self.suite}, {'custom' if self.changes else 'official'}"
+
+    @property
+    def cautions(self) -> list[str]:
+        caution = (
+            f"Custom: this study differs from {self.suite} in {listed(self.changes, 5)}, so its "
+            "results do not compare with official ones."
+        )
+        return [caution] if self.changes else []
+
+
+def standing(file: ConfigFile, study: Study) -> Standing | None:
+    """None if no suite is among its files. Settings count as resolved, however written."""
+    while file.base:
+        file = file.base
+    name = next((s for s in SUITES if suite_path(s).resolve() == file.path.resolve()), None)
+    if name is None:
+        return None
+    suite = read_study(file)
+    theirs, ours = (each.model_dump(mode="json", exclude=_FREE) for each in (suite, study))
+    for section in _MAY_GROW:
+        ours[section] = {key: v for key, v in ours[section].items() if key in theirs[section]}
+    edited = ["the suite's own file"] * (digest(file.data) != SUITES[name])
+    return Standing(suite=name, changes=[*edited, *_differences(theirs, ours)])
+
+
+def _differences(theirs: Any, ours: Any, place: tuple[str, ...] = ()) -> Iterator[str]:
+    if isinstance(theirs, dict) and isinstance(ours, dict):
+        for key in theirs | ours:
+            yield from _differences(theirs.get(key), ours.get(key), (*place, key))
+    elif theirs != ours:
+        yield ".".join(place)

@@ -1,0 +1,104 @@
+"""`extends`, and whether a study is still the suite."""
+
+from pathlib import Path
+
+import pytest
+
+from carbonbench.core.errors import UserError
+from carbonbench.core.hashing import digest
+from carbonbench.core.store import Store
+from carbonbench.study.extending import SUITES, read_config
+from carbonbench.study.grid import expand
+from carbonbench.study.planner import make_plan
+from carbonbench.study.reading import read_study
+from carbonbench.study.suites import standing
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def extended(text, base="suite/v1", name="mine.yaml"):
+    Path(name).write_text(f"extends: {base}\n{text}")
+    file = read_config(Path(name))
+    return (study := read_study(file)), standing(file, study)
+
+
+@pytest.mark.parametrize("name", SUITES)
+def test_a_suite_never_changes(name):
+    file = read_config(Path(name))
+    assert digest(file.data) == SUITES[name], "Leave it, and add the next version."
+    assert standing(file, read_study(file)).label == f"{name}, official"
+
+
+def test_the_suite_has_each_regime_and_the_full_grids():
+    study, _ = extended("")
+    regimes = ("in_domain", "cross_label", "cross_domain")
+    assert {name: task.regime for name, task in study.tasks.items()} == {
+        f"{modality}_{regime}": regime
+        for modality in ("text", "image", "audio")
+        for regime in regimes
+    }
+    sizes = {name: len(expand(study.methods[name])) for name in ("maml", "ia3", "lora", "icl")}
+    assert (study.name, sizes) == ("mine", {"maml": 3, "ia3": 4, "lora": 16, "icl": 21})
+
+
+@pytest.mark.parametrize(
+    ("text", "changes"),
+    [
+        ("methods: {mine: {method: ridge, backbone: tfidf}}", []),
+        ("hardware: {name: cluster}\ncarbon: {pue: 1.4}\nname: other", []),
+        ("seed: 0\nmethods: {lora: }\nprotocol:", []),
+        ("seed: 1", ["seed"]),
+        ("tasks: {text_in_domain: {episodes: 9}}", ["tasks.text_in_domain.episodes"]),
+        ("tasks: {audio_in_domain: false}", ["tasks.audio_in_domain"]),
+        ("tasks: {more: {dataset: snips}}", ["tasks.more"]),
+        ("methods: {ia3: false}", ["methods.ia3"]),
+        ("methods: {ia3: {lr: 0.1}}", ["methods.ia3.lr"]),
+        ("analysis: {targets: [0.5]}", ["analysis.targets"]),
+        ("revisions: {openai/whisper-tiny: main}", ["revisions.openai/whisper-tiny"]),
+    ],
+)
+def test_added_methods_keep_it_official_and_other_changes_do_not(text, changes):
+    _, found = extended(text)
+    assert (found.changes, bool(found.cautions)) == (changes, bool(changes))
+
+
+def test_a_grid_is_replaced_and_a_removed_task_takes_its_methods():
+    gone = ", ".join(f"text_{regime}: false" for regime in ("in_domain", "cross_label"))
+    study, _ = extended(f"tasks: {{{gone}}}\nmethods: {{lora: {{grid: {{rank: [3]}}}}}}")
+    assert study.methods["lora"].grid == [{"rank": [3]}]
+    assert study.methods["icl"].tasks == ["text_cross_domain"]
+    more = "tasks: {text_cross_domain: false}\nanalysis: {ablations: []}"
+    study, found = extended(more, "mine.yaml", "child.yaml")
+    assert "icl" not in study.methods and "methods.icl" in found.changes
+
+
+@pytest.mark.parametrize(
+    ("text", "base", "message"),
+    [
+        ("", "suite/v2", "mine.yaml:1: extends: There is no suite.*Did you mean 'suite/v1'"),
+        ("", "[a, b]", "names no suite or file"),
+        ("", "mine.yaml", "would extend itself"),
+        ("methods: {lorra: false}", "suite/v1", "mine.yaml:2.*Did you mean 'lora'"),
+        ("tasks: {text_in_domain: {shots: -1}}", "suite/v1", "mine.yaml:2: tasks.text_in_domain"),
+        ("", "base.yaml", "base.yaml:2: tasks.t.shots"),
+    ],
+)
+def test_a_mistake_is_placed_in_the_file_that_has_it(text, base, message):
+    Path("base.yaml").write_text("tasks:\n  t: {dataset: snips, shots: -1}\nmethods: {ridge: }")
+    with pytest.raises(UserError, match=message):
+        extended(text, base)
+
+
+def test_a_pin_that_no_config_uses_is_warned_of(project):
+    project.study["revisions"] = {"owner/model": "main"}
+    assert any("pins 'owner/model'" in advice for advice in project.plan().advice)
+
+
+@pytest.mark.slow
+def test_the_suite_is_planned_with_its_pinned_models(mirror):
+    plan = make_plan(Path("suite/v1"), Store())
+    models = {m.name: m.identity["commit"] for run in plan.runs for m in run.cell.setup.models}
+    assert models == plan.study.revisions
