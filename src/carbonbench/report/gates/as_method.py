@@ -9,7 +9,7 @@ import pandas as pd
 
 from carbonbench.core.errors import UserError
 from carbonbench.harness.manifest import Manifest
-from carbonbench.metering.costs import COSTS
+from carbonbench.metering.costs import COSTS, LATENCIES
 from carbonbench.policy.rules import Rule, fitted_by, taken_by
 from carbonbench.policy.settings import Aim, is_score_entry
 from carbonbench.report.gates.replay import Replay
@@ -59,6 +59,8 @@ def _rows(
     }
     used = sorted({*taken_by(rule), *fitted})
     for cost in (*log.costs, *analysis.weighted_costs):
+        if cost in LATENCIES:
+            continue  # The chosen action alone answers requests.
         price = Price.of(frame, cost, analysis)
         if cost in COSTS and not COSTS[cost].additive:
             ran = np.column_stack([chosen, sheet.scores[:, 0], sheet.places[:, fitted]])
