@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -84,6 +85,7 @@ def _sections(summary: Summary) -> set[str]:
     return {name for name in boards if boards[name]} | tables | {p.section for p in summary.plots}
 
 
+@cache
 def _environment() -> Environment:
     templates = Environment(
         loader=FileSystemLoader(TEMPLATES),
