@@ -138,7 +138,7 @@ class Analysis(Settings):
     portfolio_episodes: PositiveCount | None = None
     coverage: Coverage | None = None
     leaderboard: Leaderboard = Leaderboard()
-    # How many of each config's the report quotes. With 0 it holds no example.
+    # How many of each config's the report quotes.
     worst_examples: Annotated[int, Field(strict=True, ge=0, le=100)] = 5
 
     _one_target = field_validator("targets", mode="before")(_as_list)
