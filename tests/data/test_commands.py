@@ -14,6 +14,7 @@ from carbonbench.core.config_file import ConfigFile
 from carbonbench.core.errors import UserError
 from carbonbench.core.store import Store
 from carbonbench.data.public.catalogue import catalogue
+from carbonbench.episodes.settings import AtMost
 from carbonbench.study.census import plan_tasks
 from carbonbench.study.grid import expand
 from carbonbench.study.reading import read_study
@@ -161,3 +162,20 @@ def test_inspect():
     assert facts["classes"] == {"[red]a": 1, "b\x1b[2J": 2}
     assert (facts["distinct_inputs"], facts["inputs_with_several_labels"]) == (2, 1)
     assert "[red]a (1), b\\x1b[2J (2)" in command("data", "inspect", "a.csv")
+
+
+@pytest.mark.parametrize(
+    ("sizes", "shots", "holdout"),
+    [
+        ({"a": 300, "b": 99, "c": 1}, "all", 0.2),
+        ({"a": 3000, "b": 1900, "c": 100}, AtMost(max=450), 0.05),
+    ],
+)
+def test_a_study_for_deploying_keeps_every_class_and_stays_small(sizes, shots, holdout):
+    task, _ = started(table(**sizes), "--deploy")
+    assert (task.shots, task.queries, task.holdout, task.split.dev) == (
+        shots,
+        "natural",
+        holdout,
+        0,
+    )

@@ -39,7 +39,8 @@ def print_recommendation(found: Recommendation) -> None:
         _paragraphs(console, [f"By volume, with {adaptations}: {volume_sentence(found.volumes)}."])
     _paragraphs(console, [f"Note: {note}" for note in found.notes])
     if found.export:
-        _paragraphs(console, ["To fit it on all your rows, and save it:"])
+        rows = "a task's rows" if found.by_task else "your rows"
+        _paragraphs(console, [f"To fit it on {rows}, and save it:"])
         print(printable(found.export))  # on one line, to be copied
 
 

@@ -49,6 +49,8 @@ def _on_tasks(found: Recommendation, manifest: Manifest) -> Iterator[str]:
         )
     if any(info.continual for info in infos):
         yield "The scores assume updates through a block of episodes, whereas `export` fits once."
+    if found.choice and "comm_rounds" in found.choice.costs:
+        yield "The scores are those of federated clients, whereas `export` fits in one place."
     if found.utility_name == "macro_f1":
         yield "Macro-F1 is taken within each episode, over the classes that occur in it."
 

@@ -46,7 +46,7 @@ def recommend(folder: Path, request: Request) -> result.Recommendation:
     found.headline, found.scope = words.headline(found), words.scope(found, log)
     found.verdict = list(words.verdict(found))
     found.notes = list(notes_on(found, log, manifest))
-    if found.choice and _STUDY in manifest.files and not any(info.simulation for info in infos):
+    if found.choice and _STUDY in manifest.files and _exports_as_measured(found.choice, infos):
         found.export = _export_command(folder, found, names_task=len(manifest.tasks) > 1)
     return found
 
@@ -214,8 +214,15 @@ def _rounded_up(count: float) -> int:
     return math.ceil(count / step) * step
 
 
+def _exports_as_measured(choice: result.Candidate, infos: list[TaskInfo]) -> bool:
+    """`export` fits a classifier once, on real rows in one place."""
+    plain = (i.family == "classification" and not (i.simulation or i.continual) for i in infos)
+    return all(plain) and "comm_rounds" not in choice.costs
+
+
 def _export_command(folder: Path, found: result.Recommendation, names_task: bool) -> str:
-    words = ["carbonbench", "export", str(folder), "--method", str(found.method)]
-    words += ["--config", str(found.config)] * (found.config != "default")
-    words += ["--task", found.tasks[0]] * names_task
-    return shlex.join([*words, "--out", "model"])
+    """For a mixture, on its first task."""
+    parts = ["carbonbench", "export", str(folder), "--method", str(found.method)]
+    parts += ["--config", str(found.config)] * (found.config != "default")
+    parts += ["--task", found.tasks[0]] * names_task
+    return shlex.join([*parts, "--out", "model"])
