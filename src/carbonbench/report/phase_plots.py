@@ -8,8 +8,8 @@ from carbonbench.report.panels import Panel
 from carbonbench.report.summary import Pane, Plot, Series
 
 _CAPTION = (
-    "Each point is one config's means for an episode. A deployment adapts once and then infers "
-    "many times, so the lower point wins at high volume, and the one further left at low volume."
+    "A point is a config's means for one episode; equal ones hide each other. A deployment adapts "
+    "once and infers many times, so at high volume the lowest point is the cheapest."
 )
 
 

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
 from matplotlib.transforms import Bbox
 
 from carbonbench.report.lettering import height_of, width_of
@@ -14,6 +15,7 @@ from carbonbench.report.lettering import height_of, width_of
 OFFSETS = [(-4, 5), (4, -6), (0, 8), (4, 6), (-4, -6), (-8, 0), (8, 0), (0, -8)]
 MARKER_RADIUS, CLEARANCE = 4.5, 11
 MAX_LABELS, SIZE = 60, 8
+INK = 0.7  # darkens a colour, since the pale ones make faint text
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ def place_labels(
                     label.at,
                     tuple(offset),
                     textcoords="offset points",
-                    color=label.colour,
+                    color=np.multiply(to_rgb(label.colour), INK),
                     size=SIZE,
                     ha=("right", "center", "left")[np.sign(offset[0]) + 1],
                     va=("top", "center", "bottom")[np.sign(offset[1]) + 1],
