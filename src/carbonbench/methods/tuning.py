@@ -69,7 +69,9 @@ class TuningMethod(PromptingMethod):
     main_knob = "steps"
     Knobs: ClassVar[Any] = TuningKnobs
     rates: ClassVar[Rates] = Rates()
-    regulariser_weights: ClassVar[Weights] = Weights()
+    regulariser_weights: ClassVar[Weights] = Weights(
+        entropy=0.01, consistency=0.01, squared_output=1.0
+    )
 
     def peft_config(self, layers: list[str]) -> Any:
         """`layers` names the linear layers of the model's blocks, or their convolutions."""
