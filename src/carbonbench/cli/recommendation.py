@@ -11,7 +11,6 @@ from carbonbench.report.deciding.result import Candidate, Recommendation
 from carbonbench.report.deciding.words import quantity, score_sentence, span, volume_sentence
 from carbonbench.report.wording import counted
 
-_WIDTH = 100
 _MOST_CONFIGS = 8
 _USUAL_COSTS = ("usd", "seconds", "joules", "co2_g")
 _STANDINGS = {
@@ -24,10 +23,9 @@ _STANDINGS = {
 
 def print_recommendation(found: Recommendation) -> None:
     console = plain_console()
-    console.width = min(console.width, _WIDTH)
-    console.print(printable(found.headline), style="bold")
+    console.print(printable(found.headline), style="bold", soft_wrap=True)
     if choice := found.choice:
-        console.print(printable(score_sentence(found, choice)))
+        console.print(printable(score_sentence(found, choice)), soft_wrap=True)
     _paragraphs(console, found.verdict)
     _paragraphs(console, [found.scope])
     if choice:
@@ -40,19 +38,19 @@ def print_recommendation(found: Recommendation) -> None:
     _paragraphs(console, [f"Note: {note}" for note in found.notes])
     if found.export:
         rows = "a task's rows" if found.by_task else "your rows"
-        _paragraphs(console, [f"To fit it on {rows}, and save it:"])
-        print(printable(found.export))  # on one line, to be copied
+        _paragraphs(console, [f"To fit it on {rows}, and save it:", found.export])
 
 
 def _bill_rows(found: Recommendation, choice: Candidate) -> Iterator[list[str]]:
     yield ["Cost", "Total", "Interval", "An adaptation", "A prediction"]
     for cost in dict.fromkeys([*found.budgets, found.cost, *_USUAL_COSTS]):
         if bill := choice.costs.get(cost):
-            values = (bill.value, bill.lo, bill.hi, bill.per_adaptation, bill.per_prediction)
-            total, low, high, *parts = (
-                "" if v is None else quantity(found, cost, v) for v in values
+            total, low, high = (
+                quantity(found, cost, value, bill.value) for value in (bill.value, bill.lo, bill.hi)
             )
-            yield [found.units[cost].label, total, f"{low} to {high}" * (low != high), *parts]
+            parts = (bill.per_adaptation, bill.per_prediction)
+            each = ("" if part is None else quantity(found, cost, part) for part in parts)
+            yield [found.units[cost].label, total, f"{low} to {high}" * (low != high), *each]
 
 
 def _service(found: Recommendation, choice: Candidate) -> Iterator[str]:
@@ -96,4 +94,4 @@ def _table(console: Console, rows: Iterable[list[str]]) -> None:
 def _paragraphs(console: Console, texts: Iterable[str]) -> None:
     if lines := list(map(printable, texts)):
         console.print()
-        console.print("\n".join(lines))
+        console.print("\n".join(lines), soft_wrap=True)  # The terminal wraps, so copies do not.

@@ -20,6 +20,7 @@ from carbonbench.report.communication import communication_plots, communication_
 from carbonbench.report.contest import Contest, Result, decide
 from carbonbench.report.cost_tables import one_off_rows, repeat_rows
 from carbonbench.report.data_track import check_track, track_cautions, track_notes
+from carbonbench.report.deciding.notes import hold_out_cautions
 from carbonbench.report.deciding.volumes import workload_answers
 from carbonbench.report.footprints import footprints
 from carbonbench.report.gates.as_method import ranked_log
@@ -110,6 +111,7 @@ def findings_of(log: Log, manifest: Manifest, folder: Path | None = None) -> Fin
         *notes.mixture_cautions(panels, plan, analysis),
         *notes.overall_cautions(panels, study.overall),
         *notes.idle_cautions(panels),
+        *hold_out_cautions(manifest),
         *gates.cautions,
         *plan.notes,
         *manifest.cautions,

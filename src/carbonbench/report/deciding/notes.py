@@ -12,6 +12,8 @@ from carbonbench.report.wording import counted, joined
 
 # With fewer requests in an episode, its slowest stands for the 95th percentile.
 _LEAST_REQUESTS = 19
+# On a CPU, this many times more wall-clock than CPU time means that the work waited its turn.
+_BUSY = 1.5
 
 
 def notes_on(found: Recommendation, log: Log, manifest: Manifest) -> Iterator[str]:
@@ -116,7 +118,25 @@ def _on_costs(
             f"Some configs' {found.cost} a prediction is below 0, which is a sensor's noise. "
             "Choose by joules_gross or seconds."
         )
+    wall, busy = (choice.costs.get(clock) for clock in ("seconds", "cpu_seconds"))
+    on_cpu = manifest.hardware.get("gpu") == "none"
+    if on_cpu and wall and busy and wall.value > _BUSY * busy.value > 0:
+        yield (
+            f"It took {wall.value / busy.value:.1f} times its CPU time of "
+            f"{quantity(found, 'cpu_seconds', busy.value)}. If other work shared the machine, "
+            "its time, latency and price are too high: `run --remeasure` on an idle one."
+        )
     if found.predictions and (cpu := manifest.hardware.get("cpu")):
         gpu = manifest.hardware.get("gpu", "none")
         machine = cpu if gpu == "none" else f"{cpu} with {gpu}"
-        yield f"Costs are for the time spent working on {machine}, without idle hours."
+        priced = "" if manifest.prices else " Add `prices` to the study to see them in dollars."
+        yield f"Costs are for the time spent working on {machine}, without idle hours.{priced}"
+
+
+def hold_out_cautions(manifest: Manifest) -> Iterator[str]:
+    """For the report, whose own advice is to add episodes."""
+    if any(info.hold_outs for info in manifest.tasks.values()):
+        yield (
+            "These intervals describe only the rows at hand, and more episodes cannot make up for "
+            "few rows. To choose a model for new rows, use `carbonbench recommend`."
+        )

@@ -14,11 +14,11 @@ _UNITS = {"s": (("h", 3600), ("min", 60), ("s", 1), ("ms", 1e-3))}
 _UNITS["bytes"] = (("GB", 1e9), ("MB", 1e6), ("bytes", 1))
 
 
-def quantity(found: Recommendation, cost: str, value: float) -> str:
-    """With its unit. Times and sizes take the one that reads best."""
+def quantity(found: Recommendation, cost: str, value: float, like: float | None = None) -> str:
+    """With its unit. Times and sizes take the one that suits them, or that suits `like`."""
     unit = found.units[cost].unit if cost in found.units else ""
     steps = _UNITS.get(unit, ((unit, 1),))
-    unit, size = next((step for step in steps if abs(value) >= 2 * step[1]), steps[-1])
+    unit, size = next((step for step in steps if abs(like or value) >= step[1]), steps[-1])
     return f"{amount(value / size)} {unit or cost}"
 
 
@@ -114,6 +114,7 @@ def _against_runners_up(found: Recommendation, choice: Candidate) -> Iterator[st
 
 
 def _against_target(found: Recommendation, choice: Candidate, target: float) -> Iterator[str]:
+    safe = None
     if found.remedy is None:
         yield f"It surely reaches {target:g}."
     else:
@@ -131,7 +132,7 @@ def _against_target(found: Recommendation, choice: Candidate, target: float) -> 
         cheaper = joined((_priced(found, other) for other in maybe), limit=_MOST_DOUBTS)
         yield f"Cheaper, and not surely under the target: {cheaper}."
     best = max(found.runners_up, key=lambda rival: rival.utility.value, default=choice)
-    if best.gap and best.gap.hi < 0:
+    if best is not safe and best.gap and best.gap.hi < 0:
         yield f"Surely better, if you can pay for it: {_priced(found, best)}."
 
 
