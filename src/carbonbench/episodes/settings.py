@@ -119,7 +119,6 @@ class Sampling(Settings):
             (self.ways != "all", f"{every} Remove `ways`; dataset.classes can keep only some."),
             (self.variable, f"{every} Remove `variable`."),
             (self.stratify, f"{every} Remove `stratify`."),
-            (self.small_classes == "skip", f"{every} Remove `small_classes`."),
             (
                 self.unlabelled and self.shots == "all",
                 "`shots: all` leaves no example to be unlabelled. Write shots: {max: k}.",
