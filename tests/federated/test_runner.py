@@ -175,7 +175,7 @@ def retrieving(held_by, kind="labelled", key_noise=0.0, **knobs):
 @pytest.mark.parametrize(
     "how",
     [
-        {},
+        {"penalty": 0.5},  # a knob that is no part of the request
         {"kind": "unlabelled", "key_noise": 0.5},
         {"keys_from": "queries", "realign": True},
         {"keys_from": "none"},

@@ -37,7 +37,7 @@ class CentralMemory:
             support, request, queries, support_vectors, query_vectors
         )
         message = {
-            "request": request.model_dump(exclude_defaults=True),
+            "request": request.model_dump(include=set(Request.model_fields), exclude_defaults=True),
             "seed": seed,
             "classes": support.classes,
             "class_keys": support.class_keys,
