@@ -9,6 +9,7 @@ from matplotlib.text import Text
 from report.logs import Analysed, make_log
 
 from carbonbench.report.figures import figure_of, house_style
+from carbonbench.report.looks import Looks
 from carbonbench.report.palette import COLOURS
 from carbonbench.report.plots import plot_figure
 from carbonbench.report.recall import recall_plots
@@ -134,6 +135,13 @@ def test_a_config_has_its_methods_colour_and_nothing_else_has_one():
     oracle, one, eight = plot_figure(plot, ["icl", "lora"]).axes[0].lines
     assert one.get_color() == eight.get_color() == COLOURS[1]
     assert one.get_marker() != eight.get_marker() and oracle.get_color().upper() not in COLOURS
+
+
+@pytest.mark.parametrize("stacked", [False, True])
+def test_fifteen_configs_of_one_method_all_look_different(stacked):
+    series = [Series(label=f"lora (rank={rank})", x=[0], y=[1]) for rank in range(15)]
+    looks = Looks(Plot(name="p", title="t", panes=[Pane(x="x", y="y", series=series)]), ["lora"])
+    assert len({repr(looks.of(own, stacked)) for own in series}) == 15
 
 
 @pytest.mark.parametrize("vision", VISIONS)

@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from matplotlib import colormaps
+from matplotlib.colors import to_rgba
 
 from carbonbench.report.palette import colour, marker
 from carbonbench.report.summary import Plot, Series
 
 _GREYS = ("#666666", "#a0a0a0", "#383838")
-# These tell the configs of one method apart.
-_DASHES = ("-", (0, (3, 1)), (0, (1, 1)), (0, (5, 1, 1, 1)))
+# These tell the configs of one method apart. Their counts, and the markers', share no factor.
+_DASHES = ("-", (0, (3, 1)), (0, (1, 1)), (0, (5, 1, 1, 1)), (0, (8, 2)))
+_OPACITIES = (1.0, 0.45, 0.7)
 _HATCHES = ("", "////", "....", "\\\\\\\\", "xxxx", "----", "||||")
 
 
@@ -38,7 +40,8 @@ class Looks:
         shade, sign, variant = self._own[series.label]
         if stacked:
             hatch = _HATCHES[variant % len(_HATCHES)]
-            return {"facecolor": shade, "hatch": hatch, "edgecolor": "white", "linewidth": 0.6}
+            face = to_rgba(shade, _OPACITIES[variant % len(_OPACITIES)])
+            return {"facecolor": face, "hatch": hatch, "edgecolor": "white", "linewidth": 0.6}
         dashes = {"dashed": "--", "points": ""}.get(series.style, _DASHES[variant % len(_DASHES)])
         return {
             "color": shade,

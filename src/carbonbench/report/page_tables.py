@@ -50,11 +50,14 @@ def size_of(cells: Iterable[str]) -> int:
 
 
 def fitted_tables(folder: Path, names: Sequence[str], room: float) -> list[Table]:
-    """Small tables stay whole, and the large ones share what is left."""
+    """The configs' means may take half the room. Of the rest, small tables stay whole, and the
+    large ones share what is left."""
     tables = [_table(name, records) for name in names if (records := records_of(folder, name))]
     sizes = {table.name: list(accumulate(map(size_of, table.rows))) for table in tables}
-    for done, table in enumerate(sorted(tables, key=lambda table: sizes[table.name][-1])):
-        fitting = [size for size in sizes[table.name] if size <= room / (len(tables) - done)]
+    in_turn = sorted(tables, key=lambda table: (table.name != "points", sizes[table.name][-1]))
+    for done, table in enumerate(in_turn):
+        own = room / (2 if table.name == "points" else len(tables) - done)
+        fitting = [size for size in sizes[table.name] if size <= own]
         del table.rows[len(fitting) :]
         room -= max(fitting, default=0)
     return tables

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -87,8 +87,8 @@ def _x_scale(pane: Pane) -> Scale:
     xs = sorted({x for series in pane.series for x in series.x})
     scale = scale_of([*xs, xs[0] - 0.4, xs[-1] + 0.4] if pane.stacked and xs else xs, pane.log_x)
     is_sweep = all(series.style != "points" for series in pane.series)
-    if is_sweep and not scale.log and len(xs) <= MOST_TICKS and all(x.is_integer() for x in xs):
-        return Scale(scale.ends, named(xs))
+    if is_sweep and len(xs) <= MOST_TICKS and all(x.is_integer() and x >= 0 for x in xs):
+        return replace(scale, ticks={scale.place(x): name for x, name in named(xs).items()})
     return scale
 
 

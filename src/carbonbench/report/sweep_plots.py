@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 from carbonbench.report.panels import Entry, Panel
@@ -65,6 +66,7 @@ def _plot(rows: list[Row], file: str, name: str, analysis: Analysis) -> Iterator
             title=title,
             x=name.capitalize().replace("(l)", "(L)"),
             y="Utility (0 to 1)",
+            log_x=_spans_doublings({row["x"] for row in own}),
             series=[
                 series_of(label, line, "x", "utility", "utility")
                 for label, line in grouped(own, "line").items()
@@ -76,6 +78,12 @@ def _plot(rows: list[Row], file: str, name: str, analysis: Analysis) -> Iterator
     if drawn := [pane for pane in drawn if pane.series]:
         title = f"Utility against {name}"
         yield from paged(Plot(name=f"utility-{file}", title=title, caption=caption, panes=drawn))
+
+
+def _spans_doublings(values: set[float]) -> bool:
+    """As ranks of 1, 2, 4 and 8 do, but not 1 to 8 by ones."""
+    positive = sorted(value for value in values if value > 0)
+    return len(positive) > 2 and all(after >= 2 * before for before, after in pairwise(positive))
 
 
 def name_without(entry: Entry, knob: str) -> str:
