@@ -73,6 +73,12 @@ def test_a_foreign_log_says_what_it_cannot_disclose(tmp_path):
     assert "With one config, icl and tfidf sweep no knob" in read.text["notes"]
 
 
+def test_a_study_whose_energy_is_null_says_that_it_has_none(tmp_path):
+    log = make_log({"hosted": (0.5, None)}, 2, tokens=9)
+    read = Page(written_page(results_folder(tmp_path, log)))
+    assert "This study has no figures for energy." in read.text["answer"]
+
+
 def test_tracks_and_workloads_stand_in_their_places(tmp_path):
     written_page(results_folder(tmp_path, make_log({"a": (0.5, 1)}, 2)))
     summary, words = Summary.read(tmp_path), {"description": "", "caption": "", "answers": []}

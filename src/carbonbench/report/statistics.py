@@ -232,6 +232,7 @@ def _summary(
         if contest.panel in infos
         for axis in plan.axes
     ]
+    has_energy = any(is_energy(cost) and log.frame[cost].notna().any() for cost in log.costs)
     return Summary(
         confidence=analysis.confidence,
         methods=list(dict.fromkeys(m for panel in study.panels for m, _ in panel.failures)),
@@ -242,6 +243,6 @@ def _summary(
         charts=[chart for chart in charts if chart.curves],
         cautions=cautions,
         notes=[*notes.general_notes(study.panels, plan, manifest), *track_notes(manifest)],
-        energy_source=plan.energy_source if any(map(is_energy, log.costs)) else None,
+        energy_source=plan.energy_source if has_energy else None,
         footprints=footprints(study.panels),
     )
