@@ -51,10 +51,10 @@ def explorer_data(summary: Summary, folder: Path) -> Json:
     }
 
 
-def _standing(row: Record) -> Json:
+def _standing(row: Record) -> tuple[str, str, str]:
     value, low, high = (float(row[column]) for column in ("value", "lo", "hi"))
     rank = rank_range(row["rank_lo"], row["rank_hi"])
-    return {"rank": rank, "score": with_interval(value, low, high), "config": row["config"]}
+    return rank, with_interval(value, low, high), row["config"]
 
 
 def _knob_lines(row: Record) -> list[str]:
@@ -67,7 +67,11 @@ def _knob_lines(row: Record) -> list[str]:
 
 
 def _chart(chart: Chart, methods: list[str], scored: dict[float, Json]) -> Json:
+    # Fifty methods have thousands of steps in their ranks, at few budgets: a step names its place.
+    edges = sorted({at for curve in chart.curves for at, _, _ in curve.ranks})
+    places = {at: place for place, at in enumerate(edges)}
     return {
+        "edges": [float(f"{at:.11g}") for at in edges],
         "task": chart.task,
         "cost": chart.cost,
         "title": chart.title,
@@ -89,7 +93,7 @@ def _chart(chart: Chart, methods: list[str], scored: dict[float, Json]) -> Json:
             {
                 "method": methods.index(curve.method),
                 "reference": curve.reference,
-                "ranks": [(float(f"{at:.11g}"), rank_range(*own)) for at, *own in curve.ranks],
+                "ranks": {places[at]: rank_range(best, worst) for at, best, worst in curve.ranks},
                 "points": [_point(point, curve.dominates(point)) for point in curve.points],
             }
             for curve in chart.curves

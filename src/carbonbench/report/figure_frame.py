@@ -88,7 +88,8 @@ def set_scale(axes: Axes, side: Literal["x", "y"], scale: Scale) -> None:
     if scale.break_at:
         at = scale.share(scale.break_at)
         axes.text(
-            *((at, 0) if side == "x" else (0, at)),
+            at if side == "x" else 0,
+            0 if side == "x" else at,
             "//",
             transform=axes.transAxes,
             rotation=0 if side == "x" else 90,

@@ -74,7 +74,7 @@ def _letter(letter: str) -> str:
         return " "
     if letter.isascii() or letter in _IN_THE_FONTS:
         return letter
-    base, *marks = unicodedata.normalize("NFD", letter)
+    base, *marks = list(unicodedata.normalize("NFD", letter))
     if base.isascii() and base.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
         return f"\\{_ACCENTS[marks[0]]}{{{base}}}"
     # XeLaTeX and LuaLaTeX take any letter. pdfLaTeX would stop, so it prints the letter's code.

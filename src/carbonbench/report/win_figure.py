@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 
-from carbonbench.report.figure_frame import INNER, LABEL, MARGIN, SMALL, framed, set_scale
+from carbonbench.report.figure_frame import INNER, LABEL, MARGIN, SMALL, Look, framed, set_scale
 from carbonbench.report.lettering import height_of, width_of, wrapped
 from carbonbench.report.palette import GRID, colour, marker
 from carbonbench.report.scales import cost_scale
@@ -77,5 +77,5 @@ def _draw_bars(axes: Axes, chart: Chart, methods: Sequence[str], lanes: Lanes, l
         if bars:
             heights, lefts, rights, shades = zip(*bars, strict=True)
             axes.hlines(heights, lefts, rights, colors=shades, linewidth=0.5 * thick, zorder=2)
-            look = {"color": colour(index), "ms": 0.65 * thick, "mew": 0, "clip_on": False}
+            look: Look = {"color": colour(index), "ms": 0.65 * thick, "mew": 0, "clip_on": False}
             axes.plot(*zip(*starts, strict=True), marker(index), **look)

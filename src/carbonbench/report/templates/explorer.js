@@ -40,12 +40,15 @@
 
   function standingOf(curve, index) {
     const scored = scoredAt(budget)?.standings[index];
-    if (scored) return { ...scored, point: curve.points.find((p) => p.config === scored.config) };
+    if (scored) {
+      const [rank, score, config] = scored;
+      return { rank, score, point: curve.points.find((point) => point.config === config) };
+    }
     const [mean, low, high] = ["mean", "worst", "best"].map(
       (corner) => bestWithin(curve.points, corner, budget)?.[corner][TEXT] ?? "0.000",
     );
     return {
-      rank: curve.ranks.findLast(([from]) => within(from, budget))?.[1],
+      rank: Object.entries(curve.ranks).findLast(([edge]) => within(chart.edges[edge], budget))?.[1],
       score: `${mean} [${low}, ${high}]`,
       point: bestWithin(curve.points, "mean", budget),
     };
