@@ -47,6 +47,7 @@ def _cautions(a: Results, b: Results, has_tasks: bool) -> Iterator[str]:
                 f"{letter} has no records/config.yaml, as after `analyze`, so only what its "
                 "manifest states is compared."
             )
+        yield from (f"{letter} warns: {warning}" for warning in side.manifest.warnings)
         if failures := sum(sum(panel.failures.values()) for panel in side.panels.values()):
             rule = "excluded" if side.manifest.on_failure == "exclude" else "scored 0"
             yield f"{letter} has failures on test, which are {rule}: {failures:,}."

@@ -53,6 +53,7 @@ def _study_facts(side: Results, study: Facts) -> dict[str, Facts]:
     protocol = {**manifest.protocol, "on_failure": manifest.on_failure}
     gates = {name: gate.settings.model_dump(mode="json") for name, gate in manifest.gates.items()}
     return {
+        "suite": {"standing": manifest.suite and manifest.suite.label},
         "track": {"data": manifest.track.data, "resources": resources},
         "protocol": _without(protocol, SOURCE),
         "hardware": {**study.get("hardware", {}), **manifest.hardware},
