@@ -9,10 +9,10 @@ import carbonbench
 
 def test_it_sends_only_what_is_asked_for_and_says_where(study, service):
     manifest = exported(study, {"method": "icl", "backbone": service.backbone, "demos": 4})
-    with pytest.warns(
-        UserWarning, match=f"to {service.url}, with the key in the variable MOCK_KEY"
-    ):
-        model = carbonbench.load("model")
+    for other in (None, service.url + "2"):
+        with pytest.raises(carbonbench.UserError, match=f"to {service.url}, .* variable MOCK_KEY"):
+            carbonbench.load("model", api=other)
+    model = carbonbench.load("model", api=service.url)
     assert service.bodies == [] and KEY.encode() not in contents("model")
     assert manifest.contains_examples and service.url.encode() in contents("model")
     assert model.predict(["refund invoice fee"]) == ["billing"]
@@ -20,4 +20,10 @@ def test_it_sends_only_what_is_asked_for_and_says_where(study, service):
     assert model.predict_proba(["refund invoice fee"]).tolist() == [[1, 0, 0, 0]]
 
     service.bodies.clear()
-    assert exported(study, hold_out=True).held_out.rows == len(service.bodies) == 10
+    held_out = exported(study, hold_out=True).held_out
+    assert held_out.rows == len(service.bodies) == 44 and not held_out.refitted
+    # The very prompt that is exported is judged, on the rows that it does not show.
+    assert len({str(body["messages"][:-1]) for body in service.bodies}) == 1
+    assert not any(
+        body["messages"][-1]["content"].encode() in contents("model") for body in service.bodies
+    )

@@ -24,7 +24,7 @@ def export(
     hold_out: Annotated[
         bool | None,
         typer.Option(
-            help="Also fit without some rows, to calibrate the probabilities. By default it does, "
+            help="Predict held-out rows, to calibrate the probabilities. By default it does, "
             "unless that would send requests to a hosted model.",
         ),
     ] = None,
@@ -54,5 +54,4 @@ def export(
     manifest = exporting.export(results_folder(study), method, out, config, task, options)
     for line in wording.summary(manifest):
         print(printable(line))
-    trust = ", trust_code=True" * manifest.contains_code
-    print(printable(f"\nUse it with: carbonbench.load({str(out)!r}{trust}).predict([...])"))
+    print(printable(f"\nUse it with: {wording.loading(manifest, str(out))}.predict([...])"))

@@ -21,7 +21,7 @@ from carbonbench.deploy.inputs import made_up
 from carbonbench.deploy.machine import hardware_here, software
 from carbonbench.deploy.manifest import README, Measured, ModelManifest
 from carbonbench.deploy.own_code import OwnCode, named_code
-from carbonbench.deploy.parts import Parts, is_included, sending, single_models
+from carbonbench.deploy.parts import Parts, is_included, service_of, single_models
 from carbonbench.deploy.probabilities import CERTAIN, probabilities, scores_of
 from carbonbench.deploy.probes import Probes
 from carbonbench.deploy.rows import Rows
@@ -110,24 +110,25 @@ class _Export:
         run = self._gates_action() if choice.gate else self._runs[0]
         parts, code = Parts.gather(run.cell, folder, options.with_backbone), OwnCode(folder)
         hardware, is_plugin = parts.setup.hardware, bool(named_code(parts.setup))
-        sends = sending(parts.setup)
+        service = service_of(parts.setup)
         options.tell(f"Fitting {run.method} [{run.config}] on {len(rows.items):,} rows.")
         with code.active():
             built = parts.build(folder, hardware, code)
             batch_size = self._batch_size(built, found)
             fitted = Fitted.fit(built, rows.part(range(len(rows.items))), self._seed)
-            self.probes = Probes(fitted, rows, hardware.precision, bool(sends))
+            self.probes = Probes(fitted, rows, hardware.precision, bool(service))
             # A plug-in may read its examples for some inputs only, which no trial would show.
             trial = None if is_plugin or options.keep_examples else self.probes.predicts_alike
             state = trimmed(built, fitted, rows.is_example, trial, is_plugin)
             fitted.write(state.packed, folder)
             seed_global_generators(self._seed)
-            check = Predictions([]) if sends else fitted.predict(made_up(rows.form))
+            check = Predictions([]) if service else fitted.predict(made_up(rows.form))
             held_out, temperature = None, CERTAIN if check.scores is None else 1.0
-            if options.hold_out or (options.hold_out is None and not sends):
-                options.tell("Fitting it again without some rows, to calibrate its probabilities.")
+            if options.hold_out or (options.hold_out is None and not service):
+                options.tell("Predicting held-out rows, to calibrate its probabilities.")
                 seen = [item for job in run.cell.offline for item in training_items(Store(), job)]
-                if calibrated := hold_out(built, rows, seen, self._seed, batch_size):
+                prompts = [] if is_plugin else state.prompts  # it may use other rows besides
+                if calibrated := hold_out(built, fitted, prompts, rows, seen, batch_size):
                     held_out, temperature = calibrated
         if parts.setup.memory and not state.keeps_memory:
             parts.drop_memory(folder)
@@ -156,16 +157,17 @@ class _Export:
             contains_examples=bool(examples),
             examples=examples,
             contains_code=is_plugin,
-            sends=sends,
+            service=service,
             measured=found,
             held_out=held_out,
             gives_scores=check.scores is not None,
             temperature=temperature,
-            differences=list(wording.differences(choice, run.cell, rows, state, built, batch_size)),
+            differences=[
+                *wording.differences(choice, run.cell, rows, built, batch_size),
+                *wording.on_the_prompt(state, check, bool(service)),
+            ],
             software=software(),
-            check=[]
-            if sends
-            else probabilities(scores_of(check, fitted.ways), temperature).tolist(),
+            check=probabilities(scores_of(check, fitted.ways), temperature).tolist(),
         )
 
     def _as_deployed(self, run: Run) -> Run:

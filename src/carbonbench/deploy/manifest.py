@@ -24,6 +24,18 @@ class InputForm(BaseModel):
     width: int | None = None  # of a row of features
 
 
+class Service(BaseModel):
+    """Of a hosted model."""
+
+    api: str
+    key_env: str | None
+
+    @property
+    def sending(self) -> str:
+        key = f", with the key in the variable {self.key_env}" * bool(self.key_env)
+        return f"Each prediction sends its input and the whole prompt to {self.api}{key}."
+
+
 class Measured(BaseModel):
     """The study's figures for this config, which are those of its episodes."""
 
@@ -39,9 +51,10 @@ class Measured(BaseModel):
 
 
 class HeldOut(BaseModel):
-    """Of the same config, fitted without the rows that it then predicted."""
+    """On rows that it had not seen."""
 
     rows: int
+    refitted: bool  # without them. Otherwise they are rows that its prompt does not show.
     accuracy: float
     lo: float
     hi: float
@@ -68,7 +81,7 @@ class ModelManifest(BaseModel):
     contains_examples: bool
     examples: list[str]  # in words: where they are
     contains_code: bool
-    sends: str | None  # in words: what a hosted model's predictions send, and where
+    service: Service | None
     measured: Measured | None
     held_out: HeldOut | None
     gives_scores: bool  # or else bare labels

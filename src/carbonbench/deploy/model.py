@@ -20,8 +20,9 @@ from carbonbench.deploy.inputs import made_up, read_inputs
 from carbonbench.deploy.machine import hardware_here, keeping_generators, software
 from carbonbench.deploy.manifest import ModelManifest
 from carbonbench.deploy.own_code import OwnCode, named_code
-from carbonbench.deploy.parts import Parts, sending
+from carbonbench.deploy.parts import Parts, service_of
 from carbonbench.deploy.probabilities import probabilities, scores_of
+from carbonbench.study.specs import Setup
 
 # How far a probability may move under other software or on another device, without a warning.
 DRIFT = 0.01
@@ -81,30 +82,31 @@ def load(
     device: str = "auto",
     threads: int | None = None,
     trust_code: bool = False,
+    api: str | None = None,
 ) -> Model:
     """The model that `carbonbench export` wrote to this folder. Nothing is trained.
 
     `device` is `cpu`, `cuda`, or `auto` for the one that it was fitted on, where there is one.
-    `threads` sets the whole process's. A folder that holds a plug-in needs `trust_code`.
+    `threads` sets the whole process's. A folder that holds a plug-in needs `trust_code`, and one
+    with a hosted model needs that service's URL as `api`.
     """
     folder = user_path(os.fspath(path)).absolute()
     manifest = ModelManifest.read(folder)
     with located(folder), _explained(manifest):
+        setup = Parts.read(folder).setup
+        _check_service(setup, api)
         fitted, code = restore(folder, device, threads, trust_code)
-        parts = Parts.read(folder)
-        model = Model(manifest, fitted, code if named_code(parts.setup) else None)
-        elsewhere = (manifest.software, manifest.device) != (
-            software(),
-            fitted.method.context.device,
+        model = Model(manifest, fitted, code if named_code(setup) else None)
+        here = software(), fitted.method.context.device
+        drift = (
+            0 if setup.is_hosted or here == (manifest.software, manifest.device) else _drift(model)
         )
-        if sent := sending(parts.setup):
-            warnings.warn(f"{folder}: {sent}", stacklevel=2)
-        elif elsewhere and not (drift := _drift(model)) <= DRIFT:
-            warnings.warn(
-                f"{folder}: with this software and device, a probability is {drift:.2g} from what "
-                "it was at the export. Check the model on your own data, or export it again here.",
-                stacklevel=2,
-            )
+    if not drift <= DRIFT:
+        warnings.warn(
+            f"{folder}: with this software and device, a probability is {drift:.2g} from what it "
+            "was at the export. Check the model on your own data, or export it again here.",
+            stacklevel=2,
+        )
     return model
 
 
@@ -121,6 +123,13 @@ def restore(
     hardware = hardware_here(parts.setup, device, threads)
     with _OWN_CODE_LOCK, keeping_generators(), code.active():
         return Fitted.read(parts.build(folder, hardware, code), folder, bool(plugins)), code
+
+
+def _check_service(setup: Setup, api: str | None) -> None:
+    """A stranger's folder could otherwise send any variable to any host."""
+    service = service_of(setup)
+    if service and service.api != (api or "").rstrip("/"):
+        raise UserError(service.sending, f"If that is right, load it with api={service.api!r}.")
 
 
 def _drift(model: Model) -> float:

@@ -19,6 +19,7 @@ from carbonbench.core.files import user_path
 from carbonbench.core.hashing import digest
 from carbonbench.core.store import Store
 from carbonbench.deploy import own_code
+from carbonbench.deploy.manifest import Service
 from carbonbench.harness.building import assemble_method, stored_artefact
 from carbonbench.harness.preparation import fetch_models
 from carbonbench.metering.ledger import Ledger
@@ -103,12 +104,9 @@ def single_models(setup: Setup) -> list[BackboneSpec]:
     return [part for spec in setup.models for part in spec.parts or [spec]]
 
 
-def sending(setup: Setup) -> str | None:
-    """In words, what leaves the machine at each prediction, if the model is hosted."""
-    if not (service := setup.backbone and setup.backbone.service):
-        return None
-    key = f", with the key in the variable {name}" if (name := service.get("key_env")) else ""
-    return f"Each prediction sends its input and the whole prompt to {service['api']}{key}."
+def service_of(setup: Setup) -> Service | None:
+    found = setup.backbone and setup.backbone.service
+    return Service(api=found["api"], key_env=found.get("key_env")) if found else None
 
 
 def is_included(spec: BackboneSpec) -> bool:

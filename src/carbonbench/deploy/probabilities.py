@@ -15,7 +15,8 @@ def scores_of(predictions: Predictions, ways: int) -> np.ndarray:
     """[inputs, ways]. A bare label scores 1, and a reply that names no class favours none."""
     if predictions.scores is not None:
         return np.array(predictions.scores, dtype=float)
-    return np.array([[float(c == label) for c in range(ways)] for label in predictions.labels])
+    marks = [[float(c == label) for c in range(ways)] for label in predictions.labels]
+    return np.reshape(marks, (-1, ways))
 
 
 def probabilities(scores: np.ndarray, temperature: float) -> np.ndarray:

@@ -12,10 +12,9 @@ from typing import Any
 from carbonbench.core.types import Support
 from carbonbench.deploy.fitted import Fitted
 from carbonbench.deploy.packing import LeftOut, Packer
+from carbonbench.families.prompts import Prompt
 from carbonbench.methods.base import Method
 from carbonbench.retrieval.retrieved import Retrieved
-
-MEMORY = "memory"
 
 
 @dataclass(frozen=True)
@@ -24,6 +23,10 @@ class Trimmed:
     packer: Packer  # which knows what is still in it
     keeps_vectors: bool
     keeps_memory: bool
+
+    @property
+    def prompts(self) -> list[Prompt]:
+        return [each for each in self.packer.objects if isinstance(each, Prompt)]
 
 
 def trimmed(
@@ -36,6 +39,7 @@ def trimmed(
     """Without `predicts_alike` nothing is tried, and all is kept."""
     packed, packer = fitted.pack(built, trusted, is_example)
     sizes = {len(each.inputs) for each in packer.objects if isinstance(each, Support | Retrieved)}
+    sizes.discard(0)
     prefixes = [each for each in packer.objects if type(each).__name__ == "Prefix"]
 
     def vectors() -> list[str]:

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from carbonbench.core.errors import listed
 from carbonbench.core.text import printable
+from carbonbench.core.types import Predictions
 from carbonbench.deploy.choosing import Choice
 from carbonbench.deploy.manifest import ModelManifest
 from carbonbench.deploy.rows import Rows
 from carbonbench.deploy.trimming import Trimmed
-from carbonbench.families.prompts import Prompt
 from carbonbench.methods.base import Method
 from carbonbench.study.specs import Cell
 
@@ -23,7 +23,7 @@ _CALLS = {
 
 
 def examples_in(state: Trimmed, method: Method, is_plugin: bool) -> Iterator[str]:
-    if any(prompt.demonstrations for prompt in _prompts(state)):
+    if any(prompt.demonstrations for prompt in state.prompts):
         yield "its prompt shows some, word for word"
     elif state.packer.examples:
         yield "its state holds some as they are"
@@ -38,7 +38,7 @@ def examples_in(state: Trimmed, method: Method, is_plugin: bool) -> Iterator[str
 
 
 def differences(
-    choice: Choice, cell: Cell, rows: Rows, state: Trimmed, method: Method, batch_size: int
+    choice: Choice, cell: Cell, rows: Rows, method: Method, batch_size: int
 ) -> Iterator[str]:
     task, count = choice.plan.tasks[choice.task], len(rows.items)
     share = "all" if count == rows.available else f"{count:,} of the"
@@ -55,13 +55,6 @@ def differences(
         yield f"The episodes ran on the {draws.track} track. It was fitted once, in one place."
     if method.uses_unlabelled(method.knobs):
         yield "Its knobs use unlabelled examples. It had none, since every row has a label."
-    for prompt in _prompts(state)[:1]:
-        if prompt.left_out:
-            yield (
-                f"Its prompt has room for {len(prompt.demonstrations):,} examples, and leaves out "
-                f"{prompt.left_out:,}. Each input displaces the last few. A full prompt is slow: "
-                "the knob `demos`, or --shots, shortens it."
-            )
     if memory := cell.setup.memory:
         yield (
             f"Its memory '{memory.name}' is the study's. Rows that come from the same data are "
@@ -79,6 +72,23 @@ def differences(
         )
 
 
+def on_the_prompt(state: Trimmed, sample: Predictions, is_hosted: bool) -> Iterator[str]:
+    """A prompt that waits for its queries is not in the state, but `sample` went through one."""
+    shorter = "The knob `demos`, or --shots, shortens it."
+    if not (prompts := state.prompts):
+        if (sample.artefacts or {}).get("dropped_demonstrations"):
+            yield f"Its prompt has no room for some of its examples, and is slow. {shorter}"
+        return
+    shown, left_out = len(prompts[0].demonstrations), prompts[0].left_out
+    if is_hosted:
+        yield f"Every request pays for a prompt of {shown:,} examples. {shorter}"
+    elif left_out:
+        yield (
+            f"Its prompt has room for {shown:,} examples, and leaves out {left_out:,}. Each input "
+            f"displaces the last few, and a full prompt is slow. {shorter}"
+        )
+
+
 def summary(about: ModelManifest) -> list[str]:
     """One paragraph each."""
     lines = [f"{about.method} [{about.config}] on the task '{about.task}' of '{about.study}'."]
@@ -92,8 +102,9 @@ def summary(about: ModelManifest) -> list[str]:
         lines.append("It holds no example, only the class names and numbers fitted to the rows.")
     if about.contains_code:
         lines.append("It runs a plug-in's code, so loading it needs trust_code=True.")
-    if about.sends:
-        lines.append(f"{about.sends} The key is not in the folder, and no spending limit applies.")
+    if about.service:
+        unlimited = "The key is not in the folder, and no spending limit applies."
+        lines.append(f"{about.service.sending} {unlimited}")
     for model in about.backbones:
         if "commit" in (identity := model["identity"]) and not model["included"]:
             lines.append(
@@ -103,12 +114,17 @@ def summary(about: ModelManifest) -> list[str]:
     return [*lines, _measured(about), _held_out(about), *about.differences]
 
 
-def readme(about: ModelManifest) -> str:
+def loading(about: ModelManifest, path: str) -> str:
     trust = ", trust_code=True" * about.contains_code
+    api = f", api={about.service.api!r}" if about.service else ""
+    return f"carbonbench.load({path!r}{trust}{api})"
+
+
+def readme(about: ModelManifest) -> str:
     paragraphs = [textwrap.fill(printable(line), 100) for line in summary(about)]
     usage = (
         "    import carbonbench\n"
-        f'    model = carbonbench.load("path/to/this/folder"{trust})\n'
+        f"    model = {loading(about, 'path/to/this/folder')}\n"
         f"    model.predict({_CALLS[about.inputs.modality]})  # also predict_proba, and classes"
     )
     opening = f"A classifier, exported by CarbonBench {about.software['carbonbench']}."
@@ -131,12 +147,10 @@ def _held_out(about: ModelManifest) -> str:
             "only ranks the classes" if about.gives_scores else "gives its answer a share of 1"
         )
         return f"No rows were held out, so predict_proba is not calibrated: it {meaning}."
+    unseen = "that its prompt does not show, it had"
+    if found.refitted:
+        unseen = "held out from another fit of the config, that had"
     return (
-        f"Fitted without them, the config had an accuracy of {found.accuracy:.3f} on "
-        f"{found.rows:,} held-out rows (roughly {found.lo:.2f} to {found.hi:.2f}, at 95%). "
-        "predict_proba is calibrated on those."
+        f"On {found.rows:,} rows {unseen} an accuracy of {found.accuracy:.3f} (roughly "
+        f"{found.lo:.2f} to {found.hi:.2f}, at 95%). predict_proba is calibrated on those."
     )
-
-
-def _prompts(state: Trimmed) -> list[Prompt]:
-    return [each for each in state.packer.objects if isinstance(each, Prompt)]
