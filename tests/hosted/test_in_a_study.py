@@ -12,12 +12,13 @@ from carbonbench.backbones.hosted.reply import Reply
 from carbonbench.cli.plan import plan as plan_command
 from carbonbench.core.errors import UserError
 from carbonbench.core.store import Store
-from carbonbench.harness import records, variables
+from carbonbench.harness import preparation, records, variables
 from carbonbench.harness.spending import paying, spent_usd
 from carbonbench.harness.switchboard import Switchboard
 from carbonbench.harness.trial import try_config
 from carbonbench.metering.settings import TokenPrices
 from carbonbench.study.garbage import unused_files
+from carbonbench.study.inventory import Inventory
 from carbonbench.study.specs import Allowance
 
 ASKED = [{"role": "user", "content": "refund"}]
@@ -165,8 +166,9 @@ def test_an_outage_and_the_limit_stop_the_job_and_lose_nothing(study, service):
     assert len(service.bodies) == 12 and list(log.utility) == [1, 1]
     assert log.seconds[0] > 0.3, "a kept reply takes the time that it took"
     assert log.usd.sum() == pytest.approx(spent_usd(Store(), "study"))
-    study.run_jobs(variables.REMEASURE)
-    assert len(service.bodies) == 24
+    assert len(Store().addresses("replies")) == 12
+    preparation.clear_the_way(Inventory.take(study.plan(), Store()), Store(), variables.REMEASURE)
+    assert not Store().addresses("replies"), "measuring afresh asks again"
 
 
 def test_jobs_side_by_side_cannot_pass_the_limit_together(tmp_path):

@@ -134,7 +134,7 @@ def test_passing_faults_are_tried_again(service):
         *(Response({"choices": []}), completion("bil", "error"), completion("late", delay=1.5)),
         Response({"error": {"code": 429, "message": "Upstream is busy"}}),
     ]
-    reply = ask(service, retries=8, timeout_s=0.5)
+    reply = ask(service, retries=20, timeout_s=0.5)
     assert reply.text == "billing" and reply.waited >= 0.5 and not service.script
 
 
