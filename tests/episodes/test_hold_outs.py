@@ -118,7 +118,6 @@ def test_data_that_gives_no_hold_out(sizes, message):
         ({"shots": {"max": 0}}, "Write it as {max: 20}"),
         ({"shots": "all", "ways": 5}, "Remove `ways`"),
         ({"shots": "all", "unlabelled": 5}, "no example to be unlabelled"),
-        ({"shots": "all", "continual": {"block": 2}}, "none for a block's later episodes"),
         ({"holdout": 0.3}, "is the share of `queries: natural`"),
         ({"shots": "all", "split": {"later": 0.5}, "shift": {"time": 1}}, "Give `queries` a num"),
     ],

@@ -15,6 +15,8 @@ from scipy.special import ndtri, stdtrit
 
 # Where rows are asked fewer times than this on average, their part cannot be told from the rest.
 LEAST_REPEATS = 1.5
+# With fewer rows a class, hold-outs flatter a model, and these intervals cover less than they say.
+LEAST_ROWS_A_CLASS = 10
 # A plan is to decide with this chance, and may multiply the rows or episodes by up to this.
 POWER, MOST_GROWTH = 0.8, 25
 

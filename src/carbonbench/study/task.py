@@ -146,11 +146,6 @@ class Task(Sampling, Simulation):
                 "of their own. Remove `stratify`, and give those as numbers.",
             ),
             (
-                self.continual and self.natural,
-                "A hold-out uses every example, which leaves none for a block's later episodes. "
-                "Give `shots` and `queries` as numbers.",
-            ),
-            (
                 drifts and self.source and self.dev_episodes,
                 "A source has no examples set aside for this shift. Use split.dev_domains.",
             ),

@@ -33,6 +33,7 @@ class Evidence:
     design: Design
     values: dict[Key, np.ndarray]
     rows: int | None  # distinct ones
+    classes: int | None  # the most in an episode
 
 
 def evidence_of(folder: Path, log: Log, manifest: Manifest, panels: Sequence[Panel]) -> Evidence:
@@ -57,7 +58,9 @@ def evidence_of(folder: Path, log: Log, manifest: Manifest, panels: Sequence[Pan
         if len(own) == len(units)
     }
     ids = {query.id for place in units.index if episodes for query in episodes[place].queries}
-    return Evidence(_design(units, episodes, manifest, panels), values, len(ids) or None)
+    classes = max((len(episode.classes) for episode in episodes.values()), default=0)
+    design = _design(units, episodes, manifest, panels)
+    return Evidence(design, values, len(ids) or None, classes or None)
 
 
 def _scored_rows(log: Log, panel: Panel) -> pd.DataFrame:

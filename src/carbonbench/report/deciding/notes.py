@@ -9,6 +9,7 @@ from carbonbench.report.deciding.result import Candidate, Recommendation
 from carbonbench.report.deciding.words import quantity
 from carbonbench.report.log import Log
 from carbonbench.report.wording import counted, joined
+from carbonbench.stats.new_rows import LEAST_ROWS_A_CLASS
 
 # With fewer requests in an episode, its slowest stands for the 95th percentile.
 _LEAST_REQUESTS = 19
@@ -42,6 +43,12 @@ def _on_tasks(found: Recommendation, manifest: Manifest) -> Iterator[str]:
         yield (
             "The scores and the cost of adapting are those of few-shot episodes. To judge a model "
             "of all your rows and classes, use `shots: all` with `queries: natural`."
+        )
+    rows, classes = min(info.dataset.get("rows", 0) for info in infos), found.basis.classes or 0
+    if all(info.hold_outs for info in infos) and rows < LEAST_ROWS_A_CLASS * classes:
+        yield (
+            f"With only {rows / classes:.1f} rows a class, hold-outs flatter every config, and the "
+            "score on new rows may lie below its interval. The gaps suffer less."
         )
     if untested := max(info.untested for info in infos):
         yield (

@@ -96,6 +96,7 @@ class _Decision:
             basis=result.Basis(
                 confidence=self._manifest.analysis.confidence,
                 rows=rows,
+                classes=self._evidence.classes,
                 clusters=rows and int(design.clusters.max()) + 1,
                 episodes=int(design.episodes.max()) + 1,
             ),

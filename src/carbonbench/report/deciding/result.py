@@ -76,6 +76,7 @@ class Basis(BaseModel):
     guarantee: str = "approximate"
     rows: int | None  # distinct query rows. None where the log does not say.
     clusters: int | None  # their groups
+    classes: int | None  # the most in an episode
     episodes: int  # or rounds, of a stratified task
 
 
