@@ -220,7 +220,8 @@ def test_a_changed_or_missing_table_is_caught(copy, name):
 def test_a_damaged_record_is_a_mismatch_and_no_traceback(copy, name):
     (copy / "records" / name).write_bytes(b"damaged")
     cover_up(copy, redo_tables=False)
-    assert failed(copy) == {"utilities" if name.startswith("pred") else "costs"}
+    # The tables of mistakes come from the predictions.
+    assert failed(copy) == ({"utilities", "tables"} if name.startswith("pred") else {"costs"})
 
 
 def test_an_analysed_log_has_its_tables_checked(copy, tmp_path):
