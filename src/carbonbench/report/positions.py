@@ -12,7 +12,7 @@ from carbonbench.report.point_tables import mean_columns
 from carbonbench.report.score_tables import Row
 from carbonbench.report.series import grouped, series_of
 from carbonbench.report.summary import Pane, Plot
-from carbonbench.report.wording import brief, counted, percent
+from carbonbench.report.wording import brief, counted, percent, utility_title
 from carbonbench.stats.rules import weakest
 from carbonbench.stats.settings import Analysis
 from carbonbench.stats.units import natural_key
@@ -62,7 +62,7 @@ def position_plots(rows: Sequence[Row], plan: Plan, manifest: Manifest) -> Itera
             kept = np.linspace(0, len(lines) - 1, MOST_LINES).round()
             lines = {name: line for at, (name, line) in enumerate(lines.items()) if at in kept}
             caption += " Only some lines are drawn: tables/positions.csv has every config."
-        quantities = {"utility": info.utility.replace("_", " ").capitalize()}
+        quantities = {"utility": utility_title(info.utility)}
         quantities |= {axis.cost: axis.title for axis in plan.axes[:1]}
         panes = [
             _pane(lines, column + suffix, name, title, log=column != "utility")

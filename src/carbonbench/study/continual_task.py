@@ -38,7 +38,7 @@ def check_continual(task: Task, family: str) -> None:
     drift, gradual = continual.drift, continual.pace == "gradual"
     mistakes = [
         (
-            getattr(task, "federated", None),
+            task.federated,
             "The task is both federated and continual.",
             "Keep one of them.",
         ),
