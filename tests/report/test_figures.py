@@ -155,6 +155,12 @@ def test_the_colours_stay_apart_for_colour_blind_readers(vision):
     assert len(lab) == 15 and min(np.linalg.norm(a - b) for a, b in combinations(lab, 2)) > 15
 
 
+def test_a_crowded_sweep_keeps_the_name_of_its_end():
+    series = [Series(label="a", x=[0, 16, 64, 256], y=[0, 1, 2, 3])]
+    plot = Plot(name="p", title="t", panes=[Pane(x="x", y="y", series=series)] * 3)
+    assert plot_figure(plot, []).axes[0].get_xticks().tolist() == [0, 64, 256]
+
+
 def test_a_tiny_lambda_is_not_called_0():
     series = [Series(label="g", x=[0, 1e-13, 4e-13, 1.6e-12], y=[1e-14, 2e-14, 3e-14, 4e-14])]
     plot = Plot(name="p", title="t", panes=[Pane(x="x", y="y", log_x=True, series=series)])

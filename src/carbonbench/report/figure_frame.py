@@ -115,4 +115,7 @@ def _apart(scale: Scale, length: float, side: str) -> list[float]:
     if scale.log:
         powers = [tick for tick in ticks if f"{tick:e}"[0] == "1"]
         choices[1:1] = [powers] if len(powers) > 1 else []
-    return zero + next(own for own in choices if all(clear(*pair) for pair in pairwise(own)))
+    kept = next(own for own in choices if all(clear(*pair) for pair in pairwise(own)))
+    # A sweep such as 0, 16, 64, 256 is crowded only at its start, and its end needs a name.
+    end = [tick for tick in ticks[-1:] if not scale.log and clear(kept[-1], tick)]
+    return zero + kept + end
