@@ -1,8 +1,21 @@
+import atexit
+import gc
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
 from project import Project
+
+
+def pytest_configure():
+    # The tests' arrays are tiny, so further threads would only spin, on another test's core.
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false")
+    # The same few shapes recur from test to test, so oneDNN may keep the code of them all.
+    os.environ.update(LRU_CACHE_CAPACITY="1024", ONEDNN_PRIMITIVE_CACHE_CAPACITY="1024")
+    # By default, Python would keep walking the million objects that the libraries hold.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -11,6 +24,9 @@ def apart_from_the_machine(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CARBONBENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("CARBONBENCH_POWERCAP", str(tmp_path_factory.mktemp("no-powercap")))
+        # The machine's locks lie there, and no test should wait for another process's job.
+        patch.setenv("TMPDIR", str(folder := tmp_path_factory.mktemp("tmp")))
+        patch.setattr(tempfile, "tempdir", str(folder))
         yield
 
 

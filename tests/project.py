@@ -7,12 +7,14 @@ import re
 import subprocess
 import sys
 import time
-from contextlib import chdir
+from contextlib import chdir, nullcontext
 from pathlib import Path
 
+import in_process
 import pandas as pd
 import psutil
 
+from carbonbench.cli import app
 from carbonbench.core.store import Store
 from carbonbench.harness import calibration_job, data_jobs, preparation, shard_job, train_job
 from carbonbench.harness.merge import merge
@@ -98,6 +100,8 @@ class Project:
             "analysis": {"costs": {"joules": {"budgets": [1], "range": [0.001, 10]}}},
         }
         self.environment = {}
+        # Far quicker, for a test that is not about processes, their imports or `environment`.
+        self.in_process = False
 
     def write(self, name, text):
         path = self.folder / name
@@ -134,7 +138,7 @@ class Project:
     def run_jobs(self, redo=None):
         """The workflow up to the merge, without Snakemake. Returns the log."""
         plan, store = self.plan(), Store()
-        with chdir(self.folder):
+        with chdir(self.folder), in_process.workers() if self.in_process else nullcontext():
             inventory = preparation.clear_the_way(Inventory.take(plan, store), store, redo)
             preparation.freeze(plan, store)
             preparation.give_up_set_aside(store)
@@ -166,7 +170,16 @@ class Project:
         assert process.returncode == status, output
         return output
 
+    def call(self, main, *arguments, status=0):
+        with chdir(self.folder):
+            self.save()
+            found, output = in_process.command(main, arguments)
+        assert found == status, output
+        return output
+
     def cli(self, *arguments, status=0):
+        if self.in_process:
+            return self.call(app.main, *arguments, status=status)
         return self.execute(sys.executable, "-m", "carbonbench.cli", *arguments, status=status)
 
     def start_run(self, *arguments, **options):
@@ -179,7 +192,13 @@ class Project:
 
     def snakemake(self, *arguments, status=0):
         """The number of jobs of each rule that bare Snakemake ran, or would run."""
-        output = self.execute(*self.snakemake_command(*arguments), status=status)
+        command = self.snakemake_command(*arguments)
+        if self.in_process:
+            from snakemake.cli import main
+
+            output = self.call(main, *command[3:], status=status)
+        else:
+            output = self.execute(*command, status=status)
         table = output.partition("Job stats:")[2].partition("\ntotal")[0]
         counts = re.findall(r"^(\w+) +(\d+)$", table, re.MULTILINE)
         return {rule: int(count) for rule, count in counts if rule != "all"}

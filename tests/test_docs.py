@@ -19,6 +19,7 @@ def block(page, language):
 
 
 def test_the_plugin_example(project):
+    project.in_process = True
     project.write("my_methods.py", block("docs/plugins.md", "python"))
     project.study |= YAML(typ="safe").load(block("docs/plugins.md", "yaml"))
     utility = project.run_jobs().groupby("config").utility.mean()

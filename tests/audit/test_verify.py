@@ -22,6 +22,7 @@ from carbonbench.report.analyze import analyze
 def original(tmp_path_factory):
     """With a repeat, a dev split, two shards, and an episode that failed and was run again."""
     project = Project(tmp_path_factory.mktemp("study"))
+    project.in_process = True
     project.task |= {"episodes": 5, "dev_episodes": 1, "split": {"dev": 0.4}}
     project.study["protocol"]["repeats"] = {"episodes": 2, "same_seed": 0, "new_seed": 1}
     project.study["methods"]["guess"]["grid"]["skill"] = [0.5]
@@ -71,7 +72,8 @@ def test_a_copy_verifies_with_no_store_and_no_torch(copy, tmp_path):
     assert "from the predictions: 8" in output and "Not checked:" in output
     alter(copy / "episodes.parquet", lambda rows: rows[2].update(utility=0.123))
     cover_up(copy)
-    output = elsewhere.execute(sys.executable, "-c", script, status=1)
+    elsewhere.in_process = True
+    output = elsewhere.cli("verify", "../copy", status=1)
     assert "on tickets (test), episode 2: utility is 0.123, but the records give" in output
 
 

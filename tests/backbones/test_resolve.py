@@ -240,7 +240,7 @@ def test_a_wrong_name_is_explained(name, message, hub, store):
 
 
 def imported_after(code, *arguments):
-    heavy = "print(*{'torch', 'transformers', 'peft', 'sklearn'} & set(sys.modules))"
+    heavy = "print(*{'torch', 'transformers', 'peft', 'sklearn', 'faiss'} & set(sys.modules))"
     command = [sys.executable, "-c", f"import sys\n{code}\n{heavy}", *map(str, arguments)]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     return set(subprocess.check_output(command, env=environment, text=True).split())
@@ -263,4 +263,5 @@ def test_a_job_imports_only_what_it_uses(folder, tmp_path):
         "run(prepare(simpleshot.SimpleShot, load(sys.argv[1])))\n"
         "run(prepare(icl.Icl, load(sys.argv[2])))"
     )
-    assert "peft" not in imported_after(code, folder, tiny_lm(tmp_path / "lm"))
+    imported = imported_after(code, folder, tiny_lm(tmp_path / "lm"))
+    assert imported == {"sklearn", "torch", "transformers"}

@@ -102,6 +102,7 @@ def test_odd_names_stay_text():
 
 
 def test_the_study_runs_as_it_stands(project):
+    project.in_process = True
     rows = [f"{n % 3 * 9 + n / 50},{9 - n % 3 * 4},c{n % 3}" for n in range(45)]
     write("a.csv", "\n".join(["x,z,label", *rows]))
     command("init", "--data", "a.csv")
@@ -111,6 +112,7 @@ def test_the_study_runs_as_it_stands(project):
 
 
 def test_a_regression_on_a_table_sees_the_size_of_its_features(project):
+    project.in_process = True
     rows = [f"{n / 10},{n / 5},{n / 4 + 0.1}" for n in range(1, 61)]
     command("init", "--data", write("a.csv", "\n".join(["x,z,score", *rows])))
     project.study = ConfigFile.read(Path("study.yaml")).data

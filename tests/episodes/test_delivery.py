@@ -71,6 +71,7 @@ def write_media(folder):
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("delivery"))
+    project.in_process = True
     write_media(project.folder)
     pets = [(label, n) for label in ("cat", "dog") for n in range(6)]
     tables = {
@@ -144,6 +145,7 @@ def test_a_worker_is_told_of_no_shift_but_a_rotation(project):
 
 
 def test_media_are_rebuilt_when_damaged_and_collected_when_unused(project):
+    project.in_process = True
     write_media(project.folder)
     project.task |= {"dataset": "images", "ways": 2, "shift": {"noise": 0.1}}
     project.study["methods"] = {"trivial": {}}

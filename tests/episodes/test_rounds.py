@@ -45,6 +45,7 @@ def test_params_are_exact_only_where_the_shape_is_fixed():
 
 
 def test_the_log_marks_rounds_and_variable_shapes(project):
+    project.in_process = True
     rows = (f"{text},{label},{'ab'[n % 2]}\n" for n, (text, label) in enumerate(tickets(20)))
     project.write("tickets.csv", "text,label,shop\n" + "".join(rows))
     project.task |= {"dataset": {"path": "tickets.csv", "domain": "shop"}, "stratify": True}

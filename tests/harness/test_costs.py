@@ -15,6 +15,7 @@ def table(project, name):
 
 
 def test_repeats_add_their_own_jobs_and_never_count_as_episodes(project):
+    project.in_process = True
     project.study["methods"]["guess"]["grid"]["skill"] = [0.5]
     once, shards = project.run_jobs(), project.shards()
     project.study["protocol"]["repeats"] = {"episodes": 3, "same_seed": 1, "new_seed": 2}
@@ -59,6 +60,7 @@ def test_peak_memory_is_each_episodes_own(project):
 
 
 def test_usd_needs_prices_and_reruns_no_model(project):
+    project.in_process = True
     assert project.run_jobs().usd.isna().all()
     project.study["analysis"] = {"costs": {"usd": {}}}
     with pytest.raises(UserError, match="no prices"):
@@ -69,6 +71,7 @@ def test_usd_needs_prices_and_reruns_no_model(project):
 
 
 def test_a_job_on_a_slow_machine_is_flagged(project, monkeypatch):
+    project.in_process = True
     probes = iter([1, 1, 1, 3, 1, 1])
     monkeypatch.setattr(workload, "probe", lambda: next(probes))
     project.study["protocol"]["shard_size"], project.task["episodes"] = 1, 3

@@ -14,7 +14,7 @@ from carbonbench.harness.verdict import refuse_broken_configs
 from carbonbench.report.stages import statistics
 
 FAULTY = """
-import ctypes, os, re, signal, subprocess, sys, time
+import ctypes, os, signal, subprocess, sys, time
 from pathlib import Path
 
 from carbonbench import Method, Predictions
@@ -28,7 +28,7 @@ def spin(seconds):
 
 def hang_with_a_child():
     Path("child.pid").write_text(str(subprocess.Popen(["sleep", "300"]).pid))
-    re.match("(a+)+b", "a" * 80)
+    ctypes.PyDLL(None).sleep(300)  # in native code, holding the interpreter's lock
 
 
 def swell():
@@ -87,7 +87,9 @@ EXPECTED = {
 }
 
 
-def plant(project, faults, episodes):
+def plant(project, faults, episodes, alone=False):
+    if alone:
+        del project.study["methods"]["guess"]
     project.write("faulty.py", FAULTY)
     seeds = {k if k == "always" else str(method_seed(0, k)): v for k, v in faults.items()}
     project.study["methods"]["faulty"] = {"method": "faulty.py:Faulty", "faults": seeds}
@@ -101,8 +103,7 @@ def faulty_rows(log):
 
 def test_each_fault_costs_one_episode(project):
     faults = {2 * index: fault for index, fault in enumerate(EXPECTED)}
-    plant(project, faults, episodes=2 * len(faults))
-    del project.study["methods"]["guess"]
+    plant(project, faults, episodes=2 * len(faults), alone=True)
     log = faulty_rows(project.run_jobs())
     for episode, fault in faults.items():
         failed, after = log.loc[episode], log.loc[episode + 1]
@@ -128,6 +129,7 @@ def test_each_fault_costs_one_episode(project):
     ("rule", "episodes", "utility"), [("zero", 4, 1 / 4), ("exclude", 3, 1 / 3)]
 )
 def test_the_failure_rules(project, rule, episodes, utility):
+    project.in_process = True
     plant(project, {1: "exception"}, episodes=4)
     project.study["protocol"]["on_failure"] = rule
     project.run_jobs()
@@ -143,16 +145,17 @@ def test_the_failure_rules(project, rule, episodes, utility):
 )
 def test_sigkill_is_oom_only_if_the_kernel_counted_one(project, monkeypatch, kills_counted, status):
     monkeypatch.setattr(worker_process, "_oom_kills", kills_counted().__next__)
-    plant(project, {0: "sigkill"}, episodes=2)
+    plant(project, {0: "sigkill"}, episodes=2, alone=True)
     assert list(faulty_rows(project.run_jobs()).status) == [status, "ok"]
 
 
 def test_a_warm_up_that_kills_its_worker_is_ignored(project):
-    plant(project, {-1: "segfault"}, episodes=2)
+    plant(project, {-1: "segfault"}, episodes=2, alone=True)
     assert set(project.run_jobs().status) == {"ok"}
 
 
 def test_retry_failed_runs_only_the_failed_episodes(project):
+    project.in_process = True
     plant(project, {1: "exception", 3: "nan"}, episodes=5)
     before = project.run_jobs()
     project.write("mended", "")
@@ -169,7 +172,7 @@ def test_retry_failed_runs_only_the_failed_episodes(project):
 
 @pytest.mark.parametrize("fault", ["allocation", "count"])
 def test_always_out_of_memory_or_invalid_is_a_result(project, fault):
-    plant(project, {"always": fault}, episodes=2)
+    plant(project, {"always": fault}, episodes=2, alone=True)
     assert set(faulty_rows(project.run_jobs()).status) == {EXPECTED[fault][0]}
     assert refuse_broken_configs(project.results) == []
     [warning] = project.manifest()["warnings"]
@@ -190,6 +193,7 @@ def test_a_config_that_always_errs_fails_the_run_after_the_report(project):
 
 
 def test_a_method_that_cannot_start_stores_nothing(project):
+    project.in_process = True
     project.edit("mine.py", "model_free = True", "def setup(self): raise KeyError('no licence')")
     with pytest.raises(UserError, match=r"mine.py:Guess could not start. KeyError: 'no licence'"):
         project.run_jobs()

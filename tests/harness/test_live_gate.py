@@ -2,6 +2,7 @@
 
 import copy
 
+import in_process
 import numpy as np
 import pytest
 from project import tickets
@@ -43,6 +44,7 @@ def metered(method, ledger, episode, seed):
 
 
 def test_every_kind_of_gate_does_what_its_replay_says(project):
+    project.in_process = True
     simulated = {"simulator": "bottleneck", "delta": 0.7, "shots": 24}
     gate = {"actions": ["adapter"], "lambdas": [0, 0.0001, 0.0002, 0.0004, 0.1]}
     project.study = {
@@ -88,7 +90,8 @@ class Parts:
         preparation.freeze(self.plan, Store())
         self.episodes = episodes_of(self.plan, "tickets")
         for training in self.plan.trainings.values():
-            train_job.store_training(Store(), training.key)
+            with in_process.workers():
+                train_job.store_training(Store(), training.key)
         score, *self.actions = map(self._alone, ("g:score", "below", "above"))
         self.scoring = [costs for _, costs in score]
         tau = np.median([costs["shift_score"] for costs in self.scoring])

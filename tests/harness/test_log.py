@@ -93,6 +93,7 @@ def test_golden_log(project):
 
 
 def test_costs_add_up_and_energy_is_derived(project):
+    project.in_process = True
     project.study |= {
         "hardware": {"cpu_watts": 7},
         "carbon": {"intensity_g_per_kwh": 400, "pue": 1.2},
@@ -128,6 +129,7 @@ def test_a_pool_of_processes_is_billed(project):
 
 
 def test_a_killed_remeasure_is_undone_and_a_lost_plan_outdates_the_results(project):
+    project.in_process = True
     project.run_jobs()
     plan, store, before = project.plan(), Store(), project.shards()
     stamps.run_stage("merge", plan.folder, plan.key, lambda _: [])
@@ -150,6 +152,7 @@ def test_shard_size_changes_no_prediction(project):
 
 
 def test_built_in_methods_and_plugins_on_models(project):
+    project.in_process = True
     tiny_encoder(project.folder / "encoder")
     tiny_lm(project.folder / "lm")
     project.write("encoder/sentence_bert_config.json", '{"max_seq_length": 6}')
@@ -177,12 +180,18 @@ def test_built_in_methods_and_plugins_on_models(project):
         f"{name} on tickets had inputs cut at the model's length limit, in 4 episodes."
         for name in ("lora [default]", "nearest [backbone=encoder]")
     ]
-    on_tfidf, on_encoder = view_episode(project.results, "tickets", "nearest", 0)
-    assert on_tfidf["artefacts"]["libraries"] == []
-    assert on_encoder["artefacts"]["libraries"] == ["torch", "transformers"]
     for query in view_episode(project.results, "tickets", "icl", 0)[0]["queries"]:
         assert query["input"] in query["prompt"]
         assert len(query["candidates"]) == len(query["scores"]) == 3
+
+
+def test_a_worker_imports_torch_only_for_a_model(project):
+    tiny_encoder(project.folder / "encoder")
+    nearest = {"method": "probes.py:Nearest", "backbone": "tfidf"}
+    use(project, lora={"backbone": "encoder", "steps": 1}, nearest=nearest)
+    assert set(project.run_jobs().status) == {"ok"}
+    [view] = view_episode(project.results, "tickets", "nearest", 0)
+    assert view["artefacts"]["libraries"] == []
 
 
 def test_planning_and_supervising_import_no_torch(project):
@@ -215,6 +224,7 @@ def test_an_entry_point_is_a_method(project, monkeypatch):
 
 
 def test_a_job_on_other_hardware_refuses(project):
+    project.in_process = True
     project.study["hardware"] = {"cpu_model": "Other Chip"}
     with pytest.raises(UserError, match=r"for 'Other Chip', but this job landed on .*cpu_model"):
         project.run_jobs()

@@ -102,6 +102,7 @@ def test_the_resolved_config_is_the_same_task(name):
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("simulated"))
+    project.in_process = True
     project.study |= {
         "tasks": {"it": TASK | {"episodes": 4, "further": 16}},
         "methods": {
@@ -133,6 +134,7 @@ def test_the_error_is_split_into_its_parts(finished):
 
 @pytest.mark.slow
 def test_a_gate_is_set_beside_the_true_oracle(project):
+    project.in_process = True
     task = {"simulator": "bottleneck", "shots": 32, "further": 8, "episodes": 4, "dev_episodes": 4}
     project.study |= {
         "tasks": {"it": task | {"delta": 0.35}},

@@ -70,6 +70,7 @@ def learner(project):
     project.write_table(tickets(20))
     project.study["methods"] = {"learner": {"method": "learner.py:Learner"}}
     project.study["protocol"]["checkpoint_s"] = 1e-9
+    project.in_process = True
     return project
 
 
@@ -102,6 +103,7 @@ def mismatches(project):
 
 
 def test_one_training_on_dev_serves_a_grid_and_is_billed_once(learner):
+    learner.in_process = False
     learner.study["methods"]["learner"]["grid"] = {"steps": [1, 5]}
     learner.study["methods"]["trivial"] = {}
     log = learner.run_jobs().set_index("method")

@@ -4,6 +4,7 @@ import shutil
 from itertools import combinations
 
 import pytest
+from fake_hardware import install_nvml
 from project import CHECKOUT, FAKE_NVML
 
 from carbonbench.audit.episode_view import view_episode
@@ -42,6 +43,7 @@ def test_only_model_jobs_ask_for_a_gpu(project):
     assert (jobs["run"], jobs["run_gpu"]) == (1, 3)
 
 
-def test_cuda_without_a_gpu_is_refused(project):
-    project.environment["FAKE_GPUS"] = ""
+def test_cuda_without_a_gpu_is_refused(project, monkeypatch, tmp_path):
+    install_nvml(monkeypatch, tmp_path, gpus="")
+    project.in_process = True
     assert "shows no NVIDIA GPU" in project.cli("plan", "study.yaml", status=2)

@@ -58,6 +58,7 @@ def test_unscaled_embeddings_differ_only_in_length(modality, make, tmp_path):
 
 
 def test_the_dev_centre_is_the_mean_of_dev_alone_and_is_made_once(project):
+    project.in_process = True
     rows = np.random.default_rng(0).normal(3, 1, (48, 2)).round(3)
     lines = [f"{x},{y},{'abc'[n % 3]}\n" for n, (x, y) in enumerate(rows)]
     project.write("tickets.csv", "x,y,label\n" + "".join(lines))

@@ -179,7 +179,7 @@ def test_a_paraphrase_shift_needs_a_template_with_paraphrases(study):
 def test_ridge_beats_the_trivial_baseline_through_the_harness(study, family):
     project = study(family, "ridge", {"episodes": 8}, backbone="tfidf", penalty=0.1)
     project.study["methods"]["trivial"] = None
-    project.study["protocol"] = {}
+    project.study["protocol"], project.in_process = {}, True
     log = project.run_jobs()
     assert set(log.status) == {"ok"}
     assert is_exact("params", Analysis(), log[log.method == "m"]).sum() == 0

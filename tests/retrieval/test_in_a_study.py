@@ -199,6 +199,7 @@ def test_what_cannot_work_is_refused_before_any_job(project, memory, knobs, task
 
 
 def test_across_domains_a_gate_is_calibrated_on_a_memory_of_the_source(project):
+    project.in_process = True
     table = pd.read_csv(project.folder / "points.csv")
     source = (table.drop(columns="label") + 1).assign(label="source " + table["label"])
     project.write("source.csv", source.to_csv(index=False))

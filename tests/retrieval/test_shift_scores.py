@@ -195,6 +195,7 @@ def test_only_estimates_of_a_loss_are_in_loss_units():
 
 
 def test_a_job_logs_its_score_and_bills_the_shared_pass_apart(project):
+    project.in_process = True
     project.write_table(tickets(30))
     project.write("rows.py", PLUGIN)
     project.task["unlabelled"] = 1

@@ -77,6 +77,7 @@ def test_a_gate_needs_dev_episodes_a_choice_and_a_name_of_its_own(project):
 
 
 def test_an_action_that_analyze_adds_shares_the_score_as_if_it_had_been_planned(project):
+    project.in_process = True
     task = {"simulator": "bottleneck", "shots": 4, "episodes": 2, "dev_episodes": 2}
     project.study["tasks"] = {"sim": task}
     project.study["methods"] = {"ridge": {}, "reduced_rank": {}, "later": {"method": "ridge"}}
@@ -90,6 +91,7 @@ def test_an_action_that_analyze_adds_shares_the_score_as_if_it_had_been_planned(
 
 
 def test_a_gate_from_its_jobs_to_its_verified_table(project):
+    project.in_process = True
     project.study["tasks"] = {"sim": {"simulator": "bottleneck", "delta": 1, "shots": 16}}
     project.study["tasks"]["sim"] |= {"episodes": 4, "dev_episodes": 4}
     project.study["methods"] = {"reduced_rank": {"retrieved": 8, "grid": {"rank": [0, 2]}}}

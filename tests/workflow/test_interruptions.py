@@ -58,7 +58,7 @@ def lines(path):
 def kill_at_random_moments(project, tmp_path, moments, shards):
     widen(project, [0.3, 0.7], episodes=2 * shards, pause=0.02)
     unbroken = Project(tmp_path / "unbroken")
-    unbroken.study = project.study
+    unbroken.study, unbroken.in_process = project.study, True
     unbroken.run_jobs()
     project.environment["PYTHONPATH"] = str(
         project.write("slow/sitecustomize.py", SLOW_WRITES).parent

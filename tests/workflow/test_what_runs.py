@@ -23,6 +23,7 @@ def finished(tmp_path_factory):
     project.study["methods"]["steady"] = {"method": "other.py:Guess"}
     project.write("other.py", PLUGIN)
     project.output = project.cli("run", "study.yaml")
+    project.in_process = True
     return project
 
 
@@ -119,9 +120,10 @@ def test_removing_restoring_and_renaming_only_merge_again(project):
 
 
 def test_more_episodes_run_the_new_shards_and_the_partial_one(project):
-    before = project.predictions()
+    before = project.predictions().query("method == 'steady'").reset_index(drop=True)
+    del project.study["methods"]["guess"]
     project.task["episodes"] = 9
-    assert merged(project) == {"episodes": 2, "run": 3 * 2}
+    assert merged(project) == {"episodes": 2, "run": 2}
     after = project.predictions()
     assert after[after.episode < 6].reset_index(drop=True).equals(before)
 
@@ -202,6 +204,7 @@ def test_show_works_on_a_copy_of_the_results_alone(finished, tmp_path):
     right = sum(query["label"] == query["prediction"] for query in views[1]["queries"])
     assert [right / 6] == list(finished.log().query("config == 'skill=1' and episode == 5").utility)
     assert f"skill=1: {right} of 6 right" in finished.cli("show", "study.yaml", *arguments)
+    elsewhere.in_process = True
     missing = elsewhere.cli("show", "copy", "--method", "guess", "--episode", 6, status=2)
     assert "Choose one from 0 to 5." in missing
 

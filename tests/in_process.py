@@ -1,0 +1,75 @@
+"""A worker and a command in the test's own process, which has paid for the imports already."""
+
+import io
+import json
+import os
+import signal
+import sys
+import time
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from unittest import mock
+
+import pytest
+
+from carbonbench.core.plugins import forgetting_modules
+from carbonbench.harness import supervisor, train_job, worker
+from carbonbench.metering.ledger import Ledger
+
+
+class Worker:
+    """As `WorkerProcess`, with the same messages, but with no limits and no isolation."""
+
+    def __init__(self, environment):
+        self.ledger, self.alive, self._began = Ledger(), True, time.process_time()
+        self._session = worker.Session(self.ledger, self._ask)
+        self._modules = ExitStack()
+        self._modules.enter_context(forgetting_modules())
+
+    def cpu_seconds(self):
+        return time.process_time() - self._began
+
+    def call(self, name, arguments, timeout_s, memory_mb=None, answerer=None):
+        self.ledger.reset()
+        self._answerer = answerer
+        reply = _sent(self._session.answer(name, _sent(arguments)))
+        if reply.pop("restart", False):
+            self.stop()
+        return reply
+
+    def stop(self):
+        self.alive = False
+        self._modules.close()
+
+    def _ask(self, name, **arguments):
+        return _sent(getattr(self._answerer, name)(**_sent(arguments)))
+
+
+def _sent(message):
+    return json.loads(json.dumps(message))
+
+
+@contextmanager
+def workers():
+    with (
+        mock.patch.object(supervisor, "WorkerProcess", Worker),
+        mock.patch.object(train_job, "WorkerProcess", Worker),
+        mock.patch.object(worker, "gc"),  # A full collection of this process is slow.
+    ):
+        yield
+
+
+def command(main, arguments):
+    """The exit status and the output. What `main` leaves for the process's end is done at once."""
+    output = io.StringIO()
+    with (
+        mock.patch.dict(os.environ),
+        mock.patch.object(sys, "argv", ["command", *map(str, arguments)]),
+        ExitStack() as at_exit,
+        mock.patch("carbonbench.harness.launch.atexit", mock.Mock(register=at_exit.callback)),
+        redirect_stdout(output),
+        redirect_stderr(output),
+        pytest.raises(SystemExit) as ended,
+    ):
+        at_exit.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
+        main()
+    return ended.value.code or 0, output.getvalue()
