@@ -24,11 +24,11 @@ def local_sources(module: ModuleType) -> dict[str, bytes]:
             return
         source = Path(spec.origin).read_bytes()
         try:
-            tree = ast.parse(source)
+            statements = _import_statements(source)
         except SyntaxError:
             return  # Importing it would fail, so it is in no result.
         sources[name] = source
-        for imported in _imports(tree, spec.parent or ""):
+        for imported in _imports(statements, spec.parent or ""):
             visit(imported, _find_local(imported, own_package))
 
     visit(module.__name__, module.__spec__)
@@ -44,12 +44,19 @@ def is_users(name: str) -> bool:
     return bool(spec and top != "carbonbench" and not all(map(_is_library, _places(spec))))
 
 
-def _imports(tree: ast.AST, package: str) -> Iterator[str]:
-    for node in ast.walk(tree):
+@cache
+def _import_statements(source: bytes) -> list[ast.Import | ast.ImportFrom]:
+    """Kept, as most methods import the same few files."""
+    nodes = ast.walk(ast.parse(source))
+    return [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
+
+
+def _imports(statements: list[ast.Import | ast.ImportFrom], package: str) -> Iterator[str]:
+    for node in statements:
         if isinstance(node, ast.Import):
             for alias in node.names:
                 yield from _with_parents(alias.name)
-        elif isinstance(node, ast.ImportFrom) and node.level <= len(_with_parents(package)):
+        elif node.level <= len(_with_parents(package)):
             base = resolve_name("." * node.level + (node.module or ""), package)
             yield from _with_parents(base)
             yield from (f"{base}.{alias.name}" for alias in node.names)

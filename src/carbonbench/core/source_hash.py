@@ -35,17 +35,23 @@ def loaded_shared_code(*prefixes: str) -> dict[str, str | None]:
     # By their specs, since a module that was run with -m is called __main__.
     specs = (getattr(module, "__spec__", None) for module in list(sys.modules.values()))
     files = sorted(
-        Path(spec.origin).resolve().relative_to(PACKAGE).as_posix()
+        _name_of(spec.origin)
         for spec in specs
         if isinstance(spec, ModuleSpec) and spec.name.startswith("carbonbench.") and spec.origin
     )
     return {name: shared_code_hash(name) for name in files if name.startswith(prefixes)}
 
 
+@cache
 def package_hash(*folders: str) -> str:
     """Of every byte in these packages, for results that are cheap to make again."""
     files = [path for folder in folders for path in sorted((PACKAGE / folder).rglob("*"))]
     return digest([file_sha256(f) for f in files if f.is_file() and "__pycache__" not in f.parts])
+
+
+@cache
+def _name_of(file: str) -> str:
+    return Path(file).resolve().relative_to(PACKAGE).as_posix()
 
 
 def _shape(node: Any) -> Any:
