@@ -30,6 +30,15 @@ def apart_from_the_machine(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True, scope="session")
+def without_busy_loops():
+    """They time the machine, which no test reads. A job in a process of its own still runs them."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("carbonbench.metering.workload.probe", lambda: 0.005)
+        patch.setattr("carbonbench.metering.calibration._WITHOUT_SENSORS_S", 0)
+        yield
+
+
 @pytest.fixture
 def project(tmp_path, monkeypatch):
     """A user's folder with a small table and a plug-in, as the working directory."""
