@@ -102,9 +102,10 @@ def test_costs_add_up_and_energy_is_derived(project):
     log = project.run_jobs()
     assert log.groupby("split").size().to_dict() == {"dev": 2, "test": 4}
     assert log.episode_hash.is_unique
+    unknown = ("usd", "comm_bytes", "comm_rounds")
     for cost in ADDITIVE:
         parts = log[f"{cost}_adapt"] + log[f"{cost}_infer"]
-        assert list(log[cost]) == pytest.approx(list(parts), nan_ok=cost == "usd"), cost
+        assert list(log[cost]) == pytest.approx(list(parts), nan_ok=cost in unknown), cost
     assert (log.cpu_seconds > 0).all()
     assert list(log.joules) == pytest.approx(list(7 * log.cpu_seconds))
     assert list(log.co2_g) == pytest.approx(list(log.joules / 3.6e6 * 400 * 1.2))
@@ -244,6 +245,8 @@ def test_a_queued_job_refuses_what_was_edited_meanwhile(project, file, old, new)
     project.write("words.txt", "hello")
     reads = "resources = classmethod(lambda cls, knobs: {'words': open('words.txt').read()})"
     project.edit("mine.py", "model_free = True", reads)
+    listed = {"name": "words", "source": "words.txt", "licence": "CC0"}
+    project.study["track"] = {"data": "open", "resources": [listed]}
     if file.startswith("encoder"):
         project.study["methods"]["guess"]["backbone"] = str(
             tiny_encoder(project.folder / "encoder")

@@ -125,6 +125,7 @@ def test_yaml_1_2_defaults_and_labels(project):
     planned = plan(project, "rate: 2e-3", "rate: 2e-3\n    country: NO")
     assert (planned.study.name, planned.study.seed) == ("study", 0)
     defaults = {"centre": "none", "normalise": True, "transductive": False, "pairs": False}
+    defaults |= {"whiten": "none", "damping": 3.0}
     assert [(run.method, run.config, run.knobs) for run in planned.runs] == [
         ("simpleshot", "default", {"backbone": "tfidf", **defaults}),
         ("mine", "depth=1", {"rate": 0.002, "depth": 1, "country": "NO"}),
