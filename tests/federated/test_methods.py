@@ -55,6 +55,7 @@ def test_eight_bit_messages_cost_about_a_quarter_and_local_ones_nothing(cls):
     assert 0.25 < less["comm_bytes_adapt"] / paid["comm_bytes_adapt"] < 0.27
     assert rounded.scores != whole.scores and np.allclose(rounded.scores, whole.scores, atol=0.02)
     assert nothing["comm_bytes_adapt"] == nothing["comm_rounds_adapt"] == 0
+    assert nothing["params_adapt"] == paid["params_adapt"] == (cls is FedAvgHead) * 2049 * 3
 
 
 def descended(steps, support=SUPPORT):

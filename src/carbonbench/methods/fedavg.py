@@ -22,17 +22,21 @@ class FedAvg(SharingMethod):
         return 0 if knobs.mode == "local" else knobs.rounds
 
     def averaged(
-        self, values: np.ndarray, train: Callable[[np.ndarray], np.ndarray], examples: int
+        self, values: np.ndarray, train: Callable[[np.ndarray, int], np.ndarray], examples: int
     ) -> Conversation:
         """Returns the weights that this client ends with. All start from the same `values`.
 
-        Only changes are sent, as they bear compression far better than weights do.
+        `train` takes weights and a number of steps. Only their changes are sent, which bear
+        compression better than weights do.
         """
-        for _ in range(self.knobs.rounds):
-            update = self.compressed(train(values) - values)
+        rounds, steps = self.knobs.rounds, self.knobs.steps
+        if self.knobs.mode == "local":
+            return train(values, rounds * steps)
+        for _ in range(rounds):
+            update = self.compressed(train(values, steps) - values)
             values = values + (yield from self.exchange({"update": update, "examples": examples}))
             self.context.declare(flops=2 * values.size)
-        return train(values) if self.knobs.mode == "hybrid" else values
+        return train(values, steps) if self.knobs.mode == "hybrid" else values
 
     def aggregate(self, messages: list[dict[str, Any]]) -> Any:
         updates, sizes = (

@@ -23,11 +23,11 @@ class FedAvgHead(FedAvg):
         targets = np.array(self.context.family.targets(support), np.float32)
         answered = targets.sum(axis=2, keepdims=True)
 
-        def train(weights: np.ndarray) -> np.ndarray:
-            for _ in range(self.knobs.steps):
+        def train(weights: np.ndarray, steps: int) -> np.ndarray:
+            for _ in range(steps):
                 errors = _softmax(np.tensordot(x, weights, axes=1)) * answered - targets
                 weights = weights - self.knobs.lr / len(x) * np.tensordot(x.T, errors, axes=1)
-            flops = self.knobs.steps * (4 * len(x) + 2) * weights.size
+            flops = steps * (4 * len(x) + 2) * weights.size
             self.context.declare(flops=flops, params=weights.size)
             return weights
 

@@ -41,9 +41,10 @@ class FedAvgLora(FedAvg, Lora):
             sharing.restart_head(state, totals)
             values = sharing.trained_values(tuner, state)
 
-        def train(start: np.ndarray) -> np.ndarray:
+        def train(start: np.ndarray, steps: int) -> np.ndarray:
             sharing.set_trained_values(tuner, state, start)
-            losses.extend(tuner.resume(state, support, family, training).losses)
+            these = replace(training, rates=[self._rate()] * steps)
+            losses.extend(tuner.resume(state, support, family, these).losses)
             return sharing.trained_values(tuner, state)
 
         values = yield from self.averaged(values, train, len(support.inputs))
