@@ -19,6 +19,7 @@ from carbonbench.deploy.manifest import ModelManifest
 TEXTS = ["refund my invoice", "the parcel is late"]
 
 
+@pytest.mark.slow
 def test_pickled_weights_become_safetensors(project):
     import torch
     from safetensors.torch import load_file
@@ -49,6 +50,7 @@ def test_a_hub_model_is_pinned_or_included(project, monkeypatch):
     np.testing.assert_array_equal(carbonbench.load("whole").scores(TEXTS), scores)
 
 
+@pytest.mark.slow
 def test_a_fit_in_half_precision_on_a_gpu_loads_on_a_cpu(project):
     """The folder is made on the CPU, and then says otherwise. Its output layer was untied."""
     import torch

@@ -32,15 +32,15 @@ TUNERS = ("finetune", "lora", "adapter", "ia3", "bitfit")
 # Beyond each method at its defaults. `holds` is what the folder must own up to.
 OTHER_PATHS = [
     ("simpleshot", {"backbone": "tfidf", "centre": "support", "holds": "vocabulary"}),
-    ("simpleshot", {"transductive": True, "holds": "a vector for each"}),
     ("linear_probe", {"backbone": "identity"}),
-    ("ridge", {"retrieved": 3}),
     ("ridge", {"retrieved": 3, "keys_from": "queries", "holds": "memory"}),
     ("lora", {"backbone": "lm"}),
-    ("hybrid", {"backbone": "lm", "retrieved": 2, "holds": "prompt"}),
     ("simpleshot", {"backbone": "conv4-28"}),
 ]
 SLOW_PATHS = [
+    ("simpleshot", {"transductive": True, "holds": "a vector for each"}),
+    ("hybrid", {"backbone": "lm", "retrieved": 2, "holds": "prompt"}),
+    ("ridge", {"retrieved": 3}),
     *((name, {"backbone": kind}) for name in TUNERS for kind in ("seq2seq", "vit")),
     *((name, {"backbone": "lm"}) for name in TUNERS if name != "lora"),
     ("lora", {"backbone": "lm", "precision": "bf16"}),
@@ -152,7 +152,9 @@ def test_it_loads_elsewhere_with_the_scores_of_its_fit(name, knobs, project, bac
         project.study["memories"] = {"it": {"kind": "labelled", "backbone": encoder}}
         listed = [{"name": encoder, "source": "a test", "licence": "none"}]
         project.study["track"] = {"data": "open", "resources": listed}
-    manifest = exported(project, entry, hold_out=bool(knobs))
+    manifest = exported(
+        project, entry, hold_out=name in ("simpleshot", "setfit") or (name, knobs) in SLOW_PATHS
+    )
     expected = as_in_an_episode(project.plan(), list(read_inputs(given, manifest.inputs)))
 
     shutil.move("model", "moved")

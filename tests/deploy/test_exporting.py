@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from exports import contents, exported, planned
 from project import TOPICS, tickets
@@ -17,6 +18,7 @@ from carbonbench.deploy import exporting
 from carbonbench.deploy.exporting import Options, export
 from carbonbench.deploy.probabilities import fit_temperature, probabilities
 from carbonbench.deploy.rows import Rows
+from carbonbench.deploy.wording import summary
 from carbonbench.policy.frozen import FrozenGate
 from carbonbench.policy.rules import Threshold
 from carbonbench.report import stages
@@ -30,6 +32,7 @@ def files(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_the_command_says_what_was_measured_and_what_the_folder_holds(project):
     project.study["methods"] = {"near": SIMPLE}
     log = project.run_jobs()
@@ -166,11 +169,12 @@ def test_a_gate_decides_once_and_the_folder_holds_its_action(tau, action, projec
     rules = {"lambda=1": Threshold(tau=tau, below=0, above=1)}
     gate = FrozenGate(name="g", kind="threshold", cost="proxy", rules=rules, **members)
     project.write("results/study/gates/g.json", gate.model_dump_json())
+    scores = {"method": "g:score", "split": ["dev", "dev", "test"], "shift_score": [5.0, 6.0, 0.0]}
+    pd.DataFrame(scores).to_parquet(project.results / "episodes.parquet")
     manifest = export(project.results, "g", Path("gate"), options=QUICK)
     export(project.results, action, Path("alone"), options=QUICK)
-    assert manifest.gate["method"] == action and f"took {action}" in contents("gate").decode(
-        "latin-1"
-    )
+    assert manifest.gate.method == action and f"took {action}" in contents("gate").decode("latin-1")
+    assert "from 5 to 6, so this choice is an extrapolation" in " ".join(summary(manifest))
     shutil.rmtree("results")
     gated, alone = (carbonbench.load(name).scores(["late parcel"]) for name in ("gate", "alone"))
     np.testing.assert_array_equal(gated, alone)

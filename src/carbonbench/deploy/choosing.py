@@ -29,6 +29,7 @@ class Choice:
     config: str
     runs: list[Run]  # the config's own, or those of a gate's score and actions
     gate: FrozenGate | None = None
+    dev_scores: tuple[float, float] | None = None  # the least and the most that a gate saw
 
 
 def frozen_plan(folder: Path) -> Plan:
@@ -60,7 +61,8 @@ def choose(
             gate = FrozenGate.read(folder / FOLDER / f"{method}.json")
             members = [(m.name, m.config) for m in (gate.score, *gate.actions) if m]
             runs = [on_task[member] for member in members if member in on_task]
-            return Choice(plan, task, method, _config(config, gate.rules), runs, gate)
+            config = _config(config, gate.rules)
+            return Choice(plan, task, method, config, runs, gate, _dev_scores(gate, folder))
         config = _config(config, [label for name, label in on_task if name == method])
         _check_method(on_task[method, config])
         return Choice(plan, task, method, config, [on_task[method, config]])
@@ -73,6 +75,14 @@ def _config(given: str | None, known: Iterable[str]) -> str:
             "`carbonbench recommend` says which to deploy.",
         )
     return chosen_name("config", given, list(known))
+
+
+def _dev_scores(gate: FrozenGate, folder: Path) -> tuple[float, float] | None:
+    if not (gate.score and (folder / LOG).exists()):
+        return None
+    rows = records.read_rows(folder / LOG, ["shift_score"], method=gate.score.name, split="dev")
+    scores = [row["shift_score"] for row in rows if row["shift_score"] is not None]
+    return (min(scores), max(scores)) if scores else None
 
 
 def _check_task(plan: Plan, task: str) -> None:

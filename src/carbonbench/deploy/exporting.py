@@ -4,7 +4,6 @@ from collections.abc import Callable
 from contextlib import chdir
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from carbonbench.core.errors import UserError, listed, located
 from carbonbench.core.files import write_text
@@ -19,7 +18,7 @@ from carbonbench.deploy.fitted import Fitted
 from carbonbench.deploy.holding_out import hold_out
 from carbonbench.deploy.inputs import made_up
 from carbonbench.deploy.machine import hardware_here, software
-from carbonbench.deploy.manifest import README, Measured, ModelManifest
+from carbonbench.deploy.manifest import README, Decision, Measured, ModelManifest
 from carbonbench.deploy.own_code import OwnCode, named_code
 from carbonbench.deploy.parts import Parts, is_included, service_of, single_models
 from carbonbench.deploy.probabilities import CERTAIN, probabilities, scores_of
@@ -101,7 +100,7 @@ class _Export:
     def __init__(self, choice: Choice, rows: Rows, folder: Path, options: Options) -> None:
         self._choice, self._rows, self._folder, self._options = choice, rows, folder, options
         self._seed = choice.plan.study.seed
-        self._gate: dict[str, Any] | None = None
+        self._gate: Decision | None = None
         self._runs = [self._as_deployed(run) for run in choice.runs]
 
     def fit(self, found: Measured | None) -> ModelManifest:
@@ -191,7 +190,12 @@ class _Export:
         live = build_live_gate(choice.gate, choice.config, plan, choice.task, Ledger())
         decision = live.decide(self._rows.part(range(len(self._rows.items))), self._seed)
         member = choice.gate.actions[decision.action]
-        self._gate = {"method": member.name, "config": member.config, "score": decision.score}
+        self._gate = Decision(
+            method=member.name,
+            config=member.config,
+            score=decision.score,
+            studied_scores=choice.dev_scores,
+        )
         return next(r for r in self._runs if (r.method, r.config) == (member.name, member.config))
 
     def _batch_size(self, built: Method, found: Measured | None) -> int:

@@ -36,6 +36,15 @@ class Service(BaseModel):
         return f"Each prediction sends its input and the whole prompt to {self.api}{key}."
 
 
+class Decision(BaseModel):
+    """The action that a gate took on all rows."""
+
+    method: str
+    config: str
+    score: float
+    studied_scores: tuple[float, float] | None  # the least and the most, on its dev episodes
+
+
 class Measured(BaseModel):
     """The study's figures for this config, which are those of its episodes."""
 
@@ -68,7 +77,7 @@ class ModelManifest(BaseModel):
     method: str
     config: str
     knobs: dict[str, Any]
-    gate: dict[str, Any] | None = None  # its `score` on all rows, and the action that it took
+    gate: Decision | None = None
     backbones: list[dict[str, Any]]  # each one's `name`, `identity`, and whether it is `included`
     classes: list[str]
     inputs: InputForm

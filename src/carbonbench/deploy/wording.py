@@ -7,7 +7,7 @@ from carbonbench.core.errors import listed
 from carbonbench.core.text import printable
 from carbonbench.core.types import Predictions
 from carbonbench.deploy.choosing import Choice
-from carbonbench.deploy.manifest import ModelManifest
+from carbonbench.deploy.manifest import Decision, ModelManifest
 from carbonbench.deploy.rows import Rows
 from carbonbench.deploy.trimming import Trimmed
 from carbonbench.methods.base import Method
@@ -65,11 +65,6 @@ def differences(
             "It is transductive: a prediction depends on the other inputs of the same call, "
             f"which are taken {batch_size:,} at a time."
         )
-    if choice.gate:
-        yield (
-            "The gate was calibrated on episodes, so its score on all rows may lie outside what "
-            "it has seen. It chose once, and the folder holds only that action."
-        )
 
 
 def on_the_prompt(state: Trimmed, sample: Predictions, is_hosted: bool) -> Iterator[str]:
@@ -92,9 +87,8 @@ def on_the_prompt(state: Trimmed, sample: Predictions, is_hosted: bool) -> Itera
 def summary(about: ModelManifest) -> list[str]:
     """One paragraph each."""
     lines = [f"{about.method} [{about.config}] on the task '{about.task}' of '{about.study}'."]
-    if gate := about.gate:
-        action = f"{gate['method']} [{gate['config']}]"
-        lines.append(f"At a score of {gate['score']:.3g} on these rows, the gate took {action}.")
+    if about.gate:
+        lines.append(_decided(about.gate))
     if about.contains_examples:
         where = "; ".join(about.examples)
         lines.append(f"IT CONTAINS YOUR EXAMPLES: {where}. Share it only as you would the data.")
@@ -131,6 +125,19 @@ def readme(about: ModelManifest) -> str:
     return "\n\n".join([opening, usage, *paragraphs]) + "\n"
 
 
+def _decided(gate: Decision) -> str:
+    text = (
+        f"At a score of {gate.score:.3g} on these rows, the gate took {gate.method} "
+        f"[{gate.config}]. The folder holds only that."
+    )
+    if (studied := gate.studied_scores) and not studied[0] <= gate.score <= studied[1]:
+        text += (
+            f" The gate was calibrated on scores from {studied[0]:.3g} to {studied[1]:.3g}, so "
+            "this choice is an extrapolation."
+        )
+    return text
+
+
 def _measured(about: ModelManifest) -> str:
     if (found := about.measured) is None:
         return "The study has no finished results for this config."
@@ -147,10 +154,10 @@ def _held_out(about: ModelManifest) -> str:
             "only ranks the classes" if about.gives_scores else "gives its answer a share of 1"
         )
         return f"No rows were held out, so predict_proba is not calibrated: it {meaning}."
-    unseen = "that its prompt does not show, it had"
-    if found.refitted:
-        unseen = "held out from another fit of the config, that had"
-    return (
-        f"On {found.rows:,} rows {unseen} an accuracy of {found.accuracy:.3f} (roughly "
-        f"{found.lo:.2f} to {found.hi:.2f}, at 95%). predict_proba is calibrated on those."
+    figure = (
+        f"an accuracy of {found.accuracy:.3f} (roughly {found.lo:.2f} to {found.hi:.2f}, at 95%)"
     )
+    text = f"It had {figure} on {found.rows:,} rows that its prompt does not show."
+    if found.refitted:
+        text = f"Fitted without them, the config had {figure} on {found.rows:,} held-out rows."
+    return f"{text} predict_proba is calibrated on those."
