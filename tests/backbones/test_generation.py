@@ -91,13 +91,10 @@ def test_replies_equal_transformers_own_on_each_prompt_alone(name, tiny):
         assert min(needed) <= backbone.packed_tokens < max(needed)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
-    [
-        "HuggingFaceTB/SmolLM2-135M",
-        pytest.param("HuggingFaceTB/SmolLM2-135M-Instruct", marks=pytest.mark.slow),
-        pytest.param("google/flan-t5-small", marks=pytest.mark.slow),
-    ],
+    ["HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M-Instruct", "google/flan-t5-small"],
 )
 def test_real_models_stop_at_the_end_of_a_line_or_turn(name):
     backbone = load(name)
@@ -163,5 +160,5 @@ def test_a_models_own_sampling_settings_are_ignored(tiny):
 def test_flops_are_within_5_percent_of_torchs_counter(name, tiny, monkeypatch):
     monkeypatch.setattr("carbonbench.backbones.pretrained.use_fastest_linears", lambda _: "torch")
     backbone = load(tiny(name))
-    counted = torch_flops(backbone, lambda: answer(backbone))
+    counted = torch_flops(backbone, lambda: answer(backbone, queries=TEXTS[:2]))
     assert cost(backbone, "flops") == pytest.approx(counted, rel=0.05)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -9,6 +11,7 @@ from carbonbench.backbones.token_tree import Tree
 from carbonbench.core.errors import UserError
 from carbonbench.methods.icl import Icl
 
+SMOLLM = "HuggingFaceTB/SmolLM2-135M"
 PROMPTS = [f"Text: {SUPPORT.inputs[2]}\nLabel: lost card\nText: {q}\nLabel:" for q in QUERIES]
 CANDIDATES = [" top up", " top up failed", " lost card", " card", " Zebra crossing"]
 MAMBA = {"state_size": 4, "num_key_value_heads": "unset", "max_position_embeddings": "unset"}
@@ -58,18 +61,33 @@ def test_scores_equal_the_models_own_on_each_whole_text(name, tmp_path):
     np.testing.assert_allclose(backbone.score(PROMPTS, CANDIDATES), expected, atol=1e-3)
 
 
+@pytest.fixture(scope="module")
+def smollm():
+    return load(SMOLLM)
+
+
+def test_labels_that_are_prefixes_of_each_other_can_both_win(smollm):
+    support = replace(
+        SUPPORT,
+        inputs=["top up", "top up failed"] * 3,
+        labels=[0, 1] * 3,
+        classes=["top_up", "top_up_failed"],
+    )
+    method = prepare(Icl, smollm)
+    assert run(method, support, ["top up", "top up failed"]).labels == [0, 1]
+
+
 @pytest.mark.parametrize(
-    "name",
-    ["HuggingFaceTB/SmolLM2-135M", pytest.param("distilbert/distilgpt2", marks=pytest.mark.slow)],
+    "name", [SMOLLM, pytest.param("distilbert/distilgpt2", marks=pytest.mark.slow)]
 )
-def test_real_models_agree_on_every_path(name):
-    backbone = load(name)
+def test_real_models_agree_on_every_path(name, smollm, monkeypatch):
+    backbone = smollm if name == SMOLLM else load(name)
     prompts, candidates = PROMPTS[::2], CANDIDATES[:3]
     expected = whole_text_scores(backbone.model.name_or_path, prompts, candidates)
 
     assert backbone.describe()["path"] == "packed"
     np.testing.assert_allclose(backbone.score(prompts, candidates), expected, atol=1e-3)
-    backbone.packed_tokens = 0
+    monkeypatch.setattr(backbone, "packed_tokens", 0)
     np.testing.assert_allclose(backbone.score(prompts, candidates), expected, atol=1e-3)
 
 

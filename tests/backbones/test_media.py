@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from model_bench import cost, episode, load, prepare, run
+from model_bench import cost, episode, load
 from PIL import Image
 from references import mean_embeddings
 from tiny_media import (
@@ -22,8 +22,6 @@ from torch.nn.functional import normalize
 from carbonbench.backbones import kinds
 from carbonbench.core.errors import UserError
 from carbonbench.core.inputs import Audio
-from carbonbench.methods.lora import Lora
-from carbonbench.methods.simpleshot import SimpleShot
 
 
 @torch.no_grad()
@@ -166,21 +164,6 @@ BACKBONES = {
     "wav2vec2": ("audio", lambda path: tiny_audio_encoder(path, "wav2vec2")),
     "joined": ("image_text", tiny_joined),
 }
-
-
-@pytest.mark.parametrize("name", BACKBONES)
-def test_lora_trains_it_and_leaves_no_trace(name, tmp_path):
-    modality, build = BACKBONES[name]
-    backbone, (support, queries) = load(build(tmp_path)), episode(modality)
-    frozen, before = prepare(SimpleShot, backbone), backbone.embed(queries)
-    class_means = run(frozen, support, queries)
-    method = prepare(Lora, backbone, rank=2, steps=2, lr=0.01)
-
-    tuned = run(method, support, queries)
-    assert np.abs(backbone.embed(queries) - before).max() > 1e-3
-    alone = run(method, support, queries[1:2])
-    np.testing.assert_allclose(alone.scores, tuned.scores[1:2], atol=1e-4)
-    np.testing.assert_allclose(run(frozen, support, queries).scores, class_means.scores, atol=1e-6)
 
 
 @pytest.mark.parametrize("name", BACKBONES)

@@ -49,17 +49,6 @@ def test_a_chat_model_gets_demonstrations_as_turns(tmp_path):
     assert_scores_follow_from_the_artefacts(tmp_path, predictions, add_special_tokens=False)
 
 
-def test_labels_that_are_prefixes_of_each_other_can_both_win():
-    support = replace(
-        SUPPORT,
-        inputs=["top up", "top up failed"] * 3,
-        labels=[0, 1] * 3,
-        classes=["top_up", "top_up_failed"],
-    )
-    method = prepare(Icl, load("HuggingFaceTB/SmolLM2-135M"))
-    assert run(method, support, ["top up", "top up failed"]).labels == [0, 1]
-
-
 def test_long_prompts_lose_whole_demonstrations(tmp_path):
     limit = 100
     backbone = load(tiny_lm(tmp_path, "gpt2", max_position_embeddings=limit))

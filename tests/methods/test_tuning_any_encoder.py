@@ -25,6 +25,7 @@ BACKBONES = {
     "whisper": ("audio", tiny_audio_encoder),
     "wav2vec2": ("audio", lambda path: tiny_audio_encoder(path, "wav2vec2")),
     "joined": ("image_text", lambda path: f"{resnet(path / 'a')} + {tiny_encoder(path / 'b')}"),
+    "conv4": ("image", lambda _: "conv4"),
 }
 TAGS = [
     ["B-card" if word.startswith("card") else "O" for word in text.split(" ")]
@@ -44,7 +45,8 @@ def test_it_starts_as_simpleshot_learns_and_leaves_no_trace(name, tmp_path):
     support = replace(support, labels=[2, 1, 0, 2, 1, 0])  # against the grain, so there is a loss
     # Buffers too, such as batch norm's statistics.
     pretrained = [(t, t.clone()) for t in backbone.model.state_dict(keep_vars=True).values()]
-    expected = run(prepare(SimpleShot, backbone), support, support.inputs).scores
+    frozen = prepare(SimpleShot, backbone)
+    expected = run(frozen, support, support.inputs).scores
 
     method = prepare(Lora, backbone, rank=2, steps=0)
     start = run(method, support, support.inputs).scores
@@ -61,6 +63,9 @@ def test_it_starts_as_simpleshot_learns_and_leaves_no_trace(name, tmp_path):
     assert not any(map(torch.equal, drawn, method.tuner.weights))
     run(method, episode(modality)[0], queries, seed=1)
     assert run(method, support, support.inputs).scores == tuned
+    alone = run(method, support, support.inputs[1:2]).scores
+    np.testing.assert_allclose(alone, tuned[1:2], atol=1e-4)
+    np.testing.assert_allclose(run(frozen, support, support.inputs).scores, expected, atol=1e-6)
     assert all(torch.equal(now, before) for now, before in pretrained)
     for part in backbone.parts:
         assert any(weight.requires_grad for weight in part.model.parameters())

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -71,7 +72,7 @@ def test_zero_steps_equal_icl_without_demonstrations(name, folders):
         assert cost(tuned, "params") == cost(tuned, "backward_passes") == 0
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", ["llama-chat", "gpt2", "bloom", "t5", "bart"])
 def test_every_adapter_moves_the_loss_falls_and_nothing_survives(name, folders):
     backbone = load(folders[name])
     pretrained = {weight: weight.clone() for weight in backbone.model.parameters()}
@@ -126,8 +127,11 @@ def test_training_sends_the_start_token_exactly_as_asked(adds, chat, starts, pac
     assert chat or not any(2 in ids for ids in sent)
 
 
-@pytest.mark.parametrize("name", ["llama", "bloom", "t5", "bart"])
-@pytest.mark.parametrize("method", [Lora, Finetune])
+@pytest.mark.parametrize(
+    ("name", "method"),
+    # test_tuning_methods.py checks Finetune on llama and t5.
+    [*product(["llama", "t5"], [Lora]), *product(["bloom", "bart"], [Lora, Finetune])],
+)
 def test_backward_flops_are_within_5_percent_of_torchs_counter(name, method, folders, monkeypatch):
     monkeypatch.setattr("carbonbench.backbones.pretrained.use_fastest_linears", lambda _: "torch")
     backbone = load(folders[name])

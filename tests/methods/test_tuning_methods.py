@@ -35,7 +35,12 @@ BACKBONES = {
     "joined": ("image_text", tiny_joined),
     "conv4": ("image", lambda _: "conv4"),
 }
-RARE = {"gpt2", "wav2vec2", "joined", "conv4"}
+# Every method on a text encoder and a language model, and on two other kinds. The rest are slow.
+QUICK = {
+    **dict.fromkeys(("bert", "llama"), METHODS),
+    **dict.fromkeys(("dinov2", "whisper"), (Adapter, Ia3)),
+    **dict.fromkeys(("t5", "resnet"), (Finetune, BitFit)),
+}
 
 
 @pytest.fixture(scope="module")
@@ -43,9 +48,13 @@ def folders(tmp_path_factory):
     return {name: build(tmp_path_factory.mktemp(name)) for name, (_, build) in BACKBONES.items()}
 
 
-@pytest.mark.parametrize("method_class", METHODS)
 @pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n in RARE)) for n in BACKBONES]
+    ("name", "method_class"),
+    [
+        pytest.param(name, method, marks=[pytest.mark.slow] * (method not in QUICK.get(name, ())))
+        for name in BACKBONES
+        for method in METHODS
+    ],
 )
 def test_it_starts_untuned_learns_bills_its_flops_and_leaves_no_trace(name, method_class, folders):
     backbone, (support, queries) = load(folders[name]), episode(BACKBONES[name][0])

@@ -1,11 +1,13 @@
 import subprocess
 import sys
 
+import in_process
 import numpy as np
 import pandas as pd
 import pytest
 from report.logs import make_log, results_folder
 
+from carbonbench.cli.app import main
 from carbonbench.core.errors import UserError
 from carbonbench.report import stages
 from carbonbench.report.analyze import analyze
@@ -55,8 +57,8 @@ def test_the_command_reports_without_torch_and_exits_2_on_a_mistake(tmp_path):
     done = subprocess.run([*command, "log.csv"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0 and "auf_log" in done.stdout, done.stderr
     assert (tmp_path / "out" / "report.html").exists()
-    failed = subprocess.run([*command, "none.csv"], cwd=tmp_path, capture_output=True, text=True)
-    assert failed.returncode == 2 and "none.csv: There is no such file" in failed.stderr
+    status, output = in_process.command(main, ["analyze", tmp_path / "none.csv", "--out", tmp_path])
+    assert status == 2 and "none.csv: There is no such file" in output
     analyze(tmp_path / "log.csv", tmp_path / "out", tables_only=True)
     assert not [*(tmp_path / "out").glob("report.html"), *(tmp_path / "out").glob("figures/*")]
 

@@ -13,7 +13,9 @@ SCORES = [score for score in STUDY["SCORES"] if score.metric != "quantile_at_bud
 
 @pytest.mark.parametrize("name", CASES)
 def test_betting_keeps_its_promise(name):
-    rates = simulate(CASES[name], "betting", 60, SCORES)
+    # That one is dear, and below, 20 of its studies are enough to expose a bad interval.
+    studies = 20 if name == "20 tied knobs against 1" else 60
+    rates = simulate(CASES[name], "betting", studies, SCORES)
     assert min(rates["Utility"], rates.get("Cost", 1), rates["Scores"], rates["Gaps"]) >= 0.95
     assert rates["False wins"] <= 0.05
     assert rates.get("Power", 1) >= 0.9
