@@ -241,7 +241,8 @@ def test_a_wrong_name_is_explained(name, message, hub, store):
 
 def imported_after(code, *arguments):
     heavy = "print(*{'torch', 'transformers', 'peft', 'sklearn', 'faiss'} & set(sys.modules))"
-    command = [sys.executable, "-c", f"import sys\n{code}\n{heavy}", *map(str, arguments)]
+    quickly = "import atexit, gc, sys; gc.disable(); atexit.register(gc.freeze)"
+    command = [sys.executable, "-c", f"{quickly}\n{code}\n{heavy}", *map(str, arguments)]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     return set(subprocess.check_output(command, env=environment, text=True).split())
 

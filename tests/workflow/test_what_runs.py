@@ -175,6 +175,7 @@ def test_results_follow_shards_that_another_study_replaced(project):
 
 @pytest.mark.slow
 def test_a_remeasure_that_runs_no_job_discards_nothing(project):
+    project.in_process = False  # Snakemake prints the summary itself.
     before = project.shards()
     project.cli("run", "study.yaml", "--remeasure", "--", "mistyped", status=1)
     assert project.shards() == before
