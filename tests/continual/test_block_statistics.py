@@ -1,6 +1,7 @@
 """The block is the statistical unit of every table."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from report.logs import Analysed, make_log
 
@@ -54,6 +55,13 @@ def test_excluding_an_episode_excludes_its_block_from_every_table():
     analysed = Analysed(log, {"on_failure": "exclude"}, interval="t")
     tables = ("points", "strata_points", "positions")
     assert {row["n"] for table in tables for row in analysed.rows(table)} == {29}
+
+
+def test_a_mixture_of_tasks_counts_blocks_too():
+    log = block_log().drop(columns="domain")
+    summary = Analysed(pd.concat([log, log.assign(task="u")]), interval="t").summary
+    assert summary.boards[0].task == "overall" and "30 blocks" in summary.boards[0].description
+    assert {chart.episodes for chart in summary.charts} == {120}
 
 
 def test_a_task_outside_the_track_has_no_positions():

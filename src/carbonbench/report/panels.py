@@ -63,6 +63,8 @@ class Panel:
     diagnostic: "Panel | None" = None
     # Where `episodes` are stratified rounds or continual blocks: the entries, episode by episode.
     by_episode: "Panel | None" = None
+    # Of a mixture of tasks: the one with the largest unit, in whose units it is counted.
+    coarsest: "Panel | None" = None
 
     @property
     def in_blocks(self) -> bool:
@@ -70,11 +72,15 @@ class Panel:
 
     @property
     def unit(self) -> str:
+        if self.coarsest:
+            return self.coarsest.unit
         return "block" if self.in_blocks else "round" if self.by_episode else "episode"
 
     @property
     def unit_size(self) -> int:
         """How many episodes each of `episodes` stands for."""
+        if self.coarsest:
+            return self.coarsest.unit_size
         return len((self.by_episode or self).episodes) // max(len(self.episodes), 1)
 
     def by_method(self) -> dict[str, list[Entry]]:
@@ -162,7 +168,8 @@ def pooled(panels: Sequence[Panel], name: str, analysis: Analysis) -> Panel:
     devs = [panel.dev for panel in panels if panel.dev and panel.dev.entries]
     chooses = analysis.choose_knobs_on == "dev" and len(devs) == len(panels)
     dev = pooled(devs, name, analysis) if chooses else None
-    return Panel(name, [str(unit) for unit in range(pooling.size)], entries, dev=dev)
+    units = [str(unit) for unit in range(pooling.size)]
+    return Panel(name, units, entries, dev=dev, coarsest=max(panels, key=lambda p: p.unit_size))
 
 
 def _ordered(names: Sequence[Any], declared: list[Any]) -> list[Any]:
