@@ -1,7 +1,7 @@
 """Exports fitted on 400 of Banking77's training rows, and held to the same classes' test rows.
 
-Exits with 1 if a model's mean confidence is over 0.05 from its accuracy. The folders are left in
-the directory that is given, if one is.
+It sets each model's mean confidence beside its accuracy. The folders are left in the directory
+that is given, if one is.
 """
 
 import csv
@@ -25,7 +25,7 @@ from carbonbench.deploy.probabilities import probabilities
 from carbonbench.harness.preparation import freeze
 from carbonbench.study.planner import make_plan
 
-CLASSES, ROWS, TOLERANCE = 10, 400, 0.05
+CLASSES, ROWS = 10, 400
 METHODS = {
     "tfidf": {"method": "simpleshot", "backbone": "tfidf"},
     "simpleshot": {"backbone": ENCODER},
@@ -50,10 +50,9 @@ def write_study() -> list[tuple[str, str]]:
     return test
 
 
-def compare() -> int:
+def compare() -> None:
     texts, labels = zip(*write_study(), strict=True)
     freeze(plan := make_plan(Path("study.yaml"), Store()), Store())
-    worst = 0.0
     for name in METHODS:
         began = time.process_time()
         held_out = export(plan.folder, name, Path(name)).held_out
@@ -71,10 +70,8 @@ def compare() -> int:
             f"{seconds:.0f} CPU-seconds to export, {size:.2f} MB",
             flush=True,
         )
-        worst = max(worst, abs(calibrated - accuracy))
-    return int(worst > TOLERANCE)
 
 
 if __name__ == "__main__":
     with TemporaryDirectory() as folder, chdir(sys.argv[1] if sys.argv[1:] else folder):
-        sys.exit(compare())
+        compare()

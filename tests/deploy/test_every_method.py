@@ -153,7 +153,7 @@ def test_it_loads_elsewhere_with_the_scores_of_its_fit(name, knobs, project, bac
         listed = [{"name": encoder, "source": "a test", "licence": "none"}]
         project.study["track"] = {"data": "open", "resources": listed}
     manifest = exported(
-        project, entry, hold_out=name in ("simpleshot", "setfit") or (name, knobs) in SLOW_PATHS
+        project, entry, hold_out=name == "simpleshot" or (name, knobs) in SLOW_PATHS
     )
     expected = as_in_an_episode(project.plan(), list(read_inputs(given, manifest.inputs)))
 

@@ -39,8 +39,7 @@ class Probes:
             raise UserError(str(error), "Mend its `evaluate`.") from None
 
     def predicts_alike(self, fitted: Fitted) -> bool:
-        close = {"rtol": self._tolerance, "atol": self._tolerance}
-        return np.allclose(self._scores(fitted), self._expected, **close)
+        return np.allclose(self._scores(fitted), self._expected, self._tolerance, self._tolerance)
 
     def check_loading(self, folder: Path) -> None:
         """From an empty working directory. It finds whatever a method keeps where no one looks."""
