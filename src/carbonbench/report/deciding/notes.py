@@ -47,8 +47,8 @@ def _on_tasks(found: Recommendation, manifest: Manifest) -> Iterator[str]:
     rows, classes = min(info.dataset.get("rows", 0) for info in infos), found.basis.classes or 0
     if all(info.hold_outs for info in infos) and rows < LEAST_ROWS_A_CLASS * classes:
         yield (
-            f"With only {rows / classes:.1f} rows a class, hold-outs flatter every config, and the "
-            "score on new rows may lie below its interval. The gaps suffer less."
+            f"With only {rows / classes:.1f} rows a class, hold-outs flatter every config, so "
+            "expect the lower part of each interval. The gaps suffer less."
         )
     if untested := max(info.untested for info in infos):
         yield (

@@ -78,8 +78,8 @@ class _Decision:
         rows, adaptations = self._evidence.rows, workload.adaptations if workload else 1
         has_lines = set(goal.needs) <= set(scalable_costs(self._log, self._manifest))
         found = result.Recommendation(
-            method=best and best.method,
-            config=best and best.config,
+            method=best.method if best else None,
+            config=best.config if best else None,
             feasible=bool(best),
             tasks=[panel.task for panel in self._tasks],
             utility_name="utility" if other_utilities else utility,

@@ -10,14 +10,16 @@ from carbonbench.stats.new_rows import MOST_GROWTH
 from carbonbench.stats.scores import reaches, within
 
 _MOST_DOUBTS = 3
-_UNITS = {"s": (("h", 3600), ("min", 60), ("s", 1), ("ms", 1e-3))}
-_UNITS["bytes"] = (("GB", 1e9), ("MB", 1e6), ("bytes", 1))
+_UNITS: dict[str, list[tuple[str, float]]] = {
+    "s": [("h", 3600), ("min", 60), ("s", 1), ("ms", 1e-3)],
+    "bytes": [("GB", 1e9), ("MB", 1e6), ("bytes", 1)],
+}
 
 
 def quantity(found: Recommendation, cost: str, value: float, like: float | None = None) -> str:
     """With its unit. Times and sizes take the one that suits them, or that suits `like`."""
     unit = found.units[cost].unit if cost in found.units else ""
-    steps = _UNITS.get(unit, ((unit, 1),))
+    steps = _UNITS.get(unit, [(unit, 1)])
     unit, size = next((step for step in steps if abs(like or value) >= step[1]), steps[-1])
     return f"{amount(value / size)} {unit or cost}"
 
