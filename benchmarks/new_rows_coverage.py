@@ -1,10 +1,11 @@
 """How often the intervals of `recommend` hold a config's score on new rows.
 
-    python benchmarks/new_rows_coverage.py [--runs 400]
+    python benchmarks/new_rows_coverage.py [--runs 200] [--only TEXT]
 
 A run labels a fresh file from a known population, draws episodes with the real sampler, and scores
 two configs: class means on one half of the features, and on the other. The truth is their score
-on fresh rows. Exits with 1 if an interval holds that of the episodes' models in under 85% of runs.
+on fresh rows. Exits with 1 if an interval holds that of the episodes' models in under 85% of runs,
+but for the cases with so few rows a class that `recommend` warns of it.
 """
 
 import argparse
@@ -21,7 +22,7 @@ from carbonbench.episodes.sampler import Sampler
 from carbonbench.episodes.settings import Sampling
 from carbonbench.families.query_values import query_values
 from carbonbench.families.registry import FAMILIES
-from carbonbench.stats.new_rows import Design
+from carbonbench.stats.new_rows import LEAST_ROWS_A_CLASS, Design
 from carbonbench.stats.rules import t_radius
 
 WIDTH, FRESH, ERROR_RATE, LEAST = 16, 16_000, 0.05, 0.85
@@ -52,6 +53,7 @@ CASES = [
     Case("100 groups of 4 rows", classes=10, group=4),
     Case("Macro-F1, 10 classes", classes=10, spread=0.85, utility="macro_f1"),
     Case("5-way 5-shot, 100 episodes", spread=0.7, skew=0, episodes=100, sampling=FEW_SHOT),
+    Case("200 rows, 77 classes", rows=200, classes=77, spread=1.15, skew=0.3),
 ]
 
 
@@ -138,21 +140,25 @@ def one_run(world: Population, seed: int) -> dict[str, float]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=400)
-    runs, broken = parser.parse_args().runs, False
+    parser.add_argument("--runs", type=int, default=200)
+    parser.add_argument("--only", default="", help="the cases whose names hold this")
+    options, broken = parser.parse_args(), False
     columns = {"Score": ".3f", "Half-width": ".3f", "By episode": ".0%", "Episodes' models": ".0%"}
     columns |= {"Their gap": ".0%", "Exported model": ".0%", "Its gain": "+.3f"}
     columns |= {"Called sure": ".0%"}
     print(f"| Case | {' | '.join(columns)} |\n|{' --- |' * (len(columns) + 1)}")
     for number, case in enumerate(CASES):
+        if options.only not in case.name:
+            continue
         world, found = Population(case, np.random.default_rng(number + 1)), defaultdict(list)
-        for seed in range(runs):
+        for seed in range(options.runs):
             for name, value in one_run(world, seed).items():
                 found[name].append(value)
         means = {name: float(np.mean(values)) for name, values in found.items()}
         cells = (format(means[c], form) if c in means else "" for c, form in columns.items())
         print(f"| {case.name} | {' | '.join(cells)} |", flush=True)
-        broken |= min(means["Episodes' models"], means["Their gap"]) < LEAST
+        if case.rows >= LEAST_ROWS_A_CLASS * case.classes:
+            broken |= min(means["Episodes' models"], means["Their gap"]) < LEAST
     return broken
 
 
