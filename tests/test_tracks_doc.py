@@ -17,6 +17,7 @@ def test_the_example(section, project):
     project.write("my_methods.py", code)
     project.write("stop_words.txt", "the a my")
     project.study |= YAML(typ="safe").load(study)
+    project.in_process = True
     log = project.run_jobs()
     assert set(log.status) == {"ok"}, set(log.error)
     assert log.utility.mean() > 0.6

@@ -157,6 +157,7 @@ def test_a_folder_without_results_is_named(tmp_path):
 
 def test_copies_of_two_real_runs_need_no_store_and_no_torch(tmp_path, capsys):
     project = Project(tmp_path / "work")
+    project.in_process = True
     project.run_jobs()
     a = Path(shutil.copytree(project.results, tmp_path / "a"))
     project.task["weight"] = 2

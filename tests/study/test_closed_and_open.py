@@ -90,6 +90,7 @@ def test_a_saved_adapter_and_a_second_encoder_are_outside_resources(project):
 def both(tmp_path_factory):
     """One study's results on each track."""
     project = Project(tmp_path_factory.mktemp("tracks"))
+    project.in_process = True
     for name, track in (("closed", "closed"), ("open", open_track(POSTS))):
         project.study |= {"name": name, "track": track}
         project.run_jobs()

@@ -29,12 +29,12 @@ def check_unlabelled(pairing: Pairing, knobs: Any, backbone: BackboneSpec | None
 
 def uncontrolled(runs: list[Run], methods: dict[str, type[Method]]) -> Iterator[str]:
     """A control is the same method, backbone and task, under any entry's name."""
-    reading, controls = {}, set()
+    reading, controls = [], set()
     for run in runs:
         method = methods[run.method]
         case = method.__qualname__, repr(run.knobs.get(BACKBONE)), run.task
         if method.uses_unlabelled(build_knobs(method, run.cell.setup.knobs)):
-            reading[run.method, case] = None
+            reading.append((run.method, case))
         else:
             controls.add(case)
     if names := dict.fromkeys(name for name, case in reading if case not in controls):
