@@ -22,7 +22,7 @@ from carbonbench.policy.rules import Threshold
 from carbonbench.report import stages
 from carbonbench.report.gates.as_method import ranked_log
 from carbonbench.report.gates.findings import gate_findings
-from carbonbench.report.log import completed, read_parquet
+from carbonbench.report.reading.log import completed, read_parquet
 
 
 def episodes_of(plan, task):

@@ -11,7 +11,7 @@ from carbonbench.backbones.kinds import KINDS
 from carbonbench.cli.show import show
 from carbonbench.core.errors import UserError
 from carbonbench.families import prompts
-from carbonbench.report.columns import is_exact
+from carbonbench.report.reading.columns import is_exact
 from carbonbench.stats.settings import Analysis
 from carbonbench.study import suitability
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from carbonbench.harness.manifest import Manifest
-from carbonbench.report.log import Log, completed
+from carbonbench.report.reading.log import Log, completed
 from carbonbench.report.statistics import findings_of
 
 

@@ -8,7 +8,7 @@ from PIL import Image
 
 from carbonbench.harness import example_records, records
 from carbonbench.report import stages
-from carbonbench.report.figure_files import figure_paths
+from carbonbench.report.figures.files import figure_paths
 from carbonbench.report.summary import Summary
 
 

@@ -9,8 +9,8 @@ from playwright.sync_api import sync_playwright
 from report.logs import Analysed, make_log, results_folder
 from report.pages import written_page
 
-from carbonbench.report.palette import COLOURS
-from carbonbench.report.table_files import read_table
+from carbonbench.report.figures.palette import COLOURS
+from carbonbench.report.tables.files import read_table
 from carbonbench.report.wording import amount, rank_range, with_interval
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")

@@ -8,13 +8,13 @@ from matplotlib.colors import to_hex, to_rgb
 from matplotlib.text import Text
 from report.logs import Analysed, make_log
 
-from carbonbench.report.figures import figure_of, house_style
-from carbonbench.report.looks import Looks
-from carbonbench.report.palette import COLOURS
-from carbonbench.report.plots import plot_figure
-from carbonbench.report.recall import recall_plots
-from carbonbench.report.scales import scale_of
+from carbonbench.report.figures.drawing import figure_of, house_style
+from carbonbench.report.figures.looks import Looks
+from carbonbench.report.figures.palette import COLOURS
+from carbonbench.report.figures.plots import plot_figure
+from carbonbench.report.figures.scales import scale_of
 from carbonbench.report.summary import Pane, Plot, Series
+from carbonbench.report.views.recall import recall_plots
 from carbonbench.report.wording import share, whole_percent, with_interval
 
 METHODS = [f"_a rather long $method$ name {m}" for m in range(15)]

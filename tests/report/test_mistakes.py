@@ -11,7 +11,7 @@ from carbonbench.core.inputs import Media
 from carbonbench.episodes.episode import Episode, Labelled
 from carbonbench.episodes.media_files import MediaFiles
 from carbonbench.harness import example_records
-from carbonbench.report.mistakes import mistake_tables
+from carbonbench.report.tables.mistakes import mistake_tables
 
 TAGS = ["B-city", "I-city", "O", "B-person"]
 

@@ -12,9 +12,9 @@ from report.pages import Page
 from carbonbench.cli.leaderboard import print_leaderboard
 from carbonbench.core.errors import UserError
 from carbonbench.report import stages
-from carbonbench.report.figure_files import figure_paths
-from carbonbench.report.frontier_figure import frontier_figure
-from carbonbench.report.table_files import read_table, write_table
+from carbonbench.report.figures.files import figure_paths
+from carbonbench.report.figures.frontier import frontier_figure
+from carbonbench.report.tables.files import read_table, write_table
 
 NAMES = ["=SUM(A1)", "<script>alert(1)</script>", r"$\bad_{x$ 5% & [/b] ^~#", "[b]\x1b[31m*"]
 FACTOR = {"source": "declared", "intensity_g_per_kwh": 400, "pue": 1.2, "co2_g": 0.048}

@@ -17,7 +17,7 @@ from carbonbench.harness.manifest import Manifest
 from carbonbench.harness.merge import LOG
 from carbonbench.policy.frozen import FOLDER
 from carbonbench.report.example_wording import example_view
-from carbonbench.report.table_files import read_csv
+from carbonbench.report.tables.files import read_csv
 from carbonbench.study.extending import read_config
 
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from carbonbench.audit.verification import Check, agree
 from carbonbench.harness.manifest import Manifest
 from carbonbench.report import summary
-from carbonbench.report.log import completed, read_parquet
+from carbonbench.report.reading.log import completed, read_parquet
 from carbonbench.report.stages import LOG
 from carbonbench.report.statistics import findings_of
-from carbonbench.report.table_files import TITLES, read_table, table_paths
+from carbonbench.report.tables.files import TITLES, read_table, table_paths
 
 
 def check_tables(folder: Path, manifest: Manifest, check: Check) -> None:

@@ -16,7 +16,7 @@ from carbonbench.audit.compare.findings import (
 from carbonbench.cli.terminal import plain_console, plain_table
 from carbonbench.core.errors import listed
 from carbonbench.core.text import printable
-from carbonbench.report.answers import rank_range
+from carbonbench.report.views.answers import rank_range
 from carbonbench.report.wording import amount, brief, counted, joined, percent, with_interval
 
 _VERDICTS = {"a": "A", "b": "B", "undecided": "undecided", None: "not ranked"}

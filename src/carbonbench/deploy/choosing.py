@@ -17,7 +17,7 @@ from carbonbench.methods.registry import inspect_method
 from carbonbench.methods.score_jobs import ScoreJob
 from carbonbench.policy.frozen import FOLDER, FrozenGate
 from carbonbench.policy.settings import is_score_entry
-from carbonbench.report.table_files import read_table, table_paths
+from carbonbench.report.tables.files import read_table, table_paths
 from carbonbench.study.plan import Plan, Run
 
 

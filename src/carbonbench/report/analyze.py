@@ -16,12 +16,12 @@ from carbonbench.harness.manifest import ConfigInfo, Manifest, TaskInfo, TrackIn
 from carbonbench.policy.settings import Gate, GateName, PlannedGate
 from carbonbench.report import stages, summary
 from carbonbench.report.data_track import logged_track
-from carbonbench.report.figure_files import INDEX, figure_paths, keep_only, listed_figures
-from carbonbench.report.foreign import read_log
+from carbonbench.report.figures.files import INDEX, figure_paths, keep_only, listed_figures
 from carbonbench.report.gates.declared import planned_on
-from carbonbench.report.log import Log, completed
+from carbonbench.report.reading.foreign import read_log
+from carbonbench.report.reading.log import Log, completed
 from carbonbench.report.statistics import Findings, findings_of
-from carbonbench.report.table_files import TITLES, table_paths
+from carbonbench.report.tables.files import TITLES, table_paths
 from carbonbench.stats.settings import PROXY, Analysis
 from carbonbench.study.extending import read_config
 from carbonbench.study.track_settings import Track

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from carbonbench.harness.manifest import Manifest
 from carbonbench.metering.costs import COSTS
-from carbonbench.report.columns import IF_NO_COST, is_energy, named_costs
-from carbonbench.report.log import Log
-from carbonbench.report.panels import Panel
+from carbonbench.report.reading.columns import IF_NO_COST, is_energy, named_costs
+from carbonbench.report.reading.log import Log
+from carbonbench.report.reading.panels import Panel
 from carbonbench.report.wording import amount, joined
 from carbonbench.stats.round_numbers import round_budgets, round_range, round_targets
 from carbonbench.stats.scores import Score

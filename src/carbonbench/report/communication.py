@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from carbonbench.harness.manifest import Manifest, TaskInfo
-from carbonbench.report.panels import Entry, Panel
-from carbonbench.report.point_tables import mean_columns
-from carbonbench.report.score_tables import Row
-from carbonbench.report.series import grouped, series_of
+from carbonbench.report.reading.panels import Entry, Panel
 from carbonbench.report.summary import Pane, Plot
+from carbonbench.report.tables.points import mean_columns
+from carbonbench.report.tables.scores import Row
+from carbonbench.report.views.series import grouped, series_of
 from carbonbench.report.wording import counted, percent
 from carbonbench.stats.settings import Analysis
 

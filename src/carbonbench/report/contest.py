@@ -8,7 +8,7 @@ from itertools import combinations
 import numpy as np
 
 from carbonbench.report.axes import Question
-from carbonbench.report.panels import Entry, Panel
+from carbonbench.report.reading.panels import Entry, Panel
 from carbonbench.stats.frontier import on_frontier
 from carbonbench.stats.gaps import Pair
 from carbonbench.stats.outlook import Outlook

@@ -6,7 +6,7 @@ from typing import get_args
 from carbonbench.core.errors import UserError
 from carbonbench.harness.manifest import Manifest, TrackInfo
 from carbonbench.methods.registry import BUILT_IN
-from carbonbench.report.log import Log
+from carbonbench.report.reading.log import Log
 from carbonbench.report.wording import joined
 from carbonbench.study.track_settings import DataTrack
 

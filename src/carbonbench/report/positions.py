@@ -6,12 +6,12 @@ import numpy as np
 
 from carbonbench.harness.manifest import Manifest, TaskInfo
 from carbonbench.report.axes import Plan
-from carbonbench.report.columns import POSITION
-from carbonbench.report.panels import Panel
-from carbonbench.report.point_tables import mean_columns
-from carbonbench.report.score_tables import Row
-from carbonbench.report.series import grouped, series_of
+from carbonbench.report.reading.columns import POSITION
+from carbonbench.report.reading.panels import Panel
 from carbonbench.report.summary import Pane, Plot
+from carbonbench.report.tables.points import mean_columns
+from carbonbench.report.tables.scores import Row
+from carbonbench.report.views.series import grouped, series_of
 from carbonbench.report.wording import brief, counted, percent, utility_title
 from carbonbench.stats.rules import weakest
 from carbonbench.stats.settings import Analysis

@@ -14,7 +14,7 @@ LOG = "episodes.parquet"
 
 def statistics(folder: Path) -> list[Path]:
     with collector_paused():
-        from carbonbench.report.log import completed, read_parquet
+        from carbonbench.report.reading.log import completed, read_parquet
         from carbonbench.report.statistics import findings_of
 
     manifest = Manifest.read(folder)
@@ -24,13 +24,13 @@ def statistics(folder: Path) -> list[Path]:
 
 def figures(folder: Path) -> list[Path]:
     with collector_paused():
-        from carbonbench.report.figures import write_figures
+        from carbonbench.report.figures.drawing import write_figures
 
     return write_figures(Summary.read(folder), folder)
 
 
 def page(folder: Path) -> list[Path]:
     with collector_paused():
-        from carbonbench.report.page import write_page
+        from carbonbench.report.page.writing import write_page
 
     return [write_page(Summary.read(folder), Manifest.read(folder), folder)]

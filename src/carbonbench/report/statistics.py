@@ -7,39 +7,45 @@ from pathlib import Path
 
 from carbonbench.core.files import write_text
 from carbonbench.harness.manifest import Manifest, TaskInfo
-from carbonbench.report import notes
-from carbonbench.report.ablation_views import ablation_boards, ablation_plots
-from carbonbench.report.ablations import ablation_rows, check_ablations
-from carbonbench.report.answers import board_of
 from carbonbench.report.axes import Plan, plan_of
-from carbonbench.report.charts import chart_of
-from carbonbench.report.checks import check
-from carbonbench.report.choices import coverage_rows, portfolio_rows
-from carbonbench.report.columns import STRATA, is_energy
 from carbonbench.report.communication import communication_plots, communication_rows
 from carbonbench.report.contest import Contest, Result, decide
-from carbonbench.report.cost_tables import one_off_rows, repeat_rows
 from carbonbench.report.data_track import check_track, track_cautions, track_notes
 from carbonbench.report.deciding.notes import hold_out_cautions
 from carbonbench.report.deciding.volumes import workload_answers
-from carbonbench.report.footprints import footprints
 from carbonbench.report.gates.as_method import ranked_log
 from carbonbench.report.gates.findings import gate_findings
-from carbonbench.report.log import Log
-from carbonbench.report.mistakes import mistake_tables
-from carbonbench.report.panels import Panel, panels_of, pooled
-from carbonbench.report.phase_plots import phase_plots
-from carbonbench.report.point_tables import frontier_rows, point_rows, stratum_point_rows
 from carbonbench.report.positions import position_plots, position_rows
-from carbonbench.report.proxy_cost import weight_table
-from carbonbench.report.recall import recall_plots, recall_rows
-from carbonbench.report.score_tables import Row, changed_verdicts, pair_rows, range_rows, score_rows
-from carbonbench.report.simulator_errors import errors_of, simulator_cautions
-from carbonbench.report.simulator_gates import true_oracle_rows
-from carbonbench.report.simulator_plots import simulator_plots
+from carbonbench.report.reading.checks import check
+from carbonbench.report.reading.columns import STRATA, is_energy
+from carbonbench.report.reading.log import Log
+from carbonbench.report.reading.panels import Panel, panels_of, pooled
+from carbonbench.report.reading.proxy_cost import weight_table
+from carbonbench.report.simulator.errors import errors_of, simulator_cautions
+from carbonbench.report.simulator.gates import true_oracle_rows
+from carbonbench.report.simulator.plots import simulator_plots
 from carbonbench.report.summary import Plot, Summary
-from carbonbench.report.sweep_plots import sweep_plots
-from carbonbench.report.table_files import ALWAYS, TITLES, table_paths, write_table
+from carbonbench.report.tables.ablations import ablation_rows, check_ablations
+from carbonbench.report.tables.choices import coverage_rows, portfolio_rows
+from carbonbench.report.tables.costs import one_off_rows, repeat_rows
+from carbonbench.report.tables.files import ALWAYS, TITLES, table_paths, write_table
+from carbonbench.report.tables.mistakes import mistake_tables
+from carbonbench.report.tables.points import frontier_rows, point_rows, stratum_point_rows
+from carbonbench.report.tables.scores import (
+    Row,
+    changed_verdicts,
+    pair_rows,
+    range_rows,
+    score_rows,
+)
+from carbonbench.report.views import notes
+from carbonbench.report.views.ablations import ablation_boards, ablation_plots
+from carbonbench.report.views.answers import board_of
+from carbonbench.report.views.charts import chart_of
+from carbonbench.report.views.footprints import footprints
+from carbonbench.report.views.phases import phase_plots
+from carbonbench.report.views.recall import recall_plots, recall_rows
+from carbonbench.report.views.sweeps import sweep_plots
 from carbonbench.stats.settings import Analysis
 from carbonbench.stats.units import natural_key
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from carbonbench.audit.compare.results import Results
 from carbonbench.metering.costs import COSTS
-from carbonbench.report.columns import is_energy, is_timed
-from carbonbench.report.panels import Entry
-from carbonbench.report.score_tables import counts_tokens
+from carbonbench.report.reading.columns import is_energy, is_timed
+from carbonbench.report.reading.panels import Entry
+from carbonbench.report.tables.scores import counts_tokens
 from carbonbench.stats.settings import PROXY, CostSettings
 
 # The one flag under which two figures can still be compared.

@@ -6,7 +6,7 @@ from typing import Any
 from carbonbench.audit.compare.findings import Difference
 from carbonbench.audit.compare.results import Results
 from carbonbench.report.analyze import SOURCE
-from carbonbench.report.panels import Entry
+from carbonbench.report.reading.panels import Entry
 
 Facts = Mapping[str, Any]
 

@@ -6,7 +6,7 @@ from itertools import product
 from typing import TypeVar
 
 from carbonbench.audit.compare.results import Results
-from carbonbench.report.panels import Entry, Panel
+from carbonbench.report.reading.panels import Entry, Panel
 
 Item = TypeVar("Item")
 

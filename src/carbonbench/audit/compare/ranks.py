@@ -6,7 +6,7 @@ from carbonbench.audit.compare.findings import RankPair, Ranks, Standing, Swap
 from carbonbench.audit.compare.results import Results
 from carbonbench.report.axes import Question
 from carbonbench.report.contest import Contest, Result, decide
-from carbonbench.report.panels import Entry, Panel
+from carbonbench.report.reading.panels import Entry, Panel
 
 
 def ranks_of(

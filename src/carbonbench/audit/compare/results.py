@@ -11,12 +11,12 @@ from carbonbench.core.errors import UserError
 from carbonbench.harness import records
 from carbonbench.harness.manifest import ConfigInfo, Manifest, TaskInfo
 from carbonbench.report.axes import Plan, plan_of
-from carbonbench.report.checks import check
 from carbonbench.report.data_track import check_track, logged_track
 from carbonbench.report.gates.as_method import ranked_log
 from carbonbench.report.gates.findings import gate_findings
-from carbonbench.report.log import Log, completed, read_parquet
-from carbonbench.report.panels import Entry, Key, Panel, panels_of
+from carbonbench.report.reading.checks import check
+from carbonbench.report.reading.log import Log, completed, read_parquet
+from carbonbench.report.reading.panels import Entry, Key, Panel, panels_of
 from carbonbench.report.stages import LOG
 from carbonbench.stats.units import natural_key
 

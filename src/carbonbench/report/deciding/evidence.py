@@ -18,8 +18,8 @@ from carbonbench.families.registry import FAMILIES
 from carbonbench.harness.example_records import EXAMPLES, recorded_episode
 from carbonbench.harness.manifest import Manifest
 from carbonbench.harness.records import PREDICTIONS, stream_rows
-from carbonbench.report.log import Log
-from carbonbench.report.panels import Key, Panel
+from carbonbench.report.reading.log import Log
+from carbonbench.report.reading.panels import Key, Panel
 from carbonbench.report.stages import LOG
 from carbonbench.stats.new_rows import Design
 

@@ -7,7 +7,7 @@ from carbonbench.metering.costs import LATENCIES
 from carbonbench.policy.recommendation import Goal, Line, Option, ranking
 from carbonbench.report.deciding.result import Candidate, Recommendation
 from carbonbench.report.deciding.words import quantity
-from carbonbench.report.log import Log
+from carbonbench.report.reading.log import Log
 from carbonbench.report.wording import counted, joined
 from carbonbench.stats.new_rows import LEAST_ROWS_A_CLASS
 

@@ -23,8 +23,8 @@ from carbonbench.report.deciding.workload import (
 )
 from carbonbench.report.gates.as_method import ranked_log
 from carbonbench.report.gates.findings import gate_findings
-from carbonbench.report.log import Log, completed, read_parquet
-from carbonbench.report.panels import Entry, Panel, panels_of
+from carbonbench.report.reading.log import Log, completed, read_parquet
+from carbonbench.report.reading.panels import Entry, Panel, panels_of
 from carbonbench.report.stages import LOG
 from carbonbench.stats.new_rows import Estimate, growth_to_decide
 from carbonbench.stats.scores import reaches, within

@@ -10,7 +10,7 @@ from carbonbench.metering.costs import COSTS, LATENCIES
 from carbonbench.policy.recommendation import MOST_PREDICTIONS, Goal
 from carbonbench.report.axes import DEFAULT_AXES
 from carbonbench.report.deciding.workload import FLAT, Workload, scalable_costs
-from carbonbench.report.log import Log
+from carbonbench.report.reading.log import Log
 
 _TO_MEASURE = {
     "usd": "Add prices to the study, as in `prices: {device_hour: 0.05}`, and run it again, which "

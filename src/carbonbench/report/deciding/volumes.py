@@ -16,8 +16,8 @@ from carbonbench.report.deciding.workload import (
     panels_under,
     scalable_costs,
 )
-from carbonbench.report.log import Log
-from carbonbench.report.panels import Entry, Panel
+from carbonbench.report.reading.log import Log
+from carbonbench.report.reading.panels import Entry, Panel
 from carbonbench.report.summary import Answer
 
 

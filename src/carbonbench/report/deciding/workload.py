@@ -10,9 +10,9 @@ import pandas as pd
 from carbonbench.harness.manifest import Manifest
 from carbonbench.metering.costs import COSTS, LATENCIES, PHASES
 from carbonbench.policy.recommendation import Line, Option
-from carbonbench.report.columns import CONFIG, is_timed
-from carbonbench.report.log import Log
-from carbonbench.report.panels import Entry, Panel, panels_of, pooled
+from carbonbench.report.reading.columns import CONFIG, is_timed
+from carbonbench.report.reading.log import Log
+from carbonbench.report.reading.panels import Entry, Panel, panels_of, pooled
 from carbonbench.stats.settings import CostSettings
 
 # A model's size, memory and latency are the same at any volume.

@@ -14,8 +14,8 @@ from carbonbench.policy.rules import Rule, fitted_by, taken_by
 from carbonbench.policy.settings import Aim, is_score_entry
 from carbonbench.report.gates.replay import Replay
 from carbonbench.report.gates.sheet import Price, Sheet
-from carbonbench.report.log import Log
-from carbonbench.report.proxy_cost import logged
+from carbonbench.report.reading.log import Log
+from carbonbench.report.reading.proxy_cost import logged
 from carbonbench.stats.scores import within
 
 

@@ -6,7 +6,7 @@ from carbonbench.core.errors import UserError, suggest
 from carbonbench.harness.manifest import Manifest, TaskInfo
 from carbonbench.policy.frozen import Member
 from carbonbench.policy.settings import Gate, PlannedGate, ScoreChoice, most_shifted
-from carbonbench.report.log import Log
+from carbonbench.report.reading.log import Log
 from carbonbench.stats.units import natural_key
 
 

@@ -14,11 +14,11 @@ from carbonbench.report.gates.estimates import Estimator
 from carbonbench.report.gates.policy_table import aim_columns
 from carbonbench.report.gates.replay import Replay
 from carbonbench.report.gates.sheet import Sheet
-from carbonbench.report.log import Log
-from carbonbench.report.point_tables import mean_columns
-from carbonbench.report.proxy_cost import logged, terms_of
-from carbonbench.report.score_tables import Row
-from carbonbench.report.table_files import csv_text
+from carbonbench.report.reading.log import Log
+from carbonbench.report.reading.proxy_cost import logged, terms_of
+from carbonbench.report.tables.files import csv_text
+from carbonbench.report.tables.points import mean_columns
+from carbonbench.report.tables.scores import Row
 from carbonbench.stats.auc import auc
 from carbonbench.stats.settings import PROXY, Analysis
 from carbonbench.stats.units import natural_key

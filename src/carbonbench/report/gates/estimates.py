@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from carbonbench.report.columns import is_energy, is_timed, may_be_exact
 from carbonbench.report.gates.sheet import Sheet
+from carbonbench.report.reading.columns import is_energy, is_timed, may_be_exact
 from carbonbench.stats.means import Mean, weighted_sum
 from carbonbench.stats.outlook import GROWTH
 from carbonbench.stats.planning import Spread, expected_margin

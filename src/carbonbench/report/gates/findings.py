@@ -12,9 +12,9 @@ from carbonbench.report.gates.policy_table import policy_rows
 from carbonbench.report.gates.replay import Replay
 from carbonbench.report.gates.sheet import Price, Sheet
 from carbonbench.report.gates.stability import stability_rows
-from carbonbench.report.log import Log
-from carbonbench.report.score_tables import Row
+from carbonbench.report.reading.log import Log
 from carbonbench.report.summary import Board, Plot
+from carbonbench.report.tables.scores import Row
 from carbonbench.stats.settings import Analysis
 
 

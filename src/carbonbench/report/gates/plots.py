@@ -5,9 +5,9 @@ from typing import Any
 
 from carbonbench.metering.costs import COSTS
 from carbonbench.report.gates.words import Tables, aim_name
-from carbonbench.report.score_tables import Row
-from carbonbench.report.series import grouped, series_of
 from carbonbench.report.summary import Pane, Plot, Series
+from carbonbench.report.tables.scores import Row
+from carbonbench.report.views.series import grouped, series_of
 from carbonbench.report.wording import brief, percent
 from carbonbench.stats.settings import PROXY
 

@@ -9,8 +9,8 @@ from carbonbench.policy.rules import Analytic, Fixed, Mixture, Rule, Threshold, 
 from carbonbench.policy.settings import Aim
 from carbonbench.report.gates.estimates import approximate_interval, units_to_decide
 from carbonbench.report.gates.replay import ORACLE, SPLIT_HALF, Policy, Replay, member_name
-from carbonbench.report.point_tables import mean_columns
-from carbonbench.report.score_tables import Row
+from carbonbench.report.tables.points import mean_columns
+from carbonbench.report.tables.scores import Row
 from carbonbench.report.wording import amount
 from carbonbench.stats.means import Mean
 from carbonbench.stats.scores import within

@@ -14,9 +14,9 @@ from carbonbench.policy.frozen import Member
 from carbonbench.policy.rules import Evidence
 from carbonbench.policy.settings import PlannedGate
 from carbonbench.policy.trials import Trials
-from carbonbench.report.columns import CONFIG
-from carbonbench.report.log import Log
-from carbonbench.report.proxy_cost import logged
+from carbonbench.report.reading.columns import CONFIG
+from carbonbench.report.reading.log import Log
+from carbonbench.report.reading.proxy_cost import logged
 from carbonbench.stats.settings import Analysis
 
 

@@ -7,9 +7,9 @@ from carbonbench.policy.trials import Outcome, Trials
 from carbonbench.report.gates.policy_table import aim_columns, gap_columns
 from carbonbench.report.gates.replay import Replay
 from carbonbench.report.gates.sheet import Price
-from carbonbench.report.log import Log
-from carbonbench.report.proxy_cost import terms_of
-from carbonbench.report.score_tables import Row
+from carbonbench.report.reading.log import Log
+from carbonbench.report.reading.proxy_cost import terms_of
+from carbonbench.report.tables.scores import Row
 from carbonbench.stats.settings import PROXY, Analysis
 
 FACTORS = (0.5, 2.0)

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from carbonbench.report.gates.replay import Replay, member_name
-from carbonbench.report.score_tables import Row
 from carbonbench.report.summary import Answer, Board
+from carbonbench.report.tables.scores import Row
 from carbonbench.report.wording import amount, counted, joined, percent, whole_percent
 from carbonbench.stats.rules import weakest
 from carbonbench.stats.scores import within

@@ -1,0 +1,73 @@
+"""Draws every figure of a summary, as PNG and PDF."""
+
+import string
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import matplotlib.style
+from matplotlib.figure import Figure
+from matplotlib.text import Text
+
+from carbonbench.core.files import replacing
+from carbonbench.report.figures.files import figure_paths, keep_only
+from carbonbench.report.figures.frame import SMALL
+from carbonbench.report.figures.frontier import frontier_figure
+from carbonbench.report.figures.lettering import write_small_font
+from carbonbench.report.figures.palette import GREY, GRID
+from carbonbench.report.figures.plots import plot_figure
+from carbonbench.report.figures.wins import win_figure
+from carbonbench.report.summary import Chart, Drawing, Summary, WinChart
+
+STYLE = {
+    "text.parse_math": False,  # a user's dollar signs are text
+    "xtick.labelsize": SMALL,
+    "ytick.labelsize": SMALL,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": GREY,
+    "axes.grid": True,
+    "axes.grid.axis": "y",
+    "axes.axisbelow": True,
+    "axes.titley": 1.0,  # or the axes are measured to place a title that they do not have
+    "grid.color": GRID,
+    "grid.linewidth": 0.7,
+    "pdf.fonttype": 42,  # publishers refuse Type 3
+}
+
+
+def write_figures(summary: Summary, folder: Path) -> list[Path]:
+    drawings = summary.figures
+    paths = figure_paths(folder, drawings)
+    written = [path for pair in paths for path in pair]
+    index = keep_only(folder, written)
+    with house_style(), TemporaryDirectory() as scratch:
+        font = Path(scratch, "font.ttf")
+        write_small_font(string.printable + "≤…" + summary.model_dump_json(), font)
+        for drawing, (png, pdf) in zip(drawings, paths, strict=True):
+            figure = figure_of(drawing, summary)
+            for text in figure.findobj(Text):
+                text.get_fontproperties().set_file(font)
+            with replacing(png) as partial:
+                figure.savefig(partial)
+            with replacing(pdf) as partial:
+                figure.savefig(partial, metadata={"CreationDate": None})
+    return [*written, index]
+
+
+def figure_of(drawing: Drawing, summary: Summary) -> Figure:
+    if isinstance(drawing, Chart):
+        return frontier_figure(drawing, summary.methods, summary.confidence)
+    if isinstance(drawing, WinChart):
+        return win_figure(drawing, summary.methods, summary.confidence)
+    return plot_figure(drawing, summary.methods)
+
+
+@contextmanager
+def house_style() -> Iterator[None]:
+    with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
+        # A script that the font lacks is drawn as boxes; the page and the tables have the name.
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        yield

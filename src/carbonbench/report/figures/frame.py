@@ -1,0 +1,121 @@
+"""What all figures share: a title, a key and a caption around their axes, and the axes' ticks.
+
+Lengths are in inches, from measured text, since automatic layout draws a figure several times.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, Literal
+
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Rectangle
+
+from carbonbench.report.figures.lettering import height_of, width_of, wrapped
+from carbonbench.report.figures.palette import GREY
+from carbonbench.report.figures.scales import Scale
+
+WIDTH, MARGIN, DPI = 7.6, 0.15, 170
+INNER = WIDTH - 2 * MARGIN
+TITLE, LABEL, SMALL = 13, 9, 8  # sizes of text, in points
+_SAMPLE, _GAP = 0.42, 0.2  # in the key: before a name, and after it
+
+# A line's properties, or with `facecolor` a bar's.
+Look = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Frame:
+    figure: Figure
+    bottom: float  # of the room for axes
+
+    def axes(self, left: float, up: float, width: float, height: float) -> Axes:
+        wide, high = self.figure.get_size_inches()
+        return self.figure.add_axes(
+            (left / wide, (self.bottom + up) / high, width / wide, height / high)
+        )
+
+    def write(self, x: float, up: float, text: str, size: float = LABEL, **style: Any) -> None:
+        place = self.figure.dpi_scale_trans
+        self.figure.text(x, self.bottom + up, text, size=size, transform=place, **style)
+
+
+def framed(title: str, subtitle: str, key: Mapping[str, Look], caption: str, room: float) -> Frame:
+    """A figure with `room` in height for its axes."""
+    title = wrapped(title, INNER, TITLE)
+    subtitle, caption = wrapped(subtitle, INNER, LABEL), wrapped(caption, INNER, SMALL, 8)
+    entries = [(wrapped(name, INNER - _SAMPLE - _GAP, LABEL, 4), key[name]) for name in key]
+    column = max((width_of(name, LABEL) for name, _ in entries), default=0) + _SAMPLE + _GAP
+    count = max(1, int(INNER // column))
+    rows = [entries[start : start + count] for start in range(0, len(entries), count)]
+    heights = [max(height_of(name, LABEL) for name, _ in row) + 0.04 for row in rows]
+    above_key = room + 0.1 + sum(heights)
+    above_subtitle = above_key + 0.08 + height_of(subtitle, LABEL)
+    top = above_subtitle + 0.04 + height_of(title, TITLE)
+    bottom = MARGIN + height_of(caption, SMALL)
+    frame = Frame(Figure((WIDTH, bottom + top + MARGIN), dpi=DPI), bottom)
+    FigureCanvasAgg(frame.figure)
+    frame.write(MARGIN, top, title, TITLE, va="top")
+    frame.write(MARGIN, above_subtitle, subtitle, va="top", color=GREY)
+    frame.write(MARGIN, -0.04, caption, SMALL, va="top", color=GREY)
+    for index, row in enumerate(rows):
+        up = above_key - sum(heights[:index])
+        for place, (name, look) in enumerate(row):
+            _draw_sample(frame, MARGIN + place * column, up - 0.065, look)
+            frame.write(MARGIN + place * column + _SAMPLE, up, name, va="top")
+    return frame
+
+
+def _draw_sample(frame: Frame, x: float, up: float, look: Look) -> None:
+    y, place = frame.bottom + up, frame.figure.dpi_scale_trans
+    if "facecolor" in look:
+        frame.figure.add_artist(Rectangle((x, y - 0.06), 0.34, 0.12, transform=place, **look))
+    else:
+        xs = [x, x + 0.17, x + 0.34]
+        frame.figure.add_artist(Line2D(xs, [y] * 3, markevery=[1], transform=place, **look))
+
+
+def set_scale(axes: Axes, side: Literal["x", "y"], scale: Scale) -> None:
+    axis = axes.xaxis if side == "x" else axes.yaxis
+    length = axes.get_window_extent().size["xy".index(side)] / DPI
+    axes.set(**{f"{side}scale": "log"} if scale.log else {}, **{f"{side}lim": scale.ends})
+    ticks = _apart(scale, length, side)
+    axis.set_ticks(ticks, [scale.ticks[tick] for tick in ticks])
+    axis.set_ticks([], minor=True)
+    if scale.break_at:
+        at = scale.share(scale.break_at)
+        axes.text(
+            at if side == "x" else 0,
+            0 if side == "x" else at,
+            "//",
+            transform=axes.transAxes,
+            rotation=0 if side == "x" else 90,
+            ha="center",
+            va="center",
+            size=SMALL,
+            color=GREY,
+            bbox={"facecolor": "white", "edgecolor": "none", "pad": 0},
+        )
+
+
+def _apart(scale: Scale, length: float, side: str) -> list[float]:
+    """Every tick, or every second or third and so on, so that no two names touch."""
+
+    def clear(one: float, other: float) -> bool:
+        names = scale.ticks[one], scale.ticks[other]
+        sizes = [width_of(name, SMALL) if side == "x" else height_of(name, SMALL) for name in names]
+        return length * (scale.share(other) - scale.share(one)) > sum(sizes) / 2 + 0.1
+
+    zero = [scale.zero_at] if scale.zero_at else []
+    ticks = [tick for tick in scale.ticks if all(clear(at, tick) for at in zero)]
+    choices = [ticks[::step] for step in range(1, len(ticks) + 2)]
+    if scale.log:
+        powers = [tick for tick in ticks if f"{tick:e}"[0] == "1"]
+        choices[1:1] = [powers] if len(powers) > 1 else []
+    kept = next(own for own in choices if all(clear(*pair) for pair in pairwise(own)))
+    # A sweep such as 0, 16, 64, 256 is crowded only at its start, and its end needs a name.
+    end = [tick for tick in ticks[-1:] if not scale.log and clear(kept[-1], tick)]
+    return zero + kept + end

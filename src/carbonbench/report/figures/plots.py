@@ -1,0 +1,127 @@
+"""Draws a `Plot`: up to three panes a row, under one title and one key."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from carbonbench.report.figures.frame import INNER, LABEL, MARGIN, SMALL, Look, framed, set_scale
+from carbonbench.report.figures.lettering import height_of, pieces_of, width_of, wrapped
+from carbonbench.report.figures.looks import Looks
+from carbonbench.report.figures.palette import GREY
+from carbonbench.report.figures.scales import Scale, linear_scale, named, scale_of
+from carbonbench.report.summary import Pane, Plot
+
+# In inches. RIGHT holds the overhang of the last tick's name.
+PANE_HEIGHT, RIGHT, TICK, PAD, LONGEST_NAME = 2.4, 0.25, 0.11, 0.07, 1.9
+MOST_TICKS = 7
+
+
+@dataclass(frozen=True)
+class _Names:
+    """Of the places on an axis that is no number. Those too wide to lie stand upright."""
+
+    texts: dict[int, str]
+    upright: bool
+
+    @property
+    def height(self) -> float:
+        size = width_of if self.upright else height_of
+        return max((size(text, SMALL) for text in self.texts.values()), default=SMALL / 60)
+
+
+def plot_figure(plot: Plot, methods: Sequence[str]) -> Figure:
+    looks, key = Looks(plot, methods), dict[str, Look]()
+    for pane in plot.panes:
+        for series in pane.series:
+            key.setdefault(series.label, looks.of(series, pane.stacked))
+    columns = 2 if len(plot.panes) == 4 else min(len(plot.panes), 3)
+    rows, step = math.ceil(len(plot.panes) / columns), INNER / columns
+    # Every pane gets the margins of the one that needs most.
+    y_scales = [_y_scale(pane) for pane in plot.panes]
+    y_labels = [wrapped(pane.y, PANE_HEIGHT, LABEL, 2) for pane in plot.panes]
+    y_ticks = TICK + max(width_of(name, SMALL) for s in y_scales for name in s.ticks.values())
+    left = _tallest(y_labels) + PAD + y_ticks
+    width = step - left - RIGHT
+    names = [_names(pane.ticks, width) for pane in plot.panes]
+    titles = [wrapped(pane.title, width + RIGHT, LABEL) for pane in plot.panes]
+    x_labels = [wrapped(pane.x, width + RIGHT, LABEL, 2) for pane in plot.panes]
+    x_ticks = TICK + max(own.height for own in names) + PAD
+    below = x_ticks + _tallest(x_labels) + PAD
+    cell = below + PANE_HEIGHT + 2 * PAD + _tallest(titles)
+    frame = framed(plot.title, "", key, plot.caption, rows * cell)
+    for place, pane in enumerate(plot.panes):
+        row, column = divmod(place, columns)
+        x, up = MARGIN + column * step + left, (rows - 1 - row) * cell + below
+        axes = frame.axes(x, up, width, PANE_HEIGHT)
+        _draw_pane(axes, pane, looks, y_scales[place], names[place])
+        frame.write(x, up + PANE_HEIGHT + PAD, titles[place], va="bottom")
+        frame.write(x + width / 2, up - x_ticks, x_labels[place], ha="center", va="top")
+        beside = x - y_ticks - PAD, up + PANE_HEIGHT / 2
+        frame.write(*beside, y_labels[place], rotation=90, ha="right", va="center", ma="center")
+    return frame.figure
+
+
+def _tallest(texts: Sequence[str]) -> float:
+    return max(height_of(text, LABEL) for text in texts)
+
+
+def _names(ticks: Sequence[str], width: float) -> _Names:
+    slot = width / (len(ticks) + 0.2) - 0.06
+    lying = {place: wrapped(name, slot, SMALL, 4) for place, name in enumerate(ticks)}
+    words_fit = all(width_of(p.strip(), SMALL) <= slot for name in ticks for p in pieces_of(name))
+    if words_fit and not any(text.endswith("…") for text in lying.values()):
+        return _Names(lying, upright=False)
+    line = height_of("A", SMALL)
+    every, lines = math.ceil(1.1 * line / (slot + 0.06)), max(1, min(3, int(slot / line)))
+    shown = range(0, len(ticks), every)
+    return _Names({at: wrapped(ticks[at], LONGEST_NAME, SMALL, lines) for at in shown}, True)
+
+
+def _x_scale(pane: Pane) -> Scale:
+    if pane.ticks:
+        return Scale((-0.6, len(pane.ticks) - 0.4), {})
+    xs = sorted({x for series in pane.series for x in series.x})
+    scale = scale_of([*xs, xs[0] - 0.4, xs[-1] + 0.4] if pane.stacked and xs else xs, pane.log_x)
+    is_sweep = all(series.style != "points" for series in pane.series)
+    if is_sweep and len(xs) <= MOST_TICKS and all(x.is_integer() and x >= 0 for x in xs):
+        return replace(scale, ticks={scale.place(x): name for x, name in named(xs).items()})
+    return scale
+
+
+def _y_scale(pane: Pane) -> Scale:
+    if pane.stacked:
+        totals = np.sum([series.y for series in pane.series], axis=0)
+        scale = linear_scale([0.0, *np.atleast_1d(totals)])
+        low = 0.0 if np.min(totals, initial=0) == 0 else scale.ends[0]
+        return Scale((low, scale.ends[1]), {t: n for t, n in scale.ticks.items() if t >= low})
+    ys = [y for series in pane.series for y in (*series.y, *series.lo, *series.hi)]
+    return scale_of([*ys, 0.0] if pane.zero_line else ys, pane.log_y)
+
+
+def _draw_pane(axes: Axes, pane: Pane, looks: Looks, y_scale: Scale, names: _Names) -> None:
+    x_scale = _x_scale(pane)
+    set_scale(axes, "x", x_scale)
+    set_scale(axes, "y", y_scale)
+    if pane.ticks:
+        axes.set_xticks(list(names.texts), list(names.texts.values()), rotation=90 * names.upright)
+    if pane.zero_line:
+        axes.axhline(0, color=GREY, linewidth=0.8, zorder=1)
+    for place, series in enumerate(pane.series):
+        look = looks.of(series, pane.stacked)
+        if pane.stacked:
+            base = np.sum([below.y for below in pane.series[:place]], axis=0)
+            axes.bar(series.x, series.y, 0.7, base, **look)
+            continue
+        # Points on a name stand side by side, so that equal ones do not hide each other.
+        dodge = (place + 0.5) / len(pane.series) - 0.5
+        aside = 0.6 * dodge if pane.ticks and series.style == "points" else 0.0
+        x = [x_scale.place(value + aside) for value in series.x]
+        y, low, high = (list(map(y_scale.place, own)) for own in (series.y, series.lo, series.hi))
+        if low:
+            axes.vlines(x, low, high, color=look["color"], alpha=0.5, linewidth=1.4)
+        # A bold line lies lowest, so that it hides no thin one.
+        axes.plot(x, y, zorder=2 if series.style == "bold" else 3, clip_on=False, **look)

@@ -1,0 +1,1 @@
+"""`report.html`, built from `summary.json`, the tables and the figures."""

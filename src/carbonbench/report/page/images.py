@@ -1,0 +1,62 @@
+"""The figures that the page holds, within a number of bytes."""
+
+import base64
+import io
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from carbonbench.report.figures.files import figure_paths
+from carbonbench.report.summary import Chart, Drawing, Summary, WinChart
+
+# Of WebP. Only a figure of the wins of very many methods is taller.
+_MOST_PIXELS = 16383
+
+
+@dataclass
+class Picture:
+    group: str  # a section, or a kind of figure in the section of figures
+    title: str
+    board: str
+    file: str
+    source: str = ""  # a data URL; empty where the page has no room for it
+    size: tuple[int, int] = (0, 0)
+
+
+def fitted_pictures(summary: Summary, folder: Path, room: float) -> list[Picture]:
+    """The first of every group gets room first, then the second of every group, and so on."""
+    drawings = summary.figures
+    files = [png for png, _ in figure_paths(folder, drawings)]
+    pictures = [
+        Picture(*_described(drawing), f"figures/{png.name}")
+        for drawing, png in zip(drawings, files, strict=True)
+    ]
+    groups = [(picture.group, picture.board) for picture in pictures]
+    turns = sorted(range(len(pictures)), key=lambda at: groups[:at].count(groups[at]))
+    for picture in (pictures[at] for at in turns if room > 0):
+        with Image.open(folder / picture.file) as image:
+            if max(image.size) > _MOST_PIXELS:
+                continue
+            # Half the PNG's size, with the same pixels.
+            source = data_url(image.convert("RGB"), lossless=True, method=1, quality=0)
+            if (room := room - len(source)) > 0:
+                picture.source, picture.size = source, image.size
+    return pictures
+
+
+def data_url(image: Image.Image, **options: Any) -> str:
+    image.save(packed := io.BytesIO(), "WEBP", **options)
+    return f"data:image/webp;base64,{base64.b64encode(packed.getvalue()).decode()}"
+
+
+def _described(drawing: Drawing) -> tuple[str, str, str]:
+    if isinstance(drawing, Chart):
+        utility = drawing.utility.replace("_", " ")
+        title = f"{drawing.task}: each method's best {utility} against {drawing.title}"
+        return "frontiers", title, ""
+    if isinstance(drawing, WinChart):
+        return "wins", f"{drawing.task}: the budgets at which one method surely beats another", ""
+    group = "phases" if drawing.name.startswith("phases-") else drawing.section
+    return group, drawing.title, drawing.board

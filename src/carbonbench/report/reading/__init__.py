@@ -1,0 +1,1 @@
+"""A per-episode log: read, checked, and laid out as arrays."""

@@ -1,0 +1,1 @@
+"""What can be said only of simulated tasks, whose truth is known."""

@@ -1,0 +1,81 @@
+"""A table as LaTeX that needs only booktabs, and compiles whatever its names hold."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+from carbonbench.report.tables.layout import joined_cell, layout_of
+from carbonbench.report.wording import amount
+
+ROWS_A_PAGE = 40
+_SIGNS = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "`": r"\textasciigrave{}",
+    # At the start of a row, these would be read as part of the line break before it.
+    "[": "{[}",
+    "*": "{*}",
+}
+# Beyond ASCII, what pdfLaTeX's default fonts have: these, and Latin letters with these accents.
+_IN_THE_FONTS = "ßæÆøØœŒłŁ¡¿§°£€…\u00d7\u2013\u2014\u2018\u2019“”"
+_ACCENTS = dict(
+    zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0308\u030a\u030c\u0327", "`'^~=u\"rvc", strict=True)
+)
+
+
+def latex_text(title: str, columns: Sequence[str], rows: Sequence[Mapping[str, Any]]) -> str:
+    """Long tables are cut into several, since a tabular fills one page."""
+    layout = layout_of(columns)
+
+    def cell(row: Mapping[str, Any], column: str) -> str:
+        text, ends = _cell(row.get(column)), layout[column]
+        if ends is None:
+            return text
+        text = joined_cell(column, text, *(_cell(row.get(end)) for end in ends))
+        return f"{{{text}}}" if text.startswith("[") else text
+
+    first = rows[0] if rows else {}
+    alignment = "".join("r" if type(first.get(c)) in (int, float) else "l" for c in layout)
+    lines = [f"% {title}. Needs \\usepackage{{booktabs}}."]
+    for start in range(0, max(1, len(rows)), ROWS_A_PAGE):
+        lines += [f"\\begin{{tabular}}{{{alignment}}}", r"\toprule"]
+        lines += [" & ".join(map(_cell, layout)) + r" \\", r"\midrule"]
+        for row in rows[start : start + ROWS_A_PAGE]:
+            lines.append(" & ".join([cell(row, column) for column in layout]) + r" \\")
+        lines += [r"\bottomrule", r"\end{tabular}", ""]
+    return "\n".join(lines)
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _cell(value: Any) -> str:
+    if isinstance(value, float):
+        text = amount(value).replace("inf", r"\infty").replace(",", "{,}")
+        digits, _, power = text.partition("e")
+        text = f"{digits}\\times10^{{{power}}}" if power else text
+        return "" if math.isnan(value) else f"${text}$"
+    if value is None:
+        return ""
+    text = "".join(map(_letter, unicodedata.normalize("NFC", str(value))))
+    return re.sub("-(?=-)", "-{}", text)  # two hyphens would make a dash
+
+
+def _letter(letter: str) -> str:
+    if letter in _SIGNS:
+        return _SIGNS[letter]
+    if letter.isspace() or unicodedata.category(letter) in ("Cc", "Cs"):
+        return " "
+    if letter.isascii() or letter in _IN_THE_FONTS:
+        return letter
+    base, *marks = list(unicodedata.normalize("NFD", letter))
+    if base.isascii() and base.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
+        return f"\\{_ACCENTS[marks[0]]}{{{base}}}"
+    # XeLaTeX and LuaLaTeX take any letter. pdfLaTeX would stop, so it prints the letter's code.
+    return f"{{\\ifdefined\\Umathchar {letter}\\else U+{ord(letter):04X}\\fi}}"
