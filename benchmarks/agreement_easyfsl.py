@@ -10,7 +10,7 @@ from in_process import dev_episodes, prepared, run
 
 from carbonbench.episodes.episode import Episode
 from carbonbench.episodes.settings import Sampling
-from carbonbench.methods.offline import prepare_on
+from carbonbench.methods.common.offline import prepare_on
 from carbonbench.methods.protonet import ProtoNet
 from carbonbench.methods.simpleshot import SimpleShot
 

@@ -21,7 +21,7 @@ from peft import LoraConfig, get_peft_model
 from sentence_transformers import SentenceTransformer
 from torch.nn import functional
 
-from carbonbench.backbones.heads import ClassMeans
+from carbonbench.backbones.tuning.heads import ClassMeans
 from carbonbench.episodes.episode import Episode
 from carbonbench.methods.lora import Lora
 from carbonbench.methods.setfit import SetFit, draw_pairs

@@ -24,7 +24,7 @@ from carbonbench.data.split_settings import Split
 from carbonbench.data.splits import Splitter
 from carbonbench.episodes.dev import Dev
 from carbonbench.episodes.settings import Sampling
-from carbonbench.methods.offline import dev_sampling
+from carbonbench.methods.common.offline import dev_sampling
 from carbonbench.methods.registry import BUILT_IN, load_method
 from carbonbench.methods.simpleshot import SimpleShot
 

@@ -15,7 +15,7 @@ from sentence_transformers import SentenceTransformer
 from sklearn.linear_model import LogisticRegression
 from torch.utils.data import BatchSampler, SequentialSampler
 
-from carbonbench.backbones.training import Pair
+from carbonbench.backbones.tuning.training import Pair
 from carbonbench.core.types import Support
 
 datasets.disable_progress_bars()

@@ -11,7 +11,7 @@ from dev_tasks import Seen, dev_task, predict
 from in_process import ENCODER, LANGUAGE_MODEL, prepared
 from scipy.special import log_softmax
 
-from carbonbench.backbones.heads import ClassMeans
+from carbonbench.backbones.tuning.heads import ClassMeans
 from carbonbench.methods.registry import find_reference, load_method
 
 METHODS = ["lora", "finetune", "adapter", "ia3", "bitfit"]

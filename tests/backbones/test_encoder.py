@@ -14,8 +14,8 @@ from sentence_transformers.sentence_transformer.modules import (
 )
 from tiny_models import tiny_encoder
 
-from carbonbench.backbones.kernels import use_onednn
-from carbonbench.backbones.packing import cheapest_rows
+from carbonbench.backbones.encoders.packing import cheapest_rows
+from carbonbench.backbones.neural.kernels import use_onednn
 from carbonbench.core.errors import UserError
 from carbonbench.methods.simpleshot import SimpleShot
 
@@ -161,7 +161,7 @@ def test_missing_or_damaged_weights_are_refused(tmp_path):
 @pytest.mark.parametrize("packed_up_to", [0, 10**9])
 @pytest.mark.parametrize("name", ["bert", "gpt2"])
 def test_onednn_gives_torchs_outputs_and_gradients(name, packed_up_to, tmp_path, monkeypatch):
-    monkeypatch.setattr("carbonbench.backbones.kernels.MAX_PACKED_PARAMETERS", packed_up_to)
+    monkeypatch.setattr("carbonbench.backbones.neural.kernels.MAX_PACKED_PARAMETERS", packed_up_to)
     model = transformers.AutoModel.from_pretrained(tiny_encoder(tmp_path, name))
     model.requires_grad_(False)
     inputs, direction = torch.randn(2, 2, 5, 32, generator=torch.Generator().manual_seed(0))

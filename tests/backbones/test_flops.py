@@ -14,8 +14,8 @@ from tiny_media import (
 )
 from tiny_models import tiny_encoder, tiny_lm
 
-from carbonbench.backbones.adapter_sites import block_layers
-from carbonbench.backbones.kernels import use_onednn
+from carbonbench.backbones.neural.kernels import use_onednn
+from carbonbench.backbones.tuning.adapter_sites import block_layers
 
 DEBERTA = {"relative_attention": True, "pos_att_type": ["p2c", "c2p"]}
 ENCODERS = {

@@ -158,7 +158,9 @@ def test_a_models_own_sampling_settings_are_ignored(tiny):
 
 @pytest.mark.parametrize("name", ["llama", "bloom", "mistral-narrow", "t5", "bart"])
 def test_flops_are_within_5_percent_of_torchs_counter(name, tiny, monkeypatch):
-    monkeypatch.setattr("carbonbench.backbones.pretrained.use_fastest_linears", lambda _: "torch")
+    monkeypatch.setattr(
+        "carbonbench.backbones.neural.pretrained.use_fastest_linears", lambda _: "torch"
+    )
     backbone = load(tiny(name))
     counted = torch_flops(backbone, lambda: answer(backbone, queries=TEXTS[:2]))
     assert cost(backbone, "flops") == pytest.approx(counted, rel=0.05)

@@ -7,7 +7,7 @@ from model_bench import QUERIES, SUPPORT, cost, load, prepare, run
 from references import counted, torch_flops, whole_text_scores
 from tiny_models import tiny_lm
 
-from carbonbench.backbones.token_tree import Tree
+from carbonbench.backbones.language.token_tree import Tree
 from carbonbench.core.errors import UserError
 from carbonbench.methods.icl import Icl
 
@@ -186,7 +186,9 @@ def test_the_output_layer_runs_only_on_rows_that_are_read(folder):
 @pytest.mark.parametrize("name", ["llama", "gpt2", "opt", "bloom"])
 @pytest.mark.parametrize("prefix_cache", [True, False])
 def test_flops_are_within_5_percent_of_torchs_counter(name, prefix_cache, tmp_path, monkeypatch):
-    monkeypatch.setattr("carbonbench.backbones.pretrained.use_fastest_linears", lambda _: "torch")
+    monkeypatch.setattr(
+        "carbonbench.backbones.neural.pretrained.use_fastest_linears", lambda _: "torch"
+    )
     backbone = load(tiny_lm(tmp_path, name, **ARCHITECTURES[name][0]))
     method = prepare(Icl, backbone, prefix_cache=prefix_cache)
     expected = torch_flops(backbone, lambda: run(method))
@@ -195,8 +197,8 @@ def test_flops_are_within_5_percent_of_torchs_counter(name, prefix_cache, tmp_pa
 
 @pytest.mark.parametrize("prefix_cache", [True, False])
 def test_attention_in_blocks_is_right_and_billed_as_it_runs(prefix_cache, folder, monkeypatch):
-    monkeypatch.setattr("carbonbench.backbones.block_attention.BLOCK_ROWS", 3)
-    monkeypatch.setattr("carbonbench.backbones.scoring.PREFIX_TOKENS", {"cpu": 50})
+    monkeypatch.setattr("carbonbench.backbones.language.block_attention.BLOCK_ROWS", 3)
+    monkeypatch.setattr("carbonbench.backbones.language.scoring.PREFIX_TOKENS", {"cpu": 50})
     backbone = load(folder)
     method = prepare(Icl, backbone, prefix_cache=prefix_cache)
     scores, in_blocks = run(method).scores, cost(backbone, "flops")
@@ -211,8 +213,8 @@ def test_attention_in_blocks_is_right_and_billed_as_it_runs(prefix_cache, folder
 def test_logits_come_a_few_rows_at_a_time_unless_the_model_caps_them(
     name, most, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("carbonbench.backbones.read_out.HELD_LOGITS", {"cpu": 0})
-    monkeypatch.setattr("carbonbench.backbones.read_out.LEAST_ROWS", 2)
+    monkeypatch.setattr("carbonbench.backbones.language.read_out.HELD_LOGITS", {"cpu": 0})
+    monkeypatch.setattr("carbonbench.backbones.language.read_out.LEAST_ROWS", 2)
     backbone, rows = load(tiny_lm(tmp_path, name, **ARCHITECTURES[name][0])), []
     backbone.model.lm_head.register_forward_hook(lambda *call: rows.append(call[2].shape[-2]))
     asked = ["Label:"], [" top up", " top up failed", " lost card"]

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from tiny_models import tiny_lm
 from transformers import AutoTokenizer
 
-from carbonbench.backbones.prompt_format import PromptFormat
+from carbonbench.backbones.language.prompt_format import PromptFormat
 from carbonbench.families.prompts import Prompt, Template
 
 PIECES = st.sampled_from(
@@ -34,7 +34,7 @@ def test_tokens_are_those_of_the_prompt_and_candidate_as_one_string(tokenizer, t
 
 
 def test_a_tail_that_is_cut_differently_is_not_trusted(tokenizer, monkeypatch):
-    monkeypatch.setattr("carbonbench.backbones.prompt_format.TAIL_CHARACTERS", 2)
+    monkeypatch.setattr("carbonbench.backbones.language.prompt_format.TAIL_CHARACTERS", 2)
     question = PromptFormat(tokenizer).question("I lost my car", ["d"], templated=False)
     assert question.context + question.continuations[0] == tokenizer.encode("I lost my card")
 

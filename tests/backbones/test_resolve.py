@@ -13,7 +13,7 @@ import huggingface_hub
 import pytest
 from tiny_models import tiny_encoder, tiny_lm
 
-from carbonbench.backbones import model_files
+from carbonbench.backbones.files import model_files
 from carbonbench.backbones.registry import fetch, is_fetched, load, resolve
 from carbonbench.backbones.spec import BackboneSpec, Runtime
 from carbonbench.core.errors import UserError

@@ -7,8 +7,8 @@ from tiny_models import tiny_encoder, tiny_lm
 from tiny_seq2seq import tiny_seq2seq
 from transformers import AutoModel, AutoTokenizer
 
+from carbonbench.backbones.neural.rotation import Rotation
 from carbonbench.backbones.registry import check_rotation, resolve
-from carbonbench.backbones.rotation import Rotation
 from carbonbench.core.errors import UserError
 from carbonbench.core.store import Store
 from carbonbench.methods.icl import Icl

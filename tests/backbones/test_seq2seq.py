@@ -67,7 +67,9 @@ def test_tokens_are_each_prompt_once_and_each_labels_own(folders):
 
 @pytest.mark.parametrize("name", ["t5", "bart"])
 def test_flops_are_within_5_percent_of_torchs_counter(name, folders, monkeypatch):
-    monkeypatch.setattr("carbonbench.backbones.pretrained.use_fastest_linears", lambda _: "torch")
+    monkeypatch.setattr(
+        "carbonbench.backbones.neural.pretrained.use_fastest_linears", lambda _: "torch"
+    )
     backbone = load(folders[name])
     method = prepare(Icl, backbone)
     counted = torch_flops(backbone, lambda: run(method))

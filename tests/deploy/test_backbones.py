@@ -11,8 +11,8 @@ from project import tickets
 from tiny_models import tiny_encoder, tiny_lm
 
 import carbonbench
-from carbonbench.backbones import hub
-from carbonbench.backbones.model_files import files_in
+from carbonbench.backbones.files import hub
+from carbonbench.backbones.files.model_files import files_in
 from carbonbench.core.errors import UserError
 from carbonbench.deploy.manifest import ModelManifest
 

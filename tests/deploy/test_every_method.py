@@ -13,7 +13,7 @@ from tiny_models import tiny_encoder, tiny_lm
 from tiny_seq2seq import tiny_seq2seq
 
 import carbonbench
-from carbonbench.backbones.tuning import Tuner
+from carbonbench.backbones.tuning.tuner import Tuner
 from carbonbench.core import artefacts
 from carbonbench.core.seeding import seed_global_generators
 from carbonbench.core.store import Store
@@ -24,7 +24,7 @@ from carbonbench.deploy.rows import Rows
 from carbonbench.harness.building import build_method, stored_artefact
 from carbonbench.harness.runner import IndependentRunner
 from carbonbench.metering.ledger import Ledger
-from carbonbench.methods.knobs import declared_knobs
+from carbonbench.methods.common.knobs import declared_knobs
 from carbonbench.methods.registry import BUILT_IN, load_method
 from carbonbench.methods.score_jobs import ScoreJob
 

@@ -12,8 +12,8 @@ from carbonbench.data.examples import Example
 from carbonbench.episodes.feasibility import Feasibility
 from carbonbench.episodes.sampler import Sampler
 from carbonbench.episodes.settings import Sampling
-from carbonbench.methods.meta_train import MetaTrain
-from carbonbench.methods.offline import dev_sampling
+from carbonbench.methods.common.meta_train import MetaTrain
+from carbonbench.methods.common.offline import dev_sampling
 from carbonbench.study.task import Task
 
 SIZES = {"common": 60, "some": 20, "few": 7, "two": 2, "one": 1}

@@ -15,7 +15,7 @@ from carbonbench.data.items import Item
 from carbonbench.families.replies import UNANSWERED
 from carbonbench.metering import messages
 from carbonbench.methods.base import Method
-from carbonbench.methods.federated import FederatedMethod
+from carbonbench.methods.common.federated import FederatedMethod
 from carbonbench.methods.ridge import Ridge
 from carbonbench.retrieval import central
 

@@ -9,7 +9,7 @@ from carbonbench.cli.app import app
 from carbonbench.core.store import Store
 from carbonbench.harness import conformance
 from carbonbench.harness.trial import try_config
-from carbonbench.methods.knobs import declared_knobs
+from carbonbench.methods.common.knobs import declared_knobs
 from carbonbench.methods.registry import BUILT_IN, load_method
 
 # Beyond each method at its defaults: knobs that take it down another path.
@@ -33,7 +33,7 @@ OTHER_PATHS = [
 ROGUES = """
 import functools, os
 from carbonbench import Method, Predictions
-from carbonbench.methods.tuning import Rates, TuningMethod
+from carbonbench.methods.common.tuning import Rates, TuningMethod
 
 class Fair(Method):
     needs = ("embed",)

@@ -3,7 +3,7 @@ import pytest
 import torch
 from given_features import Given, run, unit_rows
 
-from carbonbench.backbones.heads import make_head
+from carbonbench.backbones.tuning.heads import make_head
 from carbonbench.core.types import Queries, Support
 from carbonbench.families.registry import FAMILIES
 from carbonbench.methods.ridge import Ridge

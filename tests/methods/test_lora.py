@@ -8,10 +8,10 @@ from references import torch_flops
 from tiny_models import tiny_encoder
 
 from carbonbench.core.errors import UserError
+from carbonbench.methods.common.tuning import TuningMethod
 from carbonbench.methods.finetune import Finetune
 from carbonbench.methods.lora import Lora
 from carbonbench.methods.simpleshot import SimpleShot
-from carbonbench.methods.tuning import TuningMethod
 
 OTHER_SUPPORT = replace(SUPPORT, labels=[2, 1, 0, 2, 1, 0])
 
@@ -99,7 +99,7 @@ def test_every_way_to_batch_trains_alike(folder, monkeypatch):
     for backbone.path in ("padded", "single"):
         np.testing.assert_allclose(run(method).scores, expected, atol=1e-3)
     backbone.path = "packed"
-    monkeypatch.setattr("carbonbench.backbones.encoder_tuner.TOKENS_PER_BACKWARD", 30)
+    monkeypatch.setattr("carbonbench.backbones.encoders.encoder_tuner.TOKENS_PER_BACKWARD", 30)
     np.testing.assert_allclose(run(method).scores, expected, atol=1e-3)
     assert cost(backbone, "backward_passes") > 3
 
@@ -121,7 +121,9 @@ def test_costs_follow_the_steps_and_the_rank(folder):
     ("method", "knobs"), [(SimpleShot, {}), (Lora, {"steps": 2}), (Finetune, {"steps": 2})]
 )
 def test_flops_are_within_5_percent_of_torchs_counter(name, method, knobs, tmp_path, monkeypatch):
-    monkeypatch.setattr("carbonbench.backbones.pretrained.use_fastest_linears", lambda _: "torch")
+    monkeypatch.setattr(
+        "carbonbench.backbones.neural.pretrained.use_fastest_linears", lambda _: "torch"
+    )
     backbone = load(tiny_encoder(tmp_path, name))
     prepared = prepare(method, backbone, **knobs)
     counted = torch_flops(backbone, lambda: run(prepared))

@@ -13,18 +13,18 @@ from torch.nn import functional
 from torch.utils.flop_counter import FlopCounterMode
 
 from carbonbench import Support
-from carbonbench.backbones.augmentation import augmented
-from carbonbench.backbones.learnable_head import LearnableHead
+from carbonbench.backbones.meta.augmentation import augmented
+from carbonbench.backbones.meta.learnable_head import LearnableHead
 from carbonbench.core import artefacts
 from carbonbench.core.errors import UserError
 from carbonbench.episodes.dev import Checkpoints
 from carbonbench.episodes.settings import Sampling
 from carbonbench.families.registry import FAMILIES
 from carbonbench.methods.anil import Anil
+from carbonbench.methods.common.meta import cross_entropy
+from carbonbench.methods.common.offline import prepare_on
 from carbonbench.methods.fomaml import FirstOrderMaml
 from carbonbench.methods.maml import Maml
-from carbonbench.methods.meta import cross_entropy
-from carbonbench.methods.offline import prepare_on
 from carbonbench.methods.protonet import ProtoNet
 
 SHAPE = Sampling(ways=3, shots=1, queries=1)

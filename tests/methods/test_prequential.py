@@ -6,9 +6,9 @@ from model_bench import SUPPORT, load, prepare, run
 from tiny_models import tiny_lm
 from tiny_seq2seq import tiny_seq2seq
 
+from carbonbench.methods.common.shared_work import shares_pass
 from carbonbench.methods.icl import Icl
 from carbonbench.methods.prompt_score import PromptScore
-from carbonbench.methods.shared_work import shares_pass
 
 MODELS = {
     "llama": {},

@@ -13,15 +13,15 @@ from pydantic import ValidationError
 from references import mean_embeddings
 from tiny_models import tiny_encoder, tiny_lm
 
-from carbonbench.backbones.training import Training
+from carbonbench.backbones.tuning.training import Training
 from carbonbench.core.errors import UserError
 from carbonbench.episodes.dev import Checkpoints
 from carbonbench.episodes.settings import Sampling
 from carbonbench.families.registry import FAMILIES
+from carbonbench.methods.common.knobs import resources_hash
+from carbonbench.methods.common.offline import prepare_on
 from carbonbench.methods.finetune import Finetune
-from carbonbench.methods.knobs import resources_hash
 from carbonbench.methods.lora import Lora
-from carbonbench.methods.offline import prepare_on
 
 SHAPE = Sampling(ways=3, shots=1, queries=1)
 SHOWN, ASKED = (replace(SUPPORT, inputs=SUPPORT.inputs[at::2], labels=[0, 1, 2]) for at in (0, 1))

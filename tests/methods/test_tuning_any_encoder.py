@@ -8,8 +8,8 @@ from tiny_media import tiny_audio_encoder, tiny_image_encoder
 from tiny_models import tiny_encoder
 from torch import nn
 
-from carbonbench.backbones.adapter_sites import block_layers
-from carbonbench.backbones.heads import ClassMeans
+from carbonbench.backbones.tuning.adapter_sites import block_layers
+from carbonbench.backbones.tuning.heads import ClassMeans
 from carbonbench.families.registry import FAMILIES
 from carbonbench.methods.lora import Lora
 from carbonbench.methods.simpleshot import SimpleShot
@@ -90,7 +90,7 @@ def test_every_head_learns_and_a_large_support_trains_alike(family, tmp_path, mo
     assert end < 0.95 * start
     words = sum(len(query.split(" ")) for query in QUERIES)
     assert len(whole.rows) == (words if family == "tagging" else len(QUERIES))
-    monkeypatch.setattr("carbonbench.backbones.encoder_tuner.TOKENS_PER_BACKWARD", 30)
+    monkeypatch.setattr("carbonbench.backbones.encoders.encoder_tuner.TOKENS_PER_BACKWARD", 30)
     np.testing.assert_allclose(tuned(4)[1].rows, whole.rows, atol=1e-3)
     assert len(run(method, support).labels) == len(QUERIES)
     assert cost(backbone, "backward_passes") > 4

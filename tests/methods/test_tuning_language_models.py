@@ -12,10 +12,10 @@ from tiny_seq2seq import tiny_seq2seq
 from carbonbench.core.errors import UserError
 from carbonbench.core.types import Support
 from carbonbench.families.registry import FAMILIES
+from carbonbench.methods.common.tuning import Rates, TuningMethod
 from carbonbench.methods.finetune import Finetune
 from carbonbench.methods.icl import Icl
 from carbonbench.methods.lora import Lora
-from carbonbench.methods.tuning import Rates, TuningMethod
 
 OTHER_SUPPORT = replace(SUPPORT, labels=[2, 1, 0, 2, 1, 0])
 TEXTS = ["my card", "the dog lay down", "exchange rate for euros"]
@@ -133,7 +133,9 @@ def test_training_sends_the_start_token_exactly_as_asked(adds, chat, starts, pac
     [*product(["llama", "t5"], [Lora]), *product(["bloom", "bart"], [Lora, Finetune])],
 )
 def test_backward_flops_are_within_5_percent_of_torchs_counter(name, method, folders, monkeypatch):
-    monkeypatch.setattr("carbonbench.backbones.pretrained.use_fastest_linears", lambda _: "torch")
+    monkeypatch.setattr(
+        "carbonbench.backbones.neural.pretrained.use_fastest_linears", lambda _: "torch"
+    )
     backbone = load(folders[name])
     prepared = prepare(method, backbone, steps=2)
     counted = torch_flops(backbone, lambda: run(prepared, queries=QUERIES[:1]))

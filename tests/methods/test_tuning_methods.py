@@ -13,8 +13,8 @@ from tiny_media import tiny_audio_encoder, tiny_image_encoder, tiny_joined
 from tiny_models import tiny_encoder, tiny_lm
 from tiny_seq2seq import tiny_seq2seq
 
-from carbonbench.backbones.adapter_sites import roles
-from carbonbench.backbones.kernels import use_onednn
+from carbonbench.backbones.neural.kernels import use_onednn
+from carbonbench.backbones.tuning.adapter_sites import roles
 from carbonbench.methods.adapter import Adapter
 from carbonbench.methods.bitfit import BitFit
 from carbonbench.methods.finetune import Finetune
@@ -152,7 +152,9 @@ def test_tied_embeddings_stay_tied_in_half_precision(folders):
 @pytest.mark.parametrize("method_class", [Finetune, BitFit])
 @pytest.mark.parametrize("name", ["llama", "gpt2"])
 def test_onednn_never_serves_a_stale_weight(name, method_class, folders, monkeypatch):
-    monkeypatch.setattr("carbonbench.backbones.pretrained.use_fastest_linears", lambda _: "torch")
+    monkeypatch.setattr(
+        "carbonbench.backbones.neural.pretrained.use_fastest_linears", lambda _: "torch"
+    )
     plain, packed = load(folders[name]), load(folders[name])
     use_onednn(packed.model)
     packed.score(QUERIES, [" lost card"])  # which packs the frozen weights

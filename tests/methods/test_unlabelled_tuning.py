@@ -10,9 +10,9 @@ from scipy.special import log_softmax
 from tiny_models import tiny_encoder, tiny_lm
 from tiny_seq2seq import tiny_seq2seq
 
-from carbonbench.backbones import encoder_tuner
-from carbonbench.backbones.heads import ClassMeans
-from carbonbench.backbones.regularisers import on_logits
+from carbonbench.backbones.encoders import encoder_tuner
+from carbonbench.backbones.tuning.heads import ClassMeans
+from carbonbench.backbones.tuning.regularisers import on_logits
 from carbonbench.core.errors import UserError
 from carbonbench.core.store import Store
 from carbonbench.core.types import Support

@@ -19,7 +19,7 @@ from carbonbench.harness import data_jobs, preparation
 from carbonbench.harness.building import build_method
 from carbonbench.metering.ledger import Ledger
 from carbonbench.methods.base import Context
-from carbonbench.methods.offline import prepare_on
+from carbonbench.methods.common.offline import prepare_on
 from carbonbench.methods.score_jobs import FeatureScore, in_loss_units
 from carbonbench.retrieval.shift_scores_ridge import fit_ridge
 

@@ -8,7 +8,7 @@ from carbonbench.core.types import Support
 from carbonbench.metering.ledger import Ledger
 
 if TYPE_CHECKING:
-    from carbonbench.backbones.learnable import Learnable
+    from carbonbench.backbones.meta.learnable import Learnable
 
 
 class Backbone(ABC):
@@ -35,7 +35,7 @@ class Backbone(ABC):
 
     def learnable(self, per_word: bool, device: str) -> "Learnable":
         """The capability `learnable`: by default, a small head over its frozen embeddings."""
-        from carbonbench.backbones.learnable_head import LearnableHead
+        from carbonbench.backbones.meta.learnable_head import LearnableHead
 
         encoder: Any = self
         rows_of = encoder.embed_tokens if per_word else lambda some: encoder.embed(some)[:, None]

@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 from rapidfuzz.distance import OSA
 
-from carbonbench.backbones import hub
 from carbonbench.backbones.base import Backbone
-from carbonbench.backbones.kinds import CONV4_WIDTHS, KINDS
-from carbonbench.backbones.model_files import (
+from carbonbench.backbones.files import hub
+from carbonbench.backbones.files.model_files import (
     content_hash,
     files_in,
     needed_files,
     read_kind,
     read_widths,
 )
-from carbonbench.backbones.recipe import read_recipe
+from carbonbench.backbones.files.recipe import read_recipe
+from carbonbench.backbones.kinds import CONV4_WIDTHS, KINDS
 from carbonbench.backbones.spec import OUTPUT, BackboneSpec, Runtime, rotated_block
 from carbonbench.core.errors import UserError
 from carbonbench.core.files import user_path

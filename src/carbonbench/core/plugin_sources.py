@@ -7,7 +7,7 @@ import sysconfig
 from collections.abc import Iterator
 from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
-from importlib.util import find_spec, resolve_name
+from importlib.util import find_spec, resolve_name, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 
@@ -71,8 +71,9 @@ def _find_local(name: str, own_package: str) -> ModuleSpec | None:
     """Finds a module without importing it. None for a library, or for shared code of ours."""
     top, *rest = name.split(".")
     if top == "carbonbench":
-        in_methods = len(rest) == 2 and rest[0] == "methods"
-        return PathFinder.find_spec(name, [str(PACKAGE / "methods")]) if in_methods else None
+        file = PACKAGE.joinpath(*rest).with_suffix(".py")
+        in_methods = rest[:1] == ["methods"] and file.is_file()
+        return spec_from_file_location(name, file) if in_methods else None
     try:
         # Through every finder, since an editable install brings its own.
         spec = find_spec(top)

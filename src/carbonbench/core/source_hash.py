@@ -19,7 +19,7 @@ def code_hash(source: bytes) -> str:
 
 @cache
 def shared_code_hash(name: str) -> str | None:
-    """Of a file of this package, such as `backbones/heads.py`. None if it is gone."""
+    """Of a file of this package, such as `backbones/base.py`. None if it is gone."""
     path = PACKAGE / name
     if not path.exists():
         return None

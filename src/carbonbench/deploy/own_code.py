@@ -9,7 +9,7 @@ from typing import Any
 
 from carbonbench.core.plugin_sources import is_users, local_sources
 from carbonbench.core.plugins import forgetting_modules, import_module
-from carbonbench.methods.knobs import BACKBONE
+from carbonbench.methods.common.knobs import BACKBONE
 from carbonbench.methods.registry import BUILT_IN
 from carbonbench.study.specs import Setup
 

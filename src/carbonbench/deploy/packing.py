@@ -132,7 +132,10 @@ class Packer:
             return ["tensor", array, dtype, is_weight]
         if _is_a(value, "PIL.Image", "Image"):
             return ["image", np.frombuffer(media.encode(value), np.uint8)]
-        if _is_a(value, "carbonbench.backbones.caches", "Prefix") and value.cache is not None:
+        if (
+            _is_a(value, "carbonbench.backbones.language.caches", "Prefix")
+            and value.cache is not None
+        ):
             # Its keys and values are large, and fit only one device and precision.
             return ["prefix", list(value.tokens)]
         try:

@@ -11,8 +11,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from carbonbench.backbones import hub
 from carbonbench.backbones import registry as backbones
+from carbonbench.backbones.files import hub
 from carbonbench.backbones.spec import BackboneSpec
 from carbonbench.core import artefacts
 from carbonbench.core.files import user_path
@@ -25,8 +25,8 @@ from carbonbench.harness.preparation import fetch_models
 from carbonbench.metering.ledger import Ledger
 from carbonbench.metering.profile import Profile
 from carbonbench.methods.base import Method
-from carbonbench.methods.knobs import BACKBONE, build_knobs
-from carbonbench.methods.prompting import TEMPLATE
+from carbonbench.methods.common.knobs import BACKBONE, build_knobs
+from carbonbench.methods.common.prompting import TEMPLATE
 from carbonbench.methods.registry import BUILT_IN, inspect_method, load_method
 from carbonbench.study.specs import Cell, Setup
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from carbonbench.core.types import Predictions
-from carbonbench.methods.calibration import log_softmax
+from carbonbench.methods.common.calibration import log_softmax
 
 # How far from the scores' own spread the temperature is sought, in nats.
 REACH = 8.0

@@ -13,8 +13,8 @@ from carbonbench.families.registry import FAMILIES
 from carbonbench.harness.memories import load_encoder, open_memory
 from carbonbench.metering.ledger import Ledger
 from carbonbench.methods.base import Context, Method
-from carbonbench.methods.indexing import Indexing
-from carbonbench.methods.knobs import build_knobs, resources_hash
+from carbonbench.methods.common.indexing import Indexing
+from carbonbench.methods.common.knobs import build_knobs, resources_hash
 from carbonbench.methods.registry import LoadedMethod, load_method
 from carbonbench.study.specs import Setup, Training
 

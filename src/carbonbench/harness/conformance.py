@@ -15,7 +15,7 @@ from carbonbench.harness.runner import IndependentRunner, Runner
 from carbonbench.metering.costs import PHASES
 from carbonbench.metering.ledger import COUNTERS, Ledger
 from carbonbench.methods.base import Method
-from carbonbench.methods.tuning import TuningMethod
+from carbonbench.methods.common.tuning import TuningMethod
 
 Case = tuple[Support, Queries]
 Build = Callable[[Ledger], Method]  # a new instance on a new backbone, set up for episodes
@@ -113,7 +113,7 @@ def _uncounted(subject: _Subject, case: Trial, weights: str | None) -> Iterator[
     ran: list[int] = []
     watch: Any = nullcontext()
     if "torch" in sys.modules:
-        from carbonbench.backbones.flop_counter import OperatorCounter
+        from carbonbench.backbones.neural.flop_counter import OperatorCounter
 
         # Tied to no model, it counts whatever runs while it is entered.
         watch = OperatorCounter(sys.modules["torch"].nn.Identity(), ran.append)

@@ -10,7 +10,7 @@ from carbonbench.harness import delivery
 from carbonbench.harness.building import assemble_method, stored_artefact
 from carbonbench.metering.ledger import Ledger
 from carbonbench.methods.base import Method
-from carbonbench.methods.live_gate import LiveGate
+from carbonbench.methods.common.live_gate import LiveGate
 from carbonbench.methods.registry import load_method
 from carbonbench.methods.score_jobs import ScoreJob
 from carbonbench.policy.frozen import FrozenGate, Member

@@ -16,7 +16,7 @@ from carbonbench.metering.channel import Channel, Conversation, Traffic
 from carbonbench.metering.costs import EVIDENCE, NOTES
 from carbonbench.metering.ledger import Ledger
 from carbonbench.metering.parties import SERVER, Parties
-from carbonbench.methods.federated import FederatedMethod
+from carbonbench.methods.common.federated import FederatedMethod
 
 # What each turn notes for itself, and the episode as a whole has the sum of.
 _SUMMED = [name for name in NOTES if name not in (*EVIDENCE, "rank")]

@@ -16,7 +16,7 @@ from carbonbench.data.items import Item
 from carbonbench.episodes.dev import Checkpoints
 from carbonbench.metering.ledger import Ledger
 from carbonbench.methods.base import Method
-from carbonbench.methods.indexing import MemoryRows
+from carbonbench.methods.common.indexing import MemoryRows
 from carbonbench.study.specs import Training
 
 _REPORT_EVERY_S = 1.0

@@ -18,7 +18,7 @@ from carbonbench.harness.switchboard import Switchboard, connect
 from carbonbench.harness.train_job import training_items
 from carbonbench.metering.ledger import Ledger
 from carbonbench.methods.base import Method
-from carbonbench.methods.indexing import MemoryRows
+from carbonbench.methods.common.indexing import MemoryRows
 from carbonbench.study.plan import Plan, Run
 from carbonbench.study.specs import Cell, Training, spec_address
 

@@ -33,7 +33,7 @@ from carbonbench.harness.runner import OverLimit, Runner, make_runner
 from carbonbench.harness.train_worker import Trainer
 from carbonbench.metering.ledger import BUFFER_BYTES, Ledger
 from carbonbench.metering.memory import PeakMemory
-from carbonbench.methods.indexing import Shelving
+from carbonbench.methods.common.indexing import Shelving
 from carbonbench.study.specs import Cell, Training
 
 _SHARED_CODE = (
@@ -51,7 +51,7 @@ _SHARED_CODE = (
         "metering/parties",
         "retrieval/",
     ),
-    *("episodes/dev", "harness/train_worker", "methods/base", "methods/knobs"),
+    *("episodes/dev", "harness/train_worker", "methods/base", "methods/common/knobs"),
 )
 _LIBRARIES = ("faiss", "numpy", "scipy", "sklearn", "torch", "transformers", "tokenizers", "peft")
 _ALLOCATION_FAILURES = ("can't allocate memory", "not enough memory", "out of memory", "bad_alloc")

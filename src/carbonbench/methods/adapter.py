@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from carbonbench.core.settings import PositiveCount
-from carbonbench.methods.tuning import Rates, TuningKnobs, TuningMethod
+from carbonbench.methods.common.tuning import Rates, TuningKnobs, TuningMethod
 
 
 class Adapter(TuningMethod):
@@ -17,8 +17,8 @@ class Adapter(TuningMethod):
     )
 
     def inject(self, model: Any) -> None:
-        from carbonbench.backbones.adapter_sites import roles
-        from carbonbench.backbones.bottleneck import Bottleneck
+        from carbonbench.backbones.tuning.adapter_sites import roles
+        from carbonbench.backbones.tuning.bottleneck import Bottleneck
 
         found = roles(model)
         for name in found.attention_outputs + found.feed_forward_outputs + found.convolutions:
@@ -26,7 +26,7 @@ class Adapter(TuningMethod):
 
     def initialise(self, model: Any) -> None:
         """The way down is random and the way up is zero, so the model starts unchanged."""
-        from carbonbench.backbones.bottleneck import Bottleneck
+        from carbonbench.backbones.tuning.bottleneck import Bottleneck
 
         for adapter in model.modules():
             if isinstance(adapter, Bottleneck):

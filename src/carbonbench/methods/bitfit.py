@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from carbonbench.methods.tuning import Rates, TuningMethod
+from carbonbench.methods.common.tuning import Rates, TuningMethod
 
 
 class BitFit(TuningMethod):
@@ -14,7 +14,7 @@ class BitFit(TuningMethod):
         """A model with no bias at all, such as Llama or T5, first gets zeros in its blocks."""
         from torch import nn
 
-        from carbonbench.backbones.adapter_sites import block_layers, widths
+        from carbonbench.backbones.tuning.adapter_sites import block_layers, widths
 
         if not _biases(model):
             for layer in map(model.get_submodule, block_layers(model)):

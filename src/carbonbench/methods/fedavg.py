@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from carbonbench.core.settings import PositiveCount
-from carbonbench.methods.federated import Conversation, SharingKnobs, SharingMethod
+from carbonbench.methods.common.federated import Conversation, SharingKnobs, SharingMethod
 
 
 class AveragingKnobs(SharingKnobs):

@@ -8,8 +8,8 @@ import numpy as np
 from carbonbench.core.settings import Count
 from carbonbench.core.types import Support
 from carbonbench.methods.base import DevUse
+from carbonbench.methods.common.federated import Conversation
 from carbonbench.methods.fedavg import AveragingKnobs, FedAvg
-from carbonbench.methods.federated import Conversation
 from carbonbench.methods.lora import Lora
 
 
@@ -27,7 +27,7 @@ class FedAvgLora(FedAvg, Lora):
         return use and replace(use, ignores=(*use.ignores, *AveragingKnobs.model_fields))
 
     def adapt(self, support: Support, seed: int) -> Conversation:
-        from carbonbench.backbones import sharing
+        from carbonbench.backbones.tuning import sharing
 
         tuner, family, training = self.tuner, self.context.family, self._training(seed)
         no_steps, losses = replace(training, rates=[]), []

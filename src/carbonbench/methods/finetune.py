@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from carbonbench.methods.tuning import Rates, TuningMethod
+from carbonbench.methods.common.tuning import Rates, TuningMethod
 
 
 class Finetune(TuningMethod):

@@ -11,9 +11,9 @@ from pydantic import model_validator
 
 from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.methods.base import DevUse
-from carbonbench.methods.demonstrations import DEFAULT_ORDER, check_order, draw_orders
+from carbonbench.methods.common.demonstrations import DEFAULT_ORDER, check_order, draw_orders
+from carbonbench.methods.common.retrieving import RetrievingMethod, waits_for_queries
 from carbonbench.methods.lora import Lora
-from carbonbench.methods.retrieving import RetrievingMethod, waits_for_queries
 from carbonbench.retrieval.retrieved import Retrieved
 from carbonbench.retrieval.settings import Request
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from carbonbench.methods.tuning import Rates, TuningMethod, add_peft_adapter
+from carbonbench.methods.common.tuning import Rates, TuningMethod, add_peft_adapter
 
 
 class Ia3(TuningMethod):
@@ -14,7 +14,7 @@ class Ia3(TuningMethod):
         """Each vector starts as ones, so the model starts unchanged."""
         from peft import IA3Config
 
-        from carbonbench.backbones.adapter_sites import roles
+        from carbonbench.backbones.tuning.adapter_sites import roles
 
         found = roles(model)
         # Peft scales the input of a feed-forward module, and the output of any other.

@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.families.base import PROMPTING, Family
 from carbonbench.families.prompts import Prompt
-from carbonbench.methods.calibration import fit_temperature, folds
-from carbonbench.methods.demonstrations import SELECTIONS, draw_orders
-from carbonbench.methods.icl_knobs import PREFIX_KNOBS, IclKnobs, family_obstacle
-from carbonbench.methods.prompting import PromptingMethod
-from carbonbench.methods.retrieving import RetrievingMethod, waits_for_queries
-from carbonbench.methods.voters import ContextualVoter, Voter, elected, pooled
+from carbonbench.methods.common.calibration import fit_temperature, folds
+from carbonbench.methods.common.demonstrations import SELECTIONS, draw_orders
+from carbonbench.methods.common.icl_knobs import PREFIX_KNOBS, IclKnobs, family_obstacle
+from carbonbench.methods.common.prompting import PromptingMethod
+from carbonbench.methods.common.retrieving import RetrievingMethod, waits_for_queries
+from carbonbench.methods.common.voters import ContextualVoter, Voter, elected, pooled
 from carbonbench.retrieval.retrieved import Retrieved
 
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from carbonbench.core.settings import Positive
 from carbonbench.methods.base import Context
-from carbonbench.methods.linear import Linear, LinearKnobs, LinearMethod, Penalty
-from carbonbench.methods.regularisers import RegulariserKnobs, Weights
+from carbonbench.methods.common.linear import Linear, LinearKnobs, LinearMethod, Penalty
+from carbonbench.methods.common.regularisers import RegulariserKnobs, Weights
 
 JITTER = 1e-10  # centred or repeated rows are not independent
 MEMORY = 10  # L-BFGS's, in steps

@@ -6,9 +6,9 @@ from pydantic import Field, model_validator
 
 from carbonbench.core.errors import UserError
 from carbonbench.core.settings import PositiveCount
-from carbonbench.methods import saved_lora
 from carbonbench.methods.base import DevUse
-from carbonbench.methods.tuning import Rates, TuningKnobs, TuningMethod
+from carbonbench.methods.common import saved_lora
+from carbonbench.methods.common.tuning import Rates, TuningKnobs, TuningMethod
 
 
 class Lora(TuningMethod):

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from carbonbench.core.settings import Count, Positive, PositiveCount
 from carbonbench.methods.base import DevUse
-from carbonbench.methods.meta import MetaKnobs, MetaMethod, OuterKnobs, cross_entropy
+from carbonbench.methods.common.meta import MetaKnobs, MetaMethod, OuterKnobs, cross_entropy
 
 if TYPE_CHECKING:
     from torch import Tensor

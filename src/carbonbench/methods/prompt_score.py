@@ -9,9 +9,9 @@ from pydantic import ValidationError, ValidationInfo, field_validator
 from carbonbench.core.types import Support
 from carbonbench.families.base import PROMPTING
 from carbonbench.families.prompts import Prompt
+from carbonbench.methods.common.icl_knobs import PREFIX_KNOBS, IclKnobs
+from carbonbench.methods.common.prompting import PromptingMethod, TemplateName
 from carbonbench.methods.icl import Icl
-from carbonbench.methods.icl_knobs import PREFIX_KNOBS, IclKnobs
-from carbonbench.methods.prompting import PromptingMethod, TemplateName
 from carbonbench.methods.score_jobs import DEFAULTS, ScoreJob, ScoreKnobs
 from carbonbench.retrieval.shift_scores import Demonstrated
 

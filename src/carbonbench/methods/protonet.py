@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from carbonbench.methods.meta import MetaMethod
+from carbonbench.methods.common.meta import MetaMethod
 
 if TYPE_CHECKING:
     from torch import Tensor

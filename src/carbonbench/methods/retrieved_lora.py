@@ -7,8 +7,8 @@ from pydantic import model_validator
 
 from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.methods.base import DevUse
+from carbonbench.methods.common.retrieving import RetrievingMethod
 from carbonbench.methods.lora import Lora
-from carbonbench.methods.retrieving import RetrievingMethod
 from carbonbench.retrieval.settings import Request
 
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from carbonbench.core.settings import Positive
 from carbonbench.core.types import Predictions, Queries, Support
-from carbonbench.methods.linear import Linear, LinearKnobs, LinearMethod, Penalty, Seen
-from carbonbench.methods.regularisers import RegulariserKnobs, Weights
-from carbonbench.methods.retrieving import RetrievingMethod, waits_for_queries
+from carbonbench.methods.common.linear import Linear, LinearKnobs, LinearMethod, Penalty, Seen
+from carbonbench.methods.common.regularisers import RegulariserKnobs, Weights
+from carbonbench.methods.common.retrieving import RetrievingMethod, waits_for_queries
 from carbonbench.retrieval.retrieved import Retrieved
 from carbonbench.retrieval.settings import Request
 

@@ -10,7 +10,7 @@ from carbonbench.core.settings import Settings
 from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.families.base import FEATURES, Family
 from carbonbench.methods.base import Method
-from carbonbench.methods.linear import unit_length
+from carbonbench.methods.common.linear import unit_length
 
 State = tuple[np.ndarray, Support]  # sums of [width, questions, options], and the last support
 

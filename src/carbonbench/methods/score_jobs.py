@@ -19,7 +19,7 @@ from carbonbench.core.settings import Positive, Settings
 from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.families.base import FEATURES, PROMPTING
 from carbonbench.methods.base import DevUse, Method
-from carbonbench.methods.knobs import BACKBONE
+from carbonbench.methods.common.knobs import BACKBONE
 from carbonbench.retrieval.shift_scores import (
     VERSION,
     Embedded,

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from carbonbench.backbones.training import Pair, Training
+from carbonbench.backbones.tuning.training import Pair, Training
 from carbonbench.core.settings import Count, Positive, PositiveCount
 from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.families.base import FEATURES, Family
 from carbonbench.families.classification import Classification
 from carbonbench.methods.base import Method
+from carbonbench.methods.common.tuning import StepKnobs
 from carbonbench.methods.linear_probe import fit_logistic
-from carbonbench.methods.tuning import StepKnobs
 
 MAX_GRADIENT_NORM = 1.0
 

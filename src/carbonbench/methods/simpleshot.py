@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from carbonbench.methods.linear import Linear, LinearMethod, unit_length
+from carbonbench.methods.common.linear import Linear, LinearMethod, unit_length
 
 
 class SimpleShot(LinearMethod):

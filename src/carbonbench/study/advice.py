@@ -7,8 +7,8 @@ from typing import Any
 from carbonbench.core.config_file import ConfigFile
 from carbonbench.core.errors import listed, suggest
 from carbonbench.methods.base import Method
-from carbonbench.methods.demonstrations import DRAWN_ORDERS
-from carbonbench.methods.knobs import build_knobs
+from carbonbench.methods.common.demonstrations import DRAWN_ORDERS
+from carbonbench.methods.common.knobs import build_knobs
 from carbonbench.study.plan import Run
 from carbonbench.study.settings import Study
 

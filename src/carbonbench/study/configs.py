@@ -17,7 +17,7 @@ from carbonbench.core.store import Store
 from carbonbench.families.prompts import read_template
 from carbonbench.metering.profile import ProfileResolver
 from carbonbench.methods.base import Method
-from carbonbench.methods.knobs import (
+from carbonbench.methods.common.knobs import (
     BACKBONE,
     as_json,
     build_knobs,
@@ -25,7 +25,7 @@ from carbonbench.methods.knobs import (
     model_input,
     resources_hash,
 )
-from carbonbench.methods.prompting import TEMPLATE, PromptingMethod
+from carbonbench.methods.common.prompting import TEMPLATE, PromptingMethod
 from carbonbench.methods.registry import BUILT_IN, LoadedMethod, find_reference, inspect_method
 from carbonbench.methods.score_jobs import ScoreJob
 from carbonbench.study.census import Census

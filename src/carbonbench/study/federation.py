@@ -7,8 +7,8 @@ from carbonbench.core.config_file import ConfigFile
 from carbonbench.core.errors import UserError, listed, located
 from carbonbench.episodes.federation_settings import Federation, Privacy
 from carbonbench.methods.base import Method
-from carbonbench.methods.federated import FederatedMethod
-from carbonbench.methods.knobs import build_knobs
+from carbonbench.methods.common.federated import FederatedMethod
+from carbonbench.methods.common.knobs import build_knobs
 from carbonbench.study.gates import Configs
 from carbonbench.study.planned_task import PlannedTask
 from carbonbench.study.settings import Study

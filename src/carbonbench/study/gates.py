@@ -8,10 +8,10 @@ from carbonbench.core.config_file import ConfigFile
 from carbonbench.core.errors import UserError, listed, located, suggest
 from carbonbench.metering.costs import ADDITIVE, COSTS
 from carbonbench.metering.ledger import COUNTERS
-from carbonbench.methods.knobs import BACKBONE
+from carbonbench.methods.common.knobs import BACKBONE
+from carbonbench.methods.common.shared_work import shares_pass
 from carbonbench.methods.registry import BUILT_IN
 from carbonbench.methods.score_jobs import in_loss_units, score_entry
-from carbonbench.methods.shared_work import shares_pass
 from carbonbench.policy.frozen import Member
 from carbonbench.policy.settings import (
     Gate,

@@ -9,7 +9,7 @@ from typing import Any
 
 from carbonbench.backbones.hosted.settings import label_of
 from carbonbench.core.errors import UserError
-from carbonbench.methods.knobs import BACKBONE
+from carbonbench.methods.common.knobs import BACKBONE
 from carbonbench.study.settings import MethodEntry
 
 MAX_CONFIGS = 10_000

@@ -10,8 +10,8 @@ from carbonbench.core.hashing import digest
 from carbonbench.core.store import Store
 from carbonbench.families.choice import Choice
 from carbonbench.metering.hosted import is_unknown
+from carbonbench.methods.common.prompting import TEMPLATE, PromptingMethod
 from carbonbench.methods.icl import Icl
-from carbonbench.methods.prompting import TEMPLATE, PromptingMethod
 from carbonbench.study.plan import Plan, Run
 from carbonbench.study.settings import Study
 from carbonbench.study.specs import Allowance, Cell, Setup

@@ -8,9 +8,9 @@ from carbonbench.backbones.spec import BackboneSpec
 from carbonbench.core.config_file import ConfigFile
 from carbonbench.core.errors import UserError, listed, located, suggest
 from carbonbench.metering.profile import ProfileResolver
-from carbonbench.methods.knobs import build_knobs
+from carbonbench.methods.common.knobs import build_knobs
+from carbonbench.methods.common.retrieving import RetrievingMethod, own_selector
 from carbonbench.methods.registry import LoadedMethod
-from carbonbench.methods.retrieving import RetrievingMethod, own_selector
 from carbonbench.retrieval.settings import VERSION, MemorySettings, Request
 from carbonbench.study.census import Census
 from carbonbench.study.settings import Study
@@ -18,7 +18,9 @@ from carbonbench.study.specs import MemorySpec, Setup, Training
 from carbonbench.study.suitability import DEFAULT_BACKBONES, Pairing, is_prompted
 
 KNOB = "memory"
-SHELVING, INDEXING = (f"carbonbench.methods.indexing:{name}" for name in ("Shelving", "Indexing"))
+SHELVING, INDEXING = (
+    f"carbonbench.methods.common.indexing:{name}" for name in ("Shelving", "Indexing")
+)
 _MORE_ROWS = "Set the task's `split: {memory: 0.3}`"
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from carbonbench.core.config_file import ConfigFile
 from carbonbench.core.errors import UserError, located
 from carbonbench.methods.base import Method
-from carbonbench.methods.knobs import build_knobs
+from carbonbench.methods.common.knobs import build_knobs
 from carbonbench.study.plan import Run
 from carbonbench.study.specs import Setup
 from carbonbench.study.suitability import DEFAULT_BACKBONES

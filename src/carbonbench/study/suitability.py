@@ -12,7 +12,7 @@ from carbonbench.episodes.simulator_settings import MODELS
 from carbonbench.families.base import FEATURES, PROMPTING, Family
 from carbonbench.families.registry import FAMILIES
 from carbonbench.methods.base import Method
-from carbonbench.methods.linear import LinearMethod
+from carbonbench.methods.common.linear import LinearMethod
 from carbonbench.methods.score_jobs import ScoreJob, inspect_score
 from carbonbench.methods.simpleshot import SimpleShot
 from carbonbench.study.planned_task import PlannedTask

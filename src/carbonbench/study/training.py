@@ -7,8 +7,8 @@ from pydantic import ValidationError
 from carbonbench.core.errors import UserError, suggest
 from carbonbench.episodes.settings import Sampling
 from carbonbench.methods.base import DevUse, Method
-from carbonbench.methods.knobs import BACKBONE, build_knobs, declared_knobs
-from carbonbench.methods.offline import dev_sampling
+from carbonbench.methods.common.knobs import BACKBONE, build_knobs, declared_knobs
+from carbonbench.methods.common.offline import dev_sampling
 from carbonbench.study.census import Census
 from carbonbench.study.planned_task import PlannedTask
 from carbonbench.study.specs import Setup, Training

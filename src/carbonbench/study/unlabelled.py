@@ -7,8 +7,8 @@ from carbonbench.backbones.spec import BackboneSpec
 from carbonbench.core.errors import listed
 from carbonbench.families.base import PROMPTING
 from carbonbench.methods.base import Method
-from carbonbench.methods.knobs import BACKBONE, build_knobs
-from carbonbench.methods.regularisers import regulariser_of
+from carbonbench.methods.common.knobs import BACKBONE, build_knobs
+from carbonbench.methods.common.regularisers import regulariser_of
 from carbonbench.study.plan import Run
 from carbonbench.study.suitability import Pairing, is_prompted
 

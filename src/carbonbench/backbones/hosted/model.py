@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from carbonbench.backbones.answers import Answers
 from carbonbench.backbones.base import Backbone, as_texts
 from carbonbench.backbones.hosted.client import Client
 from carbonbench.backbones.hosted.patience import persist
 from carbonbench.backbones.hosted.reply import Messages, Reply
 from carbonbench.backbones.hosted.settings import Service
+from carbonbench.backbones.language.answers import Answers
 from carbonbench.backbones.spec import BackboneSpec, Runtime
 from carbonbench.core.errors import UserError
 from carbonbench.core.hashing import digest

@@ -1,0 +1,92 @@
+"""Pretrained encoders of images: vision transformers and convolutional networks."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from PIL import Image, ImageOps
+from torch import Tensor
+
+from carbonbench.backbones.encoders.last_block import LastBlock
+from carbonbench.backbones.encoders.pixels import NOMINAL_RULE, PixelEncoder
+from carbonbench.backbones.kinds import CLASS_TOKEN_MODELS
+from carbonbench.backbones.neural.pretrained import LOCAL, Pretrained
+from carbonbench.core.errors import UserError
+
+# A recipe that scales the shorter side would blow a thin strip up to gigabytes before its crop.
+MAX_ASPECT = 64
+# Tokens beside the patches and any registers.
+_LEADING_TOKENS = {"deit": 2}
+
+
+class ImageEncoder(Pretrained, PixelEncoder):
+    unread_weights = ("pooler", "mask_token")
+    vouches_for_formula = True
+
+    def read_processor(self, folder: Path) -> None:
+        # Torchvision, where it is installed, would give slightly other pixels.
+        self.processor = transformers.AutoImageProcessor.from_pretrained(
+            folder, backend="pil", **LOCAL
+        )
+        shapes = {self.pixels(Image.new("RGB", size)).shape for size in ((48, 32), (32, 48))}
+        if len(shapes) > 1:
+            raise UserError(
+                f"The image processor of '{self.name}' gives images of different sizes.",
+                "In its preprocessor_config.json, set a height and a width, or a centre crop.",
+            )
+
+    def model_class(self, config: Any) -> Any:
+        return transformers.AutoModel
+
+    def trim_model(self) -> None:
+        config = self.model.config
+        self._has_class_token = config.model_type in CLASS_TOKEN_MODELS
+        if self._has_class_token:
+            self.model.pooler = None
+            LastBlock(self.blocks()[-1], config.model_type)
+        else:
+            self.model.to(memory_format=torch.channels_last)
+            for layer in self.model.modules():
+                if isinstance(layer, torch.nn.ReLU):
+                    layer.inplace = True
+
+    def pixels(self, image: Image.Image) -> Tensor:
+        most = MAX_ASPECT * min(image.size)
+        if max(image.size) > most and self.processor.size.get("shortest_edge"):
+            size = min(image.width, most), min(image.height, most)
+            image = ImageOps.fit(image, size, Image.Resampling.NEAREST)
+        return torch.from_numpy(self.processor(image)["pixel_values"][0])
+
+    def size(self, prepared: Tensor) -> int:
+        if not self._has_class_token:
+            return super().size(prepared)
+        patch = self.model.config.patch_size
+        return (prepared.shape[1] // patch) * (prepared.shape[2] // patch) + self._leading_tokens
+
+    def vectors(self, batch: Tensor) -> Tensor:
+        output = self.model(pixel_values=batch)
+        if not self._has_class_token:
+            return output.pooler_output.flatten(1)
+        vectors, tokens = output.last_hidden_state[:, 0], self.size(batch[0])
+        keys = len(batch) * tokens
+        self.meter.attention(keys * tokens, vectors.requires_grad, spared=keys * (tokens - 1))
+        return vectors
+
+    def token_rule(self) -> str:
+        if not self._has_class_token:
+            return NOMINAL_RULE
+        patch = self.model.config.patch_size
+        return f"patches of {patch} x {patch} pixels, and {self._leading_tokens} more"
+
+    def describe(self) -> dict[str, Any]:
+        pooling = "class token" if self._has_class_token else "mean of the last feature map"
+        recipe = json.loads(self.processor.to_json_string()) | {"pooling": pooling}
+        return super().describe() | {"recipe": recipe, "path": "batched"}
+
+    @property
+    def _leading_tokens(self) -> int:
+        config = self.model.config
+        registers = getattr(config, "num_register_tokens", 0)
+        return _LEADING_TOKENS.get(config.model_type, 1) + registers

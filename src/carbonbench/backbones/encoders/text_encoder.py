@@ -1,0 +1,191 @@
+"""Text encoders: one vector a text, or one a word."""
+
+import inspect
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from carbonbench.backbones.base import as_texts
+from carbonbench.backbones.batching import runs
+from carbonbench.backbones.encoders.encoder import Encoder
+from carbonbench.backbones.encoders.packing import cheapest_rows
+from carbonbench.backbones.encoders.pooling import Pooling
+from carbonbench.backbones.encoders.tokenised import Ids, Tokenised
+from carbonbench.backbones.files.recipe import read_recipe
+from carbonbench.backbones.neural.pretrained import Pretrained
+from carbonbench.backbones.spec import BackboneSpec, Runtime
+from carbonbench.core.errors import UserError
+from carbonbench.core.types import Support
+from carbonbench.metering.ledger import Ledger
+
+PACK_TOKENS = {"cpu": 768, "cuda": 2048}
+# Attention over a row grows with its square, which a CPU feels early.
+PACK_ROWS = {"cpu": 16, "cuda": 1}
+PADDED_TOKENS = {"cpu": 256, "cuda": 8192}
+# How far apart two paths' unit vectors may lie from rounding alone.
+TOLERANCE = {"fp32": 2e-5, "fp16": 5e-3, "bf16": 3e-2}
+PROBES = ["One.", "A second text, which is longer than the others by far.", "And a third."]
+
+log = logging.getLogger(__name__)
+
+
+class TextEncoder(Pretrained, Encoder):
+    prepared_at_once = 4096
+
+    def __init__(self, spec: BackboneSpec, folder: Path, runtime: Runtime, ledger: Ledger) -> None:
+        super().__init__(spec, folder, runtime, ledger)
+        self.recipe = read_recipe(folder)
+        self.pooling = Pooling(self.recipe, folder, self._unpooled_tokens())
+        self.pooling.to(self.device).requires_grad_(False)
+        self.meter.watch(self.pooling)
+        self.model.sentence_pooling = self.pooling  # so that its dense layers can be tuned too
+        # RoBERTa and its kin number their positions from after the padding token's id.
+        padding = getattr(getattr(self.model, "embeddings", None), "padding_idx", None)
+        self._first_position = 0 if padding is None else padding + 1
+        self.max_tokens = self._token_limit()
+        self._truncated: set[str] = set()
+        self.path = self._fastest_right_path()
+
+    def model_class(self, config: Any) -> Any:
+        architecture = (config.architectures or [""])[0]
+        # AutoModel would give T5 a decoder as well.
+        halved = architecture.endswith("EncoderModel")
+        return transformers.AutoModelForTextEncoding if halved else transformers.AutoModel
+
+    def trim_model(self) -> None:
+        self.model.config.use_cache = False
+        if "add_pooling_layer" in inspect.signature(type(self.model)).parameters:
+            self.model.pooler = None
+
+    def begin_episode(self, support: Support) -> None:
+        self.forget_notes()
+        super().begin_episode(support)
+
+    def forget_notes(self) -> None:
+        self._truncated = set()
+
+    def notes(self) -> dict[str, Any]:
+        return {"truncated_inputs": len(self._truncated)}
+
+    def describe(self) -> dict[str, Any]:
+        recipe = asdict(self.recipe) | {"max_tokens": self.max_tokens}
+        return super().describe() | {"recipe": recipe, "path": self.path}
+
+    def embed_tokens(self, texts: Iterable[str], unit: bool = True) -> list[np.ndarray]:
+        """For each text, [words, width]. Single spaces part its words."""
+        with self.ledger.span("embedding"), torch.no_grad():
+            prepared = self.prepare(texts)
+            rows = self.features(prepared, per_word=True, unit=unit).cpu()
+            return [part.numpy() for part in rows.split([text.words for text in prepared])]
+
+    def prepare(self, texts: Iterable[str]) -> list[Tokenised]:
+        prefix, texts = self.recipe.prefix, as_texts(texts, "texts")
+        if self.recipe.lower_case:
+            prefix, texts = prefix.lower(), [text.lower() for text in texts]
+        encoded = self.tokenizer([prefix + text for text in texts])["input_ids"]
+        for text, ids in zip(texts, encoded, strict=True):
+            if not ids:
+                raise UserError(f"The input {text!r:.60} has no tokens.", "Remove its row.")
+        return [
+            Tokenised(self.tokenizer, self.max_tokens, prefix, text, ids)
+            for text, ids in zip(texts, encoded, strict=True)
+        ]
+
+    def size(self, prepared: Tokenised) -> int:
+        return len(prepared.head)
+
+    def encode(self, prepared: Sequence[Tokenised]) -> Tensor:
+        if long := {text.text for text in prepared if len(text.ids) > self.max_tokens}:
+            if not self._truncated:
+                log.warning("%s reads only an input's first %d tokens.", self.name, self.max_tokens)
+            self._truncated |= long
+        return torch.stack(self._run([text.head for text in prepared], self.pooling))
+
+    def encode_words(self, prepared: Sequence[Tokenised]) -> Tensor:
+        states = iter(self._run([ids for text in prepared for ids in text.windows.ids], list))
+        return torch.cat(
+            [text.word_rows([next(states) for _ in text.windows.ids]) for text in prepared]
+        )
+
+    def _run(self, encoded: Sequence[Ids], read: Callable[[Any], Any]) -> list[Tensor]:
+        """What `read` makes of each sequence's states, a pass at a time."""
+        order = sorted(range(len(encoded)), key=lambda index: len(encoded[index]))
+        sizes = PACK_TOKENS if self.path == "packed" else PADDED_TOKENS
+        limit = self.runtime.batch_tokens or sizes[self.device.type]
+        run = self._packed if self.path == "packed" else self._padded
+        results: list[Tensor] = []
+        for batch in runs((encoded[i] for i in order), len, 0 if self.path == "single" else limit):
+            results.extend(read(run(batch)))
+            self.bill_pass(sum(map(len, batch)), results[-1])
+        return [results[place] for place in np.argsort(order)]
+
+    def _packed(self, batch: Sequence[Ids]) -> Sequence[Tensor]:
+        """Texts lie end to end in a few rows, and each attends to itself alone."""
+        lengths = [len(ids) for ids in batch]
+        rows = cheapest_rows(lengths, PACK_ROWS[self.device.type])
+        # Each token's id, position and text. Padding is a text of its own.
+        cells = [
+            [(token, place, at) for at in row for place, token in enumerate(batch[at])]
+            for row in rows
+        ]
+        width, padding = max(map(len, cells)), (self.tokenizer.pad_token_id or 0, 0, len(batch))
+        ids, places, owner = self.tensor(
+            [row + [padding] * (width - len(row)) for row in cells]
+        ).unbind(-1)
+        states = self.model(
+            input_ids=ids,
+            position_ids=places + self._first_position,
+            attention_mask=self.additive_mask(owner[:, None] == owner[..., None]),
+        ).last_hidden_state
+        self.meter.attention(len(rows) * width**2, states.requires_grad)
+        in_order = states.flatten(0, 1).index_select(0, owner.flatten().argsort(stable=True))
+        return in_order[: sum(lengths)].split(lengths)
+
+    def _padded(self, batch: Sequence[Ids]) -> Sequence[Tensor]:
+        rows = [self.tensor(ids) for ids in batch]
+        states = self.model(
+            input_ids=pad_sequence(rows, True, self.tokenizer.pad_token_id or 0),
+            attention_mask=pad_sequence([torch.ones_like(row) for row in rows], True),
+        ).last_hidden_state
+        self.meter.attention(len(batch) * states.shape[1] ** 2, states.requires_grad)
+        return [text[: len(ids)] for text, ids in zip(states, batch, strict=True)]
+
+    def _fastest_right_path(self) -> str:
+        """The first path that gives what the model gives for each text alone."""
+        config = self.model.config
+        # A window is too wide for short probes to show that a pack's mask overrides it.
+        packs = self.takes_any_mask and not getattr(config, "sliding_window", None)
+        paths = {"packed": self._packed} if packs else {}
+        probes = self.tokenizer(PROBES, truncation=True, max_length=self.max_tokens)["input_ids"]
+        alone = torch.cat([self._padded([ids])[0] for ids in probes]).float()
+        try:
+            for path, run in (paths | {"padded": self._padded}).items():
+                try:
+                    together = torch.cat(list(run(probes))).float()
+                except (RuntimeError, ValueError, TypeError, IndexError):
+                    continue
+                if (together - alone).norm() <= TOLERANCE[self.runtime.precision] * alone.norm():
+                    return path
+            return "single"
+        finally:
+            self.meter.take()
+
+    def _token_limit(self) -> int:
+        declared = self.recipe.max_tokens or self.tokenizer.model_max_length
+        positions = getattr(self.model.config, "max_position_embeddings", None) or -1
+        # A tokenizer with no limit reports a number too large for its own truncation.
+        return min(declared, positions - self._first_position if positions > 0 else 2**31)
+
+    def _unpooled_tokens(self) -> int:
+        if self.recipe.pool_prefix or not self.recipe.prefix:
+            return 0
+        ids = self.tokenizer(self.recipe.prefix)["input_ids"]
+        return len(ids) - (ids[-1] in self.tokenizer.all_special_ids)

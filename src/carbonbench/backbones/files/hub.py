@@ -1,0 +1,117 @@
+"""Models on the Hugging Face Hub, and in its local cache."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import huggingface_hub
+from huggingface_hub.utils.sha import git_hash
+
+from carbonbench.backbones.files.model_files import files_in, is_settings, weight_files
+from carbonbench.core.errors import UserError
+from carbonbench.core.hashing import file_sha256
+
+LISTING_TIMEOUT_S = 30
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    commit: str
+    listing: list[str]
+    folder: Path  # holds at least the small files that say what the model is
+
+
+def inspect(repository: str, revision: str | None) -> Snapshot:
+    """What the model holds now, or, without a network, what the cache holds of it."""
+    from huggingface_hub.errors import HTTPError, RepositoryNotFoundError, RevisionNotFoundError
+
+    with _explained(repository):
+        commit = huggingface_hub.resolve_revision(repository, revision=revision).resolved
+        try:
+            info = huggingface_hub.model_info(
+                repository, revision=revision, timeout=LISTING_TIMEOUT_S
+            )
+        except (RepositoryNotFoundError, RevisionNotFoundError):
+            raise
+        except (OSError, HTTPError):
+            folder = cached(repository, commit, ["config.json"])
+            if folder is None or not weight_files(files_in(folder)):
+                raise
+            return Snapshot(commit, files_in(folder), folder)
+    listing = sorted(sibling.rfilename for sibling in info.siblings or [])
+    if "config.json" not in listing:
+        raise UserError(
+            f"'{repository}' has no config.json.", "Choose a model in the transformers format."
+        )
+    return Snapshot(commit, listing, download(repository, commit, [*filter(is_settings, listing)]))
+
+
+def download(repository: str, commit: str, files: list[str]) -> Path:
+    """Fetches the files that the cache lacks, or holds damaged."""
+    paths = {}
+    for file in files:
+        fetch = partial(huggingface_hub.hf_hub_download, repository, file, revision=commit)
+        with _explained(repository):
+            paths[file] = Path(fetch())
+            if is_damaged(paths[file]) and is_damaged(Path(fetch(force_download=True))):
+                raise UserError(
+                    f"The download of {file} from '{repository}' does not have its checksum.",
+                    "Check the disk, and any proxy or mirror, then run again.",
+                )
+    return paths["config.json"].parent
+
+
+def is_damaged(cached_file: Path) -> bool:
+    """The cache links each file to a blob that is named by its hash, and never checks it again."""
+    blob = cached_file.resolve()
+    if re.fullmatch("[0-9a-f]{64}", blob.name):
+        return file_sha256(blob) != blob.name
+    if re.fullmatch("[0-9a-f]{40}", blob.name):
+        return git_hash(blob.read_bytes()) != blob.name
+    return False  # a plain copy, with nothing to hold it to
+
+
+def cached(repository: str, commit: str, files: list[str]) -> Path | None:
+    """The snapshot's folder, if it holds all these files."""
+    config = huggingface_hub.try_to_load_from_cache(repository, "config.json", revision=commit)
+    if isinstance(config, str) and all((Path(config).parent / file).is_file() for file in files):
+        return Path(config).parent
+    return None
+
+
+@contextmanager
+def _explained(repository: str) -> Iterator[None]:
+    from huggingface_hub import errors
+
+    spelling = "Check its spelling: a backbone is a folder, a Hugging Face owner/name, or built in."
+    try:
+        yield
+    except errors.HFValidationError:
+        raise UserError(f"'{repository}' is neither a folder nor a model.", spelling) from None
+    except errors.GatedRepoError:
+        raise UserError(
+            f"The model '{repository}' is gated.",
+            "Accept its terms on its Hugging Face page, then run `hf auth login`.",
+        ) from None
+    except errors.RevisionNotFoundError:
+        raise UserError(
+            f"The model '{repository}' has no such revision.",
+            "After the @, give one of its branches, tags or commits.",
+        ) from None
+    except (OSError, errors.HTTPError, errors.RevisionResolutionError) as error:
+        status = error.response.status_code if isinstance(error, errors.HfHubHTTPError) else None
+        if status in (401, 403, 404):
+            raise UserError(
+                f"There is no folder '{repository}', and Hugging Face offers no such model "
+                f"(HTTP {status}).",
+                f"{spelling} For a private model, run `hf auth login`.",
+            ) from None
+        reason = getattr(error, "strerror", None) or type(error.__cause__ or error).__name__
+        raise UserError(
+            f"The model '{repository}' is not in the cache, and could not be downloaded "
+            f"({reason}).",
+            "Check its spelling, the network and HF_HUB_OFFLINE, or give a folder that holds it.",
+        ) from None

@@ -1,0 +1,1 @@
+"""Language models: prompts as tokens, packed scoring and generation."""

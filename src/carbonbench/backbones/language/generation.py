@@ -1,0 +1,111 @@
+"""A causal model's greedy replies, on the packed path and on the plain one."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import DynamicCache, GenerationConfig, StoppingCriteriaList
+
+from carbonbench.backbones.batching import runs
+from carbonbench.backbones.language.caches import Prefix, RoomyCache
+from carbonbench.backbones.language.prompted import PromptedModel
+from carbonbench.backbones.language.scoring import Scorer
+from carbonbench.backbones.language.token_tree import Ids, Question, Tree
+
+# The most keys, beyond the prefix's, that queries which decode together may hold. Each step reads
+# the weights once for all of them, but each of them passes over all these keys.
+GROUP_TOKENS = {"cpu": 4096, "cuda": 16384}
+# Finished queries' keys are dropped once they are this share of the cache.
+STALE_SHARE = 0.25
+_PREFIX = -1  # the owner of the prefix's keys
+
+
+class Generator:
+    def __init__(self, backbone: PromptedModel, scorer: Scorer) -> None:
+        self._backbone, self._scorer = backbone, scorer
+        self.group_tokens = backbone.runtime.batch_tokens or GROUP_TOKENS[backbone.device.type]
+        # A model's own settings may sample, or penalise repeats.
+        backbone.model.generation_config = GenerationConfig()
+
+    def packed(self, questions: Sequence[Question], prefix: Prefix) -> list[Ids]:
+        """One sequence, in which each query sees its part of the prefix and its own tokens."""
+        backbone, tensor = self._backbone, self._backbone.tensor
+        trees = [Tree.grow(question.context, [[]], prefix.tokens) for question in questions]
+        owners = tensor([_PREFIX] * len(prefix.tokens) + _each_nodes_tree(trees))
+        cache = RoomyCache(len(owners) + sum(question.allowance for question in questions))
+        replies = [[token] for token in self._read_prompts(trees, prefix, cache)]
+        shared = tensor([tree.cached for tree in trees])
+        while going := [
+            index
+            for index, question in enumerate(questions)
+            if backbone.endings.is_open(replies[index], question.allowance)
+        ]:
+            active = tensor(going)
+            needed = torch.isin(owners, active) | (owners == _PREFIX)
+            if needed.sum() <= (1 - STALE_SHARE) * len(owners):
+                cache.keep(needed.nonzero()[:, 0])
+                owners = owners[needed]
+            owners = torch.cat([owners, active])
+            places = torch.arange(len(owners), device=owners.device)
+            visible = (owners == active[:, None]) | (places < shared[active, None])
+            positions = [len(questions[i].context) + len(replies[i]) - 1 for i in going]
+            tokens = backbone.read_out.likeliest(
+                range(len(going)),
+                input_ids=tensor([[replies[index][-1] for index in going]]),
+                position_ids=tensor([positions]),
+                attention_mask=backbone.additive_mask(visible),
+                cache=cache,
+                use_cache=True,
+            )
+            self._scorer.bill(len(going), pairs=visible.numel())
+            for index, token in zip(going, tokens, strict=True):
+                replies[index].append(token)
+        return replies
+
+    def plain(self, question: Question) -> Ids:
+        """One prompt, by the model's own loop and cache, so any causal model is right."""
+        backbone, length = self._backbone, len(question.context)
+
+        def has_ended(ids: Tensor, *_: Any, **__: Any) -> Tensor:
+            return backbone.tensor([backbone.endings.is_end(int(ids[0, -1]))]).bool()
+
+        prompt = backbone.tensor([question.context])
+        whole = backbone.model.generate(
+            prompt,
+            attention_mask=torch.ones_like(prompt),
+            do_sample=False,
+            use_cache=True,
+            max_new_tokens=question.allowance,
+            stopping_criteria=StoppingCriteriaList([has_ended]),
+        )
+        reply = whole[0, length:].tolist()
+        self._scorer.bill(length, pairs=length**2)
+        for step in range(1, len(reply)):
+            self._scorer.bill(1, pairs=self._mean_keys(length + step))
+        return reply
+
+    def _read_prompts(self, trees: list[Tree], prefix: Prefix, cache: RoomyCache) -> Ids:
+        """Fills the cache, and gives each first token. A pack meets the prefix's keys alone."""
+        if prefix.cache:
+            cache.extend(prefix.cache)
+        first = []
+        for pack in runs(trees, len, self._scorer.pack_tokens):
+            paths, inputs = self._scorer.pack(pack, prefix)
+            inputs |= {"cache": inputs["cache"] or DynamicCache(), "use_cache": True}
+            ends = [rows[0] for rows, _ in paths]
+            with self._scorer.last_mlp.only(ends):
+                first += self._backbone.read_out.likeliest(ends, **inputs)
+            self._scorer.bill_pack(inputs)
+            cache.extend(inputs["cache"], start=len(prefix.tokens))
+        return first
+
+    def _mean_keys(self, length: int) -> int:
+        """A layer with a window keeps only that many keys."""
+        layers = DynamicCache(config=self._backbone.model.config).layers
+        keys = [min(length, getattr(layer, "sliding_window", length)) for layer in layers]
+        return round(sum(keys) / len(keys))
+
+
+def _each_nodes_tree(trees: list[Tree]) -> list[int]:
+    return [index for index, tree in enumerate(trees) for _ in range(len(tree))]

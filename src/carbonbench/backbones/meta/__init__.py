@@ -1,0 +1,1 @@
+"""The networks that meta-learning trains."""

@@ -1,0 +1,61 @@
+"""What is meta-learned over a frozen encoder: one residual hidden layer, and a scale."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from carbonbench.backbones.meta.learnable import SQUARED_LENGTH, Learnable, Moments, Weights
+from carbonbench.metering.ledger import Ledger
+
+HIDDEN = 128
+EPSILON = 1e-6
+
+
+class LearnableHead(Learnable):
+    """It starts as the encoder's own features. An item is [rows, width]: one row, or one a word."""
+
+    reads_by_model = True
+    default_rate = 3e-4
+
+    def __init__(self, rows_of: Callable[[Any], Any], ledger: Ledger, device: str) -> None:
+        super().__init__(ledger, device)
+        self._rows_of = rows_of
+
+    def read(self, inputs: Sequence[Any]) -> list[Tensor]:
+        return [torch.tensor(rows, dtype=torch.float32) for rows in self._rows_of(inputs)]
+
+    def batch(self, items: Sequence[Tensor]) -> Tensor:
+        return torch.cat(list(items)).to(self.device)
+
+    def start(self, item: Tensor) -> None:
+        width = item.shape[1]
+        down = torch.randn(HIDDEN, width) / width**0.5
+        drawn = [down, torch.zeros(HIDDEN), torch.zeros(width, HIDDEN), torch.zeros(())]
+        self.weights = list(map(self._placed, drawn))
+
+    def embed(self, batch: Tensor, learning: bool = False) -> Tensor:
+        return self._rows(self.weights, batch) * self._length(self.weights) / 2
+
+    def on_support(self, weights: Weights, batch: Tensor) -> tuple[Tensor, Moments]:
+        rows = self._rows(weights, batch)
+        mean = rows.mean(0)
+        spread = ((rows - mean).square().sum(1).mean() + EPSILON).sqrt()
+        moments = [mean, self._length(weights) / spread]
+        return (rows - mean) * moments[1], moments
+
+    def on_queries(self, weights: Weights, batch: Tensor, moments: Moments) -> Tensor:
+        mean, scale = moments
+        return (self._rows(weights, batch) - mean) * scale
+
+    def _rows(self, weights: Weights, batch: Tensor) -> Tensor:
+        down, bias, up, _ = weights
+        # The layer works on values of unit variance, where the rows have unit length.
+        root = math.sqrt(batch.shape[1])
+        hidden = (self.product(batch * root, down) + bias).relu()
+        return batch + self.product(hidden, up) / root
+
+    def _length(self, weights: Weights) -> Tensor:
+        return math.sqrt(SQUARED_LENGTH) * weights[-1].exp()

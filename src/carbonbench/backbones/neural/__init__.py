@@ -1,0 +1,1 @@
+"""What every torch backbone shares: loading, kernels, FLOPs and `rotate`."""

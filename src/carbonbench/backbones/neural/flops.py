@@ -1,0 +1,135 @@
+"""FLOPs by formula, layer by layer, on the shapes that really run.
+
+Only matrix products count, at two operations for each multiply-add.
+"""
+
+import re
+from statistics import fmean
+from typing import Any
+
+import torch
+from torch import nn
+from transformers.pytorch_utils import Conv1D
+
+from carbonbench.backbones.neural.flop_counter import OperatorCounter
+
+LINEAR = (nn.Linear, Conv1D)
+CONVOLUTION = (nn.Conv1d, nn.Conv2d)
+# The names that architectures give the layer that follows attention's weighted sum.
+ATTENTION_OUTPUT = re.compile(r"(o|out)(_proj|_lin)?|dense|c_proj|proj|projection|[Ww]o")
+ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
+# Ordinary attention, from before transformers gave it a common interface.
+_OLDER_MODELS = {"bloom", "falcon", "gpt_neo", "megatron-bert", "mpnet", "mpt", "stablelm", "xglm"}
+_OLDER_MODELS |= {"bart", "mbart", "mt5", "t5", "umt5"}
+# The common interface, with other sizes than the config's.
+_UNUSUAL_MODELS = {"diffllama", "mobilebert"}
+
+
+class FlopMeter:
+    """Adds up what runs until `take`. What autograd records is billed with its backward pass."""
+
+    def __init__(self, model: Any, has_formula: bool = False) -> None:
+        """`has_formula` vouches for a model. Otherwise its structure decides."""
+        self._model, self._flops = model, 0
+        self._watched: set[nn.Module] = set()
+        self._counter: OperatorCounter | None = None
+        # For each attention layer of this pass, whether a gradient will come back through it.
+        self._recorded: list[bool] = []
+        for layer in filter(_is_innermost_attention, model.modules()):
+            # An adapter on the output layer needs no gradient of what comes before it.
+            after = [m for name, m in layer.named_children() if ATTENTION_OUTPUT.fullmatch(name)]
+            if after:
+                after[0].register_forward_pre_hook(lambda _, inputs: self._attended(inputs))
+            else:
+                layer.register_forward_hook(lambda _, inputs, output: self._attended(output))
+        self.watch(model)
+        if not (has_formula or _has_formula(model)):
+            self.use_counter()
+
+    @property
+    def has_formula(self) -> bool:
+        return self._counter is None
+
+    @property
+    def estimator(self) -> str:
+        return "analytic" if self.has_formula else "torch counter"
+
+    def use_counter(self) -> None:
+        """For a model that computes where the formula does not look."""
+        self._counter = self._counter or OperatorCounter(self._model, self.add)
+
+    def watch(self, model: nn.Module) -> None:
+        """Counts the linear layers and convolutions of this module too."""
+        for layer in model.modules():
+            if isinstance(layer, LINEAR + CONVOLUTION) and layer not in self._watched:
+                self._watched.add(layer)
+                layer.register_forward_hook(self._product)
+
+    def attention(
+        self, pairs: int, trained: bool = False, decoder: bool = False, spared: int = 0
+    ) -> None:
+        """`pairs` of a query and a key in each layer, masked ones included, less `spared` in all.
+
+        In a model with two stacks, `decoder` means the second: its own pairs and its cross pairs.
+        """
+        if self.has_formula:
+            layers, per_pair = _attention_sizes(self._model.config, decoder)
+            forward = layers * pairs - spared
+            # The backward pass stops at the first layer that is trained.
+            unreached = layers * (1 - fmean(self._recorded or [True]))
+            backward = 2 * max(0, forward - round(unreached * pairs)) if trained else 0
+            self._flops += per_pair * (forward + backward)
+        self._recorded.clear()
+
+    def add(self, flops: int) -> None:
+        self._flops += flops
+
+    def take(self) -> int:
+        flops, self._flops, self._recorded = self._flops, 0, []
+        return flops
+
+    def _attended(self, output: Any) -> None:
+        self._recorded.append((output[0] if isinstance(output, tuple) else output).requires_grad)
+
+    def _product(self, layer: Any, inputs: tuple[torch.Tensor, ...], output: torch.Tensor) -> None:
+        if self._counter and self._counter.is_on:
+            return
+        # Each weight is used once for each row, or for each place in a convolution's output.
+        uses = output.numel() // output.shape[1 if isinstance(layer, CONVOLUTION) else -1]
+        # Backward repeats the product for each operand that needs a gradient.
+        gradients = inputs[0].requires_grad + layer.weight.requires_grad
+        self._flops += 2 * uses * layer.weight.numel() * (1 + gradients * torch.is_grad_enabled())
+
+
+def _is_innermost_attention(module: nn.Module) -> bool:
+    named = [part for part in module.modules() if type(part).__name__.endswith("Attention")]
+    return named == [module]
+
+
+def _attention_sizes(config: Any, decoder: bool) -> tuple[int, int]:
+    """The layers, and the FLOPs of one pair in one: its score, and its share of the values."""
+    layers, heads = config.num_hidden_layers, config.num_attention_heads
+    head_size = getattr(config, "head_dim", None) or config.hidden_size // heads
+    # BART's decoder is a causal model too, and its config still counts an encoder's layers.
+    if decoder or (hasattr(config, "decoder_layers") and getattr(config, "is_decoder", False)):
+        layers = getattr(config, "num_decoder_layers", None) or config.decoder_layers
+    return layers, 4 * heads * head_size
+
+
+def _has_formula(model: Any) -> bool:
+    """False for experts, convolutions in a text model, state-space layers and unusual attention."""
+    config = model.config
+    ordinary = model._supports_attention_backend or config.model_type in _OLDER_MODELS
+    return (
+        ordinary
+        and config.model_type not in _UNUSUAL_MODELS
+        and not getattr(config, "is_heterogeneous", False)
+        and all(hasattr(config, size) for size in ("num_attention_heads", "num_hidden_layers"))
+        and not hasattr(config, "kv_lora_rank")
+        and set(getattr(config, "layer_types", None) or ()) <= ATTENTION_LAYERS
+        and all(
+            isinstance(layer, (*LINEAR, nn.Embedding))
+            for layer in model.modules()
+            if any(weight.ndim > 1 for weight in layer.parameters(recurse=False))
+        )
+    )

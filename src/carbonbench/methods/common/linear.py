@@ -1,0 +1,207 @@
+"""What the methods on frozen features share. Each adds only how it fits a linear map."""
+
+import random
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
+
+import numpy as np
+from pydantic import StrictBool
+
+from carbonbench.core.errors import UserError
+from carbonbench.core.settings import Positive, Settings
+from carbonbench.core.types import Predictions, Queries, Support
+from carbonbench.episodes.perturbation import perturbed
+from carbonbench.families.base import FEATURES, Family
+from carbonbench.methods.base import DevUse, Method
+from carbonbench.methods.common.regularisers import (
+    Weights,
+    regulariser_obstacle,
+    regulariser_of,
+    weight_of,
+)
+from carbonbench.methods.common.whitening import Whitening, fit_whitening
+
+if TYPE_CHECKING:
+    from carbonbench.episodes.dev import Dev
+
+DEV_ROWS = 2048  # enough for a mean, whatever the split's size
+CHUNK = 128
+
+
+class Linear(NamedTuple):
+    weights: np.ndarray  # [width, questions, options]
+    biases: np.ndarray | float = 0.0  # [questions, options]
+
+
+class LinearKnobs(Settings):
+    # Each input is two lines of text, which are embedded apart and then compared.
+    pairs: StrictBool = False
+    # Whose mean is subtracted from the features. `unlabelled` is both parts of the support.
+    centre: Literal["none", "support", "unlabelled", "dev"] = "none"
+    # Whose covariance then whitens them, the less the higher `damping` is.
+    whiten: Literal["none", "support", "unlabelled"] = "none"
+    damping: Positive = 3.0
+    # Features have unit length, before any centring or whitening and again after it.
+    normalise: StrictBool = True
+    # They are then centred on the mean of the queries and of all the support that is read.
+    transductive: StrictBool = False
+
+
+class Penalty(NamedTuple):
+    """A regulariser, with the rows that it reads."""
+
+    name: str
+    weight: float
+    views: Sequence[np.ndarray]  # as in `Seen`
+
+
+class Seen(NamedTuple):
+    support: Support
+    features: np.ndarray  # the support's, centred and whitened
+    centre: np.ndarray | None
+    linear: Linear | None  # a transductive fit has to wait for the queries
+    whitening: Whitening | None = None
+    # If they are read, the unlabelled inputs' features; and for `consistency`, changed copies'.
+    views: Sequence[np.ndarray] = ()
+
+
+class LinearMethod(Method):
+    needs = (FEATURES,)
+    Knobs: ClassVar[Any] = LinearKnobs
+    # Whether the map gives the logits of the targets' shares, rather than the shares.
+    gives_logits: ClassVar[bool] = True
+    regulariser_weights: ClassVar[Weights] = Weights()
+
+    @abstractmethod
+    def fit(self, features: np.ndarray, targets: np.ndarray) -> Linear:
+        """From [rows, width], and [rows, questions, options] as `Family.targets` gives them."""
+
+    def fit_regularised(
+        self, features: np.ndarray, targets: np.ndarray, penalty: Penalty
+    ) -> Linear:
+        """For a method whose `Knobs` also extend `RegulariserKnobs`."""
+        raise NotImplementedError(f"{type(self).__name__} has no `fit_regularised`.")
+
+    @classmethod
+    def uses_unlabelled(cls, knobs: Any) -> bool:
+        return "unlabelled" in (knobs.centre, knobs.whiten) or bool(regulariser_of(knobs))
+
+    @classmethod
+    def obstacle(cls, knobs: Mapping[str, Any], family: Family) -> tuple[str, str] | None:
+        if knobs.get("regulariser") == "entropy" and not cls.gives_logits:
+            return "`entropy` needs probabilities, which it does not give", "`linear_probe`"
+        return regulariser_obstacle(knobs, family)
+
+    @classmethod
+    def is_transductive(cls, knobs: Any) -> bool:
+        return knobs.transductive
+
+    @classmethod
+    def first_pass(cls, knobs: Mapping[str, Any]) -> Mapping[str, Any] | None:
+        return None if knobs["pairs"] else {FEATURES: {"normalise": knobs["normalise"]}}
+
+    @classmethod
+    def dev_use(cls, knobs: Any) -> DevUse | None:
+        unread = set(cls.Knobs.model_fields) - {"centre", "normalise", "pairs"}
+        return DevUse(ignores=tuple(sorted(unread))) if knobs.centre == "dev" else None
+
+    def prepare(self, dev: "Dev") -> np.ndarray:
+        """The mean of the dev split's features, as in SimpleShot's CL2N."""
+        rows = np.random.default_rng(dev.seed).permutation(len(dev))[:DEV_ROWS].tolist()
+        chunks = (dev.inputs(rows[start : start + CHUNK]) for start in range(0, len(rows), CHUNK))
+        return self._mean(np.concatenate([self.features(chunk) for chunk in chunks]))
+
+    def apply(self, linear: Linear, features: np.ndarray) -> np.ndarray:
+        """[rows, questions, options]."""
+        self.context.declare(flops=2 * len(features) * linear.weights.size)
+        return np.tensordot(features, linear.weights, axes=1) + linear.biases
+
+    def adapt(self, support: Support, seed: int) -> Any:
+        return self.learn(support, self.features(support.inputs), seed)
+
+    def evaluate(self, queries: Queries, state: Any, seed: int) -> Predictions:
+        return self.predict(queries, self.features(queries.inputs), state)
+
+    def learn(self, support: Support, features: np.ndarray, seed: int = 0) -> Seen:
+        knobs, views = self.knobs, self._views(support, seed)
+        pools = {"support": [features], "unlabelled": [features, *views[:1]]}
+        centre, whitening = self.artefact if knobs.centre == "dev" else None, None
+        if knobs.centre in pools:
+            centre = self._mean(np.concatenate(pools[knobs.centre]))
+        if knobs.whiten in pools:
+            pool = np.concatenate(pools[knobs.whiten])
+            whitening = fit_whitening(pool, knobs.damping, self.context)
+        features, *views = (self._moved(rows, centre, whitening) for rows in (features, *views))
+        linear = None if knobs.transductive else self._fit(support, features, views)
+        return Seen(support, features, centre, linear, whitening, views)
+
+    def predict(self, queries: Queries, features: np.ndarray, state: Seen) -> Predictions:
+        support, known, centre, linear, whitening, views = state
+        features = self._moved(features, centre, whitening)
+        if linear is None:
+            centre = self._mean(np.concatenate([known, *views[:1], features]))
+            known, features, *views = (self._moved(x, centre) for x in (known, features, *views))
+            linear = self._fit(support, known, views)
+        estimates = self.apply(linear, features)
+        return self.context.family.decode(estimates.tolist(), support, queries, self.gives_logits)
+
+    def features(self, inputs: list[Any]) -> np.ndarray:
+        if not self.knobs.pairs:
+            return self.context.family.features(self.backbone, inputs, self.knobs.normalise)
+        halves = [half for text in inputs for half in _halves(text)]
+        embedded = self.backbone.embed(halves, self.knobs.normalise)
+        u, v = embedded[::2], embedded[1::2]
+        self.context.declare(flops=6 * u.size)
+        # Sentence-BERT's features (Reimers and Gurevych, 2019), and the cosine.
+        return np.column_stack([u / 2, v / 2, abs(u - v), (u * v).sum(axis=1)])
+
+    def _views(self, support: Support, seed: int) -> list[np.ndarray]:
+        if not (support.unlabelled and self.uses_unlabelled(self.knobs)):
+            return []
+        views = [support.unlabelled]
+        if regulariser_of(self.knobs) == "consistency":
+            views.append(perturbed(support.unlabelled, random.Random(seed)))
+        return list(map(self.features, views))
+
+    def _fit(self, support: Support, features: np.ndarray, views: Sequence[np.ndarray]) -> Linear:
+        if not ((name := regulariser_of(self.knobs)) and views):
+            return self.fit(features, self._targets(support))
+        penalty = Penalty(name, weight_of(self.knobs, self.regulariser_weights), views)
+        return self.fit_regularised(features, self._targets(support), penalty)
+
+    def _targets(self, support: Support) -> np.ndarray:
+        return np.array(self.context.family.targets(support))
+
+    def _mean(self, features: np.ndarray) -> np.ndarray:
+        self.context.declare(flops=features.size)
+        return features.mean(axis=0)
+
+    def _moved(
+        self, features: np.ndarray, centre: np.ndarray | None, whitening: Whitening | None = None
+    ) -> np.ndarray:
+        if centre is None and whitening is None:
+            return features
+        if centre is not None:
+            self.context.declare(flops=features.size)
+            features = features - centre
+        if whitening is not None:
+            features = whitening.apply(features, self.context)
+        self.context.declare(flops=3 * features.size * self.knobs.normalise)
+        return unit_length(features) if self.knobs.normalise else features
+
+
+def unit_length(vectors: np.ndarray, axis: int = 1) -> np.ndarray:
+    """A vector of zeros stays as it is."""
+    lengths = np.linalg.norm(vectors, axis=axis, keepdims=True)
+    return vectors / np.where(lengths > 0, lengths, 1)
+
+
+def _halves(text: str) -> tuple[str, str]:
+    first, _, last = text.rpartition("\n")
+    if not first:
+        raise UserError(
+            f"The knob `pairs` needs two lines in each input, but {text!r:.60} has one.",
+            "Name two columns under dataset.input, or remove the knob.",
+        )
+    return first, last

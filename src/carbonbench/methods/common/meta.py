@@ -1,0 +1,133 @@
+"""What the meta-learned methods share: training a network on dev, one episode an update."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+
+from pydantic import Field, StrictBool, model_validator
+
+from carbonbench.core.settings import Positive, Settings
+from carbonbench.core.types import Predictions, Queries, Support
+from carbonbench.families.base import FEATURES, Family
+from carbonbench.families.classification import Classification
+from carbonbench.methods.base import DevUse, Method
+from carbonbench.methods.common.meta_train import MetaTrain
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from carbonbench.episodes.dev import Dev
+
+
+class OuterKnobs(MetaTrain):
+    lr: Positive | None = None  # None is the network's `default_rate`
+    # For `conv4`. See `augmented`.
+    jitter: Annotated[float, Field(strict=True, ge=0, le=0.5)] = 0.0
+    turn_classes: StrictBool = False
+
+
+class MetaKnobs(Settings):
+    backbone: Any = None
+    meta_train: OuterKnobs = OuterKnobs()
+
+    @model_validator(mode="after")
+    def _augments_pixels(self) -> Self:
+        augments = self.meta_train.jitter or self.meta_train.turn_classes
+        if augments and self.backbone not in (None, "conv4", "conv4-28"):
+            raise ValueError(
+                f"`jitter` and `turn_classes` change the pixels that conv4 learns from, but "
+                f"'{self.backbone}' is frozen. Remove them from `meta_train`."
+            )
+        return self
+
+
+class MetaMethod(Method):
+    """A batch has one row an input, or a word. Targets are [rows, questions, options]."""
+
+    needs = (FEATURES, "learnable")
+    needs_device = True
+    Knobs: ClassVar[Any] = MetaKnobs
+
+    @abstractmethod
+    def fit(self, support: "Tensor", targets: "Tensor") -> Any:
+        """What `logits` needs, from the support's batch."""
+
+    @abstractmethod
+    def logits(self, queries: "Tensor", fitted: Any) -> "Tensor":
+        """[rows, questions, options]."""
+
+    @abstractmethod
+    def learning_logits(self, support: "Tensor", targets: "Tensor", queries: "Tensor") -> "Tensor":
+        """Both of these in meta-training, with gradients to the network's weights."""
+
+    @classmethod
+    def dev_use(cls, knobs: Any) -> DevUse:
+        return knobs.meta_train.use()
+
+    @classmethod
+    def obstacle(cls, knobs: Mapping[str, Any], family: Family) -> tuple[str, str] | None:
+        if knobs["meta_train"]["turn_classes"] and not isinstance(family, Classification):
+            return "`turn_classes` is for classification", "turn_classes: false"
+        return None
+
+    def setup(self) -> None:
+        self.network = self.backbone.learnable(self.context.family.per_word, self.context.device)
+
+    def prepare(self, dev: "Dev") -> Any:
+        from carbonbench.backbones.meta.item_cache import ItemCache
+        from carbonbench.backbones.tuning.outer_loop import OuterLoop
+
+        network, items = self.network, ItemCache(self.network, dev.inputs)
+        network.start(*items.get([0]))
+        lr = self.knobs.meta_train.lr or network.default_rate
+        outer = OuterLoop([w.requires_grad_() for w in network.weights], lr, dev.episodes)
+
+        def save() -> list[Any]:
+            return [outer.save(), network.save()["statistics"], items.save()]
+
+        def restore(saved: list[Any]) -> None:
+            outer.restore(saved[0])
+            network.restore_statistics(saved[1])
+            items.restore(saved[2])
+
+        for index in dev.steps(dev.episodes, save, restore):
+            support, queries = dev.draw(index)
+            batch = network.batch(items.get(support.inputs + queries.inputs))
+            known, asked = self._targets(support, batch), self._targets(queries, batch)
+            shown, hidden = self._augmented(batch, known, asked).split([len(known), len(asked)])
+            cross_entropy(self.learning_logits(shown, known, hidden), asked).backward()
+            outer.step(index)
+        return network.save()
+
+    def load_artefact(self, artefact: Any) -> None:
+        self.network.restore(artefact)
+
+    def adapt(self, support: Support, seed: int) -> Any:
+        batch = self.network.batch(self.network.read(support.inputs))
+        return self.fit(batch, self._targets(support, batch)), support
+
+    def evaluate(self, queries: Queries, state: Any, seed: int) -> Predictions:
+        import torch
+
+        fitted, support = state
+        with torch.no_grad():
+            logits = self.logits(self.network.batch(self.network.read(queries.inputs)), fitted)
+        return self.context.family.decode(logits.tolist(), support, queries, logits=True)
+
+    def _targets(self, labelled: Support, like: "Tensor") -> "Tensor":
+        return like.new_tensor(self.context.family.targets(labelled))
+
+    def _augmented(self, batch: "Tensor", *targets: "Tensor") -> "Tensor":
+        import torch
+
+        from carbonbench.backbones.meta.augmentation import augmented
+
+        jitter, turns = self.knobs.meta_train.jitter, self.knobs.meta_train.turn_classes
+        if not (jitter or turns):
+            return batch
+        return augmented(batch, jitter, torch.cat(targets)[:, 0].argmax(-1) if turns else None)
+
+
+def cross_entropy(logits: "Tensor", targets: "Tensor") -> "Tensor":
+    """The mean over the questions that have an answer."""
+    return -(targets * logits.log_softmax(-1)).sum() / targets.sum()

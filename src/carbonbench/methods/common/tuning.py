@@ -1,0 +1,156 @@
+"""What all tuning methods share. Each adds only what it trains."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+
+from pydantic import Field
+
+from carbonbench.backbones.tuning.training import Regulariser, Training
+from carbonbench.core.settings import Count, Positive, PositiveCount, Settings
+from carbonbench.core.types import Predictions, Queries, Support
+from carbonbench.families.base import Family
+from carbonbench.methods.base import DevUse
+from carbonbench.methods.common.meta_train import MetaTrain
+from carbonbench.methods.common.prompting import PromptingMethod, TemplateName
+from carbonbench.methods.common.regularisers import (
+    RegulariserKnobs,
+    Weights,
+    regulariser_obstacle,
+    regulariser_of,
+    weight_of,
+)
+
+
+class StepKnobs(Settings):
+    steps: Count = 8
+    lr: Positive | None = None  # None is the method's `default_rate`
+    # Early stopping: once the support's loss is this low, or has stalled for this many steps.
+    stop_loss: Positive | None = None
+    patience: PositiveCount | None = None
+
+
+class StartTraining(MetaTrain):
+    episodes: Annotated[PositiveCount, Field(le=10_000_000)] = 200
+    lr: Positive | None = None  # None is the method's `default_rate`
+
+
+class InnerKnobs(RegulariserKnobs, StepKnobs):
+    """All that only an episode's own steps read."""
+
+    unlabelled_batch: PositiveCount = 16  # the inputs that a step's regulariser reads
+
+
+class TuningKnobs(InnerKnobs):
+    start: Literal["zero", "pretrained", "meta"] = "zero"
+    meta_train: StartTraining = StartTraining()  # how the last two are learned on dev
+    template: TemplateName = None
+    max_tokens: PositiveCount | None = None
+
+
+class Rates(NamedTuple):
+    """A method's default rate for each kind of backbone. benchmarks/tuning_rates.py finds them."""
+
+    text_encoder: float = 1e-4
+    causal_lm: float = 1e-4
+    seq2seq_lm: float = 1e-4
+    conv4: float = 1e-4
+    image_encoder: float = 1e-4
+
+
+class TuningMethod(PromptingMethod):
+    """Trains part of the backbone on the support, through a head or through its answers' tokens.
+
+    A subclass gives `peft_config`, or replaces `inject`.
+    """
+
+    needs = ("trainable",)
+    main_knob = "steps"
+    Knobs: ClassVar[Any] = TuningKnobs
+    rates: ClassVar[Rates] = Rates()
+    regulariser_weights: ClassVar[Weights] = Weights(
+        entropy=0.01, consistency=0.01, squared_output=1.0
+    )
+
+    def peft_config(self, layers: list[str]) -> Any:
+        """`layers` names the linear layers of the model's blocks, or their convolutions."""
+        raise NotImplementedError(f"{type(self).__name__} needs `peft_config` or `inject`.")
+
+    def inject(self, model: Any) -> None:
+        """Adds or unfreezes the parameters to train. They are restored before each episode."""
+        from carbonbench.backbones.tuning.adapter_sites import block_layers
+
+        if layers := block_layers(model):
+            add_peft_adapter(self.peft_config(layers), model)
+
+    def initialise(self, model: Any) -> None:
+        """Draws an episode's random starting weights. Torch is seeded already."""
+
+    def default_rate(self, kind: str) -> float:
+        """For this kind of backbone, where the study gives no `lr`."""
+        return self.rates._asdict().get(kind, self.rates.image_encoder)
+
+    @classmethod
+    def uses_unlabelled(cls, knobs: Any) -> bool:
+        return bool(regulariser_of(knobs))
+
+    @classmethod
+    def obstacle(cls, knobs: Mapping[str, Any], family: Family) -> tuple[str, str] | None:
+        return regulariser_obstacle(knobs, family)
+
+    @classmethod
+    def dev_use(cls, knobs: Any) -> DevUse | None:
+        if knobs.start == "zero":
+            return None
+        unread = InnerKnobs.model_fields if knobs.start == "pretrained" else ()
+        return knobs.meta_train.use(ignores=("max_tokens", *unread))
+
+    def setup(self) -> None:
+        super().setup()
+        self.tuner = self.backbone.trainable(self.inject)
+
+    def prepare(self, dev: Any) -> Any:
+        """A `meta` start is good after tuning, and a `pretrained` one before it."""
+        from carbonbench.backbones.tuning.starts import learn_start
+
+        self.tuner.draw(self.initialise, dev.seed)
+        inner = self._training(dev.seed)
+        if self.knobs.start == "pretrained":
+            inner = replace(inner, rates=[])
+        rate = self.knobs.meta_train.lr or self.default_rate(self.backbone.kind)
+        return {"start": learn_start(self.tuner, dev, self.context.family, inner, rate)}
+
+    def load_artefact(self, artefact: Any) -> None:
+        self.tuner.start_from(artefact["start"])
+
+    def adapt(self, support: Support, seed: int) -> Any:
+        if self.knobs.start == "zero":
+            self.tuner.draw(self.initialise, seed)
+        return self.tuner.fit(support, self.context.family, self._training(seed)), support
+
+    def evaluate(self, queries: Queries, state: Any, seed: int) -> Predictions:
+        tuned, support = state
+        rows, artefacts = self.tuner.outputs(tuned.state, queries.inputs)
+        artefacts |= {"lr": self._rate(), "losses": tuned.losses}
+        return self.context.family.predict(rows, support, queries, artefacts)
+
+    def _rate(self) -> float:
+        return self.knobs.lr or self.default_rate(self.backbone.kind)
+
+    def _training(self, seed: int = 0) -> Training:
+        knobs, rates = self.knobs, [self._rate()] * self.knobs.steps
+        plain = Training(rates, self.template, knobs.max_tokens, knobs.stop_loss, knobs.patience)
+        if not (name := regulariser_of(knobs)):
+            return plain
+        weight = weight_of(knobs, self.regulariser_weights)
+        return replace(plain, regulariser=Regulariser(name, weight, knobs.unlabelled_batch, seed))
+
+
+def add_peft_adapter(config: Any, model: Any) -> None:
+    from peft import inject_adapter_in_model
+
+    with warnings.catch_warnings():
+        # Peft sees for itself that GPT-2's weights are transposed.
+        warnings.filterwarnings("ignore", "fan_in_fan_out")
+        inject_adapter_in_model(config, model)
