@@ -67,6 +67,16 @@ def test_the_log_has_bytes_even_where_the_worker_died(study):
     assert dies.flops_client.isna().all() and log.flops_server["shared_means"].min() > 0
 
 
+def test_modelled_joules_are_divided_by_each_partys_cpu_time(study):
+    log = study.log().query("method == 'shared_means'")
+    for party in ("client", "server"):
+        watts = log[f"joules_{party}"] / log[f"cpu_seconds_{party}"]
+        assert list(watts) == pytest.approx(list(log.joules / log.cpu_seconds))
+    # The busiest of three clients has at least a third of what the server did not spend.
+    clients = log.joules - log.joules_server
+    assert log.joules_client.between(clients / 3, clients, inclusive="left").all()
+
+
 def test_the_tables_the_proxy_and_the_figure(study):
     points = pd.read_csv(study.results / "tables/points.csv", index_col="method")
     assert points.proxy["shared_means"] == 2 * points.comm_bytes["shared_means"] > 0

@@ -14,6 +14,7 @@ from carbonbench.core.types import Predictions, Support
 from carbonbench.data.items import Item
 from carbonbench.families.replies import UNANSWERED
 from carbonbench.metering import messages
+from carbonbench.metering.parties import joules_by_party
 from carbonbench.methods.base import Method
 from carbonbench.methods.common.federated import FederatedMethod
 from carbonbench.methods.ridge import Ridge
@@ -106,6 +107,14 @@ def test_costs_are_told_apart_by_party():
     assert costs["seconds_client"] == max(seconds) and costs["seconds_server"] > 0
     whole = costs["seconds_adapt"] + costs["seconds_infer"]
     assert sum(seconds) + costs["seconds_server"] == pytest.approx(whole)
+
+
+def test_a_gpus_joules_are_divided_by_wall_time_and_the_hosts_by_cpu_time():
+    row = {"joules": 110, "joules_gpu": 100, "joules_host": 10, "seconds": 4, "cpu_seconds": 2}
+    row |= {"seconds_client": 2, "cpu_seconds_client": 0.2}
+    row |= {"seconds_server": 1, "cpu_seconds_server": 1}
+    assert joules_by_party(row) == pytest.approx({"joules_client": 51, "joules_server": 30})
+    assert set(joules_by_party(row | {"joules": None}).values()) == {None}
 
 
 def test_a_round_too_many_fails_with_the_bytes_so_far():

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from carbonbench.core.settings import Count, Positive, PositiveCount, Settings
 
 # Raise it when the same settings would give other clients, messages or costs.
-VERSION = 1
+VERSION = 2
 
 
 class Privacy(Settings):

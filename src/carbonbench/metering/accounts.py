@@ -12,6 +12,7 @@ from carbonbench.metering.costs import ADDITIVE, FEDERATED, ONE_OFF, PHASES
 from carbonbench.metering.curve import curves_of
 from carbonbench.metering.hosted import hosted_costs
 from carbonbench.metering.ledger import CLOCKS
+from carbonbench.metering.parties import joules_by_party
 from carbonbench.metering.sensors.base import PARTS, Part
 from carbonbench.metering.sensors.model import PowerModel
 from carbonbench.metering.settings import Prices
@@ -80,6 +81,7 @@ class Account:
             row.update({f"{cost}_{phase}": value for cost, value in costs.items()})
         for cost in ADDITIVE:
             row[cost] = total([row[f"{cost}_{phase}"] for phase in PHASES])
+        row |= joules_by_party(row)
         row["energy_delay"] = None if row["joules"] is None else row["joules"] * row["seconds"]
         sources = {
             part: share.source

@@ -1,6 +1,6 @@
 """The one registry of costs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -45,11 +45,18 @@ COSTS = {
     "comm_bytes": Cost("Communication", "bytes"),
     "comm_rounds": Cost("Rounds", "rounds", dominance=False),
     "comm_bytes_up": Cost("Sent by clients", "bytes", dominance=False, additive=False),
-    "seconds_client": Cost("A client's time", "s", timed=True, dominance=False, additive=False),
-    "seconds_server": Cost("The server's time", "s", timed=True, dominance=False, additive=False),
-    "flops_client": Cost("A client's compute", "FLOPs", dominance=False, additive=False),
-    "flops_server": Cost("The server's compute", "FLOPs", dominance=False, additive=False),
 }
+# On the federated track: what the busiest client spent, and what the server did.
+PARTIES = {"client": "on the busiest client", "server": "on the server"}
+METERED_BY_PARTY = ("seconds", "cpu_seconds", "flops")
+BY_PARTY = {
+    f"{cost}_{party}": replace(
+        COSTS[cost], label=f"{COSTS[cost].label} {where}", dominance=False, additive=False
+    )
+    for cost in ("joules", *METERED_BY_PARTY)
+    for party, where in PARTIES.items()
+}
+COSTS |= BY_PARTY
 LATENCIES = ("latency_p50", "latency_p95")
 ADDITIVE = [name for name, cost in COSTS.items() if cost.additive]
 # Paid once, however many episodes follow, and logged as `<cost>_startup`.
@@ -58,11 +65,10 @@ ONE_OFF = ("joules", "seconds", "cpu_seconds")
 OFFLINE_COUNTS = ("tokens", "flops")
 OFFLINE = (*ONE_OFF, *OFFLINE_COUNTS)
 PHASES = ("adapt", "infer")
-# The federated track's columns, which are null on any other. `<cost>_client` is the busiest's.
-BY_PARTY = ("seconds", "flops")
+# What the federated track's runner records, which is null on any other.
 FEDERATED = (
     *(f"{cost}_{phase}" for cost in ("comm_bytes", "comm_rounds") for phase in PHASES),
-    *(f"{cost}_{party}" for cost in BY_PARTY for party in ("client", "server")),
+    *(f"{cost}_{party}" for cost in METERED_BY_PARTY for party in PARTIES),
     "comm_bytes_up",
 )
 # What an episode may note of itself, with each one's column in the log. The parts of the proxy

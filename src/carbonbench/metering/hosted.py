@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from carbonbench.metering.costs import PHASES
+from carbonbench.metering.costs import BY_PARTY, PHASES
 from carbonbench.metering.settings import TokenPrices
 
 Row = dict[str, Any]
@@ -17,6 +17,7 @@ _UNKNOWN = (
 _UNKNOWN_WHOLE = (
     *("energy_delay", "energy_source", "energy_source_gpu", "energy_source_host", "energy_block"),
     *("peak_memory_bytes", "peak_gpu_memory_bytes"),
+    *(name for name in BY_PARTY if name.startswith(_UNKNOWN)),
 )
 
 

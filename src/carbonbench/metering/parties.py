@@ -4,8 +4,9 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
-from carbonbench.metering.costs import BY_PARTY, PHASES
+from carbonbench.metering.costs import METERED_BY_PARTY, PARTIES, PHASES
 from carbonbench.metering.ledger import Ledger, cpu_time
 
 SERVER = -1  # clients count from 0
@@ -17,7 +18,7 @@ class Parties:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger, self._party = ledger, SERVER
         self.spent: dict[int, dict[str, float]] = defaultdict(lambda: defaultdict(float))
-        self._so_far = dict.fromkeys(BY_PARTY, 0.0)
+        self._so_far = dict.fromkeys(METERED_BY_PARTY, 0.0)
         self._settle()
 
     @contextmanager
@@ -49,7 +50,7 @@ class Parties:
         self._ledger.synchronize()
         self._ledger.settle(time.monotonic(), cpu_time())
         read = self._ledger.read()
-        for cost in BY_PARTY:
+        for cost in METERED_BY_PARTY:
             parts = [read[f"{cost}_{phase}"] for phase in PHASES]
             if None in parts:
                 self._ledger.record(**{f"{cost}_client": None, f"{cost}_server": None})
@@ -60,3 +61,20 @@ class Parties:
             clients = [own[cost] for party, own in self.spent.items() if party != SERVER]
             most, server = max(clients, default=0.0), self.spent[SERVER][cost]
             self._ledger.record(**{f"{cost}_client": most, f"{cost}_server": server})
+
+
+def joules_by_party(row: dict[str, Any]) -> dict[str, float | None]:
+    """A turn is too short for a sensor, so an episode's Joules are shared out by its clocks.
+
+    Those are the clocks of modelled energy, which is therefore divided exactly.
+    """
+
+    def joules_of(party: str) -> float | None:
+        if row["joules"] is None or row[f"cpu_seconds_{party}"] is None:
+            return None
+        return sum(
+            row[f"joules_{part}"] * row[f"{clock}_{party}"] / (row[clock] or 1)
+            for part, clock in (("host", "cpu_seconds"), ("gpu", "seconds"))
+        )
+
+    return {f"joules_{party}": joules_of(party) for party in PARTIES}

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from carbonbench.harness.manifest import Manifest, TaskInfo
+from carbonbench.metering.costs import PARTIES
 from carbonbench.report.reading.panels import Entry, Panel
 from carbonbench.report.summary import Pane, Plot
 from carbonbench.report.tables.points import mean_columns
@@ -14,7 +15,7 @@ from carbonbench.stats.settings import Analysis
 BYTES = "comm_bytes"
 _MEANS = (
     *("comm_bytes_up", "comm_rounds"),
-    *("flops_client", "flops_server", "seconds_client", "seconds_server"),
+    *(f"{cost}_{party}" for cost in ("joules", "flops", "seconds") for party in PARTIES),
 )
 _AXES = {BYTES: "Bytes an episode, both ways", "flops_client": "FLOPs on the busiest client"}
 
