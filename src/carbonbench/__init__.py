@@ -1,31 +1,74 @@
-"""Few-shot methods on the same episodes, with their costs metered."""
+"""Few-shot methods on the same episodes, with their costs metered.
 
+These names are the whole public interface. Every module below this one is internal.
+"""
+
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from carbonbench.core.errors import UserError
-from carbonbench.core.types import Predictions, Queries, Support
-from carbonbench.core.version import __version__
-from carbonbench.methods.base import DevUse, Method
+from carbonbench.core.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from carbonbench.deploy.model import load
+    from carbonbench.core.errors import UserError as UserError
+    from carbonbench.core.inputs import Audio as Audio
+    from carbonbench.core.inputs import ImageText as ImageText
+    from carbonbench.core.types import Predictions as Predictions
+    from carbonbench.core.types import Queries as Queries
+    from carbonbench.core.types import Support as Support
+    from carbonbench.deploy.model import Model as Model
+    from carbonbench.deploy.model import load as load
+    from carbonbench.metering.messages import compressed as compressed
+    from carbonbench.methods.base import DevUse as DevUse
+    from carbonbench.methods.base import Method as Method
+    from carbonbench.methods.federated import FederatedMethod as FederatedMethod
+    from carbonbench.methods.linear import Linear as Linear
+    from carbonbench.methods.linear import LinearMethod as LinearMethod
+    from carbonbench.methods.prompting import PromptingMethod as PromptingMethod
+    from carbonbench.methods.prompting import TemplateName as TemplateName
+    from carbonbench.methods.registry import built_in as built_in
+    from carbonbench.methods.replay import Replays as Replays
+    from carbonbench.methods.reset import Resets as Resets
+    from carbonbench.methods.retrieving import RetrievingMethod as RetrievingMethod
+    from carbonbench.methods.tuning import Rates as Rates
+    from carbonbench.methods.tuning import TuningMethod as TuningMethod
+    from carbonbench.retrieval.selectors import Selector as Selector
+    from carbonbench.retrieval.shift_scores import ShiftScore as ShiftScore
 
-__all__ = [
-    "DevUse",
-    "Method",
-    "Predictions",
-    "Queries",
-    "Support",
-    "UserError",
-    "__version__",
-    "load",
-]
+# Every job imports this module, so each name is imported only when it is asked for.
+_HOMES = {
+    "Audio": "core.inputs",
+    "DevUse": "methods.base",
+    "FederatedMethod": "methods.federated",
+    "ImageText": "core.inputs",
+    "Linear": "methods.linear",
+    "LinearMethod": "methods.linear",
+    "Method": "methods.base",
+    "Model": "deploy.model",
+    "Predictions": "core.types",
+    "PromptingMethod": "methods.prompting",
+    "Queries": "core.types",
+    "Rates": "methods.tuning",
+    "Replays": "methods.replay",
+    "Resets": "methods.reset",
+    "RetrievingMethod": "methods.retrieving",
+    "Selector": "retrieval.selectors",
+    "ShiftScore": "retrieval.shift_scores",
+    "Support": "core.types",
+    "TemplateName": "methods.prompting",
+    "TuningMethod": "methods.tuning",
+    "UserError": "core.errors",
+    "built_in": "methods.registry",
+    "compressed": "metering.messages",
+    "load": "deploy.model",
+}
+__all__ = [*_HOMES, "__version__"]
 
 
 def __getattr__(name: str) -> Any:
-    """Every job imports this module, and none needs `load`."""
-    if name != "load":
+    if name not in _HOMES:
         raise AttributeError(f"module 'carbonbench' has no attribute '{name}'")
-    from carbonbench.deploy.model import load
+    return getattr(import_module(f"carbonbench.{_HOMES[name]}"), name)
 
-    return load
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,6 +1,8 @@
 """From a method's name to its class: a built-in, a file, a module or an entry point."""
 
 import inspect
+import pkgutil
+import sys
 from dataclasses import dataclass
 from importlib import metadata
 
@@ -48,6 +50,13 @@ class LoadedMethod:
     code: str  # the hash of the sources, which enters the key
 
 
+def built_in(name: str) -> type[Method]:
+    """The class of a built-in method, for a plug-in to subclass."""
+    if name not in BUILT_IN:
+        raise UserError(f"There is no built-in method '{name}'.", suggest(name, BUILT_IN))
+    return pkgutil.resolve_name(BUILT_IN[name])
+
+
 def find_reference(name: str) -> str:
     """`module:Class` or `file.py:Class`."""
     if ":" in name:
@@ -83,6 +92,10 @@ def load_method(reference: str) -> LoadedMethod:
     if isinstance(cls.needs, str):
         raise UserError(f"{reference} has one string as `needs`.", f"Write ({cls.needs!r},).")
     sources = local_sources(module)
+    # `from carbonbench import TuningMethod` does not say which file the base class comes from.
+    for base in cls.__mro__:
+        if _is_method(base) and base.__module__.startswith("carbonbench."):
+            sources |= local_sources(sys.modules[base.__module__])
     return LoadedMethod(cls, sources, code_of(class_name, sources))
 
 

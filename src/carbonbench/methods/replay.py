@@ -27,8 +27,9 @@ class Replayed(NamedTuple):
 
 
 class Replays(Method):
-    """Goes before a learner among a method's bases, and `BufferKnobs` among those of its knobs."""
+    """Goes before a learner among a method's bases. Its `Knobs` extend those of both."""
 
+    Knobs: ClassVar[Any] = BufferKnobs
     parts: ClassVar[Mapping[str, Any]] = {"size": 0}
 
     def adapt(self, support: Support, seed: int) -> Replayed:
