@@ -20,17 +20,17 @@ if TYPE_CHECKING:
     from carbonbench.metering.messages import compressed as compressed
     from carbonbench.methods.base import DevUse as DevUse
     from carbonbench.methods.base import Method as Method
-    from carbonbench.methods.federated import FederatedMethod as FederatedMethod
-    from carbonbench.methods.linear import Linear as Linear
-    from carbonbench.methods.linear import LinearMethod as LinearMethod
-    from carbonbench.methods.prompting import PromptingMethod as PromptingMethod
-    from carbonbench.methods.prompting import TemplateName as TemplateName
+    from carbonbench.methods.common.federated import FederatedMethod as FederatedMethod
+    from carbonbench.methods.common.linear import Linear as Linear
+    from carbonbench.methods.common.linear import LinearMethod as LinearMethod
+    from carbonbench.methods.common.prompting import PromptingMethod as PromptingMethod
+    from carbonbench.methods.common.prompting import TemplateName as TemplateName
+    from carbonbench.methods.common.retrieving import RetrievingMethod as RetrievingMethod
+    from carbonbench.methods.common.tuning import Rates as Rates
+    from carbonbench.methods.common.tuning import TuningMethod as TuningMethod
     from carbonbench.methods.registry import built_in as built_in
     from carbonbench.methods.replay import Replays as Replays
     from carbonbench.methods.reset import Resets as Resets
-    from carbonbench.methods.retrieving import RetrievingMethod as RetrievingMethod
-    from carbonbench.methods.tuning import Rates as Rates
-    from carbonbench.methods.tuning import TuningMethod as TuningMethod
     from carbonbench.retrieval.selectors import Selector as Selector
     from carbonbench.retrieval.shift_scores import ShiftScore as ShiftScore
 
@@ -38,24 +38,24 @@ if TYPE_CHECKING:
 _HOMES = {
     "Audio": "core.inputs",
     "DevUse": "methods.base",
-    "FederatedMethod": "methods.federated",
+    "FederatedMethod": "methods.common.federated",
     "ImageText": "core.inputs",
-    "Linear": "methods.linear",
-    "LinearMethod": "methods.linear",
+    "Linear": "methods.common.linear",
+    "LinearMethod": "methods.common.linear",
     "Method": "methods.base",
     "Model": "deploy.model",
     "Predictions": "core.types",
-    "PromptingMethod": "methods.prompting",
+    "PromptingMethod": "methods.common.prompting",
     "Queries": "core.types",
-    "Rates": "methods.tuning",
+    "Rates": "methods.common.tuning",
     "Replays": "methods.replay",
     "Resets": "methods.reset",
-    "RetrievingMethod": "methods.retrieving",
+    "RetrievingMethod": "methods.common.retrieving",
     "Selector": "retrieval.selectors",
     "ShiftScore": "retrieval.shift_scores",
     "Support": "core.types",
-    "TemplateName": "methods.prompting",
-    "TuningMethod": "methods.tuning",
+    "TemplateName": "methods.common.prompting",
+    "TuningMethod": "methods.common.tuning",
     "UserError": "core.errors",
     "built_in": "methods.registry",
     "compressed": "metering.messages",
