@@ -1,4 +1,4 @@
-from carbonbench.harness.launch import Launch
+from carbonbench.harness.launching.launch import Launch
 
 launch = Launch(workflow)
 

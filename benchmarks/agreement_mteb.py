@@ -13,7 +13,7 @@ from in_process import ENCODER, prepared, run
 
 from carbonbench.core.store import Store
 from carbonbench.episodes.episode import Episode
-from carbonbench.harness import data_jobs
+from carbonbench.harness.jobs import data_jobs
 from carbonbench.methods.linear_probe import LinearProbe
 from carbonbench.study.planner import make_plan
 from carbonbench.study.specs import spec_address

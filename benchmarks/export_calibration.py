@@ -22,7 +22,7 @@ from carbonbench.data.loading import load
 from carbonbench.data.settings import Dataset
 from carbonbench.deploy.exporting import export
 from carbonbench.deploy.probabilities import probabilities
-from carbonbench.harness.preparation import freeze
+from carbonbench.harness.launching.preparation import freeze
 from carbonbench.study.planner import make_plan
 
 CLASSES, ROWS = 10, 400

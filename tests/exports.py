@@ -6,9 +6,9 @@ from pathlib import Path
 from carbonbench.core import artefacts
 from carbonbench.core.store import Store
 from carbonbench.deploy.exporting import Options, export
-from carbonbench.harness import preparation
-from carbonbench.harness.train_log import TrainLog
-from carbonbench.harness.trial import _briefly_trained
+from carbonbench.harness.jobs.train_log import TrainLog
+from carbonbench.harness.launching import preparation
+from carbonbench.harness.trials.trial import _briefly_trained
 
 
 def planned(project, entry=None):

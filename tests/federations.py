@@ -7,9 +7,9 @@ import numpy as np
 from carbonbench.core.types import Queries, Support
 from carbonbench.episodes.federation_settings import Federation
 from carbonbench.families.registry import FAMILIES
-from carbonbench.harness import serving
-from carbonbench.harness.runner import IndependentRunner
-from carbonbench.harness.runner_federated import FederatedRunner
+from carbonbench.harness.worker import serving
+from carbonbench.harness.worker.runner import IndependentRunner
+from carbonbench.harness.worker.runner_federated import FederatedRunner
 from carbonbench.metering.ledger import Ledger
 from carbonbench.methods.base import Context
 

@@ -12,7 +12,8 @@ from unittest import mock
 import pytest
 
 from carbonbench.core.plugins import forgetting_modules
-from carbonbench.harness import supervisor, train_job, worker
+from carbonbench.harness.jobs import supervisor, train_job
+from carbonbench.harness.worker import session
 from carbonbench.metering.ledger import Ledger
 
 
@@ -21,7 +22,7 @@ class Worker:
 
     def __init__(self, environment):
         self.ledger, self.alive, self._began = Ledger(), True, time.process_time()
-        self._session = worker.Session(self.ledger, self._ask)
+        self._session = session.Session(self.ledger, self._ask)
         self._modules = ExitStack()
         self._modules.enter_context(forgetting_modules())
 
@@ -53,7 +54,7 @@ def workers():
     with (
         mock.patch.object(supervisor, "WorkerProcess", Worker),
         mock.patch.object(train_job, "WorkerProcess", Worker),
-        mock.patch.object(worker, "gc"),  # A full collection of this process is slow.
+        mock.patch.object(session, "gc"),  # A full collection of this process is slow.
     ):
         yield
 
@@ -65,7 +66,9 @@ def command(main, arguments):
         mock.patch.dict(os.environ),
         mock.patch.object(sys, "argv", ["command", *map(str, arguments)]),
         ExitStack() as at_exit,
-        mock.patch("carbonbench.harness.launch.atexit", mock.Mock(register=at_exit.callback)),
+        mock.patch(
+            "carbonbench.harness.launching.launch.atexit", mock.Mock(register=at_exit.callback)
+        ),
         redirect_stdout(output),
         redirect_stderr(output),
         pytest.raises(SystemExit) as ended,

@@ -16,8 +16,9 @@ import psutil
 
 from carbonbench.cli import app
 from carbonbench.core.store import Store
-from carbonbench.harness import calibration_job, data_jobs, preparation, shard_job, train_job
-from carbonbench.harness.merge import merge
+from carbonbench.harness.jobs import calibration_job, data_jobs, shard_job, train_job
+from carbonbench.harness.launching import preparation
+from carbonbench.harness.merging.merge import merge
 from carbonbench.study.data_specs import Span
 from carbonbench.study.inventory import Inventory
 from carbonbench.study.planner import make_plan

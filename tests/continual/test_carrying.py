@@ -15,10 +15,11 @@ from carbonbench.core.inputs import Audio, ImageText
 from carbonbench.core.store import Store
 from carbonbench.core.types import Queries, Support
 from carbonbench.episodes.block_settings import Continual
-from carbonbench.harness import carried_state, conformance
-from carbonbench.harness.block_trial import run_block
-from carbonbench.harness.runner_continual import ContinualRunner, KeptOutside
-from carbonbench.harness.trial import try_config
+from carbonbench.harness.trials import conformance
+from carbonbench.harness.trials.block_trial import run_block
+from carbonbench.harness.trials.trial import try_config
+from carbonbench.harness.worker import carried_state
+from carbonbench.harness.worker.runner_continual import ContinualRunner, KeptOutside
 from carbonbench.methods.carried_lora import CarriedLora
 from carbonbench.methods.lora import Lora
 from carbonbench.methods.replay import Replay, _reservoir

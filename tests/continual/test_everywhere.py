@@ -8,7 +8,7 @@ from tiny_media import images
 from tiny_models import tiny_encoder, tiny_lm
 
 from carbonbench.core.store import Store
-from carbonbench.harness.trial import try_config
+from carbonbench.harness.trials.trial import try_config
 
 pytestmark = pytest.mark.slow
 SHAPE = {"ways": 3, "shots": 2, "queries": 1, "episodes": 3}

@@ -9,7 +9,7 @@ from project import Project
 
 from carbonbench.audit.episode_view import view_episode
 from carbonbench.audit.verify import verify
-from carbonbench.harness.supervisor import method_seed
+from carbonbench.harness.jobs.supervisor import method_seed
 from carbonbench.report import stages
 
 PLUGIN = '''

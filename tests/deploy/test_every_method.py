@@ -21,8 +21,8 @@ from carbonbench.core.types import Queries
 from carbonbench.deploy.inputs import read_inputs
 from carbonbench.deploy.probabilities import scores_of
 from carbonbench.deploy.rows import Rows
-from carbonbench.harness.building import build_method, stored_artefact
-from carbonbench.harness.runner import IndependentRunner
+from carbonbench.harness.worker.building import build_method, stored_artefact
+from carbonbench.harness.worker.runner import IndependentRunner
 from carbonbench.metering.ledger import Ledger
 from carbonbench.methods.common.knobs import declared_knobs
 from carbonbench.methods.registry import BUILT_IN, load_method

@@ -16,8 +16,9 @@ from carbonbench.audit.episode_view import view_episode
 from carbonbench.cli.app import app
 from carbonbench.core.store import Store
 from carbonbench.data.media import content_of, decode
-from carbonbench.harness import delivery, records
-from carbonbench.harness.example_records import EXAMPLES, recorded_episode
+from carbonbench.harness.merging import records
+from carbonbench.harness.merging.example_records import EXAMPLES, recorded_episode
+from carbonbench.harness.worker import delivery
 from carbonbench.study import garbage
 
 WITNESS = """

@@ -15,7 +15,7 @@ from carbonbench.episodes.settings import Sampling
 from carbonbench.episodes.simulator_settings import Simulation
 from carbonbench.families.base import InvalidPredictions
 from carbonbench.families.registry import FAMILIES
-from carbonbench.harness.runner import IndependentRunner
+from carbonbench.harness.worker.runner import IndependentRunner
 from carbonbench.metering.ledger import Ledger
 from carbonbench.methods.base import Context
 from carbonbench.methods.reduced_rank import ReducedRank

@@ -8,9 +8,9 @@ import pytest
 from project import still_running, wait_for
 
 from carbonbench.core.errors import UserError
-from carbonbench.harness import worker_process
-from carbonbench.harness.supervisor import method_seed
-from carbonbench.harness.verdict import refuse_broken_configs
+from carbonbench.harness.jobs import worker_process
+from carbonbench.harness.jobs.supervisor import method_seed
+from carbonbench.harness.merging.verdict import refuse_broken_configs
 from carbonbench.report.stages import statistics
 
 FAULTY = """

@@ -11,11 +11,13 @@ from tiny_models import tiny_encoder, tiny_lm
 from carbonbench.core.errors import UserError
 from carbonbench.core.hashing import digest
 from carbonbench.core.store import Store
-from carbonbench.harness import data_jobs, delivery, preparation, train_job
-from carbonbench.harness.building import build_method
-from carbonbench.harness.live_gate import build_live_gate
-from carbonbench.harness.manifest import Manifest
-from carbonbench.harness.runner import IndependentRunner
+from carbonbench.harness.jobs import data_jobs, train_job
+from carbonbench.harness.launching import preparation
+from carbonbench.harness.merging.manifest import Manifest
+from carbonbench.harness.worker import delivery
+from carbonbench.harness.worker.building import build_method
+from carbonbench.harness.worker.live_gate import build_live_gate
+from carbonbench.harness.worker.runner import IndependentRunner
 from carbonbench.metering.ledger import COUNTERS, Ledger
 from carbonbench.policy.frozen import FrozenGate
 from carbonbench.policy.rules import Threshold

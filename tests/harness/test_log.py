@@ -11,7 +11,8 @@ from tiny_models import tiny_encoder, tiny_lm
 from carbonbench.audit.episode_view import view_episode
 from carbonbench.core.errors import UserError
 from carbonbench.core.store import Store
-from carbonbench.harness import data_jobs, preparation, shard_job, stamps
+from carbonbench.harness.jobs import data_jobs, shard_job
+from carbonbench.harness.launching import preparation, stamps
 from carbonbench.metering.costs import ADDITIVE
 from carbonbench.study import specs
 from carbonbench.study.inventory import Inventory
@@ -199,8 +200,8 @@ def test_planning_and_supervising_import_no_torch(project):
     tiny_encoder(project.folder / "encoder")
     project.study["methods"] |= {"lora": {"backbone": "encoder"}}
     program = (
-        "import sys, pathlib, carbonbench.cli.app, carbonbench.harness.launch as launch\n"
-        "import carbonbench.harness.merge, carbonbench.methods.icl\n"
+        "import sys, pathlib, carbonbench.cli.app, carbonbench.harness.launching.launch as launch\n"
+        "import carbonbench.harness.merging.merge, carbonbench.methods.icl\n"
         f"launch.make_plan(pathlib.Path('{project.save()}'), launch.Store())\n"
         "print({'torch', 'transformers', 'peft'} & set(sys.modules))"
     )
@@ -269,7 +270,11 @@ def test_changed_shared_code_and_mixed_versions_are_flagged(project):
     assert project.manifest()["warnings"] == []
     store, address = Store(), next(iter(project.plan().shards))
     summary = store.inspect(address).summary
-    watched = {"families/classification.py", "harness/worker.py", "harness/supervisor.py"}
+    watched = {
+        "families/classification.py",
+        "harness/worker/session.py",
+        "harness/jobs/supervisor.py",
+    }
     assert watched <= dict(summary["shared_code"]).keys()
     summary["shared_code"] = [["families/classification.py", "as it was then"]]
     summary["versions"] = [["carbonbench", "0.0.1"]]

@@ -138,7 +138,9 @@ def busy_spans(project):
 
 
 def test_a_killed_job_leaves_no_lock(project):
-    hold = "from carbonbench.harness.isolation import claim_machine\nwith claim_machine(True): {}"
+    hold = (
+        "from carbonbench.harness.jobs.isolation import claim_machine\nwith claim_machine(True): {}"
+    )
     holder = project.start(
         sys.executable, "-uc", hold.format("print(); __import__('time').sleep(99)")
     )

@@ -6,7 +6,7 @@ from carbonbench.audit.verify import verify
 from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.families.base import InvalidPredictions
 from carbonbench.families.registry import FAMILIES
-from carbonbench.harness.serving import Served, checked, latencies
+from carbonbench.harness.worker.serving import Served, checked, latencies
 from carbonbench.report import stages
 
 FAMILY = FAMILIES["classification"]

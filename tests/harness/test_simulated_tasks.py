@@ -11,7 +11,7 @@ from carbonbench.audit.episode_view import view_episode
 from carbonbench.audit.verify import verify
 from carbonbench.cli.app import app
 from carbonbench.core.errors import UserError
-from carbonbench.harness import delivery
+from carbonbench.harness.worker import delivery
 from carbonbench.report import stages
 from carbonbench.report.summary import Summary
 from carbonbench.study.task import Task

@@ -9,7 +9,7 @@ from project import CHECKOUT
 from carbonbench.core import source_hash
 from carbonbench.core.startup import collector_paused
 from carbonbench.core.store import Store
-from carbonbench.harness import preparation
+from carbonbench.harness.launching import preparation
 
 
 def test_the_jobs_before_a_worker_import_no_array_library(project):

@@ -19,9 +19,10 @@ from carbonbench.core import artefacts
 from carbonbench.core.errors import UserError
 from carbonbench.core.files import SHIPPED
 from carbonbench.core.store import Store
-from carbonbench.harness import data_jobs, preparation, train_job
-from carbonbench.harness.manifest import Manifest
-from carbonbench.harness.verdict import refuse_broken_configs
+from carbonbench.harness.jobs import data_jobs, train_job
+from carbonbench.harness.launching import preparation
+from carbonbench.harness.merging.manifest import Manifest
+from carbonbench.harness.merging.verdict import refuse_broken_configs
 from carbonbench.study import garbage
 from carbonbench.study.forecast import forecast_trainings
 from carbonbench.study.inventory import Inventory

@@ -12,10 +12,12 @@ from carbonbench.backbones.hosted.reply import Reply
 from carbonbench.cli.plan import plan as plan_command
 from carbonbench.core.errors import UserError
 from carbonbench.core.store import Store
-from carbonbench.harness import preparation, records, variables
-from carbonbench.harness.spending import paying, spent_usd
-from carbonbench.harness.switchboard import Switchboard
-from carbonbench.harness.trial import try_config
+from carbonbench.harness.jobs import variables
+from carbonbench.harness.jobs.spending import paying, spent_usd
+from carbonbench.harness.jobs.switchboard import Switchboard
+from carbonbench.harness.launching import preparation
+from carbonbench.harness.merging import records
+from carbonbench.harness.trials.trial import try_config
 from carbonbench.metering.settings import TokenPrices
 from carbonbench.study.garbage import unused_files
 from carbonbench.study.inventory import Inventory

@@ -12,7 +12,7 @@ from carbonbench.backbones.hosted.settings import Service
 from carbonbench.backbones.spec import Runtime
 from carbonbench.core.errors import UserError
 from carbonbench.core.process_group import GuardedProcess
-from carbonbench.harness import records
+from carbonbench.harness.merging import records
 from carbonbench.metering.ledger import Ledger
 
 pytestmark = pytest.mark.slow

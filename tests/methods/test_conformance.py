@@ -7,8 +7,8 @@ from typer.testing import CliRunner
 
 from carbonbench.cli.app import app
 from carbonbench.core.store import Store
-from carbonbench.harness import conformance
-from carbonbench.harness.trial import try_config
+from carbonbench.harness.trials import conformance
+from carbonbench.harness.trials.trial import try_config
 from carbonbench.methods.common.knobs import declared_knobs
 from carbonbench.methods.registry import BUILT_IN, load_method
 

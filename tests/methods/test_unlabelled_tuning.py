@@ -17,7 +17,7 @@ from carbonbench.core.errors import UserError
 from carbonbench.core.store import Store
 from carbonbench.core.types import Support
 from carbonbench.families.registry import FAMILIES
-from carbonbench.harness.trial import try_config
+from carbonbench.harness.trials.trial import try_config
 from carbonbench.methods.linear_probe import penalised
 from carbonbench.methods.lora import Lora
 from carbonbench.methods.ridge import Ridge

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 from PIL import Image
 
-from carbonbench.harness import example_records, records
+from carbonbench.harness.merging import example_records, records
 from carbonbench.report import stages
 from carbonbench.report.figures.files import figure_paths
 from carbonbench.report.summary import Summary

@@ -10,7 +10,7 @@ from report.pages import Page, write_records, written_page
 from carbonbench.core.inputs import Media
 from carbonbench.episodes.episode import Episode, Labelled
 from carbonbench.episodes.media_files import MediaFiles
-from carbonbench.harness import example_records
+from carbonbench.harness.merging import example_records
 from carbonbench.report.tables.mistakes import mistake_tables
 
 TAGS = ["B-city", "I-city", "O", "B-person"]

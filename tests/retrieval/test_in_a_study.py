@@ -15,7 +15,7 @@ from carbonbench.audit.episode_view import view_episode
 from carbonbench.audit.verify import verify
 from carbonbench.core.errors import UserError
 from carbonbench.core.store import Store
-from carbonbench.harness.trial import try_config
+from carbonbench.harness.trials.trial import try_config
 from carbonbench.report import stages
 from carbonbench.report.summary import Summary
 from carbonbench.retrieval.settings import MemorySettings, Request

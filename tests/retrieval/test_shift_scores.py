@@ -15,8 +15,9 @@ from carbonbench.core.store import Store
 from carbonbench.core.types import Support
 from carbonbench.episodes.settings import Sampling
 from carbonbench.families.registry import FAMILIES
-from carbonbench.harness import data_jobs, preparation
-from carbonbench.harness.building import build_method
+from carbonbench.harness.jobs import data_jobs
+from carbonbench.harness.launching import preparation
+from carbonbench.harness.worker.building import build_method
 from carbonbench.metering.ledger import Ledger
 from carbonbench.methods.base import Context
 from carbonbench.methods.common.offline import prepare_on

@@ -9,7 +9,7 @@ from tiny_models import tiny_encoder
 
 from carbonbench.audit.verify import verify
 from carbonbench.core.errors import UserError
-from carbonbench.harness.manifest import Manifest
+from carbonbench.harness.merging.manifest import Manifest
 from carbonbench.report import stages
 from carbonbench.report.analyze import analyze
 from carbonbench.report.summary import Summary

@@ -148,7 +148,7 @@ def test_no_worker_outlives_its_job(project):
         return psutil.Process(run.pid).children(recursive=True)
 
     wait_for(lambda: project.calls() and any(p.name() == "sleep" for p in family()))
-    [worker] = [p for p in family() if "carbonbench.harness.worker" in p.cmdline()]
+    [worker] = [p for p in family() if "carbonbench.harness.worker.session" in p.cmdline()]
     survivors = [worker, *worker.children()]
     worker.parent().kill()
     wait_for(lambda: not still_running(survivors), seconds=20)

@@ -5,8 +5,8 @@ from carbonbench.core.startup import collector_paused
 
 with collector_paused():
     from carbonbench.core.exits import exit_on_mistake
-    from carbonbench.harness.stamps import run_stage
-    from carbonbench.harness.verdict import refuse_broken_configs
+    from carbonbench.harness.launching.stamps import run_stage
+    from carbonbench.harness.merging.verdict import refuse_broken_configs
 
 with exit_on_mistake():
     run_stage(

@@ -5,8 +5,8 @@ from carbonbench.core.startup import collector_paused
 with collector_paused():
     from carbonbench.core.exits import exit_on_mistake
     from carbonbench.core.store import Store
-    from carbonbench.harness.data_jobs import store_episodes
-    from carbonbench.harness.isolation import claim_machine
+    from carbonbench.harness.jobs.data_jobs import store_episodes
+    from carbonbench.harness.jobs.isolation import claim_machine
     from carbonbench.study.data_specs import Span
 
 with exit_on_mistake(), claim_machine():

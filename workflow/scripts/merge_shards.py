@@ -6,8 +6,8 @@ from carbonbench.core.startup import collector_paused
 with collector_paused():
     from carbonbench.core.exits import exit_on_mistake
     from carbonbench.core.store import Store
-    from carbonbench.harness.merge import merge
-    from carbonbench.harness.stamps import run_stage
+    from carbonbench.harness.launching.stamps import run_stage
+    from carbonbench.harness.merging.merge import merge
 
 with exit_on_mistake():
     run_stage("merge", Path(sys.argv[1]), sys.argv[2], lambda plan: merge(plan, Store()))

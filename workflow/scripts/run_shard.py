@@ -5,7 +5,7 @@ from carbonbench.core.startup import collector_paused
 with collector_paused():
     from carbonbench.core.exits import exit_on_mistake
     from carbonbench.core.store import Store
-    from carbonbench.harness.shard_job import store_shard
+    from carbonbench.harness.jobs.shard_job import store_shard
     from carbonbench.study.data_specs import Span
 
 with exit_on_mistake():

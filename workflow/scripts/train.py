@@ -5,7 +5,7 @@ from carbonbench.core.startup import collector_paused
 with collector_paused():
     from carbonbench.core.exits import exit_on_mistake
     from carbonbench.core.store import Store
-    from carbonbench.harness.train_job import store_training
+    from carbonbench.harness.jobs.train_job import store_training
 
 with exit_on_mistake():
     store_training(Store(), sys.argv[1])

@@ -5,7 +5,7 @@ from carbonbench.core.startup import collector_paused
 
 with collector_paused():
     from carbonbench.core.exits import exit_on_mistake
-    from carbonbench.harness.stamps import run_stage
+    from carbonbench.harness.launching.stamps import run_stage
     from carbonbench.report.stages import page
 
 with exit_on_mistake():

@@ -6,9 +6,9 @@ from pathlib import Path
 from carbonbench.audit.outcomes import place_of, recorded_episodes
 from carbonbench.audit.verification import Check
 from carbonbench.episodes.episode import Episode
-from carbonbench.harness import records
-from carbonbench.harness.log_rows import IDENTITY
-from carbonbench.harness.manifest import Manifest
+from carbonbench.harness.merging import records
+from carbonbench.harness.merging.log_rows import IDENTITY
+from carbonbench.harness.merging.manifest import Manifest
 from carbonbench.report.stages import LOG
 
 

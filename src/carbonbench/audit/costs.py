@@ -16,9 +16,9 @@ import pyarrow.parquet as pq
 from carbonbench.audit.outcomes import place_of
 from carbonbench.audit.verification import Check
 from carbonbench.core.errors import UserError
-from carbonbench.harness import records
-from carbonbench.harness.log_rows import SCHEMA, circumstances
-from carbonbench.harness.manifest import Manifest
+from carbonbench.harness.merging import records
+from carbonbench.harness.merging.log_rows import SCHEMA, circumstances
+from carbonbench.harness.merging.manifest import Manifest
 from carbonbench.metering.books import Books
 from carbonbench.metering.calibration import findings
 from carbonbench.metering.carbon import CarbonFactor

@@ -11,10 +11,10 @@ import pyarrow as pa
 from carbonbench.core.errors import UserError, located, suggest
 from carbonbench.core.store import RESULTS
 from carbonbench.episodes.episode import Episode
-from carbonbench.harness import records
-from carbonbench.harness.example_records import EXAMPLES, recorded_episode
-from carbonbench.harness.manifest import Manifest
-from carbonbench.harness.merge import LOG
+from carbonbench.harness.merging import records
+from carbonbench.harness.merging.example_records import EXAMPLES, recorded_episode
+from carbonbench.harness.merging.manifest import Manifest
+from carbonbench.harness.merging.merge import LOG
 from carbonbench.policy.frozen import FOLDER
 from carbonbench.report.example_wording import example_view
 from carbonbench.report.tables.files import read_csv

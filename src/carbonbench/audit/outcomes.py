@@ -12,10 +12,10 @@ from carbonbench.core.errors import listed
 from carbonbench.episodes.block_settings import whole_blocks
 from carbonbench.episodes.episode import Episode
 from carbonbench.episodes.media_files import MediaFiles
-from carbonbench.harness import records
-from carbonbench.harness.example_records import EXAMPLES, MEDIA, recorded_episode
-from carbonbench.harness.log_rows import HALVES, IDENTITY, in_halves, scored
-from carbonbench.harness.manifest import Manifest
+from carbonbench.harness.merging import records
+from carbonbench.harness.merging.example_records import EXAMPLES, MEDIA, recorded_episode
+from carbonbench.harness.merging.log_rows import HALVES, IDENTITY, in_halves, scored
+from carbonbench.harness.merging.manifest import Manifest
 from carbonbench.report.stages import LOG
 from carbonbench.study.settings import Repeats
 

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from carbonbench.audit.verification import Check, agree
-from carbonbench.harness.manifest import Manifest
+from carbonbench.harness.merging.manifest import Manifest
 from carbonbench.report import summary
 from carbonbench.report.reading.log import completed, read_parquet
 from carbonbench.report.stages import LOG

@@ -5,8 +5,8 @@ from pathlib import Path
 from carbonbench.audit import blocks, costs, outcomes, tables
 from carbonbench.audit.verification import Check, Verification
 from carbonbench.core.hashing import file_sha256
-from carbonbench.harness import records
-from carbonbench.harness.manifest import Manifest
+from carbonbench.harness.merging import records
+from carbonbench.harness.merging.manifest import Manifest
 from carbonbench.report.analyze import SOURCE
 from carbonbench.report.stages import LOG
 

@@ -21,7 +21,7 @@ def check(
     """
     from carbonbench.core.store import Store
     from carbonbench.families.base import InvalidPredictions
-    from carbonbench.harness.trial import try_config
+    from carbonbench.harness.trials.trial import try_config
     from carbonbench.study.planner import default_config, make_plan
 
     store = Store()

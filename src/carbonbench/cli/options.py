@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from carbonbench.harness.variables import REMEASURE, RETRY_FAILED
+from carbonbench.harness.jobs.variables import REMEASURE, RETRY_FAILED
 
 Config = Annotated[
     Path | None, typer.Argument(help="The study. Default: config/config.yaml, the quick start.")

@@ -33,8 +33,8 @@ def plan(
 ) -> None:
     """Say what is cached, what `run` would do and why, and what to expect of it. Runs no model."""
     from carbonbench.core.store import Store
-    from carbonbench.harness.preparation import shards_to_run, trainings_to_run
-    from carbonbench.harness.variables import REMEASURE
+    from carbonbench.harness.jobs.variables import REMEASURE
+    from carbonbench.harness.launching.preparation import shards_to_run, trainings_to_run
     from carbonbench.study.forecast import forecast, forecast_trainings
     from carbonbench.study.inventory import Inventory
     from carbonbench.study.planner import default_config, make_plan
@@ -107,8 +107,8 @@ def _print_runs(runs: list["Forecast"]) -> None:
 def _hosted(plan: "Plan", store: "Store", to_run: list[str]) -> dict[str, Any]:
     if not any(run.cell.setup.is_hosted for run in plan.runs):
         return {}
-    from carbonbench.harness.hosted_forecast import forecast_hosted
-    from carbonbench.harness.spending import spent_usd
+    from carbonbench.harness.jobs.spending import spent_usd
+    from carbonbench.harness.trials.hosted_forecast import forecast_hosted
 
     runs, prices = list(map(asdict, forecast_hosted(plan, store, to_run))), plan.study.prices
     spent, limit = spent_usd(store, plan.study.name), prices and prices.limit_usd

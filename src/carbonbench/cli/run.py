@@ -24,7 +24,7 @@ def run(
 ) -> None:
     """Run a study on all cores, reusing finished work. Arguments after -- go to Snakemake."""
     from carbonbench.cli.progress import RunProgress
-    from carbonbench.harness.snakemake_process import SnakemakeProcess
+    from carbonbench.harness.launching.snakemake_process import SnakemakeProcess
 
     passed_on: list[str] = context.obj or []
     snakemake = SnakemakeProcess(config, passed_on, redo_mode(retry_failed, remeasure))
@@ -50,8 +50,8 @@ def run(
 
 def _print_results(folder: str, key: str) -> None:
     from carbonbench.cli.leaderboard import print_leaderboard
-    from carbonbench.harness.manifest import Manifest
-    from carbonbench.harness.stamps import stamp_path
+    from carbonbench.harness.launching.stamps import stamp_path
+    from carbonbench.harness.merging.manifest import Manifest
 
     results = Path(os.path.relpath(folder))
     if stamp_path(results, key, "report").exists():

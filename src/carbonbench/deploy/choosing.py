@@ -10,9 +10,9 @@ from statistics import fmean
 from carbonbench.audit.episode_view import chosen_name
 from carbonbench.core.errors import UserError, listed, located
 from carbonbench.deploy.manifest import Measured
-from carbonbench.harness import records
-from carbonbench.harness.manifest import Manifest
-from carbonbench.harness.merge import LOG
+from carbonbench.harness.merging import records
+from carbonbench.harness.merging.manifest import Manifest
+from carbonbench.harness.merging.merge import LOG
 from carbonbench.methods.registry import inspect_method
 from carbonbench.methods.score_jobs import ScoreJob
 from carbonbench.policy.frozen import FOLDER, FrozenGate

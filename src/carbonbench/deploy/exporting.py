@@ -26,10 +26,10 @@ from carbonbench.deploy.probes import Probes
 from carbonbench.deploy.rows import Rows
 from carbonbench.deploy.trimming import trimmed
 from carbonbench.episodes.shift_settings import Shift
-from carbonbench.harness.building import changed_parts
-from carbonbench.harness.live_gate import build_live_gate
-from carbonbench.harness.preparation import fetch_models
-from carbonbench.harness.train_job import training_items
+from carbonbench.harness.jobs.train_job import training_items
+from carbonbench.harness.launching.preparation import fetch_models
+from carbonbench.harness.worker.building import changed_parts
+from carbonbench.harness.worker.live_gate import build_live_gate
 from carbonbench.metering.ledger import Ledger
 from carbonbench.methods.base import Method
 from carbonbench.methods.registry import inspect_method

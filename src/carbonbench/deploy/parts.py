@@ -20,8 +20,8 @@ from carbonbench.core.hashing import digest
 from carbonbench.core.store import Store
 from carbonbench.deploy import own_code
 from carbonbench.deploy.manifest import Service
-from carbonbench.harness.building import assemble_method, stored_artefact
-from carbonbench.harness.preparation import fetch_models
+from carbonbench.harness.launching.preparation import fetch_models
+from carbonbench.harness.worker.building import assemble_method, stored_artefact
 from carbonbench.metering.ledger import Ledger
 from carbonbench.metering.profile import Profile
 from carbonbench.methods.base import Method

@@ -12,7 +12,7 @@ from carbonbench.core.errors import UserError, listed, located, suggest
 from carbonbench.core.files import replacing
 from carbonbench.core.hashing import file_sha256
 from carbonbench.core.settings import Positive
-from carbonbench.harness.manifest import ConfigInfo, Manifest, TaskInfo, TrackInfo
+from carbonbench.harness.merging.manifest import ConfigInfo, Manifest, TaskInfo, TrackInfo
 from carbonbench.policy.settings import Gate, GateName, PlannedGate
 from carbonbench.report import stages, summary
 from carbonbench.report.data_track import logged_track

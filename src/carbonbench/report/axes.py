@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from carbonbench.harness.manifest import Manifest
+from carbonbench.harness.merging.manifest import Manifest
 from carbonbench.metering.costs import COSTS
 from carbonbench.report.reading.columns import IF_NO_COST, is_energy, named_costs
 from carbonbench.report.reading.log import Log

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from carbonbench.harness.manifest import Manifest, TaskInfo
+from carbonbench.harness.merging.manifest import Manifest, TaskInfo
 from carbonbench.metering.costs import PARTIES
 from carbonbench.report.reading.panels import Entry, Panel
 from carbonbench.report.summary import Pane, Plot

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import get_args
 
 from carbonbench.core.errors import UserError
-from carbonbench.harness.manifest import Manifest, TrackInfo
+from carbonbench.harness.merging.manifest import Manifest, TrackInfo
 from carbonbench.methods.registry import BUILT_IN
 from carbonbench.report.reading.log import Log
 from carbonbench.report.wording import joined

@@ -6,7 +6,7 @@ from typing import Any
 from carbonbench.core.inputs import Media
 from carbonbench.episodes.episode import Episode, Labelled
 from carbonbench.families.spans import NO_ENTITY, spans_of, write
-from carbonbench.harness.example_records import MEDIA
+from carbonbench.harness.merging.example_records import MEDIA
 
 Example = dict[str, Any]
 _FEATURES_SHOWN = 8

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from carbonbench.harness.manifest import Manifest, TaskInfo
+from carbonbench.harness.merging.manifest import Manifest, TaskInfo
 from carbonbench.report.axes import Plan
 from carbonbench.report.reading.columns import POSITION
 from carbonbench.report.reading.panels import Panel

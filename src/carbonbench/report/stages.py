@@ -6,7 +6,7 @@ Each imports only what it needs, since every job is a process of its own.
 from pathlib import Path
 
 from carbonbench.core.startup import collector_paused
-from carbonbench.harness.manifest import Manifest
+from carbonbench.harness.merging.manifest import Manifest
 from carbonbench.report.summary import Summary
 
 LOG = "episodes.parquet"

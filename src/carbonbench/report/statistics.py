@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from carbonbench.core.files import write_text
-from carbonbench.harness.manifest import Manifest, TaskInfo
+from carbonbench.harness.merging.manifest import Manifest, TaskInfo
 from carbonbench.report.axes import Plan, plan_of
 from carbonbench.report.communication import communication_plots, communication_rows
 from carbonbench.report.contest import Contest, Result, decide

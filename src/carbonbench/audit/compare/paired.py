@@ -12,7 +12,7 @@ from carbonbench.audit.compare.findings import ConfigPair, CostPair, Estimate, G
 from carbonbench.audit.compare.matching import matched_configs
 from carbonbench.audit.compare.ranks import ranks_of
 from carbonbench.audit.compare.results import Results
-from carbonbench.harness.manifest import TaskInfo
+from carbonbench.harness.merging.manifest import TaskInfo
 from carbonbench.report.reading.panels import Entry, Panel
 from carbonbench.stats.means import Mean
 from carbonbench.stats.rules import Rule, utility_rule

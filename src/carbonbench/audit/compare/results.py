@@ -8,8 +8,8 @@ from typing import Any
 
 from carbonbench.core.config_file import ConfigFile
 from carbonbench.core.errors import UserError
-from carbonbench.harness import records
-from carbonbench.harness.manifest import ConfigInfo, Manifest, TaskInfo
+from carbonbench.harness.merging import records
+from carbonbench.harness.merging.manifest import ConfigInfo, Manifest, TaskInfo
 from carbonbench.report.axes import Plan, plan_of
 from carbonbench.report.data_track import check_track, logged_track
 from carbonbench.report.gates.as_method import ranked_log

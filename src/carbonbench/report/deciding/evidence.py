@@ -15,9 +15,9 @@ from carbonbench.core.types import Predictions
 from carbonbench.episodes.episode import Episode
 from carbonbench.families.query_values import query_values
 from carbonbench.families.registry import FAMILIES
-from carbonbench.harness.example_records import EXAMPLES, recorded_episode
-from carbonbench.harness.manifest import Manifest
-from carbonbench.harness.records import PREDICTIONS, stream_rows
+from carbonbench.harness.merging.example_records import EXAMPLES, recorded_episode
+from carbonbench.harness.merging.manifest import Manifest
+from carbonbench.harness.merging.records import PREDICTIONS, stream_rows
 from carbonbench.report.reading.log import Log
 from carbonbench.report.reading.panels import Key, Panel
 from carbonbench.report.stages import LOG

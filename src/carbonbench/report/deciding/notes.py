@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from carbonbench.harness.manifest import Manifest, TaskInfo
+from carbonbench.harness.merging.manifest import Manifest, TaskInfo
 from carbonbench.metering.costs import LATENCIES
 from carbonbench.policy.recommendation import Goal, Line, Option, ranking
 from carbonbench.report.deciding.result import Candidate, Recommendation

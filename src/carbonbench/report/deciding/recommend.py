@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from carbonbench.core.errors import UserError, listed, suggest
-from carbonbench.harness.manifest import Manifest, TaskInfo
+from carbonbench.harness.merging.manifest import Manifest, TaskInfo
 from carbonbench.policy.recommendation import Goal, Line, Option, ranking
 from carbonbench.report.axes import label_of
 from carbonbench.report.deciding import result, words

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from carbonbench.core.errors import UserError, suggest
-from carbonbench.harness.manifest import Manifest
+from carbonbench.harness.merging.manifest import Manifest
 from carbonbench.metering.costs import COSTS, LATENCIES
 from carbonbench.policy.recommendation import MOST_PREDICTIONS, Goal
 from carbonbench.report.axes import DEFAULT_AXES

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import zip_longest
 
-from carbonbench.harness.manifest import Manifest
+from carbonbench.harness.merging.manifest import Manifest
 from carbonbench.policy.recommendation import Goal, stretches
 from carbonbench.report.axes import Plan
 from carbonbench.report.deciding.result import Volume

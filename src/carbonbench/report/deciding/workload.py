@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from carbonbench.harness.manifest import Manifest
+from carbonbench.harness.merging.manifest import Manifest
 from carbonbench.metering.costs import COSTS, LATENCIES, PHASES
 from carbonbench.policy.recommendation import Line, Option
 from carbonbench.report.reading.columns import CONFIG, is_timed

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from carbonbench.core.errors import UserError
-from carbonbench.harness.manifest import Manifest
+from carbonbench.harness.merging.manifest import Manifest
 from carbonbench.metering.costs import COSTS, LATENCIES
 from carbonbench.policy.rules import Rule, fitted_by, taken_by
 from carbonbench.policy.settings import Aim, is_score_entry

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from carbonbench.core.errors import UserError, suggest
-from carbonbench.harness.manifest import Manifest, TaskInfo
+from carbonbench.harness.merging.manifest import Manifest, TaskInfo
 from carbonbench.policy.frozen import Member
 from carbonbench.policy.settings import Gate, PlannedGate, ScoreChoice, most_shifted
 from carbonbench.report.reading.log import Log

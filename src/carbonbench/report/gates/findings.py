@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from carbonbench.harness.manifest import Manifest
+from carbonbench.harness.merging.manifest import Manifest
 from carbonbench.policy.frozen import FOLDER
 from carbonbench.report.gates import detail_tables, plots, words
 from carbonbench.report.gates.policy_table import policy_rows

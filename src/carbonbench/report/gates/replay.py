@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from carbonbench.harness.log_rows import HALVES
+from carbonbench.harness.merging.log_rows import HALVES
 from carbonbench.policy.calibration import FixedCalibrator, gate_calibrator
 from carbonbench.policy.frozen import FrozenGate, Member
 from carbonbench.policy.oracles import oracle, split_half_oracle

@@ -13,7 +13,7 @@ from plotly.offline import get_plotlyjs
 from carbonbench.core.errors import UserError
 from carbonbench.core.files import write_text
 from carbonbench.core.version import __version__
-from carbonbench.harness.manifest import Manifest
+from carbonbench.harness.merging.manifest import Manifest
 from carbonbench.report.figures.palette import MARKERS, colour, marker
 from carbonbench.report.page import mistakes
 from carbonbench.report.page.explorer import explorer_data

@@ -4,7 +4,7 @@ import re
 
 import pandas as pd
 
-from carbonbench.harness.log_rows import HALVES
+from carbonbench.harness.merging.log_rows import HALVES
 from carbonbench.metering.costs import COSTS, NOTES, PHASES
 from carbonbench.stats.settings import PROXY, Analysis, CostSettings
 

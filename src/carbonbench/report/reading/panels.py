@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from carbonbench.core.errors import UserError
-from carbonbench.harness.manifest import Manifest, TaskInfo
+from carbonbench.harness.merging.manifest import Manifest, TaskInfo
 from carbonbench.report.reading.columns import (
     PARTS,
     POSITION,

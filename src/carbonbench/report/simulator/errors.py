@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from carbonbench.harness.manifest import Manifest, SimulationInfo
+from carbonbench.harness.merging.manifest import Manifest, SimulationInfo
 from carbonbench.report.reading.panels import Entry, Panel
 from carbonbench.report.tables.scores import Row
 from carbonbench.report.wording import joined

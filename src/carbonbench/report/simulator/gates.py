@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from carbonbench.harness.manifest import Manifest
+from carbonbench.harness.merging.manifest import Manifest
 from carbonbench.report.gates.replay import ORACLE
 from carbonbench.report.tables.scores import Row
 from carbonbench.report.views.series import grouped

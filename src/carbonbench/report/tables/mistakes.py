@@ -16,9 +16,9 @@ from carbonbench.core.types import Predictions
 from carbonbench.episodes.episode import Episode
 from carbonbench.families.base import softmax
 from carbonbench.families.registry import FAMILIES
-from carbonbench.harness import records
-from carbonbench.harness.example_records import EXAMPLES, recorded_episode
-from carbonbench.harness.manifest import Manifest, TaskInfo
+from carbonbench.harness.merging import records
+from carbonbench.harness.merging.example_records import EXAMPLES, recorded_episode
+from carbonbench.harness.merging.manifest import Manifest, TaskInfo
 from carbonbench.report.example_wording import WORDING, example_view, input_text
 from carbonbench.report.tables.scores import Row
 from carbonbench.report.wording import shortened

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 
-from carbonbench.harness.manifest import Manifest
+from carbonbench.harness.merging.manifest import Manifest
 from carbonbench.metering.costs import COSTS
 from carbonbench.report.axes import Plan
 from carbonbench.report.contest import having, sweep_of

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from itertools import groupby
 
-from carbonbench.harness.manifest import TaskInfo
+from carbonbench.harness.merging.manifest import TaskInfo
 from carbonbench.report.axes import Axis, Plan, Question
 from carbonbench.report.contest import Result
 from carbonbench.report.reading.panels import Panel

@@ -3,7 +3,7 @@
 import math
 from itertools import groupby
 
-from carbonbench.harness.manifest import TaskInfo
+from carbonbench.harness.merging.manifest import TaskInfo
 from carbonbench.report.axes import Axis
 from carbonbench.report.contest import Contest, Side
 from carbonbench.report.summary import Chart, Curve, Point, Win

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import permutations
 
-from carbonbench.harness.manifest import Manifest
+from carbonbench.harness.merging.manifest import Manifest
 from carbonbench.metering.costs import COSTS
 from carbonbench.report.axes import DEFAULT_AXES, Plan
 from carbonbench.report.reading.columns import is_timed, named_costs

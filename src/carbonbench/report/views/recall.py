@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from carbonbench.harness.manifest import Manifest
+from carbonbench.harness.merging.manifest import Manifest
 from carbonbench.report.summary import Pane, Plot, Series
 
 Row = dict[str, Any]

@@ -1,0 +1,62 @@
+"""What every job that runs a method does around it: claim its devices, and read their sensors."""
+
+import os
+import platform
+from contextlib import ExitStack
+from dataclasses import asdict
+from datetime import UTC, datetime
+from statistics import fmean
+from typing import Any, Self
+
+from carbonbench.harness.jobs import variables
+from carbonbench.harness.jobs.isolation import claim_devices
+from carbonbench.metering import neighbours, workload
+from carbonbench.metering.machine import detect_cpu, gpu_state, usable_cores
+from carbonbench.metering.profile import Profile
+from carbonbench.metering.recorder import recording
+
+
+class MeteredJob:
+    def __init__(self, hardware: Profile) -> None:
+        self._hardware, self._cpu = hardware, detect_cpu()
+        hardware.check_cpu(self._cpu, usable_cores())
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            self.gpu = stack.enter_context(claim_devices(self._hardware))
+            self._flags = stack.enter_context(neighbours.watching(self._hardware, self.gpu))
+            self._recorded = stack.enter_context(recording(self._hardware, self.gpu))
+            self._started = datetime.now(UTC).isoformat(timespec="milliseconds")
+            self._probes = [workload.probe()]
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        with self._stack:
+            if not any(error):
+                self._probes.append(workload.probe())
+
+    def keep_quiet(self) -> None:
+        self._recorded.keep_quiet()
+
+    def record(self, facts: dict[str, Any], raw: dict[str, Any]) -> dict[str, Any]:
+        """The job so far. Its flags are known only once it has ended."""
+        tapes = self._recorded.readings()
+        for tape in tapes:
+            # A sensor's thread may be between writing down a time and its values.
+            tape["values"] = list(tape["values"])
+            tape["times"] = tape["times"][: len(tape["values"])]
+        return {
+            "run": os.environ.get(variables.RUN),
+            "node": platform.node(),
+            "started": self._started,
+            "system": platform.platform(),
+            "cpu": asdict(self._cpu),
+            "gpu": self.gpu and asdict(self.gpu),
+            "gpu_state": self.gpu and gpu_state(self.gpu),
+            "probe_s": fmean(self._probes),
+            "flags": list(self._flags),
+            "unread": self._recorded.unread,
+            **facts,
+            "raw": {**raw, "readings": tapes},
+        }

@@ -1,0 +1,105 @@
+"""A worker's requests to a hosted model go through its supervisor.
+
+So the worker needs no key, and a fault of the service or the spending limit ends the job, where no
+method can catch it and log it as an answer. Each reply is stored as it comes, and a job that asks
+the same again reads it from there.
+"""
+
+import os
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+from carbonbench.backbones.hosted.client import Client
+from carbonbench.backbones.hosted.model import HostedModel
+from carbonbench.backbones.hosted.patience import persist
+from carbonbench.backbones.hosted.reply import Messages, Reply
+from carbonbench.core import events
+from carbonbench.core.errors import UserError
+from carbonbench.core.hashing import digest
+from carbonbench.core.store import Store
+from carbonbench.episodes.episode import WARM_UP
+from carbonbench.harness.jobs import variables
+from carbonbench.harness.jobs.spending import paying
+from carbonbench.study.hosted import replies_address, service_of
+from carbonbench.study.specs import Cell
+
+_KEPT = "The replies so far are kept, and the same command resumes without paying for them again."
+
+
+class Switchboard:
+    def __init__(self, cell: Cell, episode: int | str = WARM_UP) -> None:
+        service = service_of(cell.setup)
+        assert service, "only a hosted model has one"
+        self._store, self._cell, self._service = Store(), cell, service
+        self.without_key = {service.key_env: ""} if service.key_env else {}  # for an environment
+        self._replies = replies_address(cell)
+        self._attempt = Client(service).attempt
+        if cell.allowance:
+            self._attempt = partial(paying, self._store, cell.allowance, self._attempt)
+        self._told_of_reasoning = False
+        self.begin(episode)
+
+    def begin(self, episode: int | str) -> None:
+        self._episode, self._seconds = episode, 0.0
+        self.requests: list[dict[str, Any]] = []  # the episode's, without their text
+
+    def request(
+        self, messages: Messages, max_tokens: int, repeat: int, phase: str
+    ) -> dict[str, Any]:
+        if self._episode == WARM_UP:  # which warms the worker, and is not worth paying for
+            return asdict(Reply())
+        address = f"{self._replies}/{digest([self._episode, messages, max_tokens, repeat])}"
+        if kept := self._store.recall(address):
+            reply = Reply(**kept)
+        else:
+            reply = self._fresh(messages, max_tokens)
+            if reply.ending != "too_long":  # That was free, and a server's context can grow.
+                self._store.write(address, asdict(reply))
+        record = {name: value for name, value in asdict(reply).items() if name != "text"}
+        self.requests.append({"phase": phase, **record, "replayed": bool(kept)})
+        self._tell_of_reasoning(reply, max_tokens)
+        return asdict(reply)
+
+    def _fresh(self, messages: Messages, max_tokens: int) -> Reply:
+        if self._seconds > (limit := self._cell.setup.timeout_s):
+            raise UserError(
+                f"'{self._service.label}' took more than {limit:g} s over one episode.",
+                f"If that is no fault, raise `protocol.timeout_s`. {_KEPT}",
+            )
+        # The jobs that follow a stop in the same run would each only wait for the same fault.
+        run, stop = os.environ.get(variables.RUN), f"stops/{digest(self._service.model_dump())}"
+        if run and (stopped := self._store.recall(stop)) and stopped["run"] == run:
+            raise UserError(stopped["cause"], stopped["fix"])
+        try:
+            reply = persist(self._service, lambda: self._attempt(messages, max_tokens))
+        except UserError as error:
+            error.fix = f"{error.fix} {_KEPT}"
+            if not error.place:
+                self._store.write(stop, {"run": run, "cause": error.cause, "fix": error.fix})
+            raise
+        self._seconds += reply.seconds
+        return reply
+
+    def _tell_of_reasoning(self, reply: Reply, max_tokens: int) -> None:
+        """At once, so that a user can stop a run that buys no answers."""
+        if reply.ending == "cut_off" and not reply.text and not self._told_of_reasoning:
+            self._told_of_reasoning = True
+            events.note(
+                f"'{self._service.label}' used up its {max_tokens:,} tokens before it wrote an "
+                "answer, as reasoning models do. That is billed. Raise the knob `max_tokens`."
+            )
+
+
+def connect(backbone: HostedModel, request: Callable[..., dict[str, Any]]) -> None:
+    """Sends a hosted backbone's requests to `Switchboard.request`, wherever that runs."""
+
+    def send(messages: Messages, max_tokens: int, repeat: int) -> Reply:
+        if (phase := backbone.ledger.open_phase) is None:
+            raise UserError("A hosted model answers only within `adapt` and `evaluate`.", "")
+        return Reply(
+            **request(messages=messages, max_tokens=max_tokens, repeat=repeat, phase=phase)
+        )
+
+    backbone.send = send

@@ -1,0 +1,1 @@
+"""Starting Snakemake, and all that the Snakefile knows."""

@@ -1,0 +1,97 @@
+"""What a run does to the store before its first job. The caller holds the workflow's lock."""
+
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+from carbonbench.backbones import registry as backbones
+from carbonbench.core import events
+from carbonbench.core.store import Store
+from carbonbench.harness.jobs.variables import REMEASURE, RETRY_FAILED
+from carbonbench.harness.launching.stamps import drop_outdated_stamps
+from carbonbench.study.hosted import kept_replies
+from carbonbench.study.inventory import Inventory
+from carbonbench.study.plan import Plan
+from carbonbench.study.specs import Setup, checkpoint_address, retry_address, spec_address
+
+
+def shards_to_run(inventory: Inventory, redo: str | None) -> list[str]:
+    return _to_run(inventory.plan.shards, inventory.summaries, redo)
+
+
+def trainings_to_run(inventory: Inventory, redo: str | None) -> list[str]:
+    return _to_run(inventory.plan.trainings, inventory.summaries, redo)
+
+
+def _to_run(addresses: Iterable[str], summaries: dict[str, dict], redo: str | None) -> list[str]:
+    return [
+        address
+        for address in addresses
+        if address not in summaries
+        or redo == REMEASURE
+        or (redo == RETRY_FAILED and summaries[address]["failures"])
+    ]
+
+
+def clear_the_way(inventory: Inventory, store: Store, redo: str | None) -> Inventory:
+    """Takes away what is damaged, outdated or to be redone. Returns what is left.
+
+    Snakemake must not see what is to be redone, but may yet fail to start. So that is only set
+    aside, until `give_up_set_aside` or `restore_set_aside`.
+    """
+    plan = inventory.plan
+    for address in inventory.damaged:
+        events.note(f"{store.path(address)} is damaged, and will be made again.")
+        store.remove(address)
+    redone = inventory.summaries.keys() & _to_run(
+        [*plan.trainings, *plan.shards], inventory.summaries, redo
+    )
+    if redo == RETRY_FAILED:
+        for address in redone:
+            store.write(retry_address(address), store.read(address))
+    if redo == REMEASURE:
+        redone |= {*map(retry_address, plan.shards), *plan.episode_files, *plan.pools}
+        redone |= set(map(checkpoint_address, plan.trainings))
+        redone |= {plan.calibration.address, *kept_replies(plan, store)}
+    for address in redone:
+        _move(store.path(address), _aside(store).path(address))
+    left = Inventory.take(plan, store) if redone else inventory
+    drop_outdated_stamps(left)
+    return left
+
+
+def restore_set_aside(store: Store) -> None:
+    for address in _aside(store).addresses(""):
+        _move(_aside(store).path(address), store.path(address))
+        store.remove(retry_address(address))
+
+
+def give_up_set_aside(store: Store) -> None:
+    shutil.rmtree(_aside(store).root, ignore_errors=True)
+
+
+def _aside(store: Store) -> Store:
+    return Store(store.root / "aside")
+
+
+def _move(source: Path, target: Path) -> None:
+    if source.exists():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        source.replace(target)
+
+
+def freeze(plan: Plan, store: Store) -> None:
+    store.mark_format()
+    for key, spec in plan.specs.items():
+        if store.recall(spec_address(key)) != (body := spec.model_dump(mode="json")):
+            store.write(spec_address(key), body)
+    plan.freeze()
+
+
+def fetch_models(setups: Iterable[Setup]) -> None:
+    """Here rather than in the jobs, since a cluster's nodes often have no internet."""
+    for spec in {spec.name: spec for setup in setups for spec in setup.models}.values():
+        backbones.check_access(spec)
+        if not backbones.is_fetched(spec):
+            events.note(f"Downloading {spec.name}.")
+            backbones.fetch(spec)

@@ -1,0 +1,67 @@
+"""The stages that follow the shards, and whether their results are current.
+
+A stage's stamp is named by the plan and lists what the stage read and wrote, by content. Time
+stamps play no part.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from carbonbench.core import events
+from carbonbench.core.errors import UserError
+from carbonbench.core.files import PARTIAL_PREFIX
+from carbonbench.core.hashing import file_sha256
+from carbonbench.core.locks import holding
+from carbonbench.core.store import Store
+from carbonbench.harness.jobs.isolation import claim_machine
+from carbonbench.study.inventory import Inventory
+from carbonbench.study.plan import Plan, own_store
+
+STAGES = ("merge", "stats", "figures", "report", "verdict")
+
+
+def stamp_path(folder: Path, plan_key: str, stage: str) -> Path:
+    return own_store(folder).path(_address(plan_key, stage))
+
+
+def run_stage(stage: str, folder: Path, plan_key: str, work: Callable[[Plan], list[Path]]) -> None:
+    state = own_store(folder)
+    # A job of a killed run may still be writing here.
+    with holding(state.lock_path("results"), "an earlier job on the same results"), claim_machine():
+        plan = Plan.frozen(folder)
+        if plan is None or plan.key != plan_key:
+            raise UserError("Another run has taken over these results.", "Run again.", folder)
+        events.emit("stage", stage=stage)
+        for left_by_a_kill in list(folder.rglob(f"{PARTIAL_PREFIX}*")):
+            if state.root not in left_by_a_kill.parents:
+                left_by_a_kill.unlink()
+        shards = Inventory.take(plan, Store()).content if stage == "merge" else None
+        files = {path.relative_to(folder).as_posix(): file_sha256(path) for path in work(plan)}
+        state.write(_address(plan_key, stage), {"shards": shards, "files": files})
+
+
+def current_stages(inventory: Inventory) -> list[str]:
+    """The leading stages whose results follow from the shards as they are now."""
+    plan, current = inventory.plan, list[str]()
+    if not plan.is_frozen():
+        return current
+    for stage in STAGES:
+        stamp = own_store(plan.folder).recall(_address(plan.key, stage))
+        if not stamp or stamp["shards"] not in (None, inventory.content):
+            break
+        files = {plan.folder / name: sha256 for name, sha256 in stamp["files"].items()}
+        if not all(path.is_file() and file_sha256(path) == files[path] for path in files):
+            break
+        current.append(stage)
+    return current
+
+
+def drop_outdated_stamps(inventory: Inventory) -> None:
+    state = own_store(inventory.plan.folder)
+    current = {_address(inventory.plan.key, stage) for stage in current_stages(inventory)}
+    for address in set(state.addresses("stamps")) - current:
+        state.remove(address)
+
+
+def _address(plan_key: str, stage: str) -> str:
+    return f"stamps/{stage}-{plan_key}"

@@ -1,0 +1,1 @@
+"""From a study's shards to its results folder."""

@@ -1,0 +1,91 @@
+"""What went amiss in a study's jobs, gathered during the merge and put into words."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from carbonbench.core.errors import listed
+from carbonbench.harness.merging.hosted_incidents import HostedIncidents
+from carbonbench.metering.neighbours import BUSY_HOST, FOREIGN_PROCESS
+
+SLOW_MACHINE, SENSOR_FAULT = "slow_machine", "sensor_fault"
+# A job whose probe took this many times the study's median ran on an unusually slow machine.
+SLOW_FACTOR = 1.5
+_FLAGS = {
+    FOREIGN_PROCESS: "Another process used the GPU, and its energy is counted too",
+    BUSY_HOST: "Other processes kept the CPU busy, and their energy is counted too",
+    SLOW_MACHINE: f"The machine was over {SLOW_FACTOR:g} times slower than for the median job",
+    SENSOR_FAULT: "A sensor's counter fell, stood still or could not be read, so those episodes "
+    "fell back to the model, or for a GPU without `hardware.gpu_watts` have no energy",
+}
+# Artefacts which say that a method saw less than the study gave it or asked of it.
+_SHORTFALLS = {
+    "truncated_inputs": "had inputs cut at the model's length limit",
+    "dropped_demonstrations": "dropped demonstrations that did not fit the model's context",
+    "missing_demonstrations": "asked for more demonstrations than the support holds",
+    "missing_candidates": "found fewer candidates in its memory than `pool` asks for",
+    "missing_retrieved": "found fewer items in its memory than `retrieved` asks for",
+    "cut_off_replies": "had replies cut off, which a higher `max_tokens` would mend",
+    "refused_replies": "had queries that the service or its filter declined, which count as wrong",
+    "unmatched_replies": "had replies that matched no answer and count as wrong",
+}
+
+
+class Incidents:
+    def __init__(self, usual_probe_s: float) -> None:
+        self._usual_probe_s = usual_probe_s
+        self._errors: dict[str, list[str]] = defaultdict(list)
+        self._shortfalls: Counter[tuple[str, str]] = Counter()
+        self._flagged: dict[str, list[str]] = defaultdict(list)
+        self._unread: dict[str, None] = {}
+        self._retrained: dict[str, None] = {}
+        self.failures: Counter[str] = Counter()  # by status
+        self.hosted = HostedIncidents()
+
+    def add_calibration(self, record: dict[str, Any]) -> None:
+        for flag in record["flags"] if record["readings"] else ():
+            self._flagged[flag].append("the calibration, whose idle draw is then too high")
+
+    def add_job(self, label: str, job: dict[str, Any], fell_back: bool) -> list[str]:
+        """Returns its flags."""
+        slow = job["probe_s"] > SLOW_FACTOR * self._usual_probe_s
+        flags = [*job["flags"], *[SLOW_MACHINE] * slow, *[SENSOR_FAULT] * fell_back]
+        for flag in flags:
+            self._flagged[flag].append(f"{label} ({job['episodes']})")
+        if job["unread"]:
+            self._unread[job["unread"]] = None
+        return flags
+
+    def add_episode(self, label: str, record: dict[str, Any]) -> None:
+        if record["status"] != "ok":
+            self.failures[record["status"]] += 1
+            self._errors[label].append(f"{record['status']}: {record['error']}")
+        artefacts = record.get("artefacts") or {}
+        self._shortfalls.update((label, kind) for kind in _SHORTFALLS if artefacts.get(kind))
+
+    def compare_artefacts(self, label: str, used: str, stored: str | None) -> None:
+        if used != stored:
+            self._retrained[label] = None
+
+    def warnings(self) -> Iterator[str]:
+        for label in self._retrained:
+            yield (
+                f"{label} ran on an artefact that was lost since, and training again gave another. "
+                "`run --remeasure` runs all its shards on one."
+            )
+        for (label, shortfall), episodes in self._shortfalls.items():
+            yield f"{label} {_SHORTFALLS[shortfall]}, in {episodes} episodes."
+        for label, errors in self._errors.items():
+            yield f"{label} failed in {len(errors)} episodes. The first was {errors[0]}"
+        yield from self.hosted.warnings()
+        for reason in self._unread:
+            yield f"A GPU's energy was not measured. {reason}"
+
+    def cautions(self) -> Iterator[str]:
+        """On the conditions in which time and energy were measured."""
+        yield from self.hosted.cautions()
+        for flag, jobs in self._flagged.items():
+            yield (
+                f"{_FLAGS[flag]}, in {len(jobs)} job{'s' * (len(jobs) > 1)}: {listed(jobs, 3)}. "
+                f"The log's `flags` say `{flag}`; `run --remeasure` measures afresh."
+            )

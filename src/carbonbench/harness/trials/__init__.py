@@ -1,0 +1,1 @@
+"""Methods tried in the calling process, for `check` and `plan`."""

@@ -1,0 +1,184 @@
+"""The rules that every method must keep, tried on two episodes in this process."""
+
+import copy
+import hashlib
+import math
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from carbonbench.core.seeding import seed_global_generators
+from carbonbench.core.types import Predictions, Queries, Support
+from carbonbench.harness.worker.runner import IndependentRunner, Runner
+from carbonbench.metering.costs import PHASES
+from carbonbench.metering.ledger import COUNTERS, Ledger
+from carbonbench.methods.base import Method
+from carbonbench.methods.common.tuning import TuningMethod
+
+Case = tuple[Support, Queries]
+Build = Callable[[Ledger], Method]  # a new instance on a new backbone, set up for episodes
+
+DETERMINISTIC = "It is not deterministic for a seed"
+FORGETS = "Something survives an episode"
+INDEPENDENT = "A query depends on the others"
+RESTORES = "It leaves the backbone changed"
+COUNTED = "A cost is not counted"
+# Each rule is named by the sentence that reports its breach.
+RULES = (DETERMINISTIC, FORGETS, INDEPENDENT, RESTORES, COUNTED)
+
+# How far rounding may move a score, as when a query is packed with other neighbours.
+TOLERANCE = {"fp32": 1e-3, "fp16": 5e-2, "bf16": 0.25}
+LEAST_BILLED = 0.9  # of the FLOPs that torch was seen to run
+
+
+class Breach(NamedTuple):
+    rule: str
+    evidence: str
+
+
+class Trial(NamedTuple):
+    """An episode, with what makes the runner that is to meet it."""
+
+    support: Support
+    queries: Queries
+    runner: Callable[[Method, Ledger], Runner] = IndependentRunner
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    predictions: Predictions
+    counts: dict[str, float | None]
+
+
+def breaches(build: Build, first: Trial, second: Trial, precision: str = "fp32") -> list[Breach]:
+    """At most one for each of RULES. A method's own exception passes through."""
+    used, tolerance = _Subject(build), TOLERANCE[precision]
+    weights = used.weights()
+    expected = used.run(first)
+    found = dict.fromkeys(RULES, "")
+    found[COUNTED] = next(_uncounted(used, second, weights), "")
+    if used.weights() != weights:
+        found[RESTORES] = "Its weights differ after an episode. Train through a `TuningMethod`."
+    # A method may keep only what it met first, so another instance begins with the other episode.
+    change = _change(expected, _after(build, second, first), tolerance)
+    if change and (anew := _change(expected, _after(build, first), tolerance)):
+        found[DETERMINISTIC] = (
+            f"In a new instance, {anew}. Draw from `seed` alone, and keep nothing in globals."
+        )
+    elif change := change or _change(expected, used.run(first), tolerance):
+        found[FORGETS] = f"After other episodes, {change}. Keep things only in `adapt`'s state."
+    elif not used.method.is_transductive(used.method.knobs):
+        found[INDEPENDENT] = next(_dependence(used, first, expected.predictions, tolerance), "")
+    return [Breach(rule, evidence) for rule, evidence in found.items() if evidence]
+
+
+class _Subject:
+    def __init__(self, build: Build) -> None:
+        self.ledger = Ledger()
+        self.method = build(self.ledger)
+        self._support: Support | None = None
+
+    def run(self, case: Trial) -> _Outcome:
+        self._support, queries, runner = case
+        seed_global_generators(0)
+        self.ledger.reset()
+        returned = runner(self.method, self.ledger).run(*copy.deepcopy(case[:2]), 0)
+        read, counts = self.ledger.read(), dict[str, float | None]()
+        for cost in COUNTERS:
+            parts: list[Any] = [read[f"{cost}_{phase}"] for phase in PHASES]
+            counts[cost] = None if None in parts else sum(parts)
+        return _Outcome(self.method.context.family.check(returned, case[0], queries), counts)
+
+    def weights(self, restored: bool = True) -> str | None:
+        """A hash of the model's weights and buffers: as the next episode finds them, or now."""
+        model = getattr(self.method.backbone, "model", None)
+        if model is None:
+            return None
+        if restored and self._support:
+            self.method.backbone.begin_episode(self._support)
+        found = hashlib.sha256()
+        for tensor in model.state_dict().values():
+            found.update(tensor.double().cpu().contiguous().numpy().tobytes())
+        return found.hexdigest()
+
+
+def _after(build: Build, *cases: Trial) -> _Outcome:
+    """Of the last of these episodes, in a new instance."""
+    return list(map(_Subject(build).run, cases))[-1]
+
+
+def _uncounted(subject: _Subject, case: Trial, weights: str | None) -> Iterator[str]:
+    ran: list[int] = []
+    watch: Any = nullcontext()
+    if "torch" in sys.modules:
+        from carbonbench.backbones.neural.flop_counter import OperatorCounter
+
+        # Tied to no model, it counts whatever runs while it is entered.
+        watch = OperatorCounter(sys.modules["torch"].nn.Identity(), ran.append)
+    with watch:
+        counts = subject.run(case).counts
+    if not (subject.ledger.backbone_was_called or subject.method.model_free):
+        yield (
+            "It calls no backbone, so its tokens and FLOPs are unknown. Call `self.backbone`, "
+            "or set `model_free = True` if it runs no model."
+        )
+    if counts["flops"] is not None and counts["flops"] < LEAST_BILLED * sum(ran):
+        yield (
+            f"Torch ran {sum(ran):.3g} FLOPs, but {counts['flops']:.3g} were billed. Use the "
+            "backbone's capabilities, and `self.context.declare` the rest."
+        )
+    # With no step, an adapter is drawn afresh and nothing is trained.
+    only_drawn = isinstance(subject.method, TuningMethod) and not counts["backward_passes"]
+    if not (counts["params"] or only_drawn) and subject.weights(restored=False) != weights:
+        yield "It changes weights, but bills no `params`. Train through a `TuningMethod`."
+
+
+def _dependence(
+    subject: _Subject, case: Trial, expected: Predictions, tolerance: float
+) -> Iterator[str]:
+    """Queries keep their places, since a method may draw for each one in turn."""
+    support, inputs = case[0], case[1].inputs
+    trials = [([0], inputs[:1])]
+    for kept in (range(0, len(inputs), 2), range(1, len(inputs), 2)):
+        others = [x if place in kept else support.inputs[0] for place, x in enumerate(inputs)]
+        trials.append((list(kept), others))
+    for places, asked in trials:
+        found = subject.run(case._replace(queries=Queries(asked))).predictions
+        if change := moved(expected, found, places, tolerance):
+            yield f"Beside other queries, {change}. If that is meant, define `is_transductive`."
+
+
+def _change(expected: _Outcome, found: _Outcome, tolerance: float) -> str | None:
+    for cost, before in expected.counts.items():
+        if (after := found.counts[cost]) != before:
+            return f"the same episode cost {after} {cost}, not {before}"
+    places = list(range(len(expected.predictions.labels)))
+    return moved(expected.predictions, found.predictions, places, tolerance)
+
+
+def moved(
+    expected: Predictions, found: Predictions, places: list[int], tolerance: float
+) -> str | None:
+    for place in places:
+        before, after = expected.labels[place], found.labels[place]
+        if expected.scores and found.scores:
+            scores = expected.scores[place], found.scores[place]
+            if not _close(*scores, tolerance):
+                return f"query {place} has the scores {scores[1]!r:.80}, not {scores[0]!r:.80}"
+            if None not in (before, after) and _close(
+                scores[0][before], scores[0][after], tolerance
+            ):
+                continue  # a tie, which rounding may break either way
+        if not _close(before, after, tolerance):
+            return f"query {place} is predicted as {after!r:.80}, not {before!r:.80}"
+    return None
+
+
+def _close(a: Any, b: Any, tolerance: float) -> bool:
+    if isinstance(a, list) and isinstance(b, list) and len(a) == len(b):
+        return all(_close(x, y, tolerance) for x, y in zip(a, b, strict=True))
+    if isinstance(a, float) and isinstance(b, float):
+        return math.isclose(a, b, rel_tol=tolerance, abs_tol=tolerance)
+    return bool(a == b)

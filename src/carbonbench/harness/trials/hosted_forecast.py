@@ -1,0 +1,94 @@
+"""The requests that a run would send to hosted models, and their price. None is sent here."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from carbonbench.backbones.hosted.reply import Messages, Reply
+from carbonbench.core.store import Store
+from carbonbench.harness.trials.trial import first_episodes
+from carbonbench.harness.worker import delivery
+from carbonbench.harness.worker.building import build_method
+from carbonbench.harness.worker.runner import IndependentRunner
+from carbonbench.metering.ledger import Ledger
+from carbonbench.methods.registry import BUILT_IN
+from carbonbench.study.plan import Plan, Run
+
+# Usual for English. The protocol does not tell a model's tokenizer.
+_BYTES_A_TOKEN, _TOKENS_A_MESSAGE = 4, 4
+
+
+@dataclass(frozen=True)
+class HostedForecast:
+    label: str
+    # For the shards to run, with any replies that are kept already. None where unknown.
+    requests: int | None = None
+    usd_low: float | None = None
+    usd_high: float | None = None
+    evidence: str | None = None
+
+
+class _Use(NamedTuple):
+    """Of one episode."""
+
+    requests: float
+    input: float
+    cached: float
+    outputs: tuple[float, float]  # the least and the most
+    evidence: str
+
+
+def forecast_hosted(plan: Plan, store: Store, to_run: Collection[str]) -> list[HostedForecast]:
+    left, forecasts = set(to_run), []
+    for run in (run for run in plan.runs if run.cell.setup.is_hosted):
+        # Runs that differ only in their labels share shards, which then run once.
+        spans = [span for span in plan.spans(run) if run.cell.address(span) in left]
+        left -= set(map(run.cell.address, spans))
+        if episodes := sum(len(span.episodes) for span in spans):
+            use = _past_use(plan, run, store) or _rehearsed_use(plan, run, store)
+            forecasts.append(_scaled(run, use, episodes) if use else HostedForecast(run.label))
+    return forecasts
+
+
+def _scaled(run: Run, use: _Use, episodes: int) -> HostedForecast:
+    allowance = run.cell.allowance
+    low, high = (
+        episodes * allowance.prices.usd(use.input, use.cached, output) if allowance else None
+        for output in use.outputs
+    )
+    return HostedForecast(run.label, round(episodes * use.requests), low, high, use.evidence)
+
+
+def _past_use(plan: Plan, run: Run, store: Store) -> _Use | None:
+    folder = run.cell.address(plan.spans(run)[0]).rpartition("/")[0]
+    summaries = [entry.summary for entry in map(store.inspect, store.addresses(folder)) if entry]
+    if not (past := [s for s in summaries if s.get("usage") and None not in s["usage"].values()]):
+        return None
+    episodes = sum(summary["episodes"] for summary in past)
+    requests, sent, cached, written = (
+        sum(summary["usage"][name] for summary in past) / episodes
+        for name in ("requests", "input", "cached", "output")
+    )
+    return _Use(requests, sent, cached, (written, written), "its own shards")
+
+
+def _rehearsed_use(plan: Plan, run: Run, store: Store) -> _Use | None:
+    """A plug-in's code, and the encoder of a memory, are not run for a forecast."""
+    setup, ledger = run.cell.setup, Ledger()
+    if setup.method != BUILT_IN["icl"] or setup.memory:
+        return None
+    sizes, limits = [], []
+
+    def count(messages: Messages, max_tokens: int, _: int) -> Reply:
+        size = sum(len(message["content"].encode(errors="replace")) for message in messages)
+        sizes.append(size / _BYTES_A_TOKEN + _TOKENS_A_MESSAGE * len(messages))
+        limits.append(max_tokens)
+        return Reply()
+
+    method: Any = build_method(setup, run.cell.family, ledger)
+    method.backbone.send = count
+    method.setup()
+    episode = first_episodes(plan, run, store)[1][0]
+    IndependentRunner(method, ledger).run(*delivery.unpack(delivery.pack(episode)), 0)
+    evidence = "the length of its first episode's prompts"
+    return _Use(len(sizes), sum(sizes), 0, (len(sizes), sum(limits)), evidence)

@@ -1,0 +1,97 @@
+"""A config of a study, set up in this process and held to the rules of `conformance`."""
+
+from typing import Any
+
+from carbonbench.core import artefacts
+from carbonbench.core.inputs import Media
+from carbonbench.core.plugins import forgetting_modules
+from carbonbench.core.seeding import seed_global_generators
+from carbonbench.core.store import Store
+from carbonbench.data import media
+from carbonbench.episodes.episode import Episode
+from carbonbench.harness.jobs import data_jobs
+from carbonbench.harness.jobs.switchboard import Switchboard, connect
+from carbonbench.harness.jobs.train_job import training_items
+from carbonbench.harness.launching import preparation
+from carbonbench.harness.trials.block_trial import block_breaches
+from carbonbench.harness.trials.conformance import TOLERANCE, Breach, Trial, breaches
+from carbonbench.harness.worker import delivery
+from carbonbench.harness.worker.building import build_method
+from carbonbench.harness.worker.runner import Runner, make_runner
+from carbonbench.metering.ledger import Ledger
+from carbonbench.methods.base import Method
+from carbonbench.methods.common.indexing import MemoryRows
+from carbonbench.study.plan import Plan, Run
+from carbonbench.study.specs import Cell, Training, spec_address
+
+TRAINING_EPISODES = 3  # the rules hold or fail however little it has learnt
+
+
+@forgetting_modules()
+def try_config(plan: Plan, run: Run, store: Store) -> list[Breach]:
+    """Stores the data and episodes that its first shard would, and no result."""
+    cell = run.cell
+    memory = cell.setup.memory
+    preparation.fetch_models([cell.setup])
+    warm_up, episodes = first_episodes(plan, run, store)
+    first, second = (_trial(cell, episode) for episode in (episodes[0], warm_up))
+    stored = cell.training and artefacts.encode(_briefly_trained(cell.training, store))
+    index = artefacts.encode(_briefly_trained(memory.index, store)) if memory else None
+
+    def build(ledger: Ledger) -> Method:
+        method = build_method(cell.setup, cell.family, ledger, index)
+        delivery.shift_backbone(method.backbone, cell.draws)
+        if cell.setup.is_hosted:
+            # A request gets the reply that it got before, so the method is tried, not the service.
+            connect(method.backbone, Switchboard(cell, "check").request)
+        method.setup()
+        if stored:
+            method.load_artefact(artefacts.decode(stored))
+        return method
+
+    precision = cell.setup.hardware.precision
+    found = breaches(build, first, second, precision)
+    if (continual := cell.draws.continual) and not found:
+        packed = (delivery.pack(e, bool(memory)) for e in episodes[: continual.block])
+        block = list(map(delivery.unpack, packed))
+        return block_breaches(build, continual, block, TOLERANCE[precision])
+    return found
+
+
+def _trial(cell: Cell, episode: Episode) -> Trial:
+    """A block's episodes are first tried alone, but a federated one is always dealt out."""
+    seen = delivery.unpack(delivery.pack(episode, bool(cell.setup.memory)))
+
+    def among_clients(method: Method, ledger: Ledger) -> Runner:
+        runner = make_runner(method, ledger, cell.draws)
+        runner.layout = episode.layout
+        return runner
+
+    return Trial(*seen, among_clients) if cell.draws.federated else Trial(*seen)
+
+
+def first_episodes(plan: Plan, run: Run, store: Store) -> tuple[Episode, list[Episode]]:
+    """The warm-up and the first shard's, which are stored as a run would store them."""
+    cell, span = run.cell, plan.spans(run)[0]
+    store.mark_format()
+    for key in (cell.draws.key, cell.draws.pool, *(training.pool for training in cell.offline)):
+        store.write(spec_address(key), plan.specs[key].model_dump(mode="json"))
+    data_jobs.store_pool(store, cell.draws.pool)
+    data_jobs.store_episodes(store, cell.draws.key, span)
+    return data_jobs.read_episodes(store, cell.draws, span)
+
+
+def _briefly_trained(training: Training, store: Store) -> Any:
+    data_jobs.store_pool(store, training.pool)
+    read = data_jobs.media_reader(store, training.pool)
+    items = training_items(store, training)
+    dev = training.open_dev(
+        items,
+        lambda given: media.as_seen(given, read(given)) if isinstance(given, Media) else given,
+        min(training.episodes, TRAINING_EPISODES),
+    )
+    method = build_method(training.setup, training.family, Ledger())
+    method.setup()
+    seed_global_generators(dev.seed)
+    given: Any = MemoryRows(items, dev, read) if training.memory_split else dev
+    return method.prepare(given)

@@ -1,0 +1,87 @@
+"""From a frozen setup to a method with its knobs, backbone and context."""
+
+import sys
+from dataclasses import replace
+from typing import Any
+
+from carbonbench.backbones import registry as backbones
+from carbonbench.backbones.spec import Runtime
+from carbonbench.core.errors import UserError
+from carbonbench.core.startup import collector_paused
+from carbonbench.core.store import Store
+from carbonbench.families.registry import FAMILIES
+from carbonbench.harness.worker.memories import load_encoder, open_memory
+from carbonbench.metering.ledger import Ledger
+from carbonbench.methods.base import Context, Method
+from carbonbench.methods.common.indexing import Indexing
+from carbonbench.methods.common.knobs import build_knobs, resources_hash
+from carbonbench.methods.registry import LoadedMethod, load_method
+from carbonbench.study.specs import Setup, Training
+
+
+@collector_paused()
+def build_method(setup: Setup, family: str, ledger: Ledger, index: bytes | None = None) -> Method:
+    """For a job. It may have waited for days, and its key stands for the files as they were."""
+    loaded = load_method(setup.method)
+    if changed := changed_parts(setup, loaded):
+        raise UserError(
+            f"Its {changed[0]} changed after this run started.",
+            "Run the study again, to run what is there now.",
+        )
+    return assemble_method(loaded.cls, setup, family, ledger, index)
+
+
+def assemble_method(
+    cls: type[Method],
+    setup: Setup,
+    family: str,
+    ledger: Ledger,
+    index: bytes | None = None,
+    backbone: Any = None,
+) -> Method:
+    """Its own `setup` has not run yet.
+
+    `index` stands in for its memory's stored one, and `backbone` for loading that anew.
+    """
+    hardware, method = setup.hardware, cls()
+    method.knobs = build_knobs(cls, setup.knobs)
+    method.context = Context(FAMILIES[family], hardware.device, ledger)
+    runtime = Runtime(hardware.device, hardware.precision, hardware.threads, hardware.batch_tokens)
+    load = load_encoder if isinstance(method, Indexing) else backbones.load
+    method.backbone = backbone or (setup.backbone and load(setup.backbone, runtime, ledger))
+    if setup.memory:
+        memory = open_memory(setup.memory, family, method.backbone, runtime, ledger, index)
+        method.context = replace(method.context, memory=memory)
+    if hardware.device == "cuda":
+        ledger.synchronize = _synchronize_cuda
+    return method
+
+
+def changed_parts(setup: Setup, loaded: LoadedMethod) -> list[str]:
+    """The files that are no longer what its key stands for, such as `method code`."""
+    found: dict[str, Any] = {
+        "method code": loaded.code,
+        "templates": resources_hash(loaded.cls, build_knobs(loaded.cls, setup.knobs)),
+    }
+    if setup.backbone and "content" in setup.backbone.identity:
+        found["model"] = backbones.resolve(setup.backbone.name, Store()).identity
+    then = dict(setup.keyed)
+    if setup.memory and (encoder := setup.memory.encoder) and "content" in encoder.identity:
+        found["memory's model"] = backbones.resolve(encoder.name, Store()).identity
+        then["memory's model"] = encoder.identity
+    return [part for part, now in found.items() if now != then.get(part)]
+
+
+def stored_artefact(training: Training, store: Store) -> bytes:
+    what = "memory's index" if training.memory_split else "training on dev"
+    if (log := store.recall(training.address)) is None:
+        raise UserError(f"Its {what} is not in {store.root}.", "Run the study again.")
+    if log["error"] is not None:
+        raise UserError(f"Its {what} failed: {log['error']}", "")
+    return training.files(store).read(log["file"])
+
+
+def _synchronize_cuda() -> None:
+    """Also for a plug-in that uses the GPU without a backbone."""
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        torch.cuda.synchronize()

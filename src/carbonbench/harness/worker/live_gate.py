@@ -1,0 +1,88 @@
+"""From a frozen gate and the cells of its parts to one method."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from carbonbench.core import artefacts
+from carbonbench.core.errors import UserError
+from carbonbench.core.store import Store
+from carbonbench.harness.worker import delivery
+from carbonbench.harness.worker.building import assemble_method, stored_artefact
+from carbonbench.metering.ledger import Ledger
+from carbonbench.methods.base import Method
+from carbonbench.methods.common.live_gate import LiveGate
+from carbonbench.methods.registry import load_method
+from carbonbench.methods.score_jobs import ScoreJob
+from carbonbench.policy.frozen import FrozenGate, Member
+from carbonbench.policy.rules import fitted_by, taken_by
+from carbonbench.study.plan import Plan
+from carbonbench.study.specs import Cell
+
+
+def build_live_gate(
+    gate: FrozenGate, config: str, plan: Plan, task: str, ledger: Ledger
+) -> LiveGate:
+    """With the artefacts and memories that the study stored for this task.
+
+    An action that shares the score's pass runs on the score's backbone. Any other has its own, so
+    that no adapter is ever in another action's way. Equal frozen weights are held once.
+    """
+    rule, twins = gate.rule(config), _Twins()
+    score = _ready(_cell(gate, gate.score, plan, task), ledger)
+    assert isinstance(score, ScoreJob)
+    twins.add(score.backbone)
+    actions = {}
+    for action in sorted({*taken_by(rule), *fitted_by(rule)}):
+        member = gate.actions[action]
+        cell = _cell(gate, member, plan, task)
+        frozen = "trainable" not in load_method(cell.setup.method).cls.needs
+        reused = score.backbone if member.shares_score and frozen else None
+        actions[action] = _ready(cell, ledger, reused)
+        twins.add(actions[action].backbone)
+    return LiveGate(gate, config, score, actions)
+
+
+def _cell(gate: FrozenGate, member: Member | None, plan: Plan, task: str) -> Cell:
+    if member is None or member.method is None:
+        cause = f"The gate '{gate.name}' was calibrated on a log that does not name its methods."
+        raise UserError(cause, "Run it as a study.")
+    for run in plan.runs:
+        if (run.task, run.method, run.knobs) == (task, member.name, member.knobs):
+            return run.cell
+    raise UserError(
+        f"The gate '{gate.name}' was calibrated with {member.name} [{member.config}], which the "
+        f"study does not run on '{task}'.",
+        "Choose one of the gate's tasks. If the study has changed, run it again.",
+    )
+
+
+def _ready(cell: Cell, ledger: Ledger, backbone: Any = None) -> Method:
+    cls = load_method(cell.setup.method).cls
+    method = assemble_method(cls, cell.setup, cell.family, ledger, backbone=backbone)
+    if backbone is None:
+        delivery.shift_backbone(method.backbone, cell.draws)
+    method.setup()
+    if cell.training:
+        method.load_artefact(artefacts.decode(stored_artefact(cell.training, Store())))
+    return method
+
+
+class _Twins:
+    """Lets the frozen weights of several backbones lie in one place, where they are equal."""
+
+    def __init__(self) -> None:
+        self._seen: dict[tuple[str, str], Any] = {}
+
+    def add(self, backbone: Any) -> None:
+        for place, weight in _frozen_weights(backbone):
+            first = self._seen.setdefault(place, weight)
+            if first.dtype == weight.dtype and first.equal(weight):
+                weight.data = first.data
+
+
+def _frozen_weights(backbone: Any) -> Iterator[tuple[tuple[str, str], Any]]:
+    for part in getattr(backbone, "parts", ()) or [backbone]:
+        for name, weight in part.model.named_parameters() if hasattr(part, "model") else ():
+            if not weight.requires_grad:
+                # Peft moves a layer that it adapts to `base_layer`.
+                yield (part.name, name.replace(".base_layer", "")), weight
