@@ -21,26 +21,45 @@ class Dataset(Settings):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     path: Annotated[str, Field(min_length=1)]
+    """A catalogue name, a file or a folder. A catalogue name wins: write `./digits` for your
+    own."""
     input: Names = ()
+    """The input's column, several, or a pattern such as `"pixel*"`. Default: found by its name."""
     label: str | None = None
+    """The column of classes, numbers, tags or answers. Default: found by its name."""
     domain: str | None = AUTO
+    """The column of domains. An episode takes all its examples from one. `none` ignores the data's
+    own."""
     group: str | None = None
+    """The column that tells rows which belong together, such as one patient's. They stay on one
+    side of every split."""
     part: str | None = None
+    """The column of train, validation and test, for `split: official`."""
     language: str | None = None
+    """The column of languages. An episode takes all its examples from one."""
     topic: str | None = None
+    """The column that `shift.topic` reads."""
     time: str | None = None
-    # Only these are kept.
+    """The column that `shift.time` reads: numbers or dates."""
     domains: Names = ()
+    """Keeps only these domains. Default: all."""
     languages: Names = ()
+    """Keeps only these languages. Default: all."""
     classes: Names = ()
+    """Keeps only these classes. In tagging, other entity types become `O`. Default: all."""
     parts: Names = ()
+    """Keeps only these of the makers' parts. Default: all."""
     descriptions: str | None = None
+    """A table with `class` and `description`, or a JSON or YAML map, for `shift: {labels:
+    described}`."""
     range: tuple[float, float] | None = None
+    """A regression's lowest and highest target. Default: the data's own."""
     sheet: str | None = None
-    # A folder with a list of classes or of media files for each part, or one such list.
+    """A workbook's sheet, where several could hold the data."""
     lists: str | None = None
-    # The folder that a table's or a list's media paths start from.
+    """A folder with a list of classes or of media files for each part, or one such list."""
     root: str | None = None
+    """The folder that a table's or a list's media paths start from."""
 
     @model_validator(mode="before")
     @classmethod

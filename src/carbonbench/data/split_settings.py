@@ -20,14 +20,21 @@ class Split(Settings):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     official: StrictBool = False
+    """Follows the makers' own parts. `dev` is then 0 unless you set it."""
     dev: Share = DEV_SHARE
+    """The share for all that is learned or chosen before the test."""
     diagnostic: Share = 0.0
+    """The share for ablations."""
     memory: Share = 0.0
+    """The share that methods retrieve from."""
     dev_classes: Names = ()
+    """Under `cross_label`, the classes that are dev."""
     dev_domains: Names = ()
-    # What `shift.time` or `shift.topic` draws from: the latest share of the rows, or these topics.
+    """Under `cross_domain`, the domains that are dev."""
     later: Share = 0.0
+    """The latest share of the rows, which `shift.time` draws from."""
     topics: Names = ()
+    """The topics that `shift.topic` draws from."""
 
     @model_validator(mode="before")
     @classmethod

@@ -20,12 +20,18 @@ class Continual(Settings):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     block: Annotated[int, Field(strict=True, ge=2, le=MAX_BLOCK)] = 10
+    """Episodes in a block. `episodes` must be a multiple of it."""
     drift: Literal["none", "domain", "language", "shift", "classes"] = "none"
+    """What changes through a block."""
     pace: Literal["abrupt", "gradual"] = "abrupt"
+    """`abrupt` gives each stage an equal run of episodes. `gradual` moves evenly from the first
+    stage to the last."""
     stages: Annotated[int, Field(strict=True, ge=2)] = 2
-    # The domain or language of each stage. Without it, each block draws its own.
+    """How many conditions a block passes through."""
     order: tuple[str, ...] = ()
+    """The domain or language of each stage. Default: drawn for each block."""
     state_mb: Positive = 10.0
+    """The limit on what a method carries, in millions of bytes."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -14,16 +14,24 @@ class Privacy(Settings):
     """The weakest differential privacy that a task admits."""
 
     epsilon: Annotated[float, Field(strict=True, ge=0)]
+    """The highest epsilon that a method may declare."""
     delta: Annotated[float, Field(strict=True, ge=0, lt=1)] = 0.0
+    """The highest delta."""
 
 
 class Federation(Settings):
     clients: PositiveCount = 5
+    """How many there are. Each gets at least one labelled example."""
     partition: Literal["even", "dirichlet", "domain"] = "even"
-    alpha: Positive = 0.5  # Dirichlet's. The lower it is, the fewer clients hold each class.
+    """How the support is dealt."""
+    alpha: Positive = 0.5
+    """For `dirichlet`. The lower it is, the fewer clients hold each class."""
     queries: Literal["global", "per_client"] = "global"
+    """Whether a client answers anyone's queries, or those like its own examples."""
     max_rounds: Count = 20
+    """A config that needs more is refused. With 0, the task is local only."""
     privacy: Privacy | None = None
+    """The weakest differential privacy that the task admits."""
 
     @model_validator(mode="after")
     def _alpha_has_an_effect(self) -> Self:

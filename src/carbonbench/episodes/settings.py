@@ -46,9 +46,11 @@ class Variable(Settings):
     """Ranges from which each episode draws its own ways and shots."""
 
     ways: Annotated[tuple[Ways, Ways], AfterValidator(_ascending)] | None = None
+    """The least and the most classes."""
     shots: Annotated[tuple[PositiveCount, PositiveCount], AfterValidator(_ascending)] | None = None
-    # Whether each class draws its shots for itself.
+    """The least and the most examples of a class."""
     imbalance: StrictBool = False
+    """Each class draws its shots for itself."""
 
     @model_validator(mode="after")
     def _varies(self) -> Self:
@@ -59,6 +61,7 @@ class Variable(Settings):
 
 class AtMost(Settings):
     max: PositiveCount
+    """The most examples of a class that a hold-out learns from."""
 
 
 Shots = Annotated[
@@ -68,14 +71,23 @@ Shots = Annotated[
 
 class Sampling(Settings):
     ways: Annotated[Ways | Literal["all"], _count_or("all")] = 5
+    """Classes in an episode."""
     shots: Shots = 5
+    """Labelled examples of each class, or of each episode where there are no classes. `all` and
+    `{max: k}` draw hold-outs of the whole file."""
     queries: Annotated[PositiveCount | Literal["all", "natural"], _count_or("all", "natural")] = 5
-    # The share that `queries: natural` holds out.
+    """Examples to predict, counted like `shots`. `natural` holds out a share of the whole file."""
     holdout: Annotated[float, Field(strict=True, gt=0, le=0.5)] = HOLDOUT
+    """The share that `queries: natural` holds out."""
     unlabelled: Count = 0
+    """Inputs without labels that join the support, counted like `shots`."""
     variable: Variable | None = None
+    """Ranges from which each episode draws its own ways and shots."""
     stratify: StrictBool = False
+    """Visits the domains in turn. A round is then the statistical unit."""
     small_classes: Literal["refuse", "skip"] = "refuse"
+    """`skip` leaves out classes that are too small, with a warning. It is the default of a
+    `continual` task."""
 
     @model_validator(mode="before")
     @classmethod

@@ -27,10 +27,12 @@ INPUT_SHIFTS = {
 
 
 class Rotation(Settings):
-    angle: Annotated[float, Field(strict=True, ge=0, le=180)]  # in degrees
+    angle: Annotated[float, Field(strict=True, ge=0, le=180)]
+    """In degrees: the severity."""
     rank: Annotated[PositiveCount, Field(multiple_of=2)] = 8
-    # A block, counted from 1; None for the middle one; `output` for the null control.
+    """The dimension of the subspace that is turned, an even number."""
     layer: PositiveCount | Literal["output"] | None = None
+    """A block, counted from 1. `output` is the null control. Default: the middle block."""
 
     @model_validator(mode="before")
     @classmethod
@@ -42,17 +44,30 @@ class Shift(Settings):
     """Each number is a severity. 0 is the clean end of a series, and None is no series."""
 
     blur: Annotated[float, Field(strict=True, ge=0, le=50)] | None = None
+    """Images: a Gaussian's standard deviation, in pixels."""
     noise: Annotated[float, Field(strict=True, ge=0, le=10)] | None = None
+    """Images and audio: Gaussian noise, as a share of the full range or of the clip's root mean
+    square."""
     colour: Share | None = None
+    """Images: changes of brightness, contrast, saturation and hue."""
     texture: Share | None = None
+    """Images: a blend with the image's shading on a random plaid."""
     edges: Share | None = None
+    """Images: a blend with a drawing of its edges."""
     typos: Share | None = None
+    """Text: the share of letters that are mistyped."""
     style: Share | None = None
+    """Text: the share of words written as in a hasty message."""
     paraphrase: Share | None = None
+    """The share of episodes whose prompt template is replaced by a paraphrase."""
     time: Share | None = None
+    """The share of examples that are replaced by later ones, from `split.later`."""
     topic: Share | None = None
+    """The share of examples that are replaced by ones from `split.topics`."""
     labels: Labels | None = None
+    """How the classes are named."""
     rotate: Rotation | None = None
+    """An angle by which a backbone's hidden activations are turned, or a map."""
 
     @property
     def severities(self) -> dict[str, float]:

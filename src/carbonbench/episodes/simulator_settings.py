@@ -17,12 +17,19 @@ SHARPNESS = 3.0  # of the logits
 
 class Simulation(Settings):
     simulator: Name | None = None
+    """In place of `dataset`: episodes whose truth is known."""
     delta: Size = 0.0
+    """Simulator: the size of the shift, and the task's severity."""
     dimension: Annotated[PositiveCount, Field(le=256)] = 8
+    """Simulator: the width of the frozen features."""
     noise_variance: Size = 0.25
-    directions: PositiveCount = 2  # of the flat spectrum
+    """Simulator: that of each output, in regression."""
+    directions: PositiveCount = 2
+    """Simulator: the rank of the `flat` spectrum."""
     further: Annotated[Count, Field(le=10_000)] = 64
+    """Simulator: further labelled draws in each episode, which stand in for a memory."""
     range: tuple[float, float] = (-2.0, 2.0)
+    """Simulator: its squared width is the error at which utility is 0."""
 
     @model_validator(mode="after")
     def _possible(self) -> Self:

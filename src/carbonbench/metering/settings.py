@@ -15,30 +15,44 @@ class IdleWatts(Settings):
     """In place of what calibration found."""
 
     gpu: NotNegative | None = None
+    """The GPU's idle draw. Default: from calibration."""
     host: NotNegative | None = None
+    """The CPU's idle draw. Default: from calibration."""
 
 
 class Hardware(Settings):
     name: str = "local"
+    """A label for the report."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    """`auto` takes an NVIDIA GPU if there is one and torch is not a CPU build."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    """`auto` is fp32 on a CPU and bf16 on a GPU."""
     sensor: Literal["auto", "nvml", "rapl", "codecarbon", "model"] = "auto"
-    # A cluster declares these. Otherwise they are those of the machine that starts the run.
+    """What gives the energy. `auto` measures where it can, and otherwise models."""
     cpu_model: str | None = None
+    """The CPU that jobs must run on, as a cluster declares it. `*` matches any text. Default: this
+    machine's."""
     gpu_model: str | None = None
-    # The energy model's power for one busy CPU thread, and for one GPU.
+    """The same for the GPU. Default: this machine's."""
     cpu_watts: Positive | None = None
+    """The energy model's power for one busy CPU thread. Default: from a table."""
     gpu_watts: Positive | None = None
+    """The energy model's power for one GPU. Default: from a table."""
     idle_watts: IdleWatts = IdleWatts()
+    """What is subtracted from measured power."""
     calibration_s: Annotated[Positive, Field(ge=0.5, le=600)] = 5.0
+    """The length of calibration's idle window, and of its long one."""
 
 
 class TokenPrices(Settings):
     """A hosted model's, in US dollars."""
 
     million_input_tokens: NotNegative
-    million_cached_tokens: NotNegative | None = None  # None is the price of input
+    """The price of tokens sent."""
+    million_cached_tokens: NotNegative | None = None
+    """The price of those that the service had cached. Default: that of input."""
     million_output_tokens: NotNegative
+    """The price of tokens written."""
 
     def usd(self, sent: float, cached: float, written: float) -> float:
         """`cached` is a part of `sent`."""
@@ -52,12 +66,17 @@ class Prices(Settings):
     """In US dollars. A price that is left out is 0."""
 
     device_hour: NotNegative = 0.0
+    """The price of an hour of a job's wall-clock time."""
     million_input_tokens: NotNegative = 0.0
+    """The price of tokens that a local model ran."""
     million_cached_tokens: NotNegative = 0.0
+    """The price of those that a prefix cache spared it."""
     million_output_tokens: NotNegative = 0.0
-    # By a hosted backbone's name. The prices above do not apply to it.
+    """The price of those that it generated."""
     hosted: dict[str, TokenPrices] = Field(default_factory=dict)
-    limit_usd: NotNegative | None = None  # on hosted models, over all of the study's runs
+    """Each hosted model's own prices, by its name. Those above do not apply to it."""
+    limit_usd: NotNegative | None = None
+    """The most that the study may spend on hosted models, over all of its runs."""
 
     def usd(
         self, seconds: float, run: float | None, stateless: float | None, generated: float | None
@@ -73,18 +92,24 @@ class Prices(Settings):
 
 class Factor(Settings):
     intensity_g_per_kwh: NotNegative
+    """Grams of CO2 for each kWh."""
     pue: Pue = 1.0
+    """The power usage effectiveness."""
 
 
 class Carbon(Settings):
     intensity_g_per_kwh: NotNegative | None = None
+    """Grams of CO2 for each kWh. Default: 475, the world's average."""
     country: str | None = None
+    """In its place: a three-letter ISO code, such as `DEU`, looked up in CodeCarbon's table."""
     pue: Pue = 1.0
-    # Round pairs, from a clean grid and an efficient site to coal and an old one.
+    """The data centre's power usage effectiveness."""
     compare: list[Factor] = [  # noqa: RUF012
         Factor(intensity_g_per_kwh=intensity, pue=pue)
         for intensity, pue in ((50, 1.1), (400, 1.2), (800, 1.6))
     ]
+    """Other pairs, under which the report also gives the study's CO2. Default: three round ones,
+    from a clean grid to coal."""
 
     @field_validator("country")
     @classmethod

@@ -11,6 +11,7 @@ from carbonbench.methods.common.tuning import Rates, TuningKnobs, TuningMethod
 class Adapter(TuningMethod):
     class Knobs(TuningKnobs):
         width: Annotated[PositiveCount, Field(le=4096)] = 16
+        """That of each bottleneck."""
 
     rates = Rates(
         text_encoder=3e-3, causal_lm=3e-3, seq2seq_lm=3e-3, conv4=1e-2, image_encoder=3e-4

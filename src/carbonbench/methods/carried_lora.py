@@ -13,8 +13,9 @@ class CarriedLora(Lora):
     parts: ClassVar[Mapping[str, Any]] = {"carry": "nothing"}
 
     class Knobs(Lora.Knobs):
-        # With `adapter`, an encoder's head starts from each support anew. Adam always does.
         carry: Literal["both", "adapter", "nothing"] = "both"
+        """What lasts through a block. With `adapter`, an encoder's head starts from each support
+        anew. Adam always does."""
 
     @classmethod
     def dev_use(cls, knobs: Any) -> DevUse | None:

@@ -11,6 +11,7 @@ from carbonbench.methods.common.federated import Conversation, SharingKnobs, Sha
 
 class AveragingKnobs(SharingKnobs):
     rounds: PositiveCount = 4
+    """How often the clients' changes are averaged."""
 
 
 class FedAvg(SharingMethod):

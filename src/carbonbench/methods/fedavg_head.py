@@ -15,8 +15,10 @@ class FedAvgHead(FedAvg):
     needs = (FEATURES,)
 
     class Knobs(AveragingKnobs):
-        steps: PositiveCount = 2  # a round, each on all of a client's examples
-        lr: Positive = 2.0  # on features of unit length, descent is stable up to this
+        steps: PositiveCount = 2
+        """Steps in a round, each on all of a client's examples."""
+        lr: Positive = 2.0
+        """The rate. On features of unit length, descent is stable up to 2."""
 
     def adapt(self, support: Support, seed: int) -> Conversation:
         x = self._features(support.inputs)

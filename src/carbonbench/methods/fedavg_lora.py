@@ -15,7 +15,8 @@ from carbonbench.methods.lora import Lora
 
 class FedAvgLora(FedAvg, Lora):
     class Knobs(Lora.Knobs, AveragingKnobs):
-        steps: Count = 2  # a round. Adam starts anew in each, so its state is never sent.
+        steps: Count = 2
+        """Steps in a round. Adam starts anew in each, so its state is never sent."""
 
     @classmethod
     def rounds(cls, knobs: Any) -> int:

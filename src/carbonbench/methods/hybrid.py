@@ -24,6 +24,7 @@ class Hybrid(RetrievingMethod, Lora):
 
     class Knobs(Lora.Knobs, Request):
         order: str = DEFAULT_ORDER
+        """That of the demonstrations on a language model, as for `icl`."""
 
         @model_validator(mode="after")
         def _can_be_ordered(self) -> Self:

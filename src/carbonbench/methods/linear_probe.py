@@ -17,6 +17,7 @@ class LinearProbe(LinearMethod):
 
     class Knobs(RegulariserKnobs, LinearKnobs):
         C: Positive = 1.0
+        """The inverse penalty, as in scikit-learn."""
 
     def fit(self, features: np.ndarray, targets: np.ndarray) -> Linear:
         return fit_logistic(features, targets, self.knobs.C, self.context)

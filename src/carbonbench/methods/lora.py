@@ -14,7 +14,9 @@ from carbonbench.methods.common.tuning import Rates, TuningKnobs, TuningMethod
 class Lora(TuningMethod):
     class Knobs(TuningKnobs):
         rank: Annotated[PositiveCount, Field(le=1024)] = 8
-        saved: str | None = None  # a peft adapter's folder, which is then the `pretrained` start
+        """That of each update. Alpha equals it."""
+        saved: str | None = None
+        """A peft adapter's folder, which is then the `pretrained` start."""
 
         @model_validator(mode="after")
         def _check_saved(self) -> Self:

@@ -26,6 +26,7 @@ SCHEDULES = {
 
 class MamlTraining(OuterKnobs):
     steps: Annotated[PositiveCount, Field(le=100)] = 2
+    """Inner steps in meta-training."""
 
 
 class Adapted(NamedTuple):
@@ -41,9 +42,13 @@ class Maml(MetaMethod):
 
     class Knobs(MetaKnobs):
         steps: Count = 5
+        """Inner steps in an episode. Configs that differ only in it share one training."""
         lr: Positive = 0.3
+        """The inner rate, in meta-training too."""
         schedule: Literal["constant", "linear", "cosine"] = "constant"
+        """How the inner rate falls towards 0 over the steps."""
         meta_train: MamlTraining = MamlTraining()
+        """The training on dev."""
 
     @classmethod
     def dev_use(cls, knobs: Any) -> DevUse:

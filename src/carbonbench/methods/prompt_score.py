@@ -22,10 +22,15 @@ class PromptScore(ScoreJob, PromptingMethod):
     class Knobs(ScoreKnobs):
         reads = PROMPTING
         score: str = DEFAULTS[PROMPTING]
+        """A shift score that reads a prompt's losses, or your own as `file.py:Class`."""
         demos: int | str = IclKnobs().demos
+        """As for `icl`."""
         selection: str = IclKnobs().selection
+        """As for `icl`."""
         order: str = IclKnobs().order
+        """As for `icl`."""
         template: TemplateName = None
+        """As for `icl`. Default: the family's."""
 
         @field_validator("demos", "selection", "order", mode="before")
         @classmethod

@@ -35,13 +35,15 @@ class ReducedRank(Method):
 
     class Knobs(Settings):
         rank: Count = 1
-        # How many of the episode's further draws join the support.
+        """That of the adapter."""
         retrieved: Count = 0
-        # Whether B is fitted. Without it, only the adapter corrects the frozen head.
+        """How many of the episode's further draws join the support."""
         refit: StrictBool = True
-        # Of gradient descent from the frozen model. None finds the minimum itself.
+        """Whether the head is fitted. Without it, only the adapter corrects the frozen one."""
         steps: Count | None = None
+        """Steps of gradient descent from the frozen model. Default: the minimum itself."""
         penalty: Positive = 1.0
+        """The weight of the squared weights."""
 
     def adapt(self, support: Support, seed: int) -> tuple[Support, np.ndarray]:
         knobs, family = self.knobs, self.context.family

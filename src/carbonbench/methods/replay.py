@@ -15,9 +15,11 @@ Example = tuple[Any, Any]  # an input and its label
 
 
 class BufferKnobs(Settings):
-    size: Count = 20  # examples
-    # `balanced` keeps the latest of each class; `reservoir`, a uniform sample of the block so far.
+    size: Count = 20
+    """Examples in the buffer."""
     policy: Literal["balanced", "reservoir"] = "balanced"
+    """`balanced` keeps the latest of each class; `reservoir`, a uniform sample of the block so
+    far."""
 
 
 class Replayed(NamedTuple):

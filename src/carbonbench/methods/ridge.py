@@ -19,6 +19,8 @@ class Ridge(RetrievingMethod, LinearMethod):
 
     class Knobs(RegulariserKnobs, LinearKnobs, Request):
         penalty: Positive = 1.0
+        """The weight of the squared weights against the summed squared error: scikit-learn's
+        `alpha`."""
 
     def adapt(self, support: Support, seed: int) -> Any:
         known = self.features(support.inputs)

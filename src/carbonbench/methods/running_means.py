@@ -21,8 +21,8 @@ class RunningMeans(Method):
 
     class Knobs(Settings):
         backbone: str | None = None
-        # What is left of a class's sum each time that it has new examples. 0 keeps only those.
         decay: Annotated[float, Field(strict=True, ge=0, le=1)] = 1.0
+        """What is left of a class's sum each time that it has new examples. 0 keeps only those."""
 
     @classmethod
     def obstacle(cls, knobs: Mapping[str, Any], family: Family) -> tuple[str, str] | None:

@@ -139,9 +139,13 @@ class FeatureScore(ScoreJob):
     class Knobs(ScoreKnobs):
         reads = FEATURES
         score: str = DEFAULTS[FEATURES]
-        rho: Positive | None = None  # the ridge's penalty for each row. None makes the total 1.
+        """A shift score that reads features, or your own as `file.py:Class`."""
+        rho: Positive | None = None
+        """The ridge's penalty for each row. Default: a total of 1."""
         normalise: StrictBool = True
-        unlabelled: StrictBool = True  # False hides the unlabelled support from the score
+        """Features have unit length."""
+        unlabelled: StrictBool = True
+        """Whether the score may read the unlabelled support."""
 
     @classmethod
     def first_pass(cls, knobs: Mapping[str, Any]) -> dict[str, Any]:

@@ -28,9 +28,13 @@ class SetFit(Method):
 
     class Knobs(StepKnobs):
         steps: Count = 16
+        """Adam updates, each on one batch of pairs."""
         lr: Positive = 2e-5
-        batch: PositiveCount = 16  # pairs a step
+        """The rate."""
+        batch: PositiveCount = 16
+        """Pairs in a step."""
         C: Positive = 1.0
+        """The head's inverse penalty, as in scikit-learn."""
 
     @classmethod
     def obstacle(cls, knobs: Mapping[str, Any], family: Family) -> tuple[str, str] | None:

@@ -23,10 +23,13 @@ class SharedMeans(SharingMethod):
     needs_classes = True
 
     class Knobs(SharingKnobs):
-        blend: Share = 0.1  # in `hybrid`, the weight of the cosine to a client's own means
-        # With `epsilon`, each client adds Gaussian noise to what it sends.
+        blend: Share = 0.1
+        """In `hybrid`, the weight of the cosine to a client's own means."""
         epsilon: Annotated[Positive, Field(ge=1e-3, le=1e3)] | None = None
+        """Each client adds Gaussian noise to what it sends, for (epsilon, delta) differential
+        privacy."""
         delta: Share = 1e-5
+        """That guarantee's delta."""
 
         @model_validator(mode="after")
         def _each_has_an_effect(self) -> Self:

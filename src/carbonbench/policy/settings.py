@@ -57,7 +57,9 @@ class ScoreChoice(BaseModel):
     model_config = ConfigDict(extra="allow", frozen=True, allow_inf_nan=False)
     __pydantic_extra__: dict[str, JsonValue] = Field(init=False)
 
-    name: str | None = None  # None is the backbone's default
+    name: str | None = None
+    """A shift score, or your own as `file.py:Class`. Default: `prequential` on a language model,
+    else `loo`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -67,17 +69,26 @@ class ScoreChoice(BaseModel):
 
 class Gate(Settings):
     kind: Literal["threshold", "analytic", "pac_bayes"] = "threshold"
-    # Each with its weight in the mixture. None is the task's own; no tasks are all of them.
+    """The rule that turns a score into an action."""
     tasks: dict[str, Positive | None] = Field(default_factory=dict)
+    """A list, or a map from task to its weight in the mixture. Each needs `dev_episodes`. Default:
+    all."""
     actions: Annotated[list[str], Field(min_length=1), Many]
+    """Entries of `methods`. Each of their configs is an action."""
     score: ScoreChoice = ScoreChoice()
-    # These run too, for their AUC.
+    """The shift score that decides: its name, or a map of `name` and its knobs."""
     other_scores: Annotated[list[ScoreChoice], Many] = Field(default_factory=list)
+    """Scores that run too, for their AUC."""
     cost: str = PROXY
+    """What is traded against loss: any cost that adds up."""
     lambdas: Annotated[list[Amount], Many] = Field(default_factory=list)
+    """One config each: the loss that a unit of cost is worth."""
     mean_budgets: Annotated[list[Amount], Many] = Field(default_factory=list)
+    """One config each: a limit on the mean cost."""
     hard_budgets: Annotated[list[Amount], Many] = Field(default_factory=list)
-    variance: Positive | None = None  # of PAC-Bayes's prior and posterior
+    """One config each: a limit on every episode's cost."""
+    variance: Positive | None = None
+    """That of the prior and the posterior, which `pac_bayes` needs."""
 
     @field_validator("tasks", mode="before")
     @classmethod

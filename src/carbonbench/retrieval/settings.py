@@ -19,10 +19,15 @@ class IndexSettings(Settings):
     """All that building reads. Memories that agree in these share an index."""
 
     index: Literal["flat", "hnsw", "ivfpq"] = "flat"
-    bits: Literal[4, 6, 8] | None = None  # of a coordinate, or for `ivfpq` of a code
+    """The kind of FAISS index."""
+    bits: Literal[4, 6, 8] | None = None
+    """Quantises each coordinate, or for `ivfpq` each code. Default: none, or 8 for `ivfpq`."""
     links: Annotated[PositiveCount, Field(ge=2, le=256)] = 32
-    lists: PositiveCount | None = None  # None is the square root of the rows
+    """For `hnsw`: the neighbours of a node."""
+    lists: PositiveCount | None = None
+    """For `ivfpq`: the inverted lists. Default: the square root of the rows."""
     codes: Literal[1, 2, 4, 8, 16, 32, 48] = 16
+    """For `ivfpq`: the codes of a vector."""
 
     @model_validator(mode="after")
     def _suit_the_index(self) -> Self:
@@ -43,16 +48,23 @@ class IndexSettings(Settings):
 
 class MemorySettings(IndexSettings):
     kind: Literal["disjoint", "unlabelled", "labelled"]
-    # None is the task's `split.memory` where it has one, and otherwise dev.
+    """Whether its rows are of other classes, have no labels, or have theirs."""
     source: Literal["share", "dev"] | None = None
+    """Its rows: the task's `split.memory`, or its dev split. Default: `share` if the task has one,
+    else `dev`."""
     backbone: Annotated[str, Field(min_length=1)] | None = None
+    """What embeds rows and keys. Default: the method's if it embeds, else the default encoder."""
     # The degradations that act on a search, and so need no new index.
     probes: PositiveCount | None = None
+    """The lists that are read, or HNSW's `efSearch`. Default: 16 for `ivfpq`, 64 for `hnsw`."""
     key_noise: Annotated[float, Field(strict=True, ge=0)] = 0.0
+    """Adds Gaussian noise of this many times a key's length."""
     irrelevant: Share = 0.0
+    """The chance that a selected item is swapped for a row of another class."""
     permuted: StrictBool = False
-    # On a federated task: each client holds a part of its own, or asks the server.
+    """In each episode, gives every class of a labelled memory another one's label."""
     held_by: Literal["clients", "server"] = "clients"
+    """On a federated task: each client holds a part of its own, or asks the server."""
 
     @model_validator(mode="after")
     def _make_sense_together(self) -> Self:
@@ -73,21 +85,34 @@ class MemorySettings(IndexSettings):
 class Request(Settings):
     """The knobs of a method that retrieves."""
 
-    memory: str | None = None  # None is the study's only one
+    memory: str | None = None
+    """An entry of `memories`. Default: the only one."""
     retrieved: Annotated[Count, Field(le=MAX_POOL)] = 0
+    """How many items join the support."""
     pool: Annotated[PositiveCount, Field(le=MAX_POOL)] | None = None
-    # With `none` nothing is searched: the items are drawn at random from the whole memory.
+    """The candidates that they are selected from. Default: four times `retrieved`."""
     keys_from: Literal["support", "queries", "none"] = "support"
+    """What is searched for. `queries` is transductive, and `none` draws at random from the whole
+    memory."""
     selector: str = "similarity"
-    keep: Annotated[Share, Field(gt=0)] | None = None  # the most similar share of the pool
+    """`similarity`, `random`, `facility`, `variance`, `logdet`, or your own as `file.py:Class`."""
+    keep: Annotated[Share, Field(gt=0)] | None = None
+    """The most similar share of the pool, which is all that the selector sees. Default: 0.5 for
+    `logdet`, else 1."""
     quotas: StrictBool = True
+    """Classes take turns in the selection."""
     rho: Positive = 1.0
+    """The ridge in `variance`, `logdet` and `item_cost`."""
     sketch: PositiveCount | None = None
+    """Selects on a Gaussian projection of this width."""
     weights: Literal["none", "relevance", "fisher"] = "none"
-    # It stops before the first item that lowers tr((Z'Z + rho I)^-1) by less than this.
+    """Scales what a candidate adds in the selection."""
     item_cost: Positive | None = None
+    """Stops before the first item that lowers tr((Z'Z + rho I)^-1) by less than this."""
     realign: StrictBool = False
+    """Matches the pool's class means to the support's, to undo a `permuted` memory."""
     oracle: StrictBool = False
+    """Retrieval knows the memory's true labels. It needs `role: reference`."""
 
     @field_validator("selector")
     @classmethod

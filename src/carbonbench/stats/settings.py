@@ -27,15 +27,22 @@ def _as_list(given: Any) -> Any:
 
 class CostSettings(Settings):
     budgets: list[Amount] = Field(default_factory=list)
+    """Limits on the mean cost of an episode. Default: derived from the log."""
     range: tuple[Amount, Positive] | None = None
-    # The hypervolume's reference cost; by default the top of the range.
+    """The costs that the areas span. One that starts at 0 has no `auf_log`. Default: derived from
+    the log."""
     reference: Positive | None = None
+    """The hypervolume's reference cost. Default: the top of the range."""
     cap: Positive | None = None
-    # Unset, only `params` is exact, and only the built-in times and energies are timed.
+    """The most that an episode can cost, which gives the cost's bounds a guarantee."""
     exact: Annotated[bool, Field(strict=True)] | None = None
+    """The cost never varies within a config. Default: true for `params`."""
     timed: Annotated[bool, Field(strict=True)] | None = None
+    """Its noise is shared within a job. Default: true for built-in times and energies."""
     variance_proxy: Positive | None = None
+    """For `interval: subgaussian`. Default: from `cap`."""
     unit: str | None = None
+    """For figures and the page. Default: the built-in one."""
 
     _one_budget = field_validator("budgets", mode="before")(_as_list)
 
@@ -64,20 +71,28 @@ class CostSettings(Settings):
 
 class CostTerm(Settings):
     weight: Positive = 1.0
+    """The sum is of weight x cost / scale."""
     scale: Positive
+    """An amount of this cost that counts as 1."""
 
 
 class Proxy(Settings):
     """alpha L + beta r s + gamma Retr(m, L) + kappa Comm + per_step s."""
 
     alpha: Amount = 1.0
+    """The weight of each example retrieved or shown, L."""
     beta: Amount = 0.1
+    """The weight of rank times steps, r s."""
     gamma: Amount = 0.5
+    """The weight of retrieval, `retr`."""
     kappa: Amount = 0.0
+    """The weight of each byte sent."""
     per_step: Amount = 0.0
+    """The weight of each step, s."""
     retr: Literal["L", "m", "m+L", "m*L", "L*log(m)"] = "L"
-    # The measured cost that the weights are fitted to on dev, in place of those above.
+    """What retrieving L items from a pool of m costs."""
     fit: Literal["seconds", "cpu_seconds", "joules", "joules_gross"] | None = None
+    """In place of the weights: the measured cost that they are fitted to, on dev."""
 
     @model_validator(mode="after")
     def _declared_or_fitted(self) -> Self:
@@ -88,21 +103,29 @@ class Proxy(Settings):
 
 class Ablation(Settings):
     method: str
+    """An entry of `methods`."""
     knob: str
+    """The knob whose values are compared, with the others held fixed."""
 
 
 class Coverage(Settings):
     """At most `configs` configs, such that one of them reaches `utility` on most episodes."""
 
     configs: PositiveCount
+    """The most configs in the set."""
     utility: Utility
+    """What one of them should reach on an episode."""
     method: str | None = None
+    """Takes only this method's configs. Default: all."""
 
 
 class Leaderboard(Settings):
     metric: Metric = "auf_log"
+    """The score that sorts it."""
     cost: str | None = None
+    """A cost, or the name of a joint budget. Default: the first axis."""
     at: Amount | None = None
+    """The budget or target, for a metric that has one."""
 
     @model_validator(mode="after")
     def _at_fits_the_metric(self) -> Self:
@@ -114,32 +137,50 @@ class Leaderboard(Settings):
 
 class Analysis(Settings):
     confidence: Annotated[float, Field(strict=True)] = 0.95
+    """Of every interval and verdict, from 0.5 to below 1."""
     interval: IntervalKind = "betting"
-    # Of the utility, for `subgaussian`.
+    """The kind of interval for a mean."""
     variance_proxy: Positive | None = None
+    """The utility's, for `interval: subgaussian`."""
     resamples: Annotated[int, Field(strict=True, ge=100, le=100_000)] = 2000
+    """For `interval: bootstrap`."""
     seed: Count = 0
+    """For `interval: bootstrap`."""
     costs: dict[str, CostSettings] = Field(default_factory=dict)
+    """The axes, as a list of names or a map. Default: `joules`, `seconds`, `tokens` and `flops`."""
     targets: list[Utility] = Field(default_factory=list)
+    """Utilities for `cost_at_utility`. Default: derived from the log."""
     quantile: Annotated[float, Field(strict=True, gt=0, lt=1)] = 0.1
+    """The level of `quantile_at_budget`."""
     joint_budgets: dict[str, dict[str, Amount]] = Field(default_factory=dict)
+    """Budgets on several costs at once, as `{name: {cost: budget}}`."""
     weighted_costs: dict[str, dict[str, CostTerm]] = Field(default_factory=dict)
+    """Sums of costs, as `{name: {cost: {weight, scale}}}`. Each is an axis."""
     proxy: Proxy | None = None
-    # Sets of costs with a hypervolume of their own; by default the first two or three axes.
+    """The weights of the proxy cost, which does not depend on the machine."""
     hypervolumes: list[list[str]] | None = None
+    """Lists of costs that get a joint hypervolume. Default: the first two or three axes."""
     reference_utility: Annotated[float, Field(strict=True, ge=0, lt=1)] = 0.0
+    """The hypervolume's floor."""
     ranking: Literal["holm", "overlap"] = "holm"
-    # How much one Holm correction spans.
+    """Whether ranks rest on corrected paired tests, or on intervals that do not overlap."""
     family: Literal["score", "cost", "task", "study"] = "score"
+    """How much one Holm correction spans: the pairs of one score, one cost, one task or the
+    study."""
     choose_knobs_on: Literal["test", "dev"] = "test"
+    """The episodes on which each method's best config is chosen."""
     ablations: list[Ablation] = Field(default_factory=list)
+    """Knobs whose effect is given as a paired change."""
     portfolio: dict[str, Amount] = Field(default_factory=dict)
-    # The episodes that share the portfolio's start-up costs; by default those of the test split.
+    """Mean budgets, as `{cost: budget}`, under which a mix of configs is chosen on dev."""
     portfolio_episodes: PositiveCount | None = None
+    """The episodes that share the portfolio's start-up costs. Default: all test episodes."""
     coverage: Coverage | None = None
+    """Asks for a few configs, such that one of them does well on most episodes."""
     leaderboard: Leaderboard = Leaderboard()
-    # How many of each config's the report quotes.
+    """A metric, or a map. Default: `auf_log` on the first axis."""
     worst_examples: Annotated[int, Field(strict=True, ge=0, le=100)] = 5
+    """How many of each config's mistakes the report quotes."""
 
     _one_target = field_validator("targets", mode="before")(_as_list)
 

@@ -49,11 +49,16 @@ class MethodEntry(BaseModel):
     __pydantic_extra__: dict[str, JsonValue] = Field(init=False)
 
     method: str | None = None
+    """A built-in method, or your own as `file.py:Class`. Default: the entry's name."""
     grid: Annotated[list[dict[str, Values]], Field(min_length=1), BeforeValidator(_one_or_many)] = [
         {}
     ]
+    """Knobs with lists of values, whose product is swept, or a list of such maps. At most 10,000
+    configs. Default: one config."""
     tasks: Annotated[list[str], Field(min_length=1), BeforeValidator(_one_or_many)] | None = None
+    """The tasks that it runs on. Default: all."""
     role: Literal["competitor", "reference"] = "competitor"
+    """A `reference` is drawn and not ranked."""
 
     @model_validator(mode="before")
     @classmethod
@@ -65,8 +70,11 @@ class Repeats(Settings):
     """Further runs of each task's first test episodes."""
 
     episodes: PositiveCount = 20
+    """How many of each task's first test episodes are run again."""
     same_seed: Annotated[Count, Field(le=100)] = 2
+    """Further runs with the same seed, which show the noise of the measurement."""
     new_seed: Annotated[Count, Field(le=100)] = 2
+    """Further runs with other seeds, which show the method's own variance."""
 
     @property
     def runs(self) -> list[dict[str, int]]:
@@ -76,30 +84,55 @@ class Repeats(Settings):
 
 class Protocol(Settings):
     shard_size: PositiveCount = 30
+    """Episodes in one job, rounded up to whole continual blocks. Each job loads its model, so aim
+    at minutes of work. A study has at most 200,000 jobs."""
     threads: PositiveCount = 1
+    """CPU threads for one job. `--cores` only sets how many jobs run at once."""
     timeout_s: Positive = 600.0
+    """The limit for one episode, without start-up."""
     checkpoint_s: Positive = 30.0
+    """How often a training on dev saves its state, in seconds."""
     memory_mb: PositiveCount | None = None
+    """The limit on a worker's resident memory, checked every 50 ms."""
     batch_tokens: PositiveCount | None = None
+    """The most tokens in one pass of a model. Default: the backbone's."""
     query_batch: PositiveCount | None = None
+    """Queries in one request. `1` measures serving one at a time, and logs `latency_p50` and
+    `latency_p95`. Default: all of an episode's."""
     on_failure: Literal["zero", "exclude"] = "zero"
+    """A failed episode scores 0, or is dropped for every config of its task."""
     repeats: Repeats | None = None
+    """Further runs of each task's first test episodes."""
 
 
 class Study(Settings):
     name: Annotated[str, AfterValidator(_folder_name)]
+    """Results go to `results/<name>/`. Default: the file's stem."""
     seed: Count = 0
+    """Decides the episodes and the seeds that methods get, but not the split."""
     track: Track = Track()
+    """Whether methods may use more than their backbone and the task's data. Default: `closed`."""
     tasks: Annotated[dict[str, Task], Field(min_length=1)]
+    """What episodes are drawn from, by names of your choice. Renaming one reruns no model."""
     methods: Annotated[dict[str, MethodEntry], Field(min_length=1)]
+    """What runs on them, by names of your choice. Renaming one reruns no model."""
     memories: dict[str, MemorySettings] = Field(default_factory=dict)
+    """What methods retrieve from, by name."""
     gates: dict[GateName, Gate] = Field(default_factory=dict)
-    revisions: dict[str, str] = Field(default_factory=dict)  # by model, wherever it is used
+    """Rules that choose a method for each episode, by name."""
+    revisions: dict[str, str] = Field(default_factory=dict)
+    """A commit or tag for each Hugging Face name, wherever that model is used, default backbones
+    included."""
     protocol: Protocol = Protocol()
+    """How episodes are run."""
     hardware: Hardware = Hardware()
+    """What they run on, and how energy is measured."""
     carbon: Carbon = Carbon()
+    """What turns energy into CO2. Changing it reruns no model."""
     prices: Prices | None = None
+    """In US dollars. With them the log has the cost `usd`."""
     analysis: Analysis = Analysis()
+    """Confidence, costs, budgets and targets. Changing it reruns no model."""
 
     @model_validator(mode="after")
     def _priced(self) -> Self:

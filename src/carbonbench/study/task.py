@@ -21,23 +21,41 @@ Episodes = Annotated[Count, Field(le=MAX_EPISODES)]
 
 
 class Task(Sampling, Simulation):
-    dataset: Dataset | None = None  # unless there is a `simulator`
+    dataset: Dataset | None = None
+    """A name from `carbonbench data list`, a file, a folder, or a map. Default: required, unless
+    there is a `simulator`."""
     source: Dataset | None = None
-    # Where a study leaves it out, the census finds the data's own, and the plan holds that.
+    """Under `cross_domain`, a second data set that serves as dev."""
     family: str = "classification"
+    """`classification`, `tagging`, `generation`, `regression` or `decision`. Default: the data's
+    own."""
     utility: str | None = None
+    """What an episode scores: `accuracy`, `macro_f1` or `brier`; `span_f1`; `exact_match`,
+    `token_f1` or `edit_similarity`; `one_minus_mse`; `reward`. Default: the family's first."""
     regime: Regime = "in_domain"
+    """What dev and test do not share: examples; also classes; or also domains."""
     split: Split = Split()
+    """`official`, or the shares of the rows that are kept from test."""
     shift: Shift = Shift()
+    """How the examples are altered."""
     continual: Continual | None = None
+    """Runs the episodes in blocks, through which a method's state lasts."""
     federated: Federation | None = None
+    """Deals each episode out to clients."""
     severity: Annotated[float, Field(strict=True)] | None = None
+    """The number by which the report orders and groups shifted tasks. Default: the shift's."""
     episodes: Annotated[PositiveCount, Field(le=MAX_EPISODES)] = 100
+    """Test episodes. `carbonbench plan` says how many you need."""
     dev_episodes: Episodes = 0
+    """Episodes from the dev split, for `analysis.choose_knobs_on: dev`, portfolios and gates."""
     diagnostic_episodes: Episodes | None = None
+    """Episodes from the diagnostic split, for ablations. Default: `episodes`, if there is that
+    split."""
     weight: Positive = 1.0
+    """The task's weight in the overall score."""
     # Empty by now: `task_grid` has made one task of each combination.
     grid: dict[str, Any] = Field({})
+    """Keys such as `shift.blur` with lists of values: one task a combination. Default: one task."""
 
     @model_validator(mode="before")
     @classmethod

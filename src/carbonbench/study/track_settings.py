@@ -19,8 +19,11 @@ class Resource(Settings):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     name: Text
+    """What a method calls it."""
     source: Text
+    """Where it comes from."""
     licence: Text
+    """The terms under which it is used."""
 
     def covers(self, used: str) -> bool:
         """By its name or its source. `./adapter/` is `adapter`."""
@@ -29,7 +32,9 @@ class Resource(Settings):
 
 class Track(Settings):
     data: DataTrack = "closed"
+    """An open study may use what `resources` lists."""
     resources: list[Resource] = Field(default_factory=list)
+    """The corpora, models and tools that an open study uses."""
 
     @model_validator(mode="before")
     @classmethod

@@ -25,17 +25,28 @@ _NOT_FOR_EXTRA = {
 
 class Service(Settings):
     api: str
+    """The base URL of an OpenAI-compatible chat service, without a password or a query."""
     model: Text
-    temperature: NotNegative | None = 0.0  # None leaves it out
+    """The service's name for the model. Give a dated version where there is one."""
+    temperature: NotNegative | None = 0.0
+    """`null` leaves it out, for models that refuse it."""
     limit_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
-    extra: dict[str, JsonValue] = Field(default_factory=dict)  # more fields of each request
+    """The field of a request that carries the knob `max_tokens`."""
+    extra: dict[str, JsonValue] = Field(default_factory=dict)
+    """More fields for each request. They are logged."""
     # These do not change a reply, and so enter no key.
     key_env: str | None = None
+    """The environment variable that holds the key, in capitals. Default: no key is sent."""
     name: Text | None = None
+    """Its name in `prices.hosted` and in labels. Default: `model`."""
     timeout_s: Positive = 120.0
+    """How long the service may stay silent on one attempt."""
     retries: Annotated[Count, Field(le=100)] = 5
+    """Further attempts after faults other than a rate limit."""
     patience_s: NotNegative = 600.0
+    """How long one request may be tried, pauses included."""
     refusals: list[Text] = Field(default_factory=list)
+    """Phrases that mark an error as the service declining an input."""
 
     @field_validator("api", mode="before")
     @classmethod

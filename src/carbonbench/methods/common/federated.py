@@ -51,11 +51,12 @@ class FederatedMethod(Method):
 
 
 class SharingKnobs(Settings):
-    # `hybrid` then adapts to a client's own examples, and `local` sends nothing.
     mode: Literal["server", "hybrid", "local"] = "server"
-    # Of the values in a message, in both directions: their size, and the share that is sent.
+    """After sharing, `hybrid` adapts to a client's own examples. `local` sends nothing."""
     bits: Literal[32, 16, 8, 4] = 32
+    """The size of each value in a message, in both directions."""
     keep: Annotated[float, Field(strict=True, gt=0, le=1)] = 1.0
+    """The share of a message's values that is sent, the largest."""
 
     @model_validator(mode="after")
     def _has_messages(self) -> Self:

@@ -24,14 +24,24 @@ PREFIX_KNOBS = ("demos", "selection", "order", "template")
 
 class IclKnobs(Request):
     demos: int | str = "all"
+    """How many support examples are shown, or `all`."""
     selection: str = "balanced"
+    """Which ones: `balanced` or `random`."""
     order: str = DEFAULT_ORDER
+    """`interleaved`, `random`, `canonical` or `reversed`; with a memory, also `similarity` or
+    `diversity`."""
     votes: Annotated[PositiveCount, Field(le=MAX_VOTES)] = 1
+    """How many orders are asked."""
     template: TemplateName = None
+    """A shipped prompt template, or a `.toml` file. Default: the family's."""
     decoding: Literal["auto", "score", "generate"] = "auto"
+    """`auto` scores where the family has a fixed list of answers."""
     max_tokens: PositiveCount | None = None
+    """The longest reply. Default: the family's."""
     calibration: Literal["none", "contextual", "temperature"] = "none"
+    """How the scores are corrected."""
     prefix_cache: StrictBool = True
+    """Runs the demonstrations once, and not for each query."""
 
     @field_validator("demos", mode="before")
     @classmethod

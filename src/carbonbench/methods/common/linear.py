@@ -35,17 +35,18 @@ class Linear(NamedTuple):
 
 
 class LinearKnobs(Settings):
-    # Each input is two lines of text, which are embedded apart and then compared.
     pairs: StrictBool = False
-    # Whose mean is subtracted from the features. `unlabelled` is both parts of the support.
+    """Each input is two lines of text, which are embedded apart and then compared."""
     centre: Literal["none", "support", "unlabelled", "dev"] = "none"
-    # Whose covariance then whitens them, the less the higher `damping` is.
+    """Whose mean is subtracted from the features. `unlabelled` is both parts of the support."""
     whiten: Literal["none", "support", "unlabelled"] = "none"
+    """Whose covariance then whitens them."""
     damping: Positive = 3.0
-    # Features have unit length, before any centring or whitening and again after it.
+    """The higher it is, the less they are whitened."""
     normalise: StrictBool = True
-    # They are then centred on the mean of the queries and of all the support that is read.
+    """Features have unit length, before any centring or whitening and again after it."""
     transductive: StrictBool = False
+    """They are then centred on the mean of the queries and of all the support that is read."""
 
 
 class Penalty(NamedTuple):

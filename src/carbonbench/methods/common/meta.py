@@ -20,15 +20,19 @@ if TYPE_CHECKING:
 
 
 class OuterKnobs(MetaTrain):
-    lr: Positive | None = None  # None is the network's `default_rate`
-    # For `conv4`. See `augmented`.
+    lr: Positive | None = None
+    """The outer rate, which falls to 0 along a half cosine. Default: by backbone."""
     jitter: Annotated[float, Field(strict=True, ge=0, le=0.5)] = 0.0
+    """For `conv4`: each image gets a random affine map, whose entries are off by up to this
+    much."""
     turn_classes: StrictBool = False
+    """For `conv4`: each class of an episode is turned or mirrored as a whole."""
 
 
 class MetaKnobs(Settings):
     backbone: Any = None
     meta_train: OuterKnobs = OuterKnobs()
+    """The training on dev."""
 
     @model_validator(mode="after")
     def _augments_pixels(self) -> Self:

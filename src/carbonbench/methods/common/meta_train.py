@@ -11,11 +11,15 @@ from carbonbench.methods.base import DevUse
 
 class MetaTrain(Settings):
     episodes: Annotated[PositiveCount, Field(le=10_000_000)] = 2000
-    # None is the task's own.
+    """Dev episodes, each one update."""
     ways: Ways | None = None
+    """Classes in those episodes. Default: the task's."""
     shots: PositiveCount | None = None
+    """Their labelled examples of a class. Default: the task's."""
     queries: PositiveCount | None = None
+    """Their queries of a class. Default: the task's."""
     small_classes: Literal["refuse", "skip"] | None = None
+    """`skip` leaves out dev classes that are too small. Default: the task's."""
 
     def use(self, ignores: tuple[str, ...] = ()) -> DevUse:
         names = {"ways", "shots", "queries", "small_classes"}

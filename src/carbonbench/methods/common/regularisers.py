@@ -19,8 +19,10 @@ class Weights(NamedTuple):
 
 class RegulariserKnobs(Settings):
     regulariser: Literal["none", "entropy", "consistency", "squared_output"] = "none"
-    # Of the unlabelled rows' mean penalty, beside the labelled rows' mean loss.
-    unlabelled_weight: Positive | None = None  # None is the method's `regulariser_weights`
+    """A penalty on the outputs for unlabelled inputs."""
+    unlabelled_weight: Positive | None = None
+    """That of the unlabelled rows' mean penalty, beside the labelled rows' mean loss. Default: by
+    method."""
 
     @model_validator(mode="after")
     def _weighs_something(self) -> Self:

@@ -25,28 +25,39 @@ from carbonbench.methods.common.regularisers import (
 
 class StepKnobs(Settings):
     steps: Count = 8
-    lr: Positive | None = None  # None is the method's `default_rate`
-    # Early stopping: once the support's loss is this low, or has stalled for this many steps.
+    """Adam updates, each on the whole support."""
+    lr: Positive | None = None
+    """The rate, which is constant. Default: by method and backbone."""
     stop_loss: Positive | None = None
+    """Stops after the first step whose loss is at most this."""
     patience: PositiveCount | None = None
+    """Stops once the loss has stalled for this many steps."""
 
 
 class StartTraining(MetaTrain):
     episodes: Annotated[PositiveCount, Field(le=10_000_000)] = 200
-    lr: Positive | None = None  # None is the method's `default_rate`
+    """Dev episodes, each one update."""
+    lr: Positive | None = None
+    """The rate of those updates. Default: by method and backbone."""
 
 
 class InnerKnobs(RegulariserKnobs, StepKnobs):
     """All that only an episode's own steps read."""
 
-    unlabelled_batch: PositiveCount = 16  # the inputs that a step's regulariser reads
+    unlabelled_batch: PositiveCount = 16
+    """The inputs that a step's regulariser reads."""
 
 
 class TuningKnobs(InnerKnobs):
     start: Literal["zero", "pretrained", "meta"] = "zero"
-    meta_train: StartTraining = StartTraining()  # how the last two are learned on dev
+    """The weights that an episode begins from: the model's own, or ones trained or meta-learned on
+    dev."""
+    meta_train: StartTraining = StartTraining()
+    """How the last two are learned."""
     template: TemplateName = None
+    """For a language model, as for `icl`. Default: the family's."""
     max_tokens: PositiveCount | None = None
+    """For a language model, the longest reply. Default: the family's."""
 
 
 class Rates(NamedTuple):
