@@ -18,7 +18,7 @@ METHODS = ["lora", "finetune", "adapter", "ia3", "bitfit"]
 GRID = [float(f"{digit}e{power}") for power in range(-6, 1) for digit in (1, 3)]
 # At C = 1 a logistic head is so unsure that its loss would fall while its accuracy did too.
 CONFIDENT_C = 100.0
-SMALL_SIDE = 112  # a vision transformer reads a quarter of its usual patches, to save time
+SMALL_SIDE = 112  # an image model reads a quarter of its usual pixels, to save time
 
 
 class Case(NamedTuple):
@@ -37,7 +37,8 @@ CASES = {
     "seq2seq_lm": Case("google/flan-t5-small", BANKING, 2, ways=3, shots=2, queries=5),
     "conv4": Case("conv4", {"path": "omniglot"}, 2, ways=5, shots=2, queries=3),
     "image_encoder": Case("facebook/dinov2-small", VEGETABLES, 2, ways=3, shots=2, queries=3),
-    "audio_encoder": Case("openai/whisper-tiny", {"path": "esc10"}, 2, ways=2, shots=2, queries=4),
+    "pretrained_convolutional": Case("microsoft/resnet-50", VEGETABLES, 3, 3, shots=2, queries=4),
+    "audio_encoder": Case("facebook/wav2vec2-base-960h", {"path": "fsdd"}, 3, 3, 2, queries=4),
 }
 
 
@@ -56,7 +57,7 @@ def query_loss(method: Any, episodes: list[Seen], **knobs: Any) -> float:
 
 
 def best_rate(method: Any, episodes: list[Seen]) -> float:
-    default = method.knobs.lr or method.default_rate(method.backbone.kind)
+    default = method.knobs.lr or method.default_rate()
     best, losses = int(np.abs(np.log(np.divide(GRID, default))).argmin()), {}
     while untried := [at for at in (best, best - 1, best + 1) if at not in losses]:
         for at in untried:
@@ -85,6 +86,8 @@ def main() -> None:
             method.backbone.processor.size.shortest_edge = SMALL_SIDE * 8 // 7
             method.backbone.processor.crop_size.height = SMALL_SIDE
             method.backbone.processor.crop_size.width = SMALL_SIDE
+        if arguments.kind == "pretrained_convolutional" and not arguments.backbone:
+            method.backbone.processor.size.shortest_edge = SMALL_SIDE
         print(name)
         chosen = best_rate(method, episodes)
         if name in (arguments.methods[0], "setfit"):

@@ -14,7 +14,13 @@ class Adapter(TuningMethod):
         """That of each bottleneck."""
 
     rates = Rates(
-        text_encoder=3e-3, causal_lm=3e-3, seq2seq_lm=3e-3, conv4=1e-2, image_encoder=3e-4
+        text_encoder=3e-3,
+        causal_lm=3e-3,
+        seq2seq_lm=3e-3,
+        conv4=1e-2,
+        image_encoder=3e-4,
+        pretrained_convolutional=3e-4,
+        audio_encoder=1e-3,
     )
 
     def inject(self, model: Any) -> None:

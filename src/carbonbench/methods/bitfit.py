@@ -7,7 +7,13 @@ from carbonbench.methods.common.tuning import Rates, TuningMethod
 
 class BitFit(TuningMethod):
     rates = Rates(
-        text_encoder=1e-3, causal_lm=1e-3, seq2seq_lm=1e-2, conv4=3e-2, image_encoder=3e-4
+        text_encoder=1e-3,
+        causal_lm=1e-3,
+        seq2seq_lm=1e-2,
+        conv4=3e-2,
+        image_encoder=3e-4,
+        pretrained_convolutional=3e-4,
+        audio_encoder=1e-3,
     )
 
     def inject(self, model: Any) -> None:

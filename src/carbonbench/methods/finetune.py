@@ -7,7 +7,13 @@ from carbonbench.methods.common.tuning import Rates, TuningMethod
 
 class Finetune(TuningMethod):
     rates = Rates(
-        text_encoder=1e-4, causal_lm=1e-4, seq2seq_lm=3e-4, conv4=3e-3, image_encoder=1e-6
+        text_encoder=1e-4,
+        causal_lm=1e-4,
+        seq2seq_lm=3e-4,
+        conv4=3e-3,
+        image_encoder=1e-6,
+        pretrained_convolutional=3e-5,
+        audio_encoder=3e-6,
     )
 
     def inject(self, model: Any) -> None:

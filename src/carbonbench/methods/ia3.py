@@ -7,7 +7,13 @@ from carbonbench.methods.common.tuning import Rates, TuningMethod, add_peft_adap
 
 class Ia3(TuningMethod):
     rates = Rates(
-        text_encoder=1e-2, causal_lm=1e-2, seq2seq_lm=3e-2, conv4=3e-1, image_encoder=1e-3
+        text_encoder=1e-2,
+        causal_lm=1e-2,
+        seq2seq_lm=3e-2,
+        conv4=3e-1,
+        image_encoder=1e-3,
+        pretrained_convolutional=3e-4,
+        audio_encoder=1e-2,
     )
 
     def inject(self, model: Any) -> None:

@@ -33,7 +33,13 @@ class Lora(TuningMethod):
             return self
 
     rates = Rates(
-        text_encoder=1e-3, causal_lm=1e-3, seq2seq_lm=1e-2, conv4=1e-2, image_encoder=1e-4
+        text_encoder=1e-3,
+        causal_lm=1e-3,
+        seq2seq_lm=1e-2,
+        conv4=1e-2,
+        image_encoder=1e-4,
+        pretrained_convolutional=3e-4,
+        audio_encoder=1e-3,
     )
 
     @classmethod

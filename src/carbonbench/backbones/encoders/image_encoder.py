@@ -74,6 +74,9 @@ class ImageEncoder(Pretrained, PixelEncoder):
         self.meter.attention(keys * tokens, vectors.requires_grad, spared=keys * (tokens - 1))
         return vectors
 
+    def rate_kinds(self) -> list[str]:
+        return [self.kind if self._has_class_token else "pretrained_convolutional"]
+
     def token_rule(self) -> str:
         if not self._has_class_token:
             return NOMINAL_RULE

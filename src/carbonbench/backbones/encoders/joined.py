@@ -44,6 +44,9 @@ class Joined(Encoder):
         images, texts = zip(*prepared, strict=True)
         return torch.cat([self._image.features(images), self._text.features(texts)], 1) / 2**0.5
 
+    def rate_kinds(self) -> list[str]:
+        return self._image.rate_kinds() + self._text.rate_kinds()
+
     def rotate(self, angle: float, rank: int, layer: int | str | None, seed: int) -> None:
         if layer == OUTPUT:
             super().rotate(angle, rank, layer, seed)

@@ -52,6 +52,10 @@ class TorchBackbone(Backbone):
             for name, values in learned.items():
                 weights[name].copy_(torch.tensor(values))
 
+    def rate_kinds(self) -> list[str]:
+        """What its parts are, as far as that decides a default rate of tuning."""
+        return [self.kind]
+
     def rotate(self, angle: float, rank: int, layer: int | str | None, seed: int) -> None:
         rotation = Rotation(angle, rank, seed, self.meter.watch)
         if layer == OUTPUT:

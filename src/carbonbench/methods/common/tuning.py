@@ -68,6 +68,8 @@ class Rates(NamedTuple):
     seq2seq_lm: float = 1e-4
     conv4: float = 1e-4
     image_encoder: float = 1e-4
+    pretrained_convolutional: float = 1e-4
+    audio_encoder: float = 1e-4
 
 
 class TuningMethod(PromptingMethod):
@@ -98,9 +100,9 @@ class TuningMethod(PromptingMethod):
     def initialise(self, model: Any) -> None:
         """Draws an episode's random starting weights. Torch is seeded already."""
 
-    def default_rate(self, kind: str) -> float:
-        """For this kind of backbone, where the study gives no `lr`."""
-        return self.rates._asdict().get(kind, self.rates.image_encoder)
+    def default_rate(self) -> float:
+        """Where the study gives no `lr`. A joined backbone gets the lower of its parts' rates."""
+        return min(getattr(self.rates, kind) for kind in self.backbone.rate_kinds())
 
     @classmethod
     def uses_unlabelled(cls, knobs: Any) -> bool:
@@ -129,7 +131,7 @@ class TuningMethod(PromptingMethod):
         inner = self._training(dev.seed)
         if self.knobs.start == "pretrained":
             inner = replace(inner, rates=[])
-        rate = self.knobs.meta_train.lr or self.default_rate(self.backbone.kind)
+        rate = self.knobs.meta_train.lr or self.default_rate()
         return {"start": learn_start(self.tuner, dev, self.context.family, inner, rate)}
 
     def load_artefact(self, artefact: Any) -> None:
@@ -147,7 +149,7 @@ class TuningMethod(PromptingMethod):
         return self.context.family.predict(rows, support, queries, artefacts)
 
     def _rate(self) -> float:
-        return self.knobs.lr or self.default_rate(self.backbone.kind)
+        return self.knobs.lr or self.default_rate()
 
     def _training(self, seed: int = 0) -> Training:
         knobs, rates = self.knobs, [self._rate()] * self.knobs.steps
