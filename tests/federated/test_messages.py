@@ -53,6 +53,8 @@ def test_a_sparse_message_holds_the_largest_values_in_their_places(keep):
 def test_what_cannot_be_sent_is_refused():
     with pytest.raises(UserError, match="message cannot be sent, as it holds a function"):
         encode({"reach": lambda: VALUES})
+    with pytest.raises(UserError, match="has the key 0, and not text"):
+        encode([{"sums": {0: VALUES}}])
     with pytest.raises(ValueError, match="NaN"):
         compressed([1.0, np.nan], bits=8)
     with pytest.raises(ValueError, match="`bits` must be"):

@@ -15,10 +15,12 @@ _PACKED = "__packed__"  # holds the array's shape
 
 def encode(message: Any) -> bytes:
     try:
-        return artefacts.encode(message)
+        content = artefacts.encode(message)
     except UserError as error:
         cause = error.cause.replace("artefact cannot be stored", "message cannot be sent")
         raise UserError(cause, error.fix) from None
+    _check_keys(message)
+    return content
 
 
 def decode(content: bytes) -> Any:
@@ -43,6 +45,19 @@ def compressed(values: Any, bits: int = 32, keep: float = 1.0) -> Any:
     if keep < 1:
         flat, places = _largest(flat, math.ceil(keep * flat.size))
     return packed | places | ({"values": flat} if bits == 32 else _quantised(flat, bits))
+
+
+def _check_keys(part: Any) -> None:
+    """JSON would turn the label 0 into "0", under which the receiver would not look."""
+    if isinstance(part, dict):
+        for key in (key for key in part if not isinstance(key, str)):
+            raise UserError(
+                f"The message cannot be sent, as a dict in it has the key {key!r}, and not text.",
+                "Make the keys text, or send a list of pairs.",
+            )
+        part = list(part.values())
+    for value in part if isinstance(part, list | tuple) else ():
+        _check_keys(value)
 
 
 def _largest(flat: np.ndarray, count: int) -> tuple[np.ndarray, dict[str, Any]]:
