@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 PYTEST := $(BIN)/python -m pytest
 
-.PHONY: run test test-slow test-slurm test-conda lint format bench pins
+.PHONY: run test test-slow test-slurm test-conda lint format reference bench pins
 
 run: .venv/installed
 	$(BIN)/python -m carbonbench.cli run
@@ -30,6 +30,10 @@ format: .venv/installed-dev
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 	$(BIN)/snakefmt Snakefile workflow/rules
+
+# Writes docs/config.md, and adds what is new to the list of all that is promised.
+reference: .venv/installed-dev
+	$(BIN)/python scripts/config_reference.py
 
 # easyfsl asks for torchvision, which would replace the pinned torch. Its methods run without it.
 bench: .venv/installed-bench

@@ -2,14 +2,13 @@
 
 import re
 
+import config_reference
 import pytest
 from project import CHECKOUT
 from ruamel.yaml import YAML
 
-from carbonbench.data.settings import Dataset
-from carbonbench.metering.settings import Carbon, Hardware, Prices
-from carbonbench.study.settings import MethodEntry, Protocol, Repeats, Study
-from carbonbench.study.task import Task
+import carbonbench
+from carbonbench.methods.registry import BUILT_IN
 
 PAGES = [CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md"), *CHECKOUT.glob("[cr]*/README.md")]
 
@@ -26,11 +25,15 @@ def test_the_plugin_example(project):
     assert list(utility.index) == ["k=1", "k=3"] and utility.min() > 0.7
 
 
-def test_every_config_key_is_documented():
-    page = (CHECKOUT / "config" / "README.md").read_text()
-    models = (Study, Task, Dataset, MethodEntry, Protocol, Hardware, Carbon, Prices, Repeats)
-    keys = {key for model in models for key in model.model_fields}
-    assert keys - set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", page)))) == set()
+def test_the_config_reference_is_current():
+    assert config_reference.PAGE.read_text("utf-8") == config_reference.page(), "Run make reference"
+
+
+def test_every_key_and_knob_has_its_meaning():
+    keys = config_reference.study_keys()
+    for name in BUILT_IN:
+        keys += config_reference.knobs_of(carbonbench.built_in(name).Knobs)
+    assert [key.path for key in keys if not key.meaning] == [], "Write a string under its field"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(CHECKOUT)))
