@@ -17,8 +17,9 @@ from user_files import read, write
 from carbonbench.cli.data import app
 from carbonbench.core.errors import UserError
 from carbonbench.data.examples import Example, content_hash
-from carbonbench.data.public.catalogue import Wheel, catalogue
+from carbonbench.data.public.catalogue import catalogue
 from carbonbench.data.public.downloads import cached_path
+from carbonbench.data.public.entry import Wheel
 from carbonbench.data.public.reading import files_of
 
 TABLE = b'text,category\n"where  is\nit",a\nhello,b\n'

@@ -1,5 +1,7 @@
 """One data set's files: from the mirror, else the cache, else their makers."""
 
+import csv
+import io
 import os
 import shutil
 from collections.abc import Iterable
@@ -14,11 +16,15 @@ from carbonbench.core.errors import UserError
 from carbonbench.core.files import replacing, user_path
 from carbonbench.core.locks import holding
 from carbonbench.data.public import downloads
-from carbonbench.data.public.catalogue import Entry
 from carbonbench.data.public.downloads import OnBytes, Unavailable, cached_path, is_whole
+from carbonbench.data.public.entry import Entry
 
 MIRROR_VARIABLE = "CARBONBENCH_DATA_MIRROR"
 _CONNECTIONS = 8
+
+
+def records(text: str, delimiter: str = ",") -> csv.DictReader:
+    return csv.DictReader(io.StringIO(text, newline=""), delimiter=delimiter)
 
 
 class PinnedFiles:

@@ -1,14 +1,14 @@
 """A public data set's examples, with the input, label and domain that a study chooses."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 
 from carbonbench.core.errors import UserError, listed, suggest
 from carbonbench.core.inputs import Media
 from carbonbench.data.examples import Data, Example
-from carbonbench.data.public import media_sets, text_sets
-from carbonbench.data.public.catalogue import Entry, catalogue
+from carbonbench.data.public.catalogue import catalogue
 from carbonbench.data.public.downloads import OnBytes
+from carbonbench.data.public.entry import Entry
 from carbonbench.data.public.pinned_files import PinnedFiles
 from carbonbench.data.settings import AUTO, Dataset
 from carbonbench.data.sources import Source
@@ -24,7 +24,7 @@ def files_of(name: str) -> PinnedFiles:
 def fetch(files: PinnedFiles, on_bytes: OnBytes) -> None:
     """After this, the set loads with no network."""
     if files.entry.wheel:
-        list(_parser(files.name)(files))
+        list(files.entry.rows(files))
         on_bytes(files.entry.size)
     else:
         files.fetch(files.pins, on_bytes)
@@ -45,7 +45,7 @@ def read_public(dataset: Dataset, family: str | None, by_domain: bool) -> Data:
     if dataset.topic:
         topic = _choose(dataset, "topic", dataset.topic, entry.domains)
     examples, sources, descriptions = [], {}, {}
-    for row in _parser(dataset.path)(files):
+    for row in entry.rows(files):
         if (value := row.get(label)) is None:
             continue
         seen, value = value if isinstance(value, Tagged) else (row[given], value)
@@ -66,10 +66,6 @@ def with_files(name: str, data: Data) -> Data:
     named = {e.input.content for e in data.examples if isinstance(e.input, Media)}
     paths = files_of(name).fetch(sorted(named - data.sources.keys()))
     return replace(data, sources={**data.sources, **{f: Source(p) for f, p in paths.items()}})
-
-
-def _parser(name: str) -> Callable[[PinnedFiles], text_sets.Rows]:
-    return getattr(text_sets if "text" in catalogue()[name].inputs else media_sets, name)
 
 
 def _label(dataset: Dataset, entry: Entry, family: str | None) -> str:
