@@ -13,7 +13,8 @@ from carbonbench.core.types import Support
 from carbonbench.episodes.class_names import class_key
 from carbonbench.metering.ledger import Ledger
 from carbonbench.retrieval.index import DEFAULT_PROBES, Index
-from carbonbench.retrieval.memory import SURPLUS, Memory
+from carbonbench.retrieval.memory import Memory
+from carbonbench.retrieval.pool import SURPLUS
 from carbonbench.retrieval.selection import greedy
 from carbonbench.retrieval.selectors import Candidates, LogDet
 from carbonbench.retrieval.settings import MemorySettings, Request

@@ -73,7 +73,7 @@ def test_a_shallow_search_pools_the_rows_of_a_deep_one(index, spread, monkeypatc
     support = replace(SUPPORT, inputs=keys.tolist(), labels=[0, 1, 2] * 10)
     settings = {"index": index, "kind": "unlabelled"}
     shallow = retrieve(settings, support=support, retrieved=90, pool=90)
-    monkeypatch.setattr("carbonbench.retrieval.memory.SURPLUS", 1000)
+    monkeypatch.setattr("carbonbench.retrieval.pool.SURPLUS", 1000)
     deep = retrieve(settings, support=support, retrieved=90, pool=90)
     assert len(deep.inputs) == 90 and shallow.inputs == deep.inputs
 
@@ -87,7 +87,7 @@ def test_items_and_costs_change_only_with_the_version():
         with (ledger := Ledger()).phase("adapt"):
             found = retrieve(settings, ledger=ledger, **knobs)
         seen.append([found.record, ledger.read()["flops_adapt"]])
-    assert (VERSION, digest(seen)) == (1, "261c5dfedbc19c1d70368813"), (
+    assert (VERSION, digest(seen)) == (2, "261c5dfedbc19c1d70368813"), (
         "If the change is meant, raise VERSION."
     )
 
@@ -249,11 +249,13 @@ def test_the_bitmap_holds_just_the_runs():
         assert set(bits.nonzero()[0]) == {row for run in runs for row in run}
 
 
-def test_the_search_for_a_gpu_filters_as_the_cpu_s_does():
+@pytest.mark.parametrize("index", ["flat", "ivfpq"])
+@pytest.mark.parametrize("count", [3, 60], ids=["far from the keys", "more than there are"])
+def test_the_search_for_a_gpu_finds_what_the_cpu_s_does(index, count):
     """A CPU index stands in for the device's, so this holds the filtering and nothing of CUDA."""
-    index, within = Index.build(unit(POINTS), IndexSettings()), [range(50, 100), range(200, 203)]
-    keys = unit(POINTS[[60, 70]])
-    expected = index.search(keys, 60, within=within).rows
+    index = Index.build(unit(POINTS), IndexSettings(index=index))
+    keys, within = unit(POINTS[[60, 170]]), [range(50, 100), range(200, 203)]
+    expected = index.search(keys, count, 100, within).rows
     index._on_gpu = index._index
-    assert (expected == -1).any()
-    np.testing.assert_array_equal(index.search(keys, 60, within=within).rows, expected)
+    assert (expected == -1).any() == (count == 60)
+    np.testing.assert_array_equal(index.search(keys, count, 100, within).rows, expected)

@@ -82,19 +82,26 @@ class Index:
         within: Sequence[range] | None = None,
     ) -> Hits:
         """`probes` is IVF's `nprobe`, or HNSW's `efSearch`. `within` names the rows that count."""
-        kind, keys = self.settings.index, _padded(keys, self._padded_width)
-        probes = min(probes or DEFAULT_PROBES[kind], self.most_probes)
+        keys = _padded(keys, self._padded_width)
+        probes = min(probes or DEFAULT_PROBES[self.settings.index], self.most_probes)
+        search = self._search_on_cpu if self._on_gpu is None else self._search_on_gpu
+        return search(keys, count, probes, within)
+
+    def vectors(self, rows: np.ndarray) -> np.ndarray:
+        """As the index holds them, so a quantised one gives them back changed."""
+        return self._index.reconstruct_batch(rows)[:, : self._width]
+
+    def _search_on_cpu(
+        self, keys: np.ndarray, count: int, probes: int, within: Sequence[range] | None
+    ) -> Hits:
         # FAISS holds only a pointer to the bitmap, so it must have a name until the search ends.
         bitmap = None if within is None else bitmap_of(within, len(self))
-        if self._on_gpu is not None:
-            wanted = None if bitmap is None else np.unpackbits(bitmap, bitorder="little") > 0
-            return self._search_on_gpu(keys, count, probes, wanted)
         options = {} if bitmap is None else {"sel": faiss.IDSelectorBitmap(bitmap)}
-        if kind == "flat":
+        if self.settings.index == "flat":
             rows = self._index.search(keys, count, params=faiss.SearchParameters(**options))[1]
             compared = len(keys) * (len(self) if within is None else sum(map(len, within)))
         else:
-            if kind == "hnsw":
+            if self.settings.index == "hnsw":
                 tally = faiss.cvar.hnsw_stats
                 parameters = faiss.SearchParametersHNSW(efSearch=probes, **options)
             else:
@@ -105,25 +112,31 @@ class Index:
             compared = tally.ndis
         return Hits(rows, self._flops(len(keys), compared))
 
-    def vectors(self, rows: np.ndarray) -> np.ndarray:
-        """As the index holds them, so a quantised one gives them back changed."""
-        return self._index.reconstruct_batch(rows)[:, : self._width]
-
     def _search_on_gpu(
-        self, keys: np.ndarray, count: int, probes: int, wanted: np.ndarray | None
+        self, keys: np.ndarray, count: int, probes: int, within: Sequence[range] | None
     ) -> Hits:
-        """FAISS filters no search there, so it fetches a surplus and drops the other rows."""
+        """FAISS filters no search there, so it fetches a surplus and drops the other rows.
+
+        A key whose surplus holds too few of the rows is searched for again on the CPU.
+        """
         index: Any = self._on_gpu
         read = 1.0
         if self.settings.index == "ivfpq":
             index.nprobe = min(probes, MAX_POOL)
             read = index.nprobe / self.most_probes
-        surplus = 1 if wanted is None else GPU_SURPLUS * len(self) / max(int(wanted.sum()), 1)
-        rows = index.search(keys, min(math.ceil(count * surplus), MAX_POOL))[1]
-        if wanted is not None:
-            rows = np.where((rows >= 0) & wanted[rows], rows, -1)
-            rows = np.take_along_axis(rows, np.argsort(rows < 0, axis=1, kind="stable"), axis=1)
-        return Hits(rows[:, :count], self._flops(len(keys), int(len(keys) * len(self) * read)))
+        flops = self._flops(len(keys), int(len(keys) * len(self) * read))
+        if within is None:
+            return Hits(index.search(keys, count)[1], flops)
+        surplus = GPU_SURPLUS * len(self) / max(sum(map(len, within)), 1)
+        found = index.search(keys, min(math.ceil(count * surplus), MAX_POOL))[1]
+        bitmap = bitmap_of(within, len(self))
+        kept = (found >= 0) & (bitmap[found // 8] >> (found % 8) & 1).astype(bool)
+        first = np.argsort(~kept, axis=1, kind="stable")[:, :count]
+        rows = np.take_along_axis(np.where(kept, found, -1), first, axis=1)
+        if (short := (rows[:, -1] < 0) & (found[:, -1] >= 0)).any():
+            rows[short], more = self._search_on_cpu(keys[short], count, probes, within)
+            flops += more
+        return Hits(rows, flops)
 
     def _flops(self, keys: int, compared: int) -> int:
         return keys * self._flops_a_key + compared * self._flops_a_row

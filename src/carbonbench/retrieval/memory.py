@@ -1,8 +1,7 @@
 """A memory as a method meets it, in `self.context.memory`."""
 
 import copy
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -13,6 +12,7 @@ from carbonbench.core.types import Queries, Support
 from carbonbench.episodes.class_names import class_key
 from carbonbench.metering.ledger import Ledger
 from carbonbench.retrieval import labelling
+from carbonbench.retrieval.pool import sample_rows, search_pool
 from carbonbench.retrieval.retrieved import Retrieved
 from carbonbench.retrieval.selection import greedy, select
 from carbonbench.retrieval.selectors import Candidates, Random, find_selector, generator
@@ -22,9 +22,6 @@ from carbonbench.retrieval.shelf import Shelf
 if TYPE_CHECKING:
     from carbonbench.metering.channel import Channel
     from carbonbench.retrieval.index import Index
-
-# A first search allows for this many keys to find the same rows.
-SURPLUS = 8
 
 
 @dataclass(frozen=True)
@@ -163,19 +160,11 @@ class Memory:
         return keys / np.linalg.norm(keys, axis=1, keepdims=True)
 
     def _search(self, visit: _Visit, keys: np.ndarray) -> np.ndarray:
-        """The pool: each key's nearest row, then each key's second, until it is full."""
         assert self._index
-        size = visit.request.pool_size
-        # Fewer neighbours are the start of the same lists, and usually fill the pool.
-        shallow = SURPLUS * math.ceil(size / len(keys))
-        is_quicker = shallow < size and self.settings.index != "flat"
-        for depth in (shallow, size) if is_quicker else (size,):
-            hits = self._index.search(keys, depth, self.settings.probes, visit.within)
-            self._ledger.declare(flops=hits.flops)
-            pool = _pooled(hits.rows, size)
-            if len(pool) == size or (hits.rows[:, -1] < 0).all():
-                break
-        return pool
+        size, probes = visit.request.pool_size, self.settings.probes
+        rows, flops = search_pool(self._index, keys, size, probes, visit.within)
+        self._ledger.declare(flops=flops)
+        return rows
 
     def _select(
         self, visit: _Visit, rows: np.ndarray, keys: np.ndarray, known: np.ndarray
@@ -204,7 +193,7 @@ class Memory:
         within = [range(len(self._shelf))] if visit.within is None else visit.within
         by_class = visit.request.quotas and visit.kind == "labelled" and len(within) > 1
         parts = [[rows] for rows in within] if by_class else [within]
-        rows = np.concatenate([_sample(part, count, rng) for part in parts])
+        rows = np.concatenate([sample_rows(part, count, rng) for part in parts])
         vectors = np.empty((len(rows), 0))
         if visit.kind == "unlabelled":
             vectors = self._embed([self._shelf.input(row) for row in rows.tolist()])
@@ -240,7 +229,7 @@ class Memory:
         rng, shown = generator(visit.seed, "irrelevant"), rows.copy()
         for at, own in enumerate(self._shelf.class_of(rows).tolist()):
             others = self._outside({own, *visit.places}) or self._outside({own}) or self._classes
-            other = _sample(others, 1, rng)[0]
+            other = sample_rows(others, 1, rng)[0]
             if rng.random() < self.settings.irrelevant:
                 shown[at] = other
         return shown
@@ -275,23 +264,3 @@ class Memory:
             record["missing_candidates"] = request.pool_size - pool
         available = len(rows) if request.keys_from == "none" else pool
         return record | {"missing_retrieved": max(request.retrieved - available, 0)}
-
-
-def _pooled(neighbours: np.ndarray, size: int) -> np.ndarray:
-    """The first `size` distinct rows, taken rank by rank."""
-    pool: dict[int, None] = {}
-    at_once = size // len(neighbours) + 2
-    for rank in range(0, neighbours.shape[1], at_once):
-        pool.update(dict.fromkeys(neighbours[:, rank : rank + at_once].ravel("F").tolist()))
-        pool.pop(-1, None)  # FAISS's mark for "none found" would index the last row
-        if len(pool) >= size:
-            break
-    return np.array(list(pool)[:size], np.int64)
-
-
-def _sample(runs: Sequence[range], count: int, rng: np.random.Generator) -> np.ndarray:
-    """Up to `count` rows, uniformly and without replacement."""
-    ends = np.cumsum([0, *map(len, runs)])
-    drawn = rng.choice(ends[-1], min(count, ends[-1]), replace=False)
-    run = ends.searchsorted(drawn, side="right") - 1
-    return np.array([rows.start for rows in runs], np.int64)[run] + drawn - ends[run]

@@ -8,7 +8,7 @@ from carbonbench.core.errors import suggest
 from carbonbench.core.settings import Count, Positive, PositiveCount, Settings
 
 # Raise it when the same memory and request would give other items or costs.
-VERSION = 1
+VERSION = 2
 SELECTORS = ("similarity", "random", "facility", "variance", "logdet")
 CANDIDATES_AN_ITEM = 4
 MAX_POOL = 2048  # the most neighbours that FAISS returns on a GPU
