@@ -29,11 +29,7 @@ class TorchBackbone(Backbone):
         self.rotations: dict[int, Rotation] = {}  # by the block that each follows, from 1
         _set_threads(runtime.threads)
         if self.device.type == "cuda":
-            if not torch.cuda.is_available():
-                raise UserError(
-                    "The study asks for a GPU, and torch finds none.",
-                    "Install a CUDA build of torch, or set hardware.device to cpu.",
-                )
+            _set_up_cuda()
             ledger.synchronize = lambda: torch.cuda.synchronize(self.device)
 
     def adopt(self, model: Any) -> None:
@@ -81,6 +77,18 @@ class TorchBackbone(Backbone):
                 f"The blocks of '{self.name}' cannot be found.", "Choose another backbone."
             )
         return max(stacks, key=lambda stack: sum(weight.numel() for weight in stack.parameters()))
+
+
+def _set_up_cuda() -> None:
+    if not torch.cuda.is_available():
+        raise UserError(
+            "The study asks for a GPU, and torch finds none.",
+            "Install a CUDA build of torch, or set hardware.device to cpu.",
+        )
+    # By default, cuDNN rounds a convolution's fp32 operands to the ten bits of TF32.
+    torch.backends.cudnn.allow_tf32 = False
+    # Its attention builds a slow plan for each new shape, and nearly every pack has one.
+    torch.backends.cuda.enable_cudnn_sdp(False)
 
 
 def _set_threads(threads: int) -> None:
