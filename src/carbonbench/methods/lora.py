@@ -1,36 +1,18 @@
 """LoRA (Hu et al., 2021): each layer's weight W becomes W + BA, and only B and A are trained."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
-from carbonbench.core.errors import UserError
 from carbonbench.core.settings import PositiveCount
-from carbonbench.methods.base import DevUse
-from carbonbench.methods.common import saved_lora
-from carbonbench.methods.common.tuning import Rates, TuningKnobs, TuningMethod
+from carbonbench.methods.common.saved_lora import SavedKnobs, SavedStart
+from carbonbench.methods.common.tuning import Rates, TuningMethod
 
 
-class Lora(TuningMethod):
-    class Knobs(TuningKnobs):
+class Lora(SavedStart, TuningMethod):
+    class Knobs(SavedKnobs):
         rank: Annotated[PositiveCount, Field(le=1024)] = 8
         """That of each update. Alpha equals it."""
-        saved: str | None = None
-        """A peft adapter's folder, which is then the `pretrained` start."""
-
-        @model_validator(mode="after")
-        def _check_saved(self) -> Self:
-            if self.saved is None:
-                return self
-            if self.start != "pretrained":
-                raise ValueError("A `saved` adapter is a pretrained start. Add start: pretrained.")
-            try:
-                rank = saved_lora.read_settings(self.saved)["r"]
-            except UserError as error:
-                raise ValueError(str(error)) from None
-            if rank != self.rank:
-                raise ValueError(f"The adapter in '{self.saved}' has rank {rank}. Set that rank.")
-            return self
 
     rates = Rates(
         text_encoder=1e-3,
@@ -41,27 +23,6 @@ class Lora(TuningMethod):
         pretrained_convolutional=3e-4,
         audio_encoder=1e-3,
     )
-
-    @classmethod
-    def resources(cls, knobs: Any) -> dict[str, Any]:
-        return super().resources(knobs) | (
-            saved_lora.read_files(knobs.saved) if knobs.saved else {}
-        )
-
-    @classmethod
-    def outside_resources(cls, knobs: Any) -> list[str]:
-        others = [name for name in super().outside_resources(knobs) if name not in saved_lora.FILES]
-        return [*others, knobs.saved] if knobs.saved else others
-
-    @classmethod
-    def dev_use(cls, knobs: Any) -> DevUse | None:
-        return None if knobs.saved else super().dev_use(knobs)
-
-    def inject(self, model: Any) -> None:
-        if self.knobs.saved:
-            saved_lora.inject(self.knobs.saved, model)
-        else:
-            super().inject(model)
 
     def peft_config(self, layers: list[str]) -> Any:
         from peft import LoraConfig
