@@ -91,6 +91,16 @@ def test_hybrid_tunes_on_the_support_alone_and_the_control_on_both(models, model
     assert control.scores == run(lora, enlarged(control)).scores
 
 
+def test_hybrid_takes_its_keys_from_the_first_pass_of_tuning(models):
+    method = retrieving(Hybrid, models["encoder"], shared=True, retrieved=3, steps=2, lr=0.01)
+    found, tokens = run(method, KEYED), cost(method.backbone, "tokens")
+    method.context.memory.shares_backbone = False  # so it embeds them before it tunes
+    apart = run(method, KEYED)
+    assert found.artefacts == apart.artefacts and found.scores == apart.scores
+    support_tokens = sum(map(method.backbone.size, method.backbone.prepare(KEYED.inputs)))
+    assert cost(method.backbone, "tokens") - tokens == support_tokens
+
+
 def test_hybrid_without_steps_is_icl_or_class_means_of_both(models):
     hybrid = run(retrieving(Hybrid, models["lm"], retrieved=3, steps=0), KEYED)
     icl = run(retrieving(Icl, models["lm"], retrieved=3), KEYED)

@@ -41,8 +41,13 @@ class Hybrid(RetrievingMethod, Lora):
         return knobs.start != "zero" or waits_for_queries(knobs)
 
     def adapt(self, support: Support, seed: int) -> Any:
-        found = None if waits_for_queries(self.knobs) else self.retrieve(support, seed)
-        tuned, _ = super().adapt(support, seed)
+        training, keys = self._training(seed), list[Any]()
+        if self._tuning_gives_the_keys():
+            tuned = self._tuned(support, seed, replace(training, on_features=keys.append))
+            found: Retrieved | None = self.retrieve(support, seed, support_vectors=keys[0])
+        else:
+            found = None if waits_for_queries(self.knobs) else self.retrieve(support, seed)
+            tuned = self._tuned(support, seed, training)
         return (self._informed(tuned, support, found, seed) if found else tuned), support, found
 
     def evaluate(self, queries: Queries, state: Any, seed: int) -> Predictions:
@@ -51,6 +56,12 @@ class Hybrid(RetrievingMethod, Lora):
             found = self.retrieve(support, seed, queries)
             tuned = self._informed(tuned, support, found, seed)
         return found.noted_in(super().evaluate(queries, (tuned, support), seed))
+
+    def _tuning_gives_the_keys(self) -> bool:
+        """Its first pass is the frozen encoder's, which may be the one that built the index."""
+        memory, knobs = self.context.memory, self.knobs
+        is_searched = knobs.retrieved and knobs.keys_from == "support" and memory is not None
+        return bool(is_searched and memory.shares_backbone and not self.context.family.per_word)
 
     def _informed(self, tuned: Any, support: Support, found: Retrieved, seed: int) -> Any:
         family, both = self.context.family, found.after(support)

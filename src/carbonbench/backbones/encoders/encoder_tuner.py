@@ -33,6 +33,8 @@ class EncoderTuner(Tuner):
             # The pass that starts the head also serves the first step, if its graph may be held.
             with torch.set_grad_enabled(bool(training.rates) and len(groups) == 1):
                 held = [encoder.features(prepared, family.per_word)]
+            if training.on_features:
+                training.on_features(held[0].detach().cpu().numpy())
             state = HeadState(make_head(family, support, held[0].detach()), family.per_word)
             self._ledger.count(flops=state.head.start_flops)
             state.head.resume(training.head or {})

@@ -1,6 +1,6 @@
 """What a tuning method asks of its backbone's tuner. No torch, since methods import it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -40,6 +40,8 @@ class Training:
     regulariser: Regulariser | None = None
     # An earlier head to go on from, as `Tuner.copy_of_head` gave it.
     head: Mapping[str, Any] | None = None
+    # An encoder's `fit` hands it the support's features, as they are before the first step.
+    on_features: Callable[[Any], None] | None = None
 
     @property
     def may_stop_early(self) -> bool:

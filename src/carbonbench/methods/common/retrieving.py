@@ -31,7 +31,7 @@ class RetrievingMethod(Method):
     @classmethod
     def retrieves_when_tuned(cls, knobs: Any) -> bool:
         """Its backbone then no longer gives the index's vectors, so the memory loads its own."""
-        return False
+        return "trainable" in cls.needs
 
     def retrieve(
         self,

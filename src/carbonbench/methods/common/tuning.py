@@ -138,15 +138,18 @@ class TuningMethod(PromptingMethod):
         self.tuner.start_from(artefact["start"])
 
     def adapt(self, support: Support, seed: int) -> Any:
-        if self.knobs.start == "zero":
-            self.tuner.draw(self.initialise, seed)
-        return self.tuner.fit(support, self.context.family, self._training(seed)), support
+        return self._tuned(support, seed, self._training(seed)), support
 
     def evaluate(self, queries: Queries, state: Any, seed: int) -> Predictions:
         tuned, support = state
         rows, artefacts = self.tuner.outputs(tuned.state, queries.inputs)
         artefacts |= {"lr": self._rate(), "losses": tuned.losses}
         return self.context.family.predict(rows, support, queries, artefacts)
+
+    def _tuned(self, support: Support, seed: int, training: Training) -> Any:
+        if self.knobs.start == "zero":
+            self.tuner.draw(self.initialise, seed)
+        return self.tuner.fit(support, self.context.family, training)
 
     def _rate(self) -> float:
         return self.knobs.lr or self.default_rate()
