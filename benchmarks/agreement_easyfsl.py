@@ -6,11 +6,11 @@ from unittest.mock import MagicMock, patch
 
 import numpy as np
 import torch
-from in_process import dev_episodes, prepared, run
+from in_process import dev_episodes, dev_pool, prepared, run
 
+from carbonbench.episodes.dev import Dev
 from carbonbench.episodes.episode import Episode
 from carbonbench.episodes.settings import Sampling
-from carbonbench.methods.common.offline import prepare_on
 from carbonbench.methods.protonet import ProtoNet
 from carbonbench.methods.simpleshot import SimpleShot
 
@@ -47,11 +47,12 @@ def simpleshot_gap(method: Any, episode: Episode) -> float:
 
 
 def protonet_gap(episode: Episode) -> float:
-    """On a network that has learned from the episode's support. easyfsl's distances are plain."""
+    """On a network that has learned from dev. easyfsl's distances are plain."""
     method: Any = prepared(ProtoNet, BACKBONE, meta_train={"episodes": 20, "lr": 0.01})
-    method.load_artefact(
-        prepare_on(method, episode.as_seen()[0], sampling=Sampling(shots=1, queries=2))
+    dev = Dev(
+        dev_pool(), str, "classification", 0, sampling=Sampling(shots=1, queries=2), episodes=20
     )
+    method.load_artefact(method.prepare(dev))
     network = method.network
     support, queries = (
         network.embed(network.batch(network.read(side.inputs))) for side in episode.as_seen()

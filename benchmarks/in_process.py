@@ -8,6 +8,7 @@ from carbonbench import Method, Predictions
 from carbonbench.backbones import registry
 from carbonbench.backbones.spec import Runtime
 from carbonbench.core.store import Store
+from carbonbench.data.items import Item
 from carbonbench.data.loading import load
 from carbonbench.data.settings import Dataset
 from carbonbench.data.split_settings import Split
@@ -23,12 +24,15 @@ ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 LANGUAGE_MODEL = "HuggingFaceTB/SmolLM2-135M"
 
 
-def dev_episodes(count: int, **sampling: Any) -> list[Episode]:
-    """From the rows that are both in the default dev split and in the makers' training file."""
+def dev_pool() -> list[Item]:
+    """The rows that are both in the default dev split and in the makers' training file."""
     examples = load(Dataset(path="banking77")).examples
     training = {example.input for example in examples if example.part == "train"}
-    pool = [item for item in split_examples(examples, Split())["dev"] if item.input in training]
-    sampler = Sampler(pool, Sampling(**sampling), seed=0)
+    return [item for item in split_examples(examples, Split())["dev"] if item.input in training]
+
+
+def dev_episodes(count: int, **sampling: Any) -> list[Episode]:
+    sampler = Sampler(dev_pool(), Sampling(**sampling), seed=0)
     return [sampler.draw(index) for index in range(count)]
 
 

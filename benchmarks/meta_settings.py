@@ -24,9 +24,9 @@ from carbonbench.data.split_settings import Split
 from carbonbench.data.splits import Splitter
 from carbonbench.episodes.dev import Dev
 from carbonbench.episodes.settings import Sampling
-from carbonbench.methods.common.offline import dev_sampling
 from carbonbench.methods.registry import BUILT_IN, load_method
 from carbonbench.methods.simpleshot import SimpleShot
+from carbonbench.study.training import dev_sampling
 
 TASK = Sampling(ways=5, shots=1, queries=3)
 SCORED_EPISODES = 200

@@ -9,11 +9,17 @@ from tiny_media import inputs_for
 
 from carbonbench.backbones import registry
 from carbonbench.backbones.spec import Runtime
+from carbonbench.core import artefacts
+from carbonbench.core.seeding import seed_global_generators
 from carbonbench.core.store import Store
 from carbonbench.core.types import Queries, Support
+from carbonbench.data.items import Item
+from carbonbench.episodes.dev import Dev
+from carbonbench.episodes.settings import Sampling
 from carbonbench.families.registry import FAMILIES
 from carbonbench.metering.ledger import Ledger
-from carbonbench.methods.base import Context
+from carbonbench.methods.base import Context, DevUse
+from carbonbench.study.training import dev_sampling
 
 SUPPORT = Support(
     inputs=[
@@ -42,11 +48,39 @@ def load(name, **runtime):
 
 
 def prepare(method_class, backbone, **knobs):
+    device = backbone.runtime.device if hasattr(backbone, "runtime") else "cpu"
     method = method_class()
     method.knobs, method.backbone = method_class.Knobs(**knobs), backbone
-    method.context = Context(FAMILIES["classification"], "cpu", backbone.ledger)
+    method.context = Context(FAMILIES["classification"], device, backbone.ledger)
     method.setup()
     return method
+
+
+def prepare_on(method, examples, family="classification", sampling=None, seed=0, checkpoints=None):
+    """The artefact that a method, already set up, would store with these examples as dev.
+
+    `sampling` is the task's. For `decision`, label the examples by class.
+    """
+    by_class = family in ("classification", "decision")
+    items = [
+        Item(str(row), (row,), examples.classes[label], "", row)
+        if by_class
+        else Item(str(row), (row,), "", "", row, tuple(label) if type(label) is list else label)
+        for row, label in enumerate(examples.labels)
+    ]
+    use = method.dev_use(method.knobs) or DevUse()
+    dev = Dev(
+        items,
+        lambda given: examples.inputs[given[0]],
+        family,
+        seed,
+        sampling=dev_sampling(use, sampling or Sampling()),
+        episodes=use.episodes,
+        bounds=examples.range,
+        checkpoints=checkpoints,
+    )
+    seed_global_generators(dev.seed)
+    return artefacts.decode(artefacts.encode(method.prepare(dev)))
 
 
 def run(method, support=SUPPORT, queries=QUERIES, seed=0):

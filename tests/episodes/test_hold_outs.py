@@ -13,8 +13,8 @@ from carbonbench.episodes.feasibility import Feasibility
 from carbonbench.episodes.sampler import Sampler
 from carbonbench.episodes.settings import Sampling
 from carbonbench.methods.common.meta_train import MetaTrain
-from carbonbench.methods.common.offline import dev_sampling
 from carbonbench.study.task import Task
+from carbonbench.study.training import dev_sampling
 
 SIZES = {"common": 60, "some": 20, "few": 7, "two": 2, "one": 1}
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from model_bench import cost, load, prepare, run
+from model_bench import cost, load, prepare, prepare_on, run
 from PIL import Image
 from tiny_media import images
 from torch.nn import functional
@@ -22,7 +22,6 @@ from carbonbench.episodes.settings import Sampling
 from carbonbench.families.registry import FAMILIES
 from carbonbench.methods.anil import Anil
 from carbonbench.methods.common.meta import cross_entropy
-from carbonbench.methods.common.offline import prepare_on
 from carbonbench.methods.fomaml import FirstOrderMaml
 from carbonbench.methods.maml import Maml
 from carbonbench.methods.protonet import ProtoNet

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from model_bench import QUERIES, SUPPORT, load, prepare, run
+from model_bench import QUERIES, SUPPORT, load, prepare, prepare_on, run
 from peft import LoraConfig, get_peft_model
 from pydantic import ValidationError
 from references import mean_embeddings
@@ -19,7 +19,6 @@ from carbonbench.episodes.dev import Checkpoints
 from carbonbench.episodes.settings import Sampling
 from carbonbench.families.registry import FAMILIES
 from carbonbench.methods.common.knobs import resources_hash
-from carbonbench.methods.common.offline import prepare_on
 from carbonbench.methods.finetune import Finetune
 from carbonbench.methods.lora import Lora
 

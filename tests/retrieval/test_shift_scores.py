@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from given_features import Given
+from model_bench import prepare_on
 from project import CHECKOUT, tickets
 from sklearn.covariance import ledoit_wolf
 
@@ -20,7 +21,6 @@ from carbonbench.harness.launching import preparation
 from carbonbench.harness.worker.building import build_method
 from carbonbench.metering.ledger import Ledger
 from carbonbench.methods.base import Context
-from carbonbench.methods.common.offline import prepare_on
 from carbonbench.methods.score_jobs import FeatureScore, in_loss_units
 from carbonbench.retrieval.shift_scores_ridge import fit_ridge
 

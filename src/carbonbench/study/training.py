@@ -8,11 +8,24 @@ from carbonbench.core.errors import UserError, suggest
 from carbonbench.episodes.settings import Sampling
 from carbonbench.methods.base import DevUse, Method
 from carbonbench.methods.common.knobs import BACKBONE, build_knobs, declared_knobs
-from carbonbench.methods.common.offline import dev_sampling
 from carbonbench.study.census import Census
 from carbonbench.study.planned_task import PlannedTask
 from carbonbench.study.specs import Setup, Training
 from carbonbench.study.task import Task
+
+
+def dev_sampling(use: DevUse, task: Sampling) -> Sampling | None:
+    """The task's shape, less what the method replaces. None if it draws no episode."""
+    if not use.episodes:
+        return None
+    if task.natural and use.shape:
+        task = Sampling(ways="all")  # A few-shot shape cannot be mixed with a hold-out's.
+    shape = task.model_dump(exclude={"stratify"}) | dict(use.shape)
+    if variable := shape["variable"]:
+        ranges = {key: variable[key] for key in ("ways", "shots") if key not in use.shape}
+        ranges["imbalance"] = variable["imbalance"] and "shots" in ranges
+        shape["variable"] = ranges if any(ranges.values()) else None
+    return Sampling(**shape)
 
 
 def declared_use(method: type[Method], knobs: dict[str, Any]) -> DevUse | None:
