@@ -19,9 +19,11 @@ from carbonbench.deploy.exporting import Options, export
 from carbonbench.deploy.probabilities import fit_temperature, probabilities
 from carbonbench.deploy.rows import Rows
 from carbonbench.deploy.wording import summary
+from carbonbench.harness.manifest import Manifest
 from carbonbench.policy.frozen import FrozenGate
 from carbonbench.policy.rules import Threshold
 from carbonbench.report import stages
+from carbonbench.study.plan import own_store
 
 SIMPLE = {"method": "simpleshot", "backbone": "tfidf"}
 TRIVIAL = {"method": "trivial"}
@@ -118,6 +120,19 @@ def test_it_works_from_another_directory(project, monkeypatch):
     export(Path("../results/study"), None, Path("a b/it's"))
     assert carbonbench.load("a b/it's").classes == sorted(TOPICS)
     assert [path.name for path in Path().iterdir()] == ["a b"]
+
+
+def test_a_copy_of_the_results_exports_where_the_data_is(project, monkeypatch):
+    planned(project, TRIVIAL)
+    copy = shutil.copytree(project.results, project.folder / "backup" / "results" / "study")
+    assert export(copy, None, Path("model")).rows == 48
+    monkeypatch.chdir("backup")
+    with pytest.raises(UserError, match=r"data again, from .*backup\..*where the data is"):
+        export(copy, None, Path("model"))
+    (copy / "manifest.json").write_text(Manifest(name="study").model_dump_json())
+    own_store(copy).write("plan", {"of": "another version"})
+    with pytest.raises(UserError, match="with its hidden files"):
+        export(copy, None, Path("model"))
 
 
 def test_it_replaces_only_an_earlier_export_and_only_whole(project, monkeypatch):

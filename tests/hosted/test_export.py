@@ -1,10 +1,12 @@
 """A hosted model's export: it holds no key, and sends nothing unasked."""
 
 import pytest
-from chat_service import KEY
+from chat_service import KEY, USD_A_REQUEST
 from exports import contents, exported
 
 import carbonbench
+from carbonbench.core.store import Store
+from carbonbench.harness.spending import spent_usd
 
 
 def test_it_sends_only_what_is_asked_for_and_says_where(study, service):
@@ -20,7 +22,13 @@ def test_it_sends_only_what_is_asked_for_and_says_where(study, service):
     assert model.predict_proba(["refund invoice fee"]).tolist() == [[1, 0, 0, 0]]
 
     service.bodies.clear()
+    study.study["prices"]["limit_usd"] = 0.02
+    with pytest.raises(carbonbench.UserError, match="spending limit"):
+        exported(study, hold_out=True)
+    assert 0 < spent_usd(Store(), "study") <= 0.02
+    study.study["prices"]["limit_usd"] = 1
     held_out = exported(study, hold_out=True).held_out
+    assert spent_usd(Store(), "study") == pytest.approx(44 * USD_A_REQUEST), "each is paid once"
     assert held_out.rows == len(service.bodies) == 44 and not held_out.refitted
     # The very prompt that is exported is judged, on the rows that it does not show.
     assert len({str(body["messages"][:-1]) for body in service.bodies}) == 1

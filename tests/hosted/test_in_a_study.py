@@ -137,6 +137,7 @@ def test_each_kind_of_reply_is_billed_and_counted_apart(study, service, capfd):
 def test_a_wait_is_logged_apart_and_fails_nothing_and_missing_usage_is_null(study, service):
     study.study["protocol"]["timeout_s"] = 2
     service.script = [error(429, headers={"retry-after": "2.2"}), completion("a", usage=None)]
+    service.script.append(completion("a", usage={"prompt_tokens": 9, "completion_tokens": 1}))
     log = study.run_jobs()
     assert list(log.status) == ["ok", "ok"]
     assert log.seconds[0] < 2 < log.seconds_waiting[0] and log.seconds_waiting[1] == 0
@@ -144,6 +145,7 @@ def test_a_wait_is_logged_apart_and_fails_nothing_and_missing_usage_is_null(stud
     assert log.tokens_cached.isna().all()
     warnings = " ".join(study.manifest()["warnings"])
     assert "no `usage` for 1 of 12" in warnings and "`seconds_waiting`" in warnings
+    assert "too few tokens for its prompt in 1 of 12" in warnings
 
 
 def test_an_outage_and_the_limit_stop_the_job_and_lose_nothing(study, service):

@@ -4,13 +4,14 @@ import os
 import time
 import traceback
 from email.utils import formatdate
+from unittest.mock import ANY
 
 import pytest
 from chat_service import KEY, USAGE, Response, completion, error
 
 from carbonbench.backbones import registry
 from carbonbench.backbones.hosted import client, patience
-from carbonbench.backbones.hosted.reply import read_reply
+from carbonbench.backbones.hosted.reply import Reply, read_reply
 from carbonbench.backbones.hosted.settings import Service
 from carbonbench.backbones.spec import Runtime
 from carbonbench.core.errors import UserError
@@ -112,6 +113,7 @@ def test_tokens_are_those_of_usage_or_unknown(usage, counts):
         (error(403), "may use the model 'mock'"),
         (error(404, "The model does not exist"), "Check `model`"),
         (error(429, "You exceeded your quota", "insufficient_quota"), "Add credit"),
+        (error(429, code="project_spend_limit_exceeded"), "Add credit"),
         (error(402), "Add credit"),
         (error(429, headers={"retry-after": "86400"}), "pause of 86,400 s"),
         (error(400, "Unsupported: use 'max_completion_tokens'"), "field: max_completion_tokens"),
@@ -176,8 +178,15 @@ def test_whole_demonstrations_go_until_the_prompt_fits(service):
 
 def test_a_filtered_prompt_is_refused_and_not_a_fault(service):
     service.script = [error(400, "Filtered", "content_filter"), error(400, "Inspection failed")]
-    replies = [ask(service), ask(service, refusals=["inspection failed"])]
-    assert [(reply.ending, reply.input) for reply in replies] == [("refused", None)] * 2
+    service.script.append(error(403, 'Your input was flagged for "harassment"', 403))
+    replies = [ask(service), ask(service, refusals=["inspection failed"]), ask(service)]
+    assert [(reply.ending, reply.input) for reply in replies] == [("refused", None)] * 3
+
+
+def test_a_limit_that_is_reported_as_an_error_is_a_cut_off_reply(service):
+    said = "Could not finish the message because max_tokens or model output limit was reached."
+    service.script = [error(400, said)]
+    assert ask(service) == Reply(ending="cut_off", seconds=ANY)
 
 
 @pytest.mark.parametrize("status", [400, 401, 500])

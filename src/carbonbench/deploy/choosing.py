@@ -3,9 +3,12 @@
 import json
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
+
+from pydantic import ValidationError
 
 from carbonbench.audit.episode_view import chosen_name
 from carbonbench.core.errors import UserError, listed, located
@@ -18,7 +21,7 @@ from carbonbench.methods.score_jobs import ScoreJob
 from carbonbench.policy.frozen import FOLDER, FrozenGate
 from carbonbench.policy.settings import is_score_entry
 from carbonbench.report.tables.files import read_table, table_paths
-from carbonbench.study.plan import Plan, Run
+from carbonbench.study.plan import WORKFLOW_FOLDER, Plan, Run
 
 
 @dataclass(frozen=True)
@@ -33,12 +36,14 @@ class Choice:
 
 
 def frozen_plan(folder: Path) -> Plan:
-    if plan := Plan.frozen(folder):
-        return plan
+    with suppress(ValidationError):
+        if plan := Plan.frozen(folder):
+            return plan
     Manifest.read(folder)  # which says so, if this is no results folder at all
     raise UserError(
-        "The folder lacks the study's plan, which `run` keeps in .workflow/ and `analyze` has not.",
-        "Run the study here. Finished work is not run again.",
+        f"An export needs the study's plan, in {WORKFLOW_FOLDER}/. That is missing here, as after "
+        "`analyze`, or damaged, or of another version.",
+        "Copy the folder with its hidden files, or run the study again, which keeps finished work.",
         folder,
     )
 

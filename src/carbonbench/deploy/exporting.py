@@ -1,5 +1,6 @@
 """`carbonbench export`: one config of a study, fitted on all rows and written as a folder."""
 
+import os
 from collections.abc import Callable
 from contextlib import chdir
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from carbonbench.core.errors import UserError, listed, located
 from carbonbench.core.files import write_text
 from carbonbench.core.plugins import forgetting_modules
 from carbonbench.core.seeding import seed_global_generators
-from carbonbench.core.store import RESULTS, Store
+from carbonbench.core.store import Store
 from carbonbench.core.types import Predictions
 from carbonbench.deploy import wording
 from carbonbench.deploy.choosing import Choice, choose, frozen_plan, measured
@@ -26,6 +27,7 @@ from carbonbench.deploy.probes import Probes
 from carbonbench.deploy.rows import Rows
 from carbonbench.deploy.trimming import trimmed
 from carbonbench.episodes.shift_settings import Shift
+from carbonbench.harness.jobs.switchboard import connect_for_export
 from carbonbench.harness.jobs.train_job import training_items
 from carbonbench.harness.launching.preparation import fetch_models
 from carbonbench.harness.worker.building import changed_parts
@@ -60,9 +62,9 @@ def export(
 ) -> ModelManifest:
     """It changes the working directory meanwhile, since a study's paths start from its own."""
     options, plan = options or Options(), frozen_plan(results)
-    results, out = results.absolute(), out.resolve()
+    results, out = Path(os.path.normpath(results.absolute())), out.resolve()
     check_destination(out)
-    with chdir(results.parents[1] if results.parent.name == RESULTS.name else "."):
+    with chdir(_working_folder(results)):
         choice = choose(plan, results, method, config, task)
         rows = Rows(plan.tasks[choice.task], plan.study.seed, options.shots)
         changes = _changes(choice, rows, options.allow_changes)
@@ -79,6 +81,13 @@ def export(
             options.tell("Loading it, to check its scores.")
             job.probes.check_loading(folder)
     return manifest
+
+
+def _working_folder(results: Path) -> Path:
+    """Where the study ran, unless this is a copy that has left its store behind."""
+    above = results.parent.parent
+    store = above / Store().root
+    return above if store.parent == results.parent and store.is_dir() else Path.cwd()
 
 
 def _changes(choice: Choice, rows: Rows, allowed: bool) -> list[str]:
@@ -113,6 +122,8 @@ class _Export:
         options.tell(f"Fitting {run.method} [{run.config}] on {len(rows.items):,} rows.")
         with code.active():
             built = parts.build(folder, hardware, code)
+            if service:
+                connect_for_export(built.backbone, run.cell)
             batch_size = self._batch_size(built, found)
             fitted = Fitted.fit(built, rows.part(range(len(rows.items))), self._seed)
             self.probes = Probes(fitted, rows, hardware.precision, bool(service))

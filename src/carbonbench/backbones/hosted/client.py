@@ -20,8 +20,8 @@ HIDDEN = "[key]"
 _TELLING = 8  # this many characters of a key are taken to come from it
 _QUOTED = 300  # characters of an error
 _CONNECT_S = 10.0
-# Values of `finish_reason` by which OpenRouter, DeepSeek and vLLM say that they broke off.
-_BROKEN_OFF = ("error", "insufficient_system_resource", "abort")
+# Values of `finish_reason` by which OpenRouter, DeepSeek (twice) and vLLM say that they broke off.
+_BROKEN_OFF = ("error", "insufficient_system_resource", "aborted", "abort")
 
 
 def check_access(service: Service) -> None:

@@ -10,13 +10,28 @@ from email.utils import parsedate_to_datetime
 from carbonbench.backbones.hosted.reply import Reply
 from carbonbench.backbones.hosted.settings import Service
 
-# The protocol has no common code for these. In turn: OpenAI (twice), vLLM and others, llama.cpp,
-# Anthropic, and `transformers serve`.
+# The protocol has no common code for any of these.
 _TOO_LONG = (
-    *("context_length_exceeded", "exceeds the context window", "maximum context length"),
-    *("exceed_context_size_error", "prompt is too long", "but the model takes at most"),
+    *("context_length_exceeded", "exceeds the context window"),  # OpenAI
+    "maximum context length",  # vLLM, OpenRouter, Mistral
+    "exceed_context_size_error",  # llama.cpp
+    "but the model takes at most",  # `transformers serve`
+    "prompt is too long",  # Anthropic
+    "exceeds the maximum number of tokens allowed",  # Gemini
+    "maximum prompt length",  # xAI
+    "reduce the length of the messages",  # Groq
+    "input is too long",  # Bedrock
 )
-_REFUSED = ("content_filter", "content_policy_violation", "invalid_prompt")
+_REFUSED = ("content_filter", "content_policy_violation", "invalid_prompt", "input was flagged")
+# OpenAI's reasoning models may say this in an error, in place of `finish_reason: length`.
+_CUT_OFF = "model output limit was reached"
+_NO_MONEY = (
+    *("insufficient_quota", "credit_balance_exhausted"),
+    *("spend_limit", "organization_usage_limit_exceeded"),
+)
+_IF_DECLINED = (
+    "If this is how the service declines an input, add a phrase of it to the backbone's `refusals`."
+)
 
 
 @dataclass
@@ -35,7 +50,9 @@ def outcome_of(service: Service, status: int, said: str) -> Reply | None:
     """An error that is the service's last word on this one prompt, and so a result."""
     if status in (400, 413, 422) and (status == 413 or _holds(said, *_TOO_LONG)):
         return Reply(ending="too_long", input=0, cached=0, output=0, reasoning=0)
-    if _holds(said, *service.refusals) or (status == 400 and _holds(said, *_REFUSED)):
+    if status == 400 and _holds(said, _CUT_OFF):
+        return Reply(ending="cut_off")
+    if _holds(said, *service.refusals) or (status in (400, 403) and _holds(said, *_REFUSED)):
         return Reply(ending="refused")
     return None
 
@@ -51,7 +68,7 @@ def fault_of(
             fix = f"Check the key in {service.key_env}."
         return Fault("answered 401: it wants a valid key", fix)
     # An empty account gets the status of a rate limit, but waiting does not help.
-    if status == 402 or _holds(said, "insufficient_quota"):
+    if status == 402 or _holds(said, *_NO_MONEY):
         return Fault(what, "Add credit to the account, or raise its quota.")
     if status == 429:
         fix = (
@@ -69,7 +86,7 @@ def _fix(service: Service, status: int, said: str) -> str:
     if status < 400:
         return "Redirects are not followed, so give the final address as `api`."
     if status == 403:
-        return f"Check that the key may use the model '{service.model}'."
+        return f"Check that the key may use the model '{service.model}'. {_IF_DECLINED}"
     if status in (404, 405):
         return "Check `model`, and that `api` is the base URL, which mostly ends in /v1."
     if _holds(said, "max_completion_tokens") and _holds(said, "support", "permit", "unexpected"):
@@ -77,10 +94,7 @@ def _fix(service: Service, status: int, said: str) -> str:
         return f"Give the backbone `limit_field: {other}`."
     if _holds(said, "temperature"):
         return "Give the backbone `temperature: null`, which leaves it out."
-    return (
-        "Check `model`, `extra` and the knob `max_tokens`. If this is how the service declines an "
-        "input, add a phrase of it to the backbone's `refusals`."
-    )
+    return f"Check `model`, `extra` and the knob `max_tokens`. {_IF_DECLINED}"
 
 
 def _holds(said: str, *phrases: str) -> bool:

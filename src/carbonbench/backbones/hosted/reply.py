@@ -25,6 +25,10 @@ class Reply:
     waited: float = 0.0  # before that one: failed attempts and pauses
 
 
+def text_bytes(messages: Messages) -> int:
+    return sum(len(message["content"].encode(errors="replace")) for message in messages)
+
+
 def read_reply(body: dict[str, Any]) -> Reply:
     """Of a body that has a choice with a message."""
     choice = body["choices"][0]

@@ -63,7 +63,8 @@ def _book(store: Store, study: str, usd: float, limit: float | None = None) -> N
         if limit is not None and total > limit:
             raise UserError(
                 f"Another request could take this study past its spending limit of ${limit:g}.",
-                "Raise `prices.limit_usd`. `carbonbench plan` says what is spent and what is left.",
+                "Raise `prices.limit_usd`, and run the study again. `carbonbench plan` says what "
+                "is spent and what is left.",
             )
         store.write(_address(study), {"study": study, "usd": max(total, 0.0)})
 

@@ -14,7 +14,7 @@ from typing import Any
 from carbonbench.backbones.hosted.client import Client
 from carbonbench.backbones.hosted.model import HostedModel
 from carbonbench.backbones.hosted.patience import persist
-from carbonbench.backbones.hosted.reply import Messages, Reply
+from carbonbench.backbones.hosted.reply import Messages, Reply, text_bytes
 from carbonbench.core import events
 from carbonbench.core.errors import UserError
 from carbonbench.core.hashing import digest
@@ -58,7 +58,9 @@ class Switchboard:
             if reply.ending != "too_long":  # That was free, and a server's context can grow.
                 self._store.write(address, asdict(reply))
         record = {name: value for name, value in asdict(reply).items() if name != "text"}
-        self.requests.append({"phase": phase, **record, "replayed": bool(kept)})
+        self.requests.append(
+            {"phase": phase, "bytes": text_bytes(messages), **record, "replayed": bool(kept)}
+        )
         self._tell_of_reasoning(reply, max_tokens)
         return asdict(reply)
 
@@ -101,5 +103,16 @@ def connect(backbone: HostedModel, request: Callable[..., dict[str, Any]]) -> No
         return Reply(
             **request(messages=messages, max_tokens=max_tokens, repeat=repeat, phase=phase)
         )
+
+    backbone.send = send
+
+
+def connect_for_export(backbone: HostedModel, cell: Cell) -> None:
+    """Its requests are kept and paid for as the study's are, but belong to no episode."""
+    switchboard = Switchboard(cell)
+
+    def send(messages: Messages, max_tokens: int, repeat: int) -> Reply:
+        switchboard.begin("export")  # Each time, or an episode's time limit would stop them.
+        return Reply(**switchboard.request(messages, max_tokens, repeat, "infer"))
 
     backbone.send = send

@@ -6,6 +6,9 @@ from typing import Any
 
 from carbonbench.core.errors import listed
 
+# A token of prose has about four bytes, so at this many the service has not read them all.
+_MOST_BYTES_A_TOKEN = 8
+
 
 class HostedIncidents:
     def __init__(self) -> None:
@@ -18,6 +21,7 @@ class HostedIncidents:
             self._counts[label].update(
                 sent=1,
                 uncounted=request["input"] is None,
+                shortened=0 < (request["input"] or 0) < request["bytes"] / _MOST_BYTES_A_TOKEN,
                 retried=request["waited"] > 0,
                 replayed=request["replayed"],
             )
@@ -30,6 +34,12 @@ class HostedIncidents:
                 yield (
                     f"{label} got no `usage` for {counts['uncounted']:,} of {counts['sent']:,} "
                     "requests, so those episodes' tokens and price are null."
+                )
+            if counts["shortened"]:
+                yield (
+                    f"{label} was counted too few tokens for its prompt in "
+                    f"{counts['shortened']:,} of {counts['sent']:,} requests. The server may be "
+                    "cutting prompts silently, as Ollama does: raise its context, or lower `demos`."
                 )
             if counts["retried"]:
                 yield (

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from carbonbench.backbones.hosted.reply import Messages, Reply
+from carbonbench.backbones.hosted.reply import Messages, Reply, text_bytes
 from carbonbench.core.store import Store
 from carbonbench.harness.trials.trial import first_episodes
 from carbonbench.harness.worker import delivery
@@ -80,8 +80,7 @@ def _rehearsed_use(plan: Plan, run: Run, store: Store) -> _Use | None:
     sizes, limits = [], []
 
     def count(messages: Messages, max_tokens: int, _: int) -> Reply:
-        size = sum(len(message["content"].encode(errors="replace")) for message in messages)
-        sizes.append(size / _BYTES_A_TOKEN + _TOKENS_A_MESSAGE * len(messages))
+        sizes.append(text_bytes(messages) / _BYTES_A_TOKEN + _TOKENS_A_MESSAGE * len(messages))
         limits.append(max_tokens)
         return Reply()
 
