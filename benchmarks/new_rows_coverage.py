@@ -4,8 +4,8 @@
 
 A run labels a fresh file from a known population, draws episodes with the real sampler, and scores
 two configs: class means on one half of the features, and on the other. The truth is their score
-on fresh rows. Exits with 1 if an interval holds that of the episodes' models in under 85% of runs,
-but for the cases with so few rows a class that `recommend` warns of it.
+on fresh rows. Exits with 1 if an interval holds its truth in under 85% of runs. Only that of the
+episodes' own models is excused, where rows a class are so few that `recommend` warns of it.
 """
 
 import argparse
@@ -157,8 +157,9 @@ def main() -> int:
         means = {name: float(np.mean(values)) for name, values in found.items()}
         cells = (format(means[c], form) if c in means else "" for c, form in columns.items())
         print(f"| {case.name} | {' | '.join(cells)} |", flush=True)
-        if case.rows >= LEAST_ROWS_A_CLASS * case.classes:
-            broken |= min(means["Episodes' models"], means["Their gap"]) < LEAST
+        judged = ["Their gap", "Exported model"]
+        judged += ["Episodes' models"] * (case.rows >= LEAST_ROWS_A_CLASS * case.classes)
+        broken |= any(means[name] < LEAST for name in judged if name in means)
     return broken
 
 

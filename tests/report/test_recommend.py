@@ -105,6 +105,16 @@ def test_a_failed_episode_scores_0_and_makes_no_workload_cheaper(ask):
     assert (excluded.choice.utility.value, excluded.basis.episodes) == (pytest.approx(0.9), 38)
 
 
+def test_a_workload_bridges_a_few_unknown_costs_and_says_so(ask):
+    log = parted()
+    log.loc[(log.method == "prompt") & (log.episode < 2), ["joules", "joules_infer"]] = np.nan
+    log.loc[(log.method == "tuned") & (log.episode < 20), ["joules", "joules_infer"]] = np.nan
+    found = ask(log, target=0.8, predictions=1000)
+    assert (found.method, found.choice.costs["joules"].value) == ("prompt", pytest.approx(501))
+    assert found.others[0].standing == "unknown_cost"
+    assert any("unknown in some episodes of prompt. Those" in note for note in found.notes)
+
+
 def test_an_offline_cost_stands_apart_and_is_mentioned_where_it_would_decide(ask):
     log = parted()
     log["joules_offline"] = np.where(log.method == "tuned", 5000, 0)

@@ -22,6 +22,7 @@ def notes_on(found: Recommendation, log: Log, manifest: Manifest) -> Iterator[st
     yield from _on_those_left_out(found, manifest)
     if choice := found.choice:
         yield from _on_failures(found, choice, manifest)
+        yield from _on_gaps_in_costs(found, log)
         yield from _on_offline_costs(found)
         yield from _on_costs(found, choice, log, manifest)
 
@@ -85,6 +86,18 @@ def _on_failures(found: Recommendation, choice: Candidate, manifest: Manifest) -
     if choice.failures:
         effect = "score 0" if manifest.on_failure == "zero" else "are left out for every config"
         yield f"{choice.name} failed in {counted(choice.failures, 'episode')}, which {effect}."
+
+
+def _on_gaps_in_costs(found: Recommendation, log: Log) -> Iterator[str]:
+    frame = log.frame[(log.frame["status"] == "ok") & (log.frame["split"] == "test")]
+    judged = [own for own in (found.choice, *found.runners_up, *found.others) if own]
+    for cost in dict.fromkeys([*found.budgets, found.cost]):
+        lacking = set(frame.loc[frame[cost].isna(), ["method", "config"]].itertuples(index=False))
+        if names := [o.name for o in judged if cost in o.costs and (o.method, o.config) in lacking]:
+            yield (
+                f"{cost} is unknown in some episodes of {joined(names)}. Those count with the "
+                "mean of the others, so the interval is too narrow."
+            )
 
 
 def _on_offline_costs(found: Recommendation) -> Iterator[str]:

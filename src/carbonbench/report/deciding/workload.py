@@ -42,16 +42,18 @@ def panels_under(
 ) -> list[Panel]:
     """Each cost is the workload's total. An entry's `<cost>_infer` is that of one prediction.
 
-    A failed episode stopped early, so it is given the mean cost of those that finished.
+    A failed episode stopped early, so it is given the mean cost of those that finished. So is one
+    whose cost is unknown, as after a hosted reply without `usage`, if most of the others' is known.
     """
     frame, analysis = log.frame, manifest.analysis
     finished, configs = frame["status"] == "ok", frame.groupby(CONFIG, sort=False).ngroup()
 
     def usual(values: pd.Series) -> pd.Series:
-        return values.where(finished).groupby(configs).transform("mean")
+        known = values.notna().where(finished).astype(float).groupby(configs).transform("mean")
+        return values.where(finished).groupby(configs).transform("mean").where(known > 0.5)
 
     def filled(values: pd.Series) -> pd.Series:
-        return values.where(finished, usual(values))
+        return values.where(finished & values.notna(), usual(values))
 
     def part(cost: str, phase: str) -> pd.Series:
         if terms := analysis.weighted_costs.get(cost):
