@@ -19,7 +19,7 @@ from carbonbench.deploy.exporting import Options, export
 from carbonbench.deploy.probabilities import fit_temperature, probabilities
 from carbonbench.deploy.rows import Rows
 from carbonbench.deploy.wording import summary
-from carbonbench.harness.manifest import Manifest
+from carbonbench.harness.merging.manifest import Manifest
 from carbonbench.policy.frozen import FrozenGate
 from carbonbench.policy.rules import Threshold
 from carbonbench.report import stages

@@ -6,7 +6,7 @@ from exports import contents, exported
 
 import carbonbench
 from carbonbench.core.store import Store
-from carbonbench.harness.spending import spent_usd
+from carbonbench.harness.jobs.spending import spent_usd
 
 
 def test_it_sends_only_what_is_asked_for_and_says_where(study, service):
