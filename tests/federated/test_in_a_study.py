@@ -16,7 +16,7 @@ from carbonbench.report.summary import Summary
 
 PLUGIN = """
 import os
-from carbonbench.methods.common.federated import FederatedMethod
+from carbonbench import FederatedMethod
 
 class Dies(FederatedMethod):
     def adapt(self, support, seed):

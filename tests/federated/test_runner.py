@@ -8,6 +8,7 @@ from federations import AsGiven, features, method_of, only, run
 from memories import keyed, memory_of
 from tiny_media import inputs_for
 
+from carbonbench import FederatedMethod
 from carbonbench.core.errors import UserError
 from carbonbench.core.inputs import Audio, ImageText
 from carbonbench.core.types import Predictions, Support
@@ -16,7 +17,6 @@ from carbonbench.families.replies import UNANSWERED
 from carbonbench.metering import messages
 from carbonbench.metering.parties import joules_by_party
 from carbonbench.methods.base import Method
-from carbonbench.methods.common.federated import FederatedMethod
 from carbonbench.methods.ridge import Ridge
 from carbonbench.retrieval import central
 

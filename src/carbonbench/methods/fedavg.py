@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from carbonbench.core.settings import PositiveCount
-from carbonbench.methods.common.federated import Conversation, SharingKnobs, SharingMethod
+from carbonbench.metering.channel import Conversation
+from carbonbench.methods.common.federated import SharingKnobs, SharingMethod
 
 
 class AveragingKnobs(SharingKnobs):

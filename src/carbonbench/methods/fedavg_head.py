@@ -7,7 +7,7 @@ import numpy as np
 from carbonbench.core.settings import Positive, PositiveCount
 from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.families.base import FEATURES
-from carbonbench.methods.common.federated import Conversation
+from carbonbench.metering.channel import Conversation
 from carbonbench.methods.fedavg import AveragingKnobs, FedAvg
 
 

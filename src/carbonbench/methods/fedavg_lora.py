@@ -7,8 +7,8 @@ import numpy as np
 
 from carbonbench.core.settings import Count
 from carbonbench.core.types import Support
+from carbonbench.metering.channel import Conversation
 from carbonbench.methods.base import DevUse
-from carbonbench.methods.common.federated import Conversation
 from carbonbench.methods.fedavg import AveragingKnobs, FedAvg
 from carbonbench.methods.lora import Lora
 

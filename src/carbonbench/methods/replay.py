@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, Literal, NamedTuple
 
+from pydantic import create_model
+
 from carbonbench.core.settings import Count, Settings
 from carbonbench.core.types import Queries, Support
 from carbonbench.methods.base import Method
@@ -29,10 +31,17 @@ class Replayed(NamedTuple):
 
 
 class Replays(Method):
-    """Goes before a learner among a method's bases. Its `Knobs` extend those of both."""
+    """Gives any learner a buffer: `class ReplayLora(Replays, built_in("lora")): pass`."""
 
     Knobs: ClassVar[Any] = BufferKnobs
     parts: ClassVar[Mapping[str, Any]] = {"size": 0}
+
+    def __init_subclass__(cls) -> None:
+        """Without `Knobs` of its own, it has both the learner's and the buffer's."""
+        super().__init_subclass__()
+        if "Knobs" not in vars(cls):
+            models = (getattr(base, "Knobs", None) for base in reversed(cls.__bases__))
+            cls.Knobs = create_model("Knobs", __base__=tuple(dict.fromkeys(filter(None, models))))
 
     def adapt(self, support: Support, seed: int) -> Replayed:
         return self.update(([], 0), support, seed)
@@ -59,8 +68,7 @@ class Replays(Method):
 
 
 class Replay(Replays, Ridge):
-    class Knobs(Ridge.Knobs, BufferKnobs):
-        pass
+    pass
 
 
 def _balanced(examples: list[Example], groups: list[int], size: int) -> list[Example]:

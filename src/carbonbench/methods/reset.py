@@ -8,7 +8,7 @@ from carbonbench.methods.simpleshot import SimpleShot
 
 
 class Resets(Method):
-    """Lets any method run on the continual track: `class FreshIcl(Resets, Icl): pass`."""
+    """Lets any method run in blocks: `class Fresh(Resets, built_in("icl")): pass`."""
 
     def carry(self, state: Any) -> None:
         return None

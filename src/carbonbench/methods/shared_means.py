@@ -10,7 +10,8 @@ from pydantic import Field, model_validator
 from carbonbench.core.settings import Positive
 from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.families.base import FEATURES, Family
-from carbonbench.methods.common.federated import Conversation, SharingKnobs, SharingMethod
+from carbonbench.metering.channel import Conversation
+from carbonbench.methods.common.federated import SharingKnobs, SharingMethod
 from carbonbench.methods.common.linear import unit_length
 
 # How far the sums can move when one example, of unit length, is replaced by any other.

@@ -12,8 +12,6 @@ from carbonbench.metering.channel import Conversation
 from carbonbench.metering.messages import compressed
 from carbonbench.methods.base import Method
 
-__all__ = ["Conversation", "FederatedMethod", "SharingKnobs", "SharingMethod", "compressed"]
-
 
 class FederatedMethod(Method):
     """Each client runs `adapt` and `evaluate` on a copy of its own, and the server `aggregate`.
