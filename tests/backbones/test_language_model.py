@@ -146,11 +146,11 @@ def test_the_start_token_is_sent_exactly_as_asked(adds, chat, starts, packed, tm
     backbone.model.get_input_embeddings().register_forward_pre_hook(
         lambda _, inputs: sent.append(inputs[0][0].tolist())
     )
-    run(prepare(Icl, backbone))
-    assert sent[0].count(0) == starts
-    assert (sent[0][0] == 0) == bool(starts)
-    if packed:
-        assert not any(0 in ids for ids in sent[1:])
+    run(prepare(Icl, backbone, calibration="contextual"))
+    # After a cached prefix, neither a query nor a content-free input has a start of its own.
+    whole, continued = (sent[:1], sent[1:]) if packed else (sent, [])
+    assert all(ids.count(0) == starts and (ids[0] == 0) == bool(starts) for ids in whole)
+    assert len(sent) > 2 and not any(0 in ids for ids in continued)
     if not chat:
         assert not any(2 in ids for ids in sent)
 
