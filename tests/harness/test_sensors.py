@@ -101,10 +101,46 @@ def test_a_gpu_that_cannot_be_read_has_null_energy(on_gpu, monkeypatch, variable
         on_gpu.plan()
 
 
-def test_a_foreign_process_flags_the_shard(on_gpu):
+def test_a_foreign_process_and_a_counter_that_reads_low_are_reported(on_gpu):
+    sys.modules["pynvml"].counted_share = 0.5
     on_gpu.write("GPU-00fake.pids", "1\n")
     assert all("foreign_gpu_process" in flags for flags in on_gpu.run_jobs()["flags"])
     assert "Another process used the GPU" in "".join(on_gpu.manifest()["cautions"])
+    assert "but its power reading 60 W" in "".join(on_gpu.manifest()["warnings"])
+
+
+WALL_METER = """
+import time
+from carbonbench.metering.sensors.base import Channel, Sensor
+
+class Wall(Sensor):
+    title, parts = "Wall meter", ("host",)
+    step_s = poll_s = 0.01
+
+    def __init__(self, gpu):
+        self.channels = [Channel("socket", "host", "power", 1.0)]
+
+    def read(self):
+        return [75]
+"""
+WITH_ITS_LINE = """
+from carbonbench.metering.sensors.registry import SENSORS
+SENSORS.pop("codecarbon")  # It is slow.
+SENSORS["wall"] = "wall:Wall"
+
+from carbonbench.metering.diagnosis import diagnose
+from carbonbench.metering.profile import ProfileResolver
+from carbonbench.metering.recorder import recording
+from carbonbench.metering.settings import Hardware
+with recording(ProfileResolver(Hardware(sensor="wall"), 1, None).for_job(False), None) as recorded:
+    print(recorded.readings()[0]["values"][0])
+print(next(finding.fact for finding in diagnose() if finding.subject == "Wall meter"))
+"""
+
+
+def test_a_new_sensor_is_one_file_and_one_line(project):
+    project.write("wall.py", WALL_METER)
+    assert project.execute(sys.executable, "-c", WITH_ITS_LINE) == "[75]\nReads socket (power).\n"
 
 
 def test_a_sensor_that_the_machine_lacks_is_refused(project):

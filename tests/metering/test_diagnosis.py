@@ -8,7 +8,7 @@ from carbonbench.metering import diagnosis
 
 @pytest.fixture
 def findings(monkeypatch):
-    monkeypatch.setitem(diagnosis.SENSORS, "codecarbon", diagnosis.SENSORS["model"])  # It is slow.
+    monkeypatch.delitem(diagnosis.SENSORS, "codecarbon")  # It is slow.
     return lambda: {finding.subject: finding for finding in diagnosis.diagnose()}
 
 

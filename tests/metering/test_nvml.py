@@ -100,6 +100,22 @@ def test_a_counter_that_falls_gives_no_joules(nvml):
     assert [bool(share.joules) for share in shares] == [True, False, True]
 
 
+@pytest.mark.parametrize("answer", [0, "an error"])
+def test_a_lapse_costs_nothing_and_an_outage_its_own_episode(nvml, monkeypatch, answer):
+    def counter(handle, truly=nvml.nvmlDeviceGetTotalEnergyConsumption):
+        elapsed = nvml.clock() - BEGAN
+        if elapsed % 1 < 0.9 and not 6 < elapsed < 9:
+            return truly(handle)
+        if answer:
+            raise nvml.NVMLError_NotSupported
+        return answer
+
+    monkeypatch.setattr(nvml, "nvmlDeviceGetTotalEnergyConsumption", counter)
+    first, second, third = recover(nvml, in_a_row(3, 5.0, 0), [])
+    assert [gross(first), gross(third)] == pytest.approx([300, 300], rel=0.02)
+    assert not second.joules
+
+
 def test_what_cannot_be_read_says_why(nvml, monkeypatch):
     with pytest.raises(Unavailable, match="A MIG slice cannot be measured"):
         Nvml(Gpu("A MIG 1g.10gb", "MIG-1234", None))

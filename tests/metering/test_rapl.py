@@ -1,5 +1,6 @@
 """RAPL, on a stand-in for sysfs."""
 
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -53,6 +54,20 @@ def test_a_die_counts_unless_it_mirrors_another(root, second_die_at, watts):
         "intel-rapl:1": ("package-0-die-1", second_die_at, 80),
     }
     assert curve(Powercap(root, dies)).watts(0, 20) == pytest.approx(watts)
+
+
+@pytest.mark.parametrize("joules", [5000, RANGE_UJ / 1e6 - 200, RANGE_UJ / 1e6 - 300])
+def test_a_mirror_is_found_though_the_reader_is_held_up(root, monkeypatch, joules):
+    dies = {f"intel-rapl:{die}": (f"package-0-die-{die}", joules, 80) for die in range(2)}
+    tree, seconds, read_text = Powercap(root, dies), count(), Path.read_text
+
+    def a_second_later(path):
+        if path.name == "energy_uj":
+            tree.show(next(seconds))
+        return read_text(path)
+
+    monkeypatch.setattr(Path, "read_text", a_second_later)
+    assert [channel.name for channel in Rapl(None).channels] == ["package-0-die-0"]
 
 
 def test_a_fall_with_no_range_spoils_only_its_own_window(root):

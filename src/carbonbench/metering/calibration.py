@@ -3,21 +3,22 @@
 import time
 from collections.abc import Callable
 from itertools import pairwise
-from statistics import fmean, stdev
+from statistics import fmean, median, stdev
 from typing import Any
 
 import numpy as np
 
 from carbonbench.metering import neighbours, workload
 from carbonbench.metering.curve import Curve, curves_of
-from carbonbench.metering.machine import Gpu, cpu_governors, gpu_state
+from carbonbench.metering.machine import Gpu, cpu_governors, gpu_state, gpu_watts
 from carbonbench.metering.profile import Profile
-from carbonbench.metering.recorder import recording
+from carbonbench.metering.recorder import recording, repeating
 from carbonbench.metering.sensors.base import Part
 
 SHORT_WINDOWS = 10
 _IDLE_PIECES = 5
 _WITHOUT_SENSORS_S = 0.2
+_POWER_SAMPLES = 10
 
 
 def calibrate(profile: Profile, gpu: Gpu | None, seconds: float) -> dict[str, Any]:
@@ -33,12 +34,17 @@ def calibrate(profile: Profile, gpu: Gpu | None, seconds: float) -> dict[str, An
         for _ in range(SHORT_WINDOWS):
             time.sleep(seconds / SHORT_WINDOWS / 2 if recorded.tapes else 0)
             short.append(_timed(unit, 0))
-        long = _timed(unit, seconds if recorded.tapes else _WITHOUT_SENSORS_S)
+        shown: list[float | None] = []
+        with repeating(
+            lambda: shown.append(gpu_watts(gpu) if gpu else None), seconds / _POWER_SAMPLES
+        ):
+            long = _timed(unit, seconds if recorded.tapes else _WITHOUT_SENSORS_S)
         recorded.keep_quiet()
     return {
         "workload": "a matrix product on the GPU" if on_gpu else "a Python loop on one thread",
         **{"idle": idle, "short": short, "long": long},
         "readings": recorded.readings(),
+        "gpu_watts_shown": list(filter(None, shown)),
         "unread": recorded.unread,
         "flags": flags,
         "cpu_governors": cpu_governors(),
@@ -59,6 +65,13 @@ def idle_watts(record: dict[str, Any]) -> dict[Part, float | None]:
     """For each part that is measured. None where its readings failed."""
     curves = curves_of(record["readings"]).items()
     return {part: curve.watts(*record["idle"]) for part, curve in curves if curve.measured}
+
+
+def gpu_watts_two_ways(record: dict[str, Any]) -> tuple[float, float] | None:
+    """In the long window: by the sensor that the jobs use, and by the GPU's own power reading."""
+    curve, shown = curves_of(record["readings"]).get("gpu"), record.get("gpu_watts_shown")
+    counted = curve and curve.watts(*record["long"][:2])
+    return (counted, median(shown)) if counted and shown else None
 
 
 def findings(record: dict[str, Any]) -> dict[str, Any]:

@@ -10,9 +10,10 @@ import psutil
 
 from carbonbench.metering import machine
 from carbonbench.metering.machine import Gpu
-from carbonbench.metering.sensors.base import Unavailable
-from carbonbench.metering.sensors.choice import SENSORS, host_sensor
+from carbonbench.metering.sensors.base import Sensor, Unavailable
+from carbonbench.metering.sensors.choice import host_sensor
 from carbonbench.metering.sensors.model import power_model
+from carbonbench.metering.sensors.registry import SENSORS, sensor_class
 from carbonbench.metering.settings import Hardware
 
 
@@ -32,9 +33,12 @@ def diagnose() -> Iterator[Finding]:
     yield from _clocks_and_load()
     yield from _gpus(gpus)
     yield _torch(bool(gpus))
-    yield from (_sensor(f"NVML, GPU {index}", "nvml", gpu) for index, gpu in enumerate(gpus))
-    yield _sensor("RAPL", "rapl", None)
-    yield _sensor("CodeCarbon", "codecarbon", None)
+    for sensor in (sensor_class(name) for name in SENSORS if name != "model"):
+        if "host" in sensor.parts:
+            yield _sensor(sensor.title, sensor, None)
+        else:
+            for index, gpu in enumerate(gpus):
+                yield _sensor(f"{sensor.title}, GPU {index}", sensor, gpu)
     yield Finding("Model", "ok", power_model(Hardware(), cpu, None).basis["host"])
     on_gpu = "; for a GPU, nvml" if gpus else ""
     yield Finding("sensor: auto", "ok", f"For the host, {host_sensor(Hardware()).sensor}{on_gpu}.")
@@ -81,16 +85,15 @@ def _torch(has_gpu: bool) -> Finding:
     return Finding("torch", "ok", version)
 
 
-def _sensor(subject: str, name: str, gpu: Gpu | None) -> Finding:
+def _sensor(subject: str, kind: type[Sensor], gpu: Gpu | None) -> Finding:
     try:
-        sensor = SENSORS[name](gpu)
+        sensor = kind(gpu)
     except Unavailable as reason:
         return Finding(subject, "problem", reason.cause, reason.fix)
     sensor.close()
     if not all(channel.measured for channel in sensor.channels):
         return Finding(subject, "note", "It finds no counter, and would estimate from CPU load.")
     read = ", ".join(f"{channel.name} ({channel.kind})" for channel in sensor.channels)
-    if name == "rapl" and not all(channel.wraps_at for channel in sensor.channels):
-        fact = f"Reads {read}, but max_energy_range_uj cannot be read."
-        return Finding(subject, "problem", fact, "An episode in which a counter wraps is modelled.")
+    if flaw := sensor.flaw():
+        return Finding(subject, "problem", f"Reads {read}. {flaw.cause}", flaw.fix)
     return Finding(subject, "ok", f"Reads {read}.")

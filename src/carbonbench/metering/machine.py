@@ -87,6 +87,16 @@ def gpu_state(gpu: Gpu) -> dict[str, Any]:
     return state
 
 
+def gpu_watts(gpu: Gpu) -> float | None:
+    """From Ampere on, but for the A100, this is a mean over the last second."""
+    import pynvml
+
+    with suppress(pynvml.NVMLError), _nvml():
+        handle = pynvml.nvmlDeviceGetHandleByUUID(gpu.uuid)
+        return pynvml.nvmlDeviceGetPowerUsage(handle) / 1000 or None
+    return None
+
+
 def gpu_processes(gpu: Gpu) -> set[int]:
     """Their ids are the host's, which differ from those inside a container."""
     import pynvml

@@ -10,10 +10,12 @@ from typing import Any
 from carbonbench.metering.machine import Gpu
 from carbonbench.metering.profile import Profile
 from carbonbench.metering.sensors.base import Sensor, Unavailable
-from carbonbench.metering.sensors.choice import SENSORS
+from carbonbench.metering.sensors.registry import sensor_class
 
 # A run of episodes has this many of the slowest sensor's steps of quiet on each side.
 QUIET_STEPS = 5
+# A sensor may fail to answer for this many of its steps before its readings count as broken.
+_LAPSE_STEPS = 3
 
 
 class Tape:
@@ -29,6 +31,8 @@ class Tape:
         asked = clock()
         row = self.sensor.read()
         now = (asked + clock()) / 2 - self.sensor.age_s
+        if None in row and self._last and now - self._last[0] < _LAPSE_STEPS * self.sensor.step_s:
+            return
         last, self._last = self._last, (now, row)
         if self.sensor.keeps_changes_only:
             if last is None or row == last[1]:
@@ -67,7 +71,7 @@ def recording(profile: Profile, gpu: Gpu | None) -> Iterator[Recording]:
     with ExitStack() as stack:
         for name in dict.fromkeys(filter(None, (profile.host_sensor, profile.gpu_sensor))):
             try:
-                sensor = SENSORS[name](gpu)
+                sensor = sensor_class(name)(gpu)
             except Unavailable as reason:
                 # All of a study's jobs read the host alike. One GPU's energy may be unknown.
                 if name == profile.host_sensor:

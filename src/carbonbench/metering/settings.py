@@ -1,12 +1,17 @@
 """The `hardware`, `carbon` and `prices` parts of a study."""
 
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from carbonbench.core.errors import suggest
 from carbonbench.core.settings import Positive, Settings
+from carbonbench.metering.sensors.registry import SENSORS
 
+if TYPE_CHECKING:
+    SensorName = str
+else:
+    SensorName = Literal[("auto", *SENSORS)]
 NotNegative = Annotated[float, Field(strict=True, ge=0)]
 Pue = Annotated[float, Field(strict=True, ge=1)]
 
@@ -27,7 +32,7 @@ class Hardware(Settings):
     """`auto` takes an NVIDIA GPU if there is one and torch is not a CPU build."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     """`auto` is fp32 on a CPU and bf16 on a GPU."""
-    sensor: Literal["auto", "nvml", "rapl", "codecarbon", "model"] = "auto"
+    sensor: SensorName = "auto"
     """What gives the energy. `auto` measures where it can, and otherwise models."""
     cpu_model: str | None = None
     """The CPU that jobs must run on, as a cluster declares it. `*` matches any text. Default: this

@@ -15,6 +15,7 @@ from types import SimpleNamespace
 
 NVML_CLOCK_SM = NVML_DEVICE_MIG_ENABLE = 1
 update_s = 0.1
+counted_share = 1
 clock = time.monotonic
 _users = 0
 
@@ -134,7 +135,7 @@ def nvmlDeviceGetTotalEnergyConsumption(handle):
     """Whole millijoules since the driver was loaded."""
     now = _last_update(handle, "energy")
     extra = sum(watts * max(0, min(now, ended) - began) for began, ended, watts in loads(handle))
-    return round(1000 * ((60 + 100 * handle) * now + extra))
+    return round(1000 * counted_share * ((60 + 100 * handle) * now + extra))
 
 
 def nvmlDeviceGetPowerUsage(handle):

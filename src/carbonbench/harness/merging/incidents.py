@@ -1,16 +1,20 @@
 """What went amiss in a study's jobs, gathered during the merge and put into words."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 from carbonbench.core.errors import listed
 from carbonbench.harness.merging.hosted_incidents import HostedIncidents
+from carbonbench.metering.calibration import gpu_watts_two_ways
 from carbonbench.metering.neighbours import BUSY_HOST, FOREIGN_PROCESS
 
 SLOW_MACHINE, SENSOR_FAULT = "slow_machine", "sensor_fault"
 # A job whose probe took this many times the study's median ran on an unusually slow machine.
 SLOW_FACTOR = 1.5
+# The share by which a GPU's energy counter and its power reading may differ.
+_DISAGREEMENT = 0.2
 _FLAGS = {
     FOREIGN_PROCESS: "Another process used the GPU, and its energy is counted too",
     BUSY_HOST: "Other processes kept the CPU busy, and their energy is counted too",
@@ -39,10 +43,12 @@ class Incidents:
         self._flagged: dict[str, list[str]] = defaultdict(list)
         self._unread: dict[str, None] = {}
         self._retrained: dict[str, None] = {}
+        self._gpu_watts: tuple[float, float] | None = None
         self.failures: Counter[str] = Counter()  # by status
         self.hosted = HostedIncidents()
 
     def add_calibration(self, record: dict[str, Any]) -> None:
+        self._gpu_watts = gpu_watts_two_ways(record)
         for flag in record["flags"] if record["readings"] else ():
             self._flagged[flag].append("the calibration, whose idle draw is then too high")
 
@@ -80,6 +86,13 @@ class Incidents:
         yield from self.hosted.warnings()
         for reason in self._unread:
             yield f"A GPU's energy was not measured. {reason}"
+        if self._gpu_watts and not math.isclose(*self._gpu_watts, rel_tol=_DISAGREEMENT):
+            counted, shown = self._gpu_watts
+            yield (
+                f"During calibration the GPU's energy counter gave {counted:.0f} W, but its power "
+                f"reading {shown:.0f} W, so its Joules may be wrong by as much. "
+                "`hardware.sensor: codecarbon` reads the counter less often, which may help."
+            )
 
     def cautions(self) -> Iterator[str]:
         """On the conditions in which time and energy were measured."""

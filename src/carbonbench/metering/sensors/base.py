@@ -28,6 +28,8 @@ class Channel:
 class Sensor(ABC):
     """Opening one raises `Unavailable`, with the cause and the fix, where it cannot work."""
 
+    title: ClassVar[str]
+    parts: ClassVar[tuple[Part, ...]]  # what it can read
     # The longest time between two fresh readings, and the time between two polls.
     step_s: ClassVar[float]
     poll_s: float
@@ -42,6 +44,10 @@ class Sensor(ABC):
     @abstractmethod
     def read(self) -> list[float | None]:
         """One raw value for each channel, or None where it cannot be read."""
+
+    def flaw(self) -> Unavailable | None:
+        """What will spoil some of its readings, for `doctor`."""
+        return None
 
     def close(self) -> None:  # noqa: B027
         pass

@@ -3,19 +3,9 @@
 from dataclasses import dataclass
 
 from carbonbench.metering.machine import Gpu, visible_gpus
-from carbonbench.metering.sensors.base import Sensor, Unavailable
-from carbonbench.metering.sensors.code_carbon import CodeCarbon
-from carbonbench.metering.sensors.model import Model
-from carbonbench.metering.sensors.nvml import Nvml
-from carbonbench.metering.sensors.rapl import Rapl
+from carbonbench.metering.sensors.base import Unavailable
+from carbonbench.metering.sensors.registry import sensor_class
 from carbonbench.metering.settings import Hardware
-
-SENSORS: dict[str, type[Sensor]] = {
-    "nvml": Nvml,
-    "rapl": Rapl,
-    "codecarbon": CodeCarbon,
-    "model": Model,
-}
 
 
 @dataclass(frozen=True)
@@ -30,7 +20,7 @@ class Choice:
 def refusal(sensor: str, gpu: Gpu | None = None) -> Unavailable | None:
     """Why the sensor cannot be read here, or None if it can."""
     try:
-        SENSORS[sensor](gpu).close()
+        sensor_class(sensor)(gpu).close()
     except Unavailable as reason:
         return reason
     return None
@@ -38,12 +28,11 @@ def refusal(sensor: str, gpu: Gpu | None = None) -> Unavailable | None:
 
 def host_sensor(hardware: Hardware) -> Choice:
     """A declared CPU is a cluster's, of which this machine says nothing."""
-    asked = hardware.sensor
-    if asked == "rapl" and not hardware.cpu_model and (reason := refusal(asked)):
-        raise reason
-    if asked == "nvml":
-        return Choice("model", "The study asks for NVML alone.")
-    if asked != "auto":
+    if (asked := hardware.sensor) != "auto":
+        if "host" not in (sensor := sensor_class(asked)).parts:
+            return Choice("model", f"The study asks for {sensor.title} alone.")
+        if not hardware.cpu_model and (reason := refusal(asked)):
+            raise reason
         return Choice(asked, "The study asks for it.")
     by_name = "`sensor: rapl` measures it, one job at a time."
     if hardware.cpu_model:
@@ -57,9 +46,8 @@ def host_sensor(hardware: Hardware) -> Choice:
 
 def gpu_sensor(hardware: Hardware, gpu: Gpu | None) -> Choice:
     """`gpu` is None for a cluster's. A job whose GPU cannot be read says so itself."""
-    if hardware.sensor in ("model", "codecarbon"):
-        return Choice(hardware.sensor, "The study asks for it.")
-    reason = gpu and refusal("nvml", gpu)
-    if reason and hardware.sensor == "nvml":
-        raise reason
-    return Choice("nvml", str(reason or "Each job reads its own GPU."))
+    if (asked := hardware.sensor) != "auto" and "gpu" in sensor_class(asked).parts:
+        if reason := gpu and refusal(asked, gpu):
+            raise reason
+        return Choice(asked, "The study asks for it.")
+    return Choice("nvml", str((gpu and refusal("nvml", gpu)) or "Each job reads its own GPU."))

@@ -4,7 +4,7 @@ from typing import Any
 
 from carbonbench.metering.carbon import JOULES_PER_KWH
 from carbonbench.metering.machine import Gpu, is_mig_slice, nvml_index, shares_a_node
-from carbonbench.metering.sensors.base import Channel, Sensor, Unavailable
+from carbonbench.metering.sensors.base import PARTS, Channel, Sensor, Unavailable
 
 # A user's .codecarbon.config or environment decides whatever is not passed.
 _SETTINGS: dict[str, Any] = {
@@ -21,7 +21,7 @@ _SETTINGS: dict[str, Any] = {
     "force_mode_cpu_load": False,
     "force_mode_constant": False,
     "force_ram_power": 0,  # Without a counter, DRAM would be a constant guess.
-    "rapl_include_dram": True,
+    "rapl_include_dram": False,  # If true, it reads DRAM but adds it to no total.
     "rapl_prefer_psys": False,
     "tracking_mode": "process",  # Where it estimates, other processes are not billed.
     "country_iso_code": "USA",  # for emissions that are never read
@@ -35,6 +35,7 @@ _ESTIMATES = ("cpu_load", "constant")
 
 
 class CodeCarbon(Sensor):
+    title, parts = "CodeCarbon", PARTS
     step_s = poll_s = 0.2
 
     def __init__(self, gpu: Gpu | None) -> None:

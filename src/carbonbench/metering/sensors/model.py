@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from functools import cache
 
 from carbonbench.metering.machine import Cpu, Gpu
-from carbonbench.metering.sensors.base import Part, Sensor
+from carbonbench.metering.sensors.base import PARTS, Part, Sensor
 from carbonbench.metering.settings import Hardware
 
 
 class Model(Sensor):
     """It has nothing to poll: the ledger's clocks are its readings."""
 
+    title, parts = "Model", PARTS
     step_s = poll_s = 0.0
 
     def __init__(self, gpu: Gpu | None) -> None:

@@ -10,6 +10,7 @@ _MODEL_IT = "Declare hardware.gpu_watts to model its energy."
 
 
 class Nvml(Sensor):
+    title, parts = "NVML", ("gpu",)
     step_s = 0.1  # The driver updates both readings every 20 to 100 ms.
 
     def __init__(self, gpu: Gpu | None) -> None:
@@ -30,22 +31,26 @@ class Nvml(Sensor):
             raise Unavailable(f"NVML cannot open {gpu.uuid} ({error}).", fix) from None
         self._query = pynvml.nvmlDeviceGetTotalEnergyConsumption
         self.channels = [Channel("energy", "gpu", "counter", _MILLI)]
+        # Polling every 20 ms would leave a shard of 0.2 s up to 4% off.
         self.poll_s, self.keeps_changes_only = 0.005, True
-        # Some virtual GPUs answer with a constant 0 rather than an error.
-        if not self.read()[0]:
+        if not self._answers():
             self._query = pynvml.nvmlDeviceGetPowerUsage
             self.channels = [Channel("power", "gpu", "power", _MILLI)]
             self.poll_s, self.keeps_changes_only = 0.02, False
             self.age_s = 0.03  # half of a typical time between updates
-        if not self.read()[0]:
+        if not self._answers():
             self.close()
             raise Unavailable(f"The {gpu.model} reports neither energy nor power.", _MODEL_IT)
 
     def read(self) -> list[float | None]:
         try:
-            return [self._query(self._handle)]
+            # Virtual GPUs, and busy drivers, may answer with 0 rather than an error.
+            return [self._query(self._handle) or None]
         except self._nvml.NVMLError:
             return [None]
+
+    def _answers(self) -> bool:
+        return any(self.read()[0] for _ in range(3))
 
     def close(self) -> None:
         with suppress(self._nvml.NVMLError):

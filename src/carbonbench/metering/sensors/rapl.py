@@ -10,11 +10,12 @@ from carbonbench.metering.sensors.base import Channel, Sensor, Unavailable
 
 ROOT_VARIABLE = "CARBONBENCH_POWERCAP"
 _MICRO = 1e-6
-# Two reads of one counter, a moment apart, differ by less than this.
+# Two dies that show one counter differ by less than this.
 _SAME_COUNTER_UJ = 1_000_000
 
 
 class Rapl(Sensor):
+    title, parts = "RAPL", ("host",)
     step_s = poll_s = 0.05  # The counters themselves move every millisecond.
 
     def __init__(self, gpu: Gpu | None) -> None:
@@ -32,7 +33,7 @@ class Rapl(Sensor):
                 f"Run `sudo chmod a+r {root}/intel-rapl:*/energy_uj`, again after each boot.",
             ) from None
         except (OSError, ValueError) as error:
-            fix = "Reload the kernel module intel_rapl_msr."
+            fix = "A container hides them: run outside it. Otherwise reload intel_rapl_msr."
             raise Unavailable(f"RAPL's counters cannot be read ({error}).", fix) from None
         if not zones:
             raise Unavailable(
@@ -49,6 +50,12 @@ class Rapl(Sensor):
 
     def read(self) -> list[float | None]:
         return list(map(_number, self._files))
+
+    def flaw(self) -> Unavailable | None:
+        if all(channel.wraps_at for channel in self.channels):
+            return None
+        fix = "An episode in which a counter wraps is modelled."
+        return Unavailable("A max_energy_range_uj cannot be read.", fix)
 
     def _require_movement(self) -> None:
         first, deadline = self.read(), time.monotonic() + 1
@@ -75,13 +82,27 @@ def _zones(root: Path) -> dict[str, Path]:
 def _without_mirrors(zones: dict[str, Path]) -> dict[str, Path]:
     """Some CPUs show one package's counter on each of its dies. Others count each die apart."""
     kept: dict[str, Path] = {}
-    seen: list[tuple[str, int]] = []
     for name, zone in zones.items():
-        whole, value = re.sub(r"-die-\d+", "", name), int((zone / "energy_uj").read_text())
-        if not any(whole == other and abs(value - at) < _SAME_COUNTER_UJ for other, at in seen):
+        _energy(zone)  # It must be readable, even where there is no other die.
+        dies = (kept[other] for other in kept if _whole(other) == _whole(name))
+        if not any(_mirrors(zone, die) for die in dies):
             kept[name] = zone
-        seen.append((whole, value))
     return kept
+
+
+def _whole(name: str) -> str:
+    return re.sub(r"-die-\d+", "", name)
+
+
+def _mirrors(zone: Path, other: Path) -> bool:
+    """Read between two readings of the other, since this process may be held up at any time."""
+    before, value, after = map(_energy, (other, zone, other))
+    low, high = before - _SAME_COUNTER_UJ, after + _SAME_COUNTER_UJ
+    return low < value < high if before <= after else not high <= value <= low
+
+
+def _energy(zone: Path) -> int:
+    return int((zone / "energy_uj").read_text())
 
 
 def _number(path: Path) -> int | None:
