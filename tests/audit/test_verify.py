@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 from project import Project
 
+from carbonbench.audit.verification import agree
 from carbonbench.audit.verify import verify
 from carbonbench.core.hashing import file_sha256
 from carbonbench.episodes.media_files import MediaFiles
@@ -126,6 +127,20 @@ def test_another_statistical_unit_is_caught(copy, column):
     alter(copy / "episodes.parquet", regroup)
     cover_up(copy, redo_tables=False)
     assert "episodes" in failed(copy)
+
+
+@pytest.mark.parametrize(
+    ("name", "stated", "found", "same"),
+    [
+        ("lambda", 1e-13, 2e-13, False),
+        ("rules", [{"lam": 1e-20}], [{"lam": 0.0}], False),
+        ("seed", 2**31 - 1, 2**31 - 2, False),
+        ("gap", 0.0, 0.1 + 0.2 - 0.3, True),
+        ("flops", 10**15, 1e15 + 1, True),
+    ],
+)
+def test_only_rounding_is_forgiven(name, stated, found, same):
+    assert agree({name: stated}, {name: found}) == same
 
 
 def test_an_invented_cost_is_caught(copy):

@@ -4,11 +4,15 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import repeat
 from typing import Any
 
 from carbonbench.core.errors import UserError
 
-_RELATIVE, _ABSOLUTE = 1e-9, 1e-12
+_RELATIVE = 1e-9
+# A difference of near-equal numbers keeps their rounding. What a study declares has none.
+_ROUNDING = 1e-12
+_DECLARED = ("lambda", "lam", "budget", "at", "from", "to")
 
 
 @dataclass
@@ -23,7 +27,7 @@ class Check:
         self.mismatches += [
             f"{place}: {name} is {stated.get(name)!r:.80}, but the records give {value!r:.80}"
             for name, value in found.items()
-            if not agree(stated.get(name), value)
+            if not agree(stated.get(name), value, name)
         ]
 
 
@@ -48,12 +52,15 @@ class Verification:
             check.mismatches.append(f"A record cannot be followed: {error!r:.200}")
 
 
-def agree(stated: Any, found: Any) -> bool:
+def agree(stated: Any, found: Any, name: str = "") -> bool:
     """Equal, but for what another machine's rounding would change."""
     if isinstance(stated, dict) and isinstance(found, dict):
-        return stated.keys() == found.keys() and all(agree(stated[k], found[k]) for k in found)
+        same_keys = stated.keys() == found.keys()
+        return same_keys and all(agree(stated[key], found[key], key) for key in found)
     if isinstance(stated, list) and isinstance(found, list):
-        return len(stated) == len(found) and all(map(agree, stated, found))
-    if type(stated) in (int, float) and type(found) in (int, float):
-        return math.isclose(stated, found, rel_tol=_RELATIVE, abs_tol=_ABSOLUTE)
+        return len(stated) == len(found) and all(map(agree, stated, found, repeat(name)))
+    # Whole numbers, such as seeds, are never rounded.
+    if {type(stated), type(found)} in ({float}, {int, float}):
+        floor = 0 if name in _DECLARED else _ROUNDING
+        return math.isclose(stated, found, rel_tol=_RELATIVE, abs_tol=floor)
     return bool(stated == found)
