@@ -13,10 +13,9 @@ from in_process import ENCODER, prepared, run
 
 from carbonbench.core.store import Store
 from carbonbench.episodes.episode import Episode
-from carbonbench.harness.jobs import data_jobs
+from carbonbench.harness.trials.trial import stored_episodes
 from carbonbench.methods.linear_probe import LinearProbe
 from carbonbench.study.planner import make_plan
-from carbonbench.study.specs import spec_address
 
 STUDY = Path(__file__).parents[1] / "config" / "studies" / "banking77.yaml"
 MTEB, TOLERANCE = 0.8004, 0.01
@@ -24,14 +23,8 @@ MTEB, TOLERANCE = 0.8004, 0.01
 
 def study_episodes(store: Store) -> list[Episode]:
     plan = make_plan(STUDY, store)
-    draws, episodes = plan.runs[0].cell.draws, []
-    for key in (draws.key, draws.pool):
-        store.write(spec_address(key), plan.specs[key].model_dump(mode="json"))
-    data_jobs.store_pool(store, draws.pool)
-    for span in plan.spans(plan.runs[0]):
-        data_jobs.store_episodes(store, draws.key, span)
-        episodes += data_jobs.read_episodes(store, draws, span)[1]
-    return episodes
+    first = plan.runs[0]
+    return [e for span in plan.spans(first) for e in stored_episodes(plan, first, store, span)[1]]
 
 
 def main() -> int:

@@ -21,6 +21,7 @@ from carbonbench.harness.worker.runner import Runner, make_runner
 from carbonbench.metering.ledger import Ledger
 from carbonbench.methods.base import Method
 from carbonbench.methods.common.indexing import MemoryRows
+from carbonbench.study.data_specs import Span
 from carbonbench.study.plan import Plan, Run
 from carbonbench.study.specs import Cell, Training, spec_address
 
@@ -72,7 +73,13 @@ def _trial(cell: Cell, episode: Episode) -> Trial:
 
 def first_episodes(plan: Plan, run: Run, store: Store) -> tuple[Episode, list[Episode]]:
     """The warm-up and the first shard's, which are stored as a run would store them."""
-    cell, span = run.cell, plan.spans(run)[0]
+    return stored_episodes(plan, run, store, plan.spans(run)[0])
+
+
+def stored_episodes(
+    plan: Plan, run: Run, store: Store, span: Span
+) -> tuple[Episode, list[Episode]]:
+    cell = run.cell
     store.mark_format()
     for key in (cell.draws.key, cell.draws.pool, *(training.pool for training in cell.offline)):
         store.write(spec_address(key), plan.specs[key].model_dump(mode="json"))
