@@ -156,13 +156,19 @@ def test_no_worker_outlives_its_job(project):
     assert (run.returncode, project.shards()) == (1, {})
 
 
-@pytest.mark.slow
-def test_an_interrupt_stops_the_run_and_logs_no_failure(project):
+@pytest.mark.parametrize(
+    ("stop", "on_sigint"),
+    [
+        pytest.param(signal.SIGINT, signal.SIG_DFL, marks=pytest.mark.slow),
+        (signal.SIGTERM, signal.SIG_IGN),  # as under a script's `&`
+    ],
+)
+def test_an_interrupt_stops_the_run_and_logs_no_failure(project, stop, on_sigint):
     widen(project, [1], episodes=4, pause=100)
-    run = project.start_run()
+    run = project.start_run(preexec_fn=lambda: signal.signal(signal.SIGINT, on_sigint))
     wait_for(project.calls)
     family = psutil.Process(run.pid).children(recursive=True)
-    run.send_signal(signal.SIGINT)
+    run.send_signal(stop)
     assert "the same command resumes" in run.communicate(timeout=60)[0]
     assert (run.returncode, project.shards()) == (130, {})
     wait_for(lambda: not still_running(family), seconds=20)

@@ -10,6 +10,7 @@ import secrets
 import shlex
 import sys
 import zlib
+from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -88,6 +89,11 @@ class Launch:
         shuffle = zlib.crc32(f"{wildcards.cell}{wildcards.span}".encode()) % 1000
         return -1000 * int(wildcards.span.partition("-")[0]) - shuffle - 1
 
+    @staticmethod
+    def per_attempt(amount: int) -> Callable[..., int]:
+        """A cluster job that was lost asks for more of this resource."""
+        return lambda wildcards, attempt: amount * attempt
+
     def start(self) -> None:
         """Runs when there is work to do, and never in a dry run."""
         with exit_on_mistake():
@@ -96,7 +102,7 @@ class Launch:
             setups = [plan.shards[address][0].cell.setup for address in pending]
             setups += [training.setup for training in trainings]
             if self._workflow.non_local_exec:
-                self._note_undeclared_hardware()
+                self._note_the_cluster()
             else:
                 self._check_hardware(setups)
             preparation.fetch_models(setups)
@@ -198,7 +204,8 @@ class Launch:
             if profile.device == "cuda":
                 profile.matching_gpus(visible_gpus())
 
-    def _note_undeclared_hardware(self) -> None:
+    def _note_the_cluster(self) -> None:
+        events.note("Jobs go to the cluster's queue, and report here once they start.")
         if not self.plan.study.hardware.cpu_model:
             events.note(
                 "The study declares no hardware.cpu_model, so it is for this machine's hardware, "

@@ -36,6 +36,7 @@ class SnakemakeProcess:
             variables.CONFIG: str(config or ""),
             variables.REDO: redo or "",
         }
+        self._child: GuardedProcess | None = None
         self.interrupted = False
 
     def run(self, on_event: Callable[[dict[str, Any]], None]) -> int:
@@ -43,16 +44,15 @@ class SnakemakeProcess:
         self.log.parent.mkdir(parents=True, exist_ok=True)
         self._events.touch()
         listener = events.Listener(self._events)
-        with self.log.open("wb") as log:
-            child = GuardedProcess(self._command(), env=self._environment, stderr=log)
-
-        def stop(*_: Any) -> None:
-            # On the first signal Snakemake cancels its jobs, a cluster's too.
-            child.signal(signal.SIGKILL if self.interrupted else signal.SIGINT)
-            self.interrupted = True
-
-        handlers = {number: signal.signal(number, stop) for number in _STOP_SIGNALS}
+        # Before the child starts, which would otherwise inherit the SIGINT that `&` ignores.
+        handlers = {number: signal.signal(number, self._stop) for number in _STOP_SIGNALS}
         try:
+            with self.log.open("wb") as log:
+                child = self._child = GuardedProcess(
+                    self._command(), env=self._environment, stderr=log
+                )
+            if self.interrupted:
+                child.signal(signal.SIGKILL)
             while True:
                 status = child.process.poll()
                 for event in listener.new_events():
@@ -61,22 +61,22 @@ class SnakemakeProcess:
                     return status
                 time.sleep(0.1)
         finally:
-            child.kill()
+            if self._child:
+                self._child.kill()
             self._events.unlink(missing_ok=True)
             for number, handler in handlers.items():
                 signal.signal(number, handler)
 
+    def _stop(self, *_: Any) -> None:
+        # On the first signal Snakemake cancels its jobs, a cluster's too.
+        if self._child:
+            self._child.signal(signal.SIGKILL if self.interrupted else signal.SIGINT)
+        self.interrupted = True
+
     def _command(self) -> list[str]:
         # Of two values for one option Snakemake takes the later, so the user's win.
         return [
-            *(
-                sys.executable,
-                "-P",
-                "-m",
-                "carbonbench.harness.launching.snakemake_main",
-                "--cores",
-                "all",
-            ),
+            *(sys.executable, "-P", "-m", "carbonbench.harness.launching.snakemake_main"),
             *("--snakefile", str(SHIPPED / "Snakefile")),
             *("--workflow-profile", str(SHIPPED / "profiles" / "default")),
             *self._arguments,
