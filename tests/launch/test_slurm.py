@@ -7,7 +7,7 @@ import sys
 import pytest
 from fake_hardware import Powercap
 from launch.slurm_cluster import missing_requirement, running_cluster
-from project import CHECKOUT, FAKE_NVML, Project, wait_for
+from project import CHECKOUT, FAKE_NVML, Project, tickets, wait_for
 
 from carbonbench.audit.episode_view import view_episode
 from carbonbench.metering.machine import detect_cpu
@@ -19,6 +19,20 @@ OPTIONS = (
     *("--profile", "profiles/slurm", "--slurm-status-command", "squeue", "--slurm-no-account"),
     *("--slurm-init-seconds-before-status-checks", "2"),
 )
+TRAINED = """
+from carbonbench import DevUse
+from gpu_probe import Probe
+
+class Trained(Probe):
+    @classmethod
+    def dev_use(cls, knobs):
+        return DevUse(1)
+
+    def prepare(self, dev):
+        with open("calls.txt", "a") as calls:
+            print("prepare", file=calls)
+        return {}
+"""
 
 
 @pytest.fixture(scope="module")
@@ -48,25 +62,38 @@ def finish(run, status=0):
     return output
 
 
-def test_bare_snakemake_submits_shards_alone_and_gpus_only_for_models(project, cluster):
+def test_bare_snakemake_submits_each_metered_rule_and_gpus_only_for_models(project, cluster):
     shutil.copy(CHECKOUT / "tests" / "fakes" / "gpu_probe.py", project.folder)
     project.environment = {"PYTHONPATH": FAKE_NVML, "FAKE_GPUS": "Fake H1,Fake H1"}
     project.study["hardware"] |= {"device": "cuda", "gpu_model": "Fake H*", "calibration_s": 0.5}
-    project.study["methods"]["probe"] = {"method": "gpu_probe.py:Probe", "pause": 0}
+    project.write("trained.py", TRAINED)
+    project.write_table(tickets(20))
+    project.task["split"] = {"dev": 0.3, "memory": 0.3}
+    project.study["memories"] = {"main": {"kind": "labelled"}}
+    project.study["methods"] = {
+        "ridge": {"backbone": "tfidf", "retrieved": 2},
+        "probe": {"method": "trained.py:Trained", "pause": 0},
+    }
     earlier = cluster.jobs()
     options = [str(CHECKOUT / word) if word == "profiles/slurm" else word for word in OPTIONS]
+    # It must cost the rules none of their other resources.
+    options += ["--set-resources", "train_gpu:gpu=2"]
     snakemake = (sys.executable, "-m", "snakemake", "-s", CHECKOUT / "Snakefile")
     finish(project.start(*cluster.enter, *snakemake, *options, "--configfile", "study.yaml"))
     jobs = [cluster.describe(job) for job in cluster.jobs()[len(earlier) :]]
     asked = [(j.get("TresPerJob"), j["NumTasks"], j["MinMemoryNode"], j["TimeLimit"]) for j in jobs]
-    assert sorted(asked, key=str) == [
-        ("gres:gpu:1", "1", "16000M", "02:00:00"),
-        ("gres:gpu:1", "1", "8000M", "00:10:00"),
-        (None, "1", "4000M", "02:00:00"),
+    rules = [job["Comment"].removeprefix("rule_").partition("_wildcards")[0] for job in jobs]
+    assert sorted(zip(rules, asked, strict=True)) == [
+        ("calibrate_gpu", ("gres:gpu:1", "1", "8000M", "00:10:00")),
+        ("index", (None, "1", "8000M", "02:00:00")),
+        ("run", (None, "1", "4000M", "02:00:00")),
+        ("run_gpu", ("gres:gpu:1", "1", "16000M", "02:00:00")),
+        ("train_gpu", ("gres:gpu:2", "1", "16000M", "02:00:00")),
     ]
     assert {job["OverSubscribe"] for job in jobs} == {"OK"}
     assert set(project.log().energy_source_gpu.dropna()) == {"apportioned"}
-    assert len(project.calls()) == 4 + 1
+    assert project.calls() == ["prepare"] and set(project.log().status) == {"ok"}
+    assert (project.log().seconds_offline > 0).all()
     assert view_episode(project.results, None, "probe", 0)[0]["artefacts"]["gpu"].startswith("GPU-")
     assert (project.results / "report.html").exists()
 

@@ -11,6 +11,8 @@ rule run:
         launch.environment
     threads: launch.threads
     resources:
+        runtime=launch.per_attempt(120),
+        mem_mb=launch.per_attempt(4000),
         slurm_extra=launch.node_sharing,
     shell:
         "{launch.script}run_shard.py {wildcards.cell} {wildcards.span} > {log:q} 2>&1"
@@ -20,5 +22,7 @@ use rule run as run_gpu with:
     output:
         update(launch.shard("cuda")),
     resources:
+        runtime=launch.per_attempt(120),
+        mem_mb=launch.per_attempt(16000),
         slurm_extra=launch.node_sharing,
         gpu=1,

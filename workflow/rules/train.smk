@@ -9,6 +9,8 @@ rule train:
         launch.environment
     threads: launch.threads
     resources:
+        runtime=launch.per_attempt(120),
+        mem_mb=launch.per_attempt(4000),
         slurm_extra=launch.node_sharing,
     shell:
         "{launch.script}train.py {wildcards.training} > {log:q} 2>&1"
@@ -18,5 +20,7 @@ use rule train as train_gpu with:
     output:
         update(launch.training("cuda")),
     resources:
+        runtime=launch.per_attempt(120),
+        mem_mb=launch.per_attempt(16000),
         slurm_extra=launch.node_sharing,
         gpu=1,
