@@ -157,10 +157,14 @@ class Project:
 
     def start(self, *command, **options):
         self.save()
+        environment = {**os.environ, **self.environment}
+        # The test's folders come first, but must not hide the package that is being tested.
+        if "PYTHONPATH" in self.environment.keys() & os.environ.keys():
+            environment["PYTHONPATH"] += os.pathsep + os.environ["PYTHONPATH"]
         return subprocess.Popen(
             list(map(str, command)),
             cwd=self.folder,
-            env={**os.environ, **self.environment},
+            env=environment,
             text=True,
             **{"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, **options},
         )

@@ -1,7 +1,6 @@
 """CodeCarbon's offline tracker, under a user's config that asks for every service."""
 
 import json
-import os
 import sys
 
 import pytest
@@ -65,8 +64,11 @@ sensor.close()
 
 @pytest.fixture
 def three_gpus(project):
-    path = os.pathsep.join(filter(None, [FAKE_NVML, os.environ.get("PYTHONPATH")]))
-    project.environment = {"PYTHONPATH": path, "FAKE_GPUS": "A,B,C", "PATH": str(project.folder)}
+    project.environment = {
+        "PYTHONPATH": FAKE_NVML,
+        "FAKE_GPUS": "A,B,C",
+        "PATH": str(project.folder),
+    }
     project.environment["CUDA_VISIBLE_DEVICES"] = "0,1,2"
     return project
 
