@@ -54,7 +54,10 @@ def test_the_suite_has_each_regime_and_the_full_grids():
         ("tasks: {text_in_domain: {episodes: 9}}", ["tasks.text_in_domain.episodes"]),
         ("tasks: {audio_in_domain: false}", ["tasks.audio_in_domain"]),
         ("tasks: {more: {dataset: snips}}", ["tasks.more"]),
-        ("methods: {ia3: false}", ["methods.ia3"]),
+        ("methods: {ia3: false, ridge: false}", ["methods.ridge", "methods.ia3"]),
+        ("methods: {lora: false}", ["methods.lora", "analysis.ablations"]),
+        ("protocol: {repeats: null}", ["protocol.repeats"]),
+        ("analysis: {costs: {flops: false}}", ["analysis.costs.flops"]),
         ("methods: {ia3: {lr: 0.1}}", ["methods.ia3.lr"]),
         ("analysis: {targets: [0.5]}", ["analysis.targets"]),
         ("revisions: {openai/whisper-tiny: main}", ["revisions.openai/whisper-tiny"]),
@@ -70,9 +73,19 @@ def test_a_grid_is_replaced_and_a_removed_task_takes_its_methods():
     study, _ = extended(f"tasks: {{{gone}}}\nmethods: {{lora: {{grid: {{rank: [3]}}}}}}")
     assert study.methods["lora"].grid == [{"rank": [3]}]
     assert study.methods["icl"].tasks == ["text_cross_domain"]
-    more = "tasks: {text_cross_domain: false}\nanalysis: {ablations: []}"
-    study, found = extended(more, "mine.yaml", "child.yaml")
+    study, found = extended("tasks: {text_cross_domain: false}", "mine.yaml", "child.yaml")
     assert "icl" not in study.methods and "methods.icl" in found.changes
+    assert [ablation.method for ablation in study.analysis.ablations] == ["lora"]
+
+
+def test_what_was_fixed_can_be_swept_and_what_was_swept_fixed():
+    study, _ = extended(
+        "tasks: {audio_in_domain: {grid: {shots: [1, 3]}}}\n"
+        "methods: {icl: {grid: {backbone: [a, b]}}, ia3: {grid: null, steps: 3}}"
+    )
+    assert [task.shots for name, task in study.tasks.items() if ":" in name] == [1, 3]
+    knobs = [point.knobs for name in ("icl", "ia3") for point in expand(study.methods[name])]
+    assert knobs == [{"backbone": "a"}, {"backbone": "b"}, {"steps": 3}]
 
 
 @pytest.mark.parametrize(
@@ -83,6 +96,7 @@ def test_a_grid_is_replaced_and_a_removed_task_takes_its_methods():
         ("", "mine.yaml", "would extend itself"),
         ("methods: {lorra: false}", "suite/v1", "mine.yaml:2.*Did you mean 'lora'"),
         ("tasks: {text_in_domain: {shots: -1}}", "suite/v1", "mine.yaml:2: tasks.text_in_domain"),
+        ("tasks: {t: false, u: {dataset: a}}\nmethods: {m: {tasks: t}}", "base.yaml", "task 't'"),
         ("", "base.yaml", "base.yaml:2: tasks.t.shots"),
     ],
 )

@@ -42,41 +42,58 @@ def _base_path(file: ConfigFile, chain: tuple[Path, ...]) -> Path:
 
 
 def _laid_over(file: ConfigFile, base: ConfigFile) -> dict[str, Any]:
+    own = {key: value for key, value in file.data.items() if key != "extends" and value is not None}
     inherited = {key: value for key, value in base.data.items() if key != "name"}
-    data = _merged(inherited, {key: v for key, v in file.data.items() if key != "extends"})
     for section in _OF_ENTRIES:
-        if isinstance(entries := data.get(section), dict):
-            for name in [name for name, entry in entries.items() if entry is False]:
-                if name not in (known := base.data.get(section) or {}):
-                    cause = f"There is no '{name}' to remove from {base.path.name}."
-                    raise UserError(cause, suggest(name, known), file.place(section, name))
-            data[section] = {name: entry for name, entry in entries.items() if entry is not False}
-    if isinstance(data.get("methods"), dict) and isinstance(data.get("tasks"), dict):
-        removed = set(base.data.get("tasks") or {}) - set(data["tasks"])
-        data["methods"] = _without_tasks(data["methods"], removed)
-    return data
+        if isinstance(entries := own.get(section), dict):
+            known = _map(inherited.get(section))
+            for name in (name for name in entries if entries[name] is False and name not in known):
+                cause = f"There is no '{name}' to remove from {base.path.name}."
+                raise UserError(cause, suggest(name, known), file.place(section, name))
+            inherited[section] = {n: e for n, e in known.items() if entries.get(n) is not False}
+            # A bare name, such as `lora:`, is an entry with no settings of its own.
+            own[section] = {n: {} if e is None else e for n, e in entries.items() if e is not False}
+    _drop_orphans(inherited, base.data, own)
+    return _merged(inherited, own)
 
 
 def _merged(under: Any, over: Any) -> Any:
     """Maps merge key by key. All else is replaced, and so is a grid, which is one product."""
-    if not (isinstance(under, dict) and isinstance(over, dict | None)):
+    if not (isinstance(under, dict) and isinstance(over, dict)):
         return over
-    return under | {
-        key: value if key == "grid" else _merged(under.get(key), value)
-        for key, value in (over or {}).items()
-    }
+    swept = {key for block in _list(over.get("grid")) for key in _map(block)}
+    merged = {key: value for key, value in under.items() if key not in swept}
+    for key, value in over.items():
+        if isinstance(merged.get(key), dict | list) and (value is None or value is False):
+            del merged[key]
+        else:
+            merged[key] = value if key == "grid" else _merged(merged.get(key), value)
+    return merged
 
 
-def _without_tasks(methods: dict[str, Any], removed: set[str]) -> dict[str, Any]:
-    """A method goes with the last of its tasks."""
-    kept = {}
-    for name, entry in methods.items():
-        if not (isinstance(entry, dict) and (tasks := entry.get("tasks"))):
-            kept[name] = entry
-            continue
-        named = tasks if isinstance(tasks, list) else [tasks]
+def _drop_orphans(inherited: dict[str, Any], base: dict[str, Any], own: dict[str, Any]) -> None:
+    """An inherited method goes with the last of its tasks, and an ablation with its method."""
+    removed = _map(base.get("tasks")).keys() - _map(inherited.get("tasks")).keys()
+    if methods := dict(_map(inherited.get("methods"))):
+        inherited["methods"] = methods
+    for name, entry in list(methods.items()):
+        tasks = _list(_map(entry).get("tasks"))
         # One task of a grid is named `grid:key=value`.
-        left = [task for task in named if not removed & {str(task), str(task).partition(":")[0]}]
-        if left:
-            kept[name] = entry | {"tasks": left}
-    return kept
+        left = [task for task in tasks if not removed & {str(task), str(task).partition(":")[0]}]
+        if left and left != tasks:
+            methods[name] = entry | {"tasks": left}
+        elif tasks and not left and name not in _map(own.get("methods")):
+            del methods[name]
+    if ablations := _list(_map(inherited.get("analysis")).get("ablations")):
+        gone = [name for name in _map(base.get("methods")) if name not in methods]
+        kept = [ablation for ablation in ablations if _map(ablation).get("method") not in gone]
+        inherited["analysis"] = inherited["analysis"] | {"ablations": kept}
+
+
+def _map(given: Any) -> dict[Any, Any]:
+    """What has the wrong form is left for validation to name."""
+    return given if isinstance(given, dict) else {}
+
+
+def _list(given: Any) -> list[Any]:
+    return given if isinstance(given, list) else [given] if given else []
