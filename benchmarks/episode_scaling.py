@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 from carbonbench.data.examples import Example
 from carbonbench.data.split_settings import Split
-from carbonbench.data.splits import split_examples
+from carbonbench.data.splits import Splitter
 from carbonbench.episodes.feasibility import Feasibility
 from carbonbench.episodes.sampler import Sampler
 from carbonbench.episodes.settings import Sampling
@@ -19,7 +19,7 @@ LIMIT = 2 * FACTOR
 
 def measure(rows: int) -> dict[str, float]:
     # Loads the libraries, so that they count for neither size.
-    split_examples([Example("a", "b")], Split())
+    Splitter(Split()).pools([Example("a", "b")])
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     # Two rows share each group, so that units have to be found.
     examples = [
@@ -27,7 +27,7 @@ def measure(rows: int) -> dict[str, float]:
         for n in range(rows)
     ]
     clock = [time.process_time()]
-    pools = split_examples(examples, Split())
+    pools = Splitter(Split()).pools(examples)
     clock.append(time.process_time())
     Feasibility(pools, Sampling()).check("test", 1)
     sampler = Sampler(pools["test"], Sampling(), seed=0)

@@ -12,7 +12,7 @@ from carbonbench.data.items import Item
 from carbonbench.data.loading import load
 from carbonbench.data.settings import Dataset
 from carbonbench.data.split_settings import Split
-from carbonbench.data.splits import split_examples
+from carbonbench.data.splits import Splitter
 from carbonbench.episodes.episode import Episode
 from carbonbench.episodes.sampler import Sampler
 from carbonbench.episodes.settings import Sampling
@@ -28,7 +28,7 @@ def dev_pool() -> list[Item]:
     """The rows that are both in the default dev split and in the makers' training file."""
     examples = load(Dataset(path="banking77")).examples
     training = {example.input for example in examples if example.part == "train"}
-    return [item for item in split_examples(examples, Split())["dev"] if item.input in training]
+    return [item for item in Splitter(Split()).pools(examples)["dev"] if item.input in training]
 
 
 def dev_episodes(count: int, **sampling: Any) -> list[Episode]:

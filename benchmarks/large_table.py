@@ -14,7 +14,7 @@ from carbonbench.data.examples import content_hash
 from carbonbench.data.loading import load
 from carbonbench.data.settings import Dataset
 from carbonbench.data.split_settings import Split
-from carbonbench.data.splits import split_examples
+from carbonbench.data.splits import Splitter
 from carbonbench.episodes.sampler import Sampler
 from carbonbench.episodes.settings import Sampling
 
@@ -37,12 +37,12 @@ def peak_mb() -> float:
 
 
 def measure(path: Path, warm_up: Path) -> dict[str, float]:
-    split_examples(load(Dataset(path=str(warm_up))).examples, Split())
+    Splitter(Split()).pools(load(Dataset(path=str(warm_up))).examples)
     memory, marks = peak_mb(), [time.process_time()]
     examples = load(Dataset(path=str(path))).examples
     content_hash(examples)
     marks.append(time.process_time())
-    pools = split_examples(examples, Split())
+    pools = Splitter(Split()).pools(examples)
     marks.append(time.process_time())
     sampler = Sampler(pools["test"], Sampling(), seed=0)
     for index in range(1000):

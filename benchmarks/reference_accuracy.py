@@ -21,7 +21,7 @@ from carbonbench.data.examples import Data, Example
 from carbonbench.data.loading import load
 from carbonbench.data.settings import Dataset
 from carbonbench.data.split_settings import Split
-from carbonbench.data.splits import split_examples
+from carbonbench.data.splits import Splitter
 from carbonbench.episodes.sampler import Sampler
 from carbonbench.episodes.settings import Sampling
 from carbonbench.methods.simpleshot import SimpleShot
@@ -86,7 +86,7 @@ def accuracies(row: Row, count: int) -> dict[int, list[float]]:
     data, method = load(row.dataset), prepared(SimpleShot, row.backbone)
     examples = first_of_each_class(data, row.first) if row.first else data.examples
     # Nothing is tuned here, so every example may be drawn.
-    pool = split_examples(examples, Split(dev=0))["test"]
+    pool = Splitter(Split(dev=0)).pools(examples)["test"]
     samplers = {k: Sampler(pool, Sampling(ways=5, shots=k, queries=5), 0) for k in row.expected}
     drawn = {k: [*map(sampler.draw, range(count))] for k, sampler in samplers.items()}
 

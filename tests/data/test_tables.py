@@ -250,6 +250,8 @@ def test_choosing_rows():
         ("d.csv", "Class;Description\nBILLING;About money\nother;Unused\n"),
         ("d.json", '{"billing": "About money"}'),
         ("d.yaml", "billing: About\n  money"),
+        ("d.yaml", "billing: About money\nlogin:"),
+        ("d.json", '{"billing": "About money", "login": null}'),
     ],
 )
 def test_descriptions(name, content):
@@ -258,6 +260,19 @@ def test_descriptions(name, content):
     data = read("in/a.csv", descriptions=name)
     assert data.descriptions == {"billing": "About money"}
     assert data.warnings == [f"in/{name} does not describe login."]
+
+
+@pytest.mark.parametrize(
+    ("key", "name", "content", "message"),
+    [
+        ("descriptions", "d.csv", "class,description\nx,", "Every description is blank"),
+        ("descriptions", "d.yaml", "x: [a, b]", "of 'x' is not one text"),
+        ("lists", "train.txt", "\n", "train.txt: Nothing is listed"),
+    ],
+)
+def test_a_side_file_that_says_nothing(key, name, content, message):
+    with pytest.raises(UserError, match=message):
+        read(write("a.csv", "text,label\na,x"), **{key: write(name, content)})
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from carbonbench.core.errors import UserError
 from carbonbench.data import splits
 from carbonbench.data.examples import Example, comparable
 from carbonbench.data.split_settings import Split
-from carbonbench.data.splits import split_examples
+from carbonbench.data.splits import Splitter
 from carbonbench.episodes import sampler
 from carbonbench.episodes.feasibility import Feasibility
 from carbonbench.episodes.sampler import Sampler
@@ -22,7 +22,7 @@ SAMPLING = Sampling(ways=3, shots=2, queries=3)
 
 
 def draw(examples=EXAMPLES, count=200, seed=0, dev=0.3, sampling=SAMPLING):
-    drawer = Sampler(split_examples(examples, Split(dev=dev))["test"], sampling, seed)
+    drawer = Sampler(Splitter(Split(dev=dev)).pools(examples)["test"], sampling, seed)
     return [drawer.draw(index) for index in range(count)]
 
 
@@ -54,7 +54,7 @@ def test_another_process_draws_the_same(hash_seed):
     program = (
         "from carbonbench.data.items import Item\n"
         "from carbonbench.episodes.sampler import Sampler, Sampling\n"
-        f"print(Sampler({split_examples(EXAMPLES, Split())['test']}, {SAMPLING!r}, 0).draw(3))"
+        f"print(Sampler({Splitter(Split()).pools(EXAMPLES)['test']}, {SAMPLING!r}, 0).draw(3))"
     )
     environment = {**os.environ, "PYTHONHASHSEED": hash_seed}
     printed = subprocess.check_output([sys.executable, "-c", program], env=environment, text=True)
@@ -75,7 +75,7 @@ def test_twins_in_case_spacing_or_unicode_form_never_cross():
     twins = [Example(f"  {e.input.upper().replace(' ', '   ')}", e.label) for e in EXAMPLES]
     wide = [Example(e.input.replace("e", "\uff45"), "other") for e in EXAMPLES]
     examples = EXAMPLES + twins + wide
-    pools = split_examples(examples, Split())
+    pools = Splitter(Split()).pools(examples)
     dev, test = ({comparable(item.input) for item in pools[name]} for name in ("dev", "test"))
     assert dev and test and not dev & test
     for episode in draw(examples):
@@ -88,7 +88,7 @@ def test_a_group_stays_on_one_side(groups):
     rows = enumerate(tickets(per_class=24))
     examples = [Example(text, label, group=str(index % groups)) for index, (text, label) in rows]
     group = {example.input: example.group for example in examples}
-    pools = split_examples(examples, Split())
+    pools = Splitter(Split()).pools(examples)
     dev, test = ({group[item.input] for item in pools[name]} for name in ("dev", "test"))
     assert dev and test and not dev & test
     for episode in draw(examples):
@@ -118,4 +118,4 @@ def test_an_episode_comes_from_one_domain():
 )
 def test_a_pool_that_cannot_give_the_episodes_is_refused(examples, message):
     with pytest.raises(UserError, match=message):
-        Feasibility(split_examples(examples, Split()), SAMPLING).check("test", 10)
+        Feasibility(Splitter(Split()).pools(examples), SAMPLING).check("test", 10)

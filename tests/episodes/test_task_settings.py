@@ -9,10 +9,14 @@ from project import CHECKOUT
 from carbonbench.core.config_file import ConfigFile
 from carbonbench.core.errors import UserError
 from carbonbench.core.store import Store
+from carbonbench.data.settings import Dataset
+from carbonbench.data.split_settings import Split
+from carbonbench.data.splits import Splitter
 from carbonbench.episodes.settings import Sampling
 from carbonbench.study.plan import Plan
 from carbonbench.study.planner import make_plan
 from carbonbench.study.reading import read_study
+from carbonbench.study.task_data import TaskData
 
 STUDY = """\
 tasks:
@@ -88,6 +92,25 @@ def test_a_lone_entity_type_cannot_be_permuted(project):
         project.plan()
 
 
+def test_rows_set_aside_for_a_shift_that_is_not_made(project):
+    rows = (f"w{n} x,c{n % 3},O B-k{n % 3},g{n // 2},{n}\n" for n in range(90))
+    project.write("t.csv", "text,label,tags,g,t\n" + "".join(rows))
+    dataset = {"path": "t.csv", "label": "label", "group": "g", "time": "t"}
+    project.task |= {"dataset": dataset, "split": {"later": 0.5}, "queries": "all"}
+    assert project.plan().tasks["tickets"].description == "3-way 2-shot, all queries"
+    dataset["label"] = "tags"
+    with pytest.raises(UserError, match="a sentence has several"):
+        project.plan()
+
+
+def test_a_source_in_the_same_file_shares_its_groups_however_they_are_written(project):
+    project.write("t.csv", "text,label,domain,g\na,x,north,Ann\nb,x,south,ANN\nc,x,south,Bo")
+    target = Dataset(path="t.csv", group="g", domains="north")
+    source = Dataset(path="./t.csv", group="g", domains="south")
+    data = TaskData.load(target, source, None, "cross_domain")
+    assert [item.input for item in data.pools(Splitter(Split(), "cross_domain"))["dev"]] == ["c"]
+
+
 MISTAKES = {
     "grid: {shift.typo: [0, 1]}": r":8: tasks.tickets.grid.shift.typo: .*Did you mean 'typos'",
     "grid: {shift.typos: [0, 2]}": r":8: tasks.tickets.grid.shift.typos: .*2 is not allowed",
@@ -100,6 +123,9 @@ MISTAKES = {
     "shift: {labels: described}": r"no description of 'billing'.*dataset.descriptions",
     "shift: {time: 1}": r"split: \{later: 0.5\}",
     "shift: {rotate: {angle: 9, rank: 3}}": r":8: .*multiple of 2",
+    "episodes: '9'": r":8: .*'9' is text. Write a whole number, without quotes",
+    "stratify: yes": r":8: .*'yes' is text. Write true or false",
+    "episodes:\u00a09": r"not valid YAML.*no-break spaces",
     "split: officail": r":8: .*Write `official`",
     "split: {dev: 0.5, memory: 0.5}": r"nothing for test",
     "split: {dev_domains: [a]}": r"Set regime: cross_domain",

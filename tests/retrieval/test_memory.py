@@ -18,7 +18,7 @@ from carbonbench.data import media
 from carbonbench.data.examples import Example
 from carbonbench.data.items import Item, content_key
 from carbonbench.data.split_settings import Split
-from carbonbench.data.splits import split_examples
+from carbonbench.data.splits import Splitter
 from carbonbench.metering.ledger import Ledger
 from carbonbench.retrieval.index import Index, bitmap_of
 from carbonbench.retrieval.recall import recall_curve
@@ -222,7 +222,7 @@ def test_no_duplicate_or_group_crosses_from_the_memory_to_an_episode():
         for n in range(80)
         for text in (f"Some Text {n}", f"some  text {n}")
     ]
-    pools = split_examples(examples, Split(dev=0.3, memory=0.3))
+    pools = Splitter(Split(dev=0.3, memory=0.3)).pools(examples)
 
     def groups(items):
         return {int(content_key(item.input).split()[-1]) // 4 for item in items}

@@ -89,7 +89,7 @@ MISTAKES = [
     (":Knobbed", ":Knobed", r"no class 'Knobed'. Did you mean 'Knobbed'"),
     (":Knobbed", ":BaseModel", r"subclass of carbonbench.Method"),
     (":Knobbed", ":Unfinished", r"lacks adapt, evaluate"),
-    ("2e-3", "fast", r"^study.yaml:12: methods.mine.rate: .*'fast' is not allowed"),
+    ("2e-3", "fast", r"^study.yaml:12: methods.mine.rate: .*'fast' is text"),
     ("rate: 2e-3", "role: reference", r"^study.yaml:10: .*'rate' is missing"),
     ("grid:", "grids:", r"^study.yaml:13: .*Did you mean 'grid'"),
     ("depth", "dept", r"^study.yaml:13: methods.mine.grid.dept: .*Did you mean 'depth'"),

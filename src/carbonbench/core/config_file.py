@@ -35,7 +35,8 @@ class ConfigFile:
             mark = getattr(error, "problem_mark", None)
             raise UserError(
                 f"This is not valid YAML: {getattr(error, 'problem', None) or error}.",
-                "Check the indentation (spaces, not tabs), brackets and quotes there and above.",
+                "Check the indentation (spaces, not tabs), brackets and quotes there and above."
+                + " The file holds no-break spaces: retype those." * ("\u00a0" in text),
                 f"{path}:{mark.line + 1}" if mark else path,
             ) from None
         if not isinstance(data, dict):
@@ -106,4 +107,7 @@ def _explain(error: ErrorDetails) -> tuple[str, str]:
         return f"{shown} is not supported.", suggest(given, choices)
     if kind in ("model_type", "dict_type") and not isinstance(given, Mapping):
         return f"{shown} is not a map.", "Write it as {key: value}."
+    if kind in ("int_type", "float_type", "bool_type") and isinstance(given, str):
+        wanted = {"int_type": "a whole number", "float_type": "a number"}.get(kind, "true or false")
+        return f"{shown} is text.", f"Write {wanted}, without quotes."
     return f"{shown} is not allowed.", error["msg"].replace("Input should", "It should") + "."

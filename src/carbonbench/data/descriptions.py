@@ -22,6 +22,8 @@ def described(data: Data, path: Path) -> Data:
     given = {comparable(name): " ".join(text.split()) for name, text in _read(path) if text}
     classes = data.classes()
     found = {name: given[comparable(name)] for name in classes if comparable(name) in given}
+    if not given:
+        raise UserError("Every description is blank.", "Fill them in.", path)
     if not found:
         cause = f"It describes {listed(given, 3)}, but none of the data's classes"
         raise UserError(f"{cause} ({listed(classes, 3)}).", "Spell the classes alike.", path)
@@ -33,14 +35,18 @@ def described(data: Data, path: Path) -> Data:
 
 def _read(path: Path) -> list[tuple[str, str]]:
     """A map from class to description, or a table of the two."""
-    document = None
-    if path.suffix.lower() in (".yaml", ".yml"):
+    document, is_yaml = None, path.suffix.lower() in (".yaml", ".yml")
+    if is_yaml:
         document = ConfigFile.read(path).data
     elif path.suffix.lower() == ".json":
-        with suppress(ValueError):
+        with suppress(ValueError, RecursionError):
             document = json.loads(read_text(path, LIMIT_MB))
-    if isinstance(document, dict) and all(isinstance(text, str) for text in document.values()):
-        return [(text_of(name), text_of(text)) for name, text in document.items()]
+    if isinstance(document, dict):
+        if not (nested := [k for k, text in document.items() if isinstance(text, list | dict)]):
+            return [(text_of(name), text_of(text)) for name, text in document.items()]
+        if is_yaml:
+            cause = f"The description of '{nested[0]}' is not one text."
+            raise UserError(cause, "Write a line `class: description` for each class.", path)
     sheet = read_sheet(path, (*_CLASSES, *_DESCRIPTIONS))
     texts = [c for name in _DESCRIPTIONS for c in sheet.called(name)]
     names = [c for name in _CLASSES for c in sheet.called(name)]

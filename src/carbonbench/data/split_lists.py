@@ -51,6 +51,8 @@ def with_parts(data: Data, lists: dict[str, Path]) -> Data:
                     cause = f"'{entry}' is listed for {other} too."
                     raise UserError(cause, "Keep it in one list.", place)
     where = listed(lists, 3)
+    if not (parts or unknown):
+        raise UserError("Nothing is listed.", "Write one class or file a line.", where)
     if not parts:
         cause = f"Nothing that is listed ({listed(unknown, 3)}) is a class or a file of the data."
         raise UserError(cause, "List class names, or paths that end as the files' do.", where)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from carbonbench.core.errors import UserError, listed, suggest
 from carbonbench.core.hashing import digest
 from carbonbench.data.dealing import Pools, deal, deal_units, gathered, unit_homes
-from carbonbench.data.examples import Example
+from carbonbench.data.examples import Example, comparable
 from carbonbench.data.items import Item, classes_of, content_key, distinct_items, only_types
 from carbonbench.data.reserve import reserve
 from carbonbench.data.split_settings import DEV_MEMORY, DEV_SHARE, Regime, Split
@@ -18,10 +18,6 @@ from carbonbench.data.split_settings import DEV_MEMORY, DEV_SHARE, Regime, Split
 # Raise it when the same examples would give other pools.
 VERSION = 1
 PARTS = ("train", "validation", "test")
-
-
-def split_examples(examples: Sequence[Example], split: Split) -> Pools:
-    return Splitter(split).pools(examples)
 
 
 @dataclass
@@ -151,8 +147,8 @@ class Splitter:
         renamed = [e._replace(domain=f"source/{e.domain}".removesuffix("/")) for e in examples]
         items = distinct_items(renamed, False, lambda _: False)
         tested = {content_key(example.input) for example in target}
-        groups = {example.group for example in target if example.group and same_groups}
-        tested |= {content_key(example.input) for example in examples if example.group in groups}
+        groups = {comparable(example.group) for example in target if example.group and same_groups}
+        tested |= {content_key(e.input) for e in examples if comparable(e.group) in groups}
         leaks = {item.unit for item in items if content_key(item.input) in tested}
         if not (kept := [item for item in items if item.unit not in leaks]):
             raise UserError(

@@ -45,7 +45,7 @@ class Feasibility:
             _check_rounds(len(sampler.strata), split, episodes)
         # Where units hold several examples, or sentences several types, only drawing settles it.
         if self.family == "tagging" or len({item.unit for item in pool}) < len(pool):
-            drift = float(any(item.reserved for item in pool))
+            drift = float(sampling.queries != "all" and any(item.reserved for item in pool))
             for index in range(WARM_UP, episodes):
                 sampler.draw(index, drift)
         return [list(stratum.classes) for stratum in sampler.strata.values()]

@@ -20,6 +20,7 @@ def _count_or(*words: str) -> BeforeValidator:
             others = " or ".join(f"`{word}`" for word in words)
             raise ValueError(
                 f"The value {given!r} is not a count. Give a whole number, or {others}."
+                + " Remove the quotes." * given.isdigit()
             )
         return given
 

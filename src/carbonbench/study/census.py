@@ -68,13 +68,12 @@ class Census:
             family=found["data_family"],
         )
         family = found["family"]
-        sampling = Sampling(**task.model_dump(include=set(Sampling.model_fields)))
         draws = {
             split: Draws(
                 pool=pool.key,
                 split=split,
                 seed=self._seed,
-                sampling=sampling,
+                sampling=task.sampling,
                 family=family,
                 shift=task.shift.active(),
                 continual=task.continual,

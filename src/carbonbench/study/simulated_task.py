@@ -21,8 +21,7 @@ _FOR_DATA = (
 
 
 def plan_simulated(task: Task, seed: int) -> PlannedTask:
-    settings, family = _simulation(task), task.simulated_family
-    sampling = Sampling(**task.model_dump(include=set(Sampling.model_fields)))
+    settings, family, sampling = _simulation(task), task.simulated_family, task.sampling
     _check(task, sampling)
     pool = Pool(content=_content(settings), simulation=settings, split=Split(), family=family)
     bounds = None if settings.has_classes else settings.range

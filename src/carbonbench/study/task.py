@@ -170,6 +170,10 @@ class Task(Sampling, Simulation):
         ]
 
     @property
+    def sampling(self) -> Sampling:
+        return Sampling(**self.model_dump(include=set(Sampling.model_fields)))
+
+    @property
     def utility_name(self) -> str:
         return self.utility or FAMILIES[self.family].default_utility
 

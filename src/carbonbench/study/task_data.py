@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from carbonbench.core.errors import UserError
+from carbonbench.core.files import user_path
 from carbonbench.core.hashing import digest
 from carbonbench.core.inputs import Media
 from carbonbench.data.dealing import Pools
@@ -30,7 +31,8 @@ class TaskData:
                 f"The source holds {other.modality}, but the data set {target.modality}.",
                 "Name a source of the same modality.",
             )
-        return cls(target, other, bool(source and source.path == dataset.path))
+        places = {user_path(each.path).resolve() for each in (dataset, source) if each}
+        return cls(target, other, bool(source) and len(places) == 1)
 
     @property
     def both(self) -> list[Data]:

@@ -26,7 +26,7 @@ def check_fit(task: Task, name: str, data: Data) -> list[str]:
             )
     if shift.paraphrase and modality != "text":
         raise UserError(f"No prompt is made of {modality}.", "Remove shift.paraphrase.")
-    if name == "tagging" and (shift.time or shift.topic):
+    if name == "tagging" and (task.split.later or task.split.topics):
         cause = "A time or topic shift swaps examples of one class, but a sentence has several."
         raise UserError(cause, "Make that column the domain, under regime: cross_domain.")
     if family.has_classes:

@@ -49,12 +49,15 @@ def _signatures(paths: list[Path]) -> list[str]:
 def _listed_files(path: Path, content: str, dataset: Dataset) -> list[Path]:
     """Most tables list none, which is remembered so that they need no parsing again."""
     memo = Memo("lists no files", content, dataset.sheet, expected_names(dataset))
-    if memo.recall() or is_conll(path):
+    if memo.recall():
         return []
-    sheet = read_sheet(path, expected_names(dataset), dataset.sheet)
-    columns = [column for column in range(len(sheet.header)) if holds_media(sheet, column)]
-    names = [cell for column in columns for cell in sheet.cells(column) if isinstance(cell, str)]
-    if not names:
+    if not (names := [] if is_conll(path) else _media_names(path, dataset)):
         memo.keep(True)
     finder = Finder(user_path(dataset.root) if dataset.root else path.parent)
     return [file for name in names for file in finder.find(name.strip())]
+
+
+def _media_names(path: Path, dataset: Dataset) -> list[str]:
+    sheet = read_sheet(path, expected_names(dataset), dataset.sheet)
+    columns = [column for column in range(len(sheet.header)) if holds_media(sheet, column)]
+    return [cell for column in columns for cell in sheet.cells(column) if isinstance(cell, str)]

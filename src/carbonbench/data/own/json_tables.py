@@ -1,5 +1,6 @@
 """JSON and JSON Lines, in the shapes that people and their tools write tables in."""
 
+import io
 import json
 from collections.abc import Iterable
 from pathlib import Path
@@ -39,7 +40,7 @@ def _invalid(error: Exception, place: object) -> UserError:
 
 def _lines(path: Path, text: str) -> Iterable[tuple[int, Any]]:
     # Not `splitlines`, which also breaks at characters that a JSON string may hold.
-    for number, line in enumerate(text.replace("\r\n", "\n").replace("\r", "\n").split("\n"), 1):
+    for number, line in enumerate(io.StringIO(text, newline=None), 1):
         try:
             if line.strip():
                 yield number, json.loads(line)

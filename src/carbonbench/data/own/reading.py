@@ -38,9 +38,7 @@ def read_own(dataset: Dataset, family: str | None, by_domain: bool) -> Data:
 def is_conll(path: Path) -> bool:
     suffix = path.suffix.lower()
     if suffix in (".txt", ".tsv", ".train", ".dev", ".test", ".testa", ".testb", ""):
-        with path.open("rb") as file:
-            # Tags are ASCII, so the encoding can wait. UTF-16 only adds zeros.
-            return conll.looks_tagged(file.read(20_000).replace(b"\0", b"").decode("latin-1"))
+        return conll.looks_tagged(read_text(path, LIMIT_MB)[:20_000])
     return suffix in CONLL
 
 
