@@ -64,6 +64,19 @@ def test_a_mixture_of_tasks_counts_blocks_too():
     assert {chart.episodes for chart in summary.charts} == {120}
 
 
+def test_a_tracks_own_cost_is_not_missed_on_other_tasks():
+    log = block_log().assign(state_bytes=100.0)
+    plain = log.assign(task="u", state_bytes=np.nan, round=None, position=None)
+
+    def missed(log):
+        cautions = Analysed(log, interval="t", costs=["joules", "state_bytes"]).summary.cautions
+        return [caution for caution in cautions if "is null" in caution]
+
+    assert not missed(pd.concat([log, plain]))
+    log.loc[0, "state_bytes"] = np.nan
+    assert ["row 1, so m" in caution for caution in missed(pd.concat([log, plain]))] == [True]
+
+
 def test_a_task_outside_the_track_has_no_positions():
     analysed = Analysed(block_log().drop(columns="position"), interval="t")
     assert not analysed.rows("positions")

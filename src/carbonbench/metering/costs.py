@@ -57,6 +57,8 @@ BY_PARTY = {
     for party, where in PARTIES.items()
 }
 COSTS |= BY_PARTY
+# Null on every task of another track.
+OF_ONE_TRACK = ("comm_bytes", "comm_rounds", "comm_bytes_up", *BY_PARTY, "state_bytes")
 LATENCIES = ("latency_p50", "latency_p95")
 ADDITIVE = [name for name, cost in COSTS.items() if cost.additive]
 # Paid once, however many episodes follow, and logged as `<cost>_startup`.

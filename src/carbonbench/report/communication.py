@@ -9,7 +9,7 @@ from carbonbench.report.summary import Pane, Plot
 from carbonbench.report.tables.points import mean_columns
 from carbonbench.report.tables.scores import Row
 from carbonbench.report.views.series import grouped, series_of
-from carbonbench.report.wording import counted, percent
+from carbonbench.report.wording import counted, percent, utility_title
 from carbonbench.stats.settings import Analysis
 
 BYTES = "comm_bytes"
@@ -32,14 +32,14 @@ def communication_rows(panels: Sequence[Panel], analysis: Analysis) -> Iterator[
 
 
 def communication_plots(rows: Sequence[Row], manifest: Manifest) -> Iterator[Plot]:
-    for number, (task, own) in enumerate(grouped(rows, "task").items(), 1):
+    for task, own in grouped(rows, "task").items():
         info = manifest.tasks.get(task, TaskInfo())
         lines = grouped([row | {"line": _label(row)} for row in own], "line")
-        utility = info.utility.replace("_", " ")
-        panes = [_pane(lines, cost, name, utility.capitalize()) for cost, name in _AXES.items()]
+        utility = utility_title(info.utility)
+        panes = [_pane(lines, cost, name, utility) for cost, name in _AXES.items()]
         yield Plot(
-            name=f"communication-{number}",
-            title=f"{task}: {utility} against bytes",
+            name=f"communication-{task}",
+            title=f"{task}: by bytes sent, and by a client's compute",
             caption=f"{info.description}. "
             * bool(info.description)
             + f"A point is a config's mean of {counted(own[0]['n'], 'episode')}, with a "

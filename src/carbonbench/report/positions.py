@@ -45,7 +45,7 @@ def position_rows(panels: Sequence[Panel], plan: Plan, analysis: Analysis) -> It
 
 def position_plots(rows: Sequence[Row], plan: Plan, manifest: Manifest) -> Iterator[Plot]:
     """One for each task: utility and the first cost, each by position and amortised."""
-    for number, (task, own) in enumerate(grouped(rows, "task").items(), 1):
+    for task, own in grouped(rows, "task").items():
         info = manifest.tasks.get(task, TaskInfo())
         lines = {
             _label(*key): [row | {"x": place} for place, row in enumerate(line)]
@@ -70,7 +70,7 @@ def position_plots(rows: Sequence[Row], plan: Plan, manifest: Manifest) -> Itera
             for suffix, title in (("", "At each position"), ("_amortised", "Amortised"))
         ]
         yield Plot(
-            name=f"positions-{number}",
+            name=f"positions-{task}",
             title=f"{task}: by position in the block",
             caption=caption,
             panes=[pane for pane in panes if pane.series],

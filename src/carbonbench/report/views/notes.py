@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import permutations
 
 from carbonbench.harness.merging.manifest import Manifest
-from carbonbench.metering.costs import COSTS
+from carbonbench.metering.costs import COSTS, OF_ONE_TRACK
 from carbonbench.report.axes import DEFAULT_AXES, Plan
 from carbonbench.report.reading.columns import is_timed, named_costs
 from carbonbench.report.reading.log import Log
@@ -47,9 +47,13 @@ def null_cautions(
         guessed = cost not in COSTS and log.frame[cost].notna().any()
         costs += [cost] if guessed or cost in DEFAULT_AXES or not plan.axes else []
     for cost in dict.fromkeys(costs):
-        off = [e.name for panel in panels for e in panel.entries if cost not in e.costs]
-        if off:
-            rows = log.rows(log.frame[cost].isna() & (log.frame["split"] == "test"))
+        frame, concerned = log.frame, panels
+        null = frame[cost].isna() & (frame["split"] == "test")
+        if cost in OF_ONE_TRACK and (on_track := set(frame["task"][frame[cost].notna()])):
+            null &= frame["task"].isin(on_track)
+            concerned = [panel for panel in panels if panel.task in on_track]
+        if off := [e.name for panel in concerned for e in panel.entries if cost not in e.costs]:
+            rows = log.rows(null)
             yield (
                 f"'{cost}' is null or NaN in {rows}, so {joined(dict.fromkeys(off))} "
                 f"{'is' if len(set(off)) == 1 else 'are'} left off that axis."
