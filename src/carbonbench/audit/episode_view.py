@@ -9,7 +9,6 @@ from typing import Any
 import pyarrow as pa
 
 from carbonbench.core.errors import UserError, located, suggest
-from carbonbench.core.store import RESULTS
 from carbonbench.episodes.episode import Episode
 from carbonbench.harness.merging import records
 from carbonbench.harness.merging.example_records import EXAMPLES, recorded_episode
@@ -18,13 +17,6 @@ from carbonbench.harness.merging.merge import LOG
 from carbonbench.policy.frozen import FOLDER
 from carbonbench.report.example_wording import example_view
 from carbonbench.report.tables.files import read_csv
-from carbonbench.study.extending import read_config
-
-
-def results_folder(config_or_folder: Path) -> Path:
-    if config_or_folder.is_dir():
-        return config_or_folder
-    return RESULTS / str(read_config(config_or_folder).data.get("name", config_or_folder.stem))
 
 
 def view_episode(

@@ -22,8 +22,14 @@ from carbonbench.cli.verify import verify
 from carbonbench.core.exits import exit_on_mistake
 from carbonbench.core.version import __version__
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-COMMANDS = (init, run, plan, check, show, analyze, recommend, export, compare, verify, doctor, gc)
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # The boxed help shows a switch as if it took a value.
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+COMMANDS = (init, plan, run, show, recommend, export, compare, verify, analyze, check, doctor, gc)
 for command in COMMANDS:
     app.command()(command)
 app.add_typer(data.app, name="data")
@@ -41,7 +47,13 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Run few-shot methods on the same episodes, and learn which is best under a budget."""
+    """Run few-shot methods on the same episodes, and learn which is best under a budget.
+
+    \b
+    To start:
+        carbonbench init --data tickets.csv
+        carbonbench run study.yaml
+    """
 
 
 def main() -> None:

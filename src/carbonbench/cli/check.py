@@ -6,19 +6,23 @@ from typing import Annotated
 import typer
 
 from carbonbench.cli.options import Config
+from carbonbench.cli.paths import check_config
 from carbonbench.core.errors import UserError, suggest
 from carbonbench.core.text import printable
 
 
 def check(
     config: Config = None,
-    method: Annotated[str | None, typer.Option(help="Only this entry of `methods`.")] = None,
+    method: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this entry of `methods`.")
+    ] = None,
 ) -> None:
-    """Try each config on two episodes, for the rules that a method must keep. Exits 1 on a breach.
+    """Check that a method keeps the rules, on two episodes.
 
-    It is deterministic for a seed, nothing survives an episode, a query does not depend on the
-    others, the backbone is unchanged, and its costs are counted.
+    It must be deterministic for a seed, keep nothing from an episode, answer a query without the
+    others, leave the backbone unchanged, and have its costs counted. Exits with 1 on a breach.
     """
+    check_config(config)
     from carbonbench.core.store import Store
     from carbonbench.families.base import InvalidPredictions
     from carbonbench.harness.trials.trial import try_config

@@ -14,9 +14,7 @@ from carbonbench.cli.terminal import plain_console, plain_table
 from carbonbench.core.errors import UserError, listed
 from carbonbench.core.text import printable
 
-app = typer.Typer(
-    no_args_is_help=True, help="The catalogue of public data sets, and your own data."
-)
+app = typer.Typer(no_args_is_help=True, help="List, fetch or inspect data sets.")
 
 
 @app.command("list")
@@ -41,13 +39,19 @@ def list_catalogue(as_json: AsJson = False) -> None:
 
 @app.command()
 def fetch(
-    names: Annotated[list[str] | None, typer.Argument(help="Names from `data list`.")] = None,
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="NAME", help="Names from `data list`.")
+    ] = None,
     everything: Annotated[bool, typer.Option("--all", help="Fetch the whole catalogue.")] = False,
     mirror: Annotated[
-        Path | None, typer.Option(help="Also copy the files here, for CARBONBENCH_DATA_MIRROR.")
+        Path | None,
+        typer.Option(metavar="DIR", help="Also copy the files here, for CARBONBENCH_DATA_MIRROR."),
     ] = None,
 ) -> None:
-    """Download public data sets ahead of a run. After an interruption, it goes on from there."""
+    """Download public data sets ahead of a run.
+
+    After an interruption, it goes on from there.
+    """
     from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
 
     from carbonbench.data.public import reading
@@ -72,7 +76,9 @@ def fetch(
 
 @app.command()
 def inspect(
-    path: Annotated[str, typer.Argument(help="A name from `data list`, a file or a folder.")],
+    path: Annotated[
+        str, typer.Argument(metavar="PATH", help="A name from `data list`, a file or a folder.")
+    ],
     inputs: options.Input = None,
     label: options.Label = None,
     domain: options.Domain = None,

@@ -13,17 +13,28 @@ if TYPE_CHECKING:
     from carbonbench.data.settings import Dataset
 
 Input = Annotated[
-    list[str] | None, typer.Option("--input", help="An input column. Repeat it for several.")
+    list[str] | None,
+    typer.Option("--input", metavar="COLUMN", help="An input column. Repeat it for several."),
 ]
-Label = Annotated[str | None, typer.Option(help="The column of classes or other targets.")]
-Domain = Annotated[str | None, typer.Option(help="The column of domains, or `none`.")]
+Label = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="The column of classes or other targets.")
+]
+Domain = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="The column of domains, or `none`.")
+]
 Group = Annotated[
-    str | None, typer.Option(help="The column that tells rows which belong together.")
+    str | None,
+    typer.Option(metavar="COLUMN", help="The column that tells rows which belong together."),
 ]
-Sheet = Annotated[str | None, typer.Option(help="A workbook's sheet.")]
-Root = Annotated[str | None, typer.Option(help="The folder of the files that a table lists.")]
+Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="A workbook's sheet.")]
+Root = Annotated[
+    str | None, typer.Option(metavar="DIR", help="The folder of the files that a table lists.")
+]
 Family = Annotated[
-    str | None, typer.Option(help="classification, tagging, generation, regression or decision.")
+    str | None,
+    typer.Option(
+        metavar="NAME", help="classification, tagging, generation, regression or decision."
+    ),
 ]
 
 

@@ -8,7 +8,7 @@ from carbonbench.cli.terminal import plain_console, plain_table
 
 
 def doctor(as_json: AsJson = False) -> None:
-    """List this machine's devices and energy sensors, what is wrong, and how to mend it."""
+    """List devices and energy sensors, and how to mend them."""
     from carbonbench.metering.diagnosis import diagnose
 
     findings = list(diagnose())

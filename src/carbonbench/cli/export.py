@@ -6,21 +6,31 @@ from typing import Annotated
 
 import typer
 
+from carbonbench.cli.options import Method, Results, Task
+from carbonbench.cli.paths import results_folder
 from carbonbench.core.text import printable
-
-_ONE = "Needed if there are several."
 
 
 def export(
-    study: Annotated[Path, typer.Argument(help="A study's results folder, or its config.")],
-    out: Annotated[Path, typer.Option(help="A new folder, or an earlier export to replace.")],
-    method: Annotated[str | None, typer.Option(help=f"A method or a gate. {_ONE}")] = None,
-    config: Annotated[str | None, typer.Option(help=f"As the tables label it. {_ONE}")] = None,
-    task: Annotated[str | None, typer.Option(help=_ONE)] = None,
-    shots: Annotated[
-        int | None, typer.Option(min=1, help="Fit on at most this many rows of a class.")
+    results: Results,
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="A new folder, or an earlier export to replace.")
+    ],
+    method: Method = None,
+    config: Annotated[
+        str | None,
+        typer.Option(
+            metavar="LABEL", help="A config, such as steps=2. Needed if there are several."
+        ),
     ] = None,
-    device: Annotated[str, typer.Option(help="cpu, cuda, or the study's if it is here.")] = "auto",
+    task: Task = None,
+    shots: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Fit on at most this many rows of a class."),
+    ] = None,
+    device: Annotated[
+        str, typer.Option(metavar="NAME", help="cpu, cuda, or auto: the study's, if it is here.")
+    ] = "auto",
     hold_out: Annotated[
         bool | None,
         typer.Option(
@@ -38,8 +48,10 @@ def export(
         bool, typer.Option("--allow-changes", help="Go on if the data or code changed since.")
     ] = False,
 ) -> None:
-    """Fit one config on all rows, and write a folder that `carbonbench.load` predicts from."""
-    from carbonbench.audit.episode_view import results_folder
+    """Fit one config on all rows, and save the model.
+
+    `carbonbench.load` predicts from the folder that this writes.
+    """
     from carbonbench.deploy import exporting, wording
 
     options = exporting.Options(
@@ -51,7 +63,7 @@ def export(
         allow_changes=allow_changes,
         tell=lambda step: print(printable(step), file=sys.stderr, flush=True),
     )
-    manifest = exporting.export(results_folder(study), method, out, config, task, options)
+    manifest = exporting.export(results_folder(results), method, out, config, task, options)
     for line in wording.summary(manifest):
         print(printable(line))
     print(printable(f"\nUse it with: {wording.loading(manifest, str(out))}.predict([...])"))

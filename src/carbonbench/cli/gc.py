@@ -6,14 +6,22 @@ from typing import Annotated
 
 import typer
 
+from carbonbench.cli.paths import check_config
+
 
 def gc(
     keep: Annotated[
-        list[Path] | None, typer.Argument(help="More studies whose entries are to be kept.")
+        list[Path] | None,
+        typer.Argument(metavar="CONFIG", help="More studies whose entries are to be kept."),
     ] = None,
     delete: Annotated[bool, typer.Option("--delete", help="Delete what is listed.")] = False,
 ) -> None:
-    """List the store's files that no study under results/ used in its last run."""
+    """List or delete the store's unused files.
+
+    A file is in use if a study with a folder under results/ needed it in its last run.
+    """
+    for config in keep or []:
+        check_config(config)
     from carbonbench.core.locks import holding
     from carbonbench.core.store import Store
     from carbonbench.study import garbage

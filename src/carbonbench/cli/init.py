@@ -7,6 +7,8 @@ from typing import Annotated
 import typer
 
 from carbonbench.cli import data_options as options
+from carbonbench.cli.paths import STARTER
+from carbonbench.cli.terminal import print_warnings
 from carbonbench.core.errors import UserError
 from carbonbench.core.files import write_text
 from carbonbench.core.text import printable
@@ -14,7 +16,7 @@ from carbonbench.core.text import printable
 
 def init(
     data: Annotated[
-        str, typer.Option(help="Your table or folder, or a name from `data list`.")
+        str, typer.Option(metavar="PATH", help="Your table or folder, or a name from `data list`.")
     ] = "banking77",
     inputs: options.Input = None,
     label: options.Label = None,
@@ -31,10 +33,10 @@ def init(
             "comparing methods on few-shot episodes.",
         ),
     ] = False,
-    out: Annotated[Path, typer.Option(help="The file to write.")] = Path("study.yaml"),
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The file to write.")] = STARTER,
     force: Annotated[bool, typer.Option("--force", help="Replace that file.")] = False,
 ) -> None:
-    """Write a commented study that fits your data, and runs as it stands."""
+    """Write a study that fits your data, with comments."""
     from carbonbench.study.starter import starter_study
 
     if out.is_dir():
@@ -45,8 +47,7 @@ def init(
     with options.given_dataset(data, family, **keys, sheet=sheet, root=root) as dataset:
         starter = starter_study(dataset, family, deploy)
     write_text(out, starter.text)
-    for warning in starter.warnings:
-        print(f"Warning: {printable(warning)}")
+    print_warnings(starter.warnings)
     print(f"Wrote {out}: {printable(starter.description)}.")
     print(f"Run it with: carbonbench run {shlex.quote(str(out))}")
     if deploy:

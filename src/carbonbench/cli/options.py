@@ -7,12 +7,27 @@ import typer
 
 from carbonbench.harness.jobs.variables import REMEASURE, RETRY_FAILED
 
+_IF_SEVERAL = "Needed if there are several."
+
 Config = Annotated[
-    Path | None, typer.Argument(help="The study. Default: config/config.yaml, the quick start.")
+    Path | None,
+    typer.Argument(
+        metavar="CONFIG",
+        help="A study's file, or suite/v1. Default: config/config.yaml, the quick start.",
+    ),
 ]
-RetryFailed = Annotated[bool, typer.Option("--retry-failed", help="Run failed episodes again.")]
+Results = Annotated[
+    Path, typer.Argument(metavar="DIR", help="A results folder, or the file of its study.")
+]
+Task = Annotated[str | None, typer.Option(metavar="NAME", help=f"A task. {_IF_SEVERAL}")]
+Method = Annotated[
+    str | None, typer.Option(metavar="NAME", help=f"A method or a gate. {_IF_SEVERAL}")
+]
+RetryFailed = Annotated[
+    bool, typer.Option("--retry-failed", help="Run failed trainings and episodes again.")
+]
 Remeasure = Annotated[
-    bool, typer.Option("--remeasure", help="Discard this study's shards, and run them afresh.")
+    bool, typer.Option("--remeasure", help="Discard this study's results, and run it afresh.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 

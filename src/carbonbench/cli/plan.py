@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from carbonbench.cli.options import AsJson, Config, Remeasure, RetryFailed, redo_mode
-from carbonbench.cli.terminal import duration, plain_console, plain_table
+from carbonbench.cli.paths import check_config
+from carbonbench.cli.terminal import duration, plain_console, plain_table, print_warnings
 from carbonbench.core.text import printable
 
 if TYPE_CHECKING:
@@ -24,14 +25,24 @@ def plan(
     retry_failed: RetryFailed = False,
     remeasure: Remeasure = False,
     half_width: Annotated[
-        float, typer.Option(min=0.001, max=0.5, help="Count the episodes for this half-width.")
+        float,
+        typer.Option(
+            min=0.001, max=0.5, metavar="X", help="Count the episodes that give a mean +/- X."
+        ),
     ] = 0.02,
     gap: Annotated[
-        float, typer.Option(min=0.001, max=0.99, help="Count the episodes that decide this gap.")
+        float,
+        typer.Option(
+            min=0.001, max=0.99, metavar="X", help="Count the episodes that decide a gap of X."
+        ),
     ] = 0.1,
     as_json: AsJson = False,
 ) -> None:
-    """Say what is cached, what `run` would do and why, and what to expect of it. Runs no model."""
+    """Say what would run, at what cost, and how precise it will be.
+
+    It checks the whole study and its data, and runs no model.
+    """
+    check_config(config)
     from carbonbench.core.store import Store
     from carbonbench.harness.jobs.variables import REMEASURE
     from carbonbench.harness.launching.preparation import shards_to_run, trainings_to_run
@@ -70,8 +81,7 @@ def plan(
     print(f"\nIntervals to expect, at {planned.study.analysis.confidence * 100:g}% confidence:")
     for task in precision:
         print(_precision_line(task, half_width, gap))
-    for warning in warnings:
-        print(f"Warning: {printable(warning)}")
+    print_warnings(warnings)
 
 
 def _print_runs(runs: list["Forecast"]) -> None:

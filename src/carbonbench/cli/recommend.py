@@ -1,15 +1,15 @@
 """`carbonbench recommend`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from carbonbench.cli.options import AsJson
+from carbonbench.cli.options import AsJson, Results
+from carbonbench.cli.paths import results_folder
 
 
 def recommend(
-    folder: Annotated[Path, typer.Argument(help="The results of `run` or of `analyze`.")],
+    results: Results,
     budget: Annotated[
         list[str] | None,
         typer.Option(
@@ -19,11 +19,17 @@ def recommend(
         ),
     ] = None,
     target: Annotated[
-        float | None, typer.Option(help="Choose the cheapest config with this utility, as in 0.9.")
+        float | None,
+        typer.Option(
+            metavar="UTILITY", help="Choose the cheapest config with this utility, as in 0.9."
+        ),
     ] = None,
     cost: Annotated[
         str | None,
-        typer.Option(help="What is to be cheapest. Default: the budget's, or the leaderboard's."),
+        typer.Option(
+            metavar="NAME",
+            help="What is to be cheapest. Default: the budget's, or the leaderboard's.",
+        ),
     ] = None,
     predictions: Annotated[
         float | None, typer.Option(metavar="N", help="The workload's predictions, as in 1e6.")
@@ -35,17 +41,18 @@ def recommend(
         ),
     ] = None,
     task: Annotated[
-        str | None, typer.Option(help="One task. Default: the weighted mixture of all.")
+        str | None,
+        typer.Option(metavar="NAME", help="One task. Default: the weighted mixture of all."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Say which config to deploy, what it will cost, and how sure that is."""
+    """Say what to deploy, what it costs, and how sure that is."""
     from carbonbench.cli.recommendation import print_recommendation
     from carbonbench.report.deciding.recommend import recommend as decide
     from carbonbench.report.deciding.request import Request
 
     request = Request.parse(budget or [], target, cost, predictions, adaptations, task)
-    found = decide(folder, request)
+    found = decide(results_folder(results), request)
     if as_json:
         print(found.model_dump_json(indent=2, ensure_ascii=True))
     else:

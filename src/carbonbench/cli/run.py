@@ -8,9 +8,10 @@ from pathlib import Path
 import typer
 
 from carbonbench.cli.options import Config, Remeasure, RetryFailed, redo_mode
+from carbonbench.cli.paths import check_config
+from carbonbench.cli.terminal import print_warnings
 from carbonbench.core.errors import UserError
 from carbonbench.core.exits import MISTAKE
-from carbonbench.core.text import printable
 
 _INTERRUPTED = 130
 _NEARLY_FULL_BYTES = 1_000_000
@@ -22,11 +23,20 @@ def run(
     retry_failed: RetryFailed = False,
     remeasure: Remeasure = False,
 ) -> None:
-    """Run a study on all cores, reusing finished work. Arguments after -- go to Snakemake."""
+    """Run a study, reusing finished work.
+
+    It uses all cores. Arguments after -- go to Snakemake, as in:
+
+    \b
+        carbonbench run study.yaml -- --cores 4
+        carbonbench run study.yaml -- --profile profiles/slurm
+    """
     from carbonbench.cli.progress import RunProgress
     from carbonbench.harness.launching.snakemake_process import SnakemakeProcess
 
     passed_on: list[str] = context.obj or []
+    if config or not any(word.startswith("--configfile") for word in passed_on):
+        check_config(config)
     snakemake = SnakemakeProcess(config, passed_on, redo_mode(retry_failed, remeasure))
     progress = RunProgress()
     with progress.bar:
@@ -56,8 +66,7 @@ def _print_results(folder: str, key: str) -> None:
     results = Path(os.path.relpath(folder))
     if stamp_path(results, key, "report").exists():
         print_leaderboard(results)
-        for warning in Manifest.read(results).warnings:
-            print(f"Warning: {printable(warning)}")
+        print_warnings(Manifest.read(results).warnings)
         print(f"Report: {results / 'report.html'}", flush=True)
 
 

@@ -1,12 +1,12 @@
 """`carbonbench show`."""
 
 import json
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from carbonbench.cli.options import AsJson
+from carbonbench.cli.options import AsJson, Method, Results, Task
+from carbonbench.cli.paths import results_folder
 from carbonbench.cli.terminal import plain_console, plain_table
 from carbonbench.core.text import printable
 from carbonbench.report.wording import share
@@ -16,18 +16,26 @@ if TYPE_CHECKING:
 
 
 def show(
-    study: Annotated[Path, typer.Argument(help="A study's config, or its results folder.")],
-    task: Annotated[str | None, typer.Option(help="Needed if there are several.")] = None,
-    method: Annotated[str | None, typer.Option(help="Needed if there are several.")] = None,
-    episode: Annotated[int, typer.Option(max=10**9, min=0, help="Counts from 0.")] = 0,
-    split: Annotated[str, typer.Option(help="test, dev or diagnostic.")] = "test",
+    results: Results,
+    task: Task = None,
+    method: Method = None,
+    config: Annotated[
+        str | None, typer.Option(metavar="LABEL", help="Only this config, such as steps=2.")
+    ] = None,
+    episode: Annotated[
+        int, typer.Option(min=0, max=1_000_000, metavar="N", help="Counts from 0.")
+    ] = 0,
+    split: Annotated[str, typer.Option(metavar="NAME", help="test, dev or diagnostic.")] = "test",
     as_json: AsJson = False,
 ) -> None:
-    """Print one logged episode: its examples, and what each config of a method predicted."""
-    from carbonbench.audit.episode_view import results_folder, view_episode
+    """Print an episode, and what a method predicted in it."""
+    from carbonbench.audit.episode_view import chosen_name, view_episode
     from carbonbench.report.example_wording import WORDING, input_text
 
-    views = view_episode(results_folder(study), task, method, episode, split)
+    views = view_episode(results_folder(results), task, method, episode, split)
+    if config is not None:
+        chosen_name("config", config, [view["config"] for view in views])
+        views = [view for view in views if view["config"] == config]
     if as_json:
         print(json.dumps(views, indent=2))
         return

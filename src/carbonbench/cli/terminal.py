@@ -1,7 +1,11 @@
 """Printing in which users' text stays text."""
 
+from collections.abc import Iterable
+
 from rich.console import Console
 from rich.table import Table
+
+from carbonbench.core.text import printable
 
 
 def plain_console(*, stderr: bool = False) -> Console:
@@ -16,6 +20,11 @@ def plain_table(*columns: str) -> Table:
     for column in columns:
         table.add_column(column, overflow="fold")
     return table
+
+
+def print_warnings(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        print(f"Warning: {printable(warning)}")
 
 
 def duration(seconds: float) -> str:

@@ -1,10 +1,11 @@
 """`carbonbench verify`."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from carbonbench.cli.options import Results
+from carbonbench.cli.paths import results_folder
 from carbonbench.cli.terminal import plain_console, plain_table
 from carbonbench.core.text import printable
 
@@ -12,23 +13,27 @@ if TYPE_CHECKING:
     from carbonbench.audit.costs import Rebased
 
 _MOST_SHOWN = 5
-_IDLE = "Also give net Joules with this many Watts as the {}'s idle draw."
+_IDLE = "Also give net Joules with this as the {}'s idle draw."
 
 
 def verify(
-    folder: Annotated[Path, typer.Argument(help="A results folder, or a copy of one.")],
+    results: Results,
     idle_gpu: Annotated[
-        float | None, typer.Option(min=0, max=1e4, help=_IDLE.format("GPU"))
+        float | None, typer.Option(min=0, max=10_000, metavar="WATTS", help=_IDLE.format("GPU"))
     ] = None,
     idle_host: Annotated[
-        float | None, typer.Option(min=0, max=1e4, help=_IDLE.format("CPU"))
+        float | None, typer.Option(min=0, max=10_000, metavar="WATTS", help=_IDLE.format("CPU"))
     ] = None,
 ) -> None:
-    """Recompute utility, energy and every table from the raw records. Exits 1 on a mismatch."""
+    """Compute the results again from their raw records.
+
+    It checks hashes, pairing, utilities, costs and every table, and exits with 1 on a mismatch.
+    """
     from carbonbench.audit.costs import under_other_idle
     from carbonbench.audit.verify import verify as run_checks
     from carbonbench.metering.settings import IdleWatts
 
+    folder = results_folder(results)
     found = run_checks(folder)
     for check in found.checks:
         count = len(check.mismatches)
