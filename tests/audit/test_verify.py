@@ -6,6 +6,7 @@ import shutil
 import sys
 from contextlib import chdir
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -240,6 +241,27 @@ def test_a_damaged_record_is_a_mismatch_and_no_traceback(copy, name):
     cover_up(copy, redo_tables=False)
     # The tables of mistakes come from the predictions.
     assert failed(copy) == ({"utilities", "tables"} if name.startswith("pred") else {"costs"})
+
+
+def test_another_version_may_differ_in_columns_and_words_but_not_in_numbers(copy):
+    def rewrite(name, change):
+        change(pd.read_csv(copy / name, dtype=str)).to_csv(copy / name, index=False)
+
+    log = pq.read_table(copy / "episodes.parquet").drop_columns("comm_bytes_up")
+    pq.write_table(log.append_column("later", log["joules"]), copy / "episodes.parquet")
+    rewrite("tables/points.csv", lambda table: table.drop(columns="failures").assign(later=1))
+    for name in ("tables/points.tex", "summary.json"):
+        (copy / name).write_text("{}")
+    (copy / "tables/one_off_costs.csv").unlink()
+    restate(copy, "energy", host_model="In other words.")
+    cover_up(copy, redo_tables=False)
+    assert failed(copy) == {"costs", "tables"}
+    manifest = copy / "manifest.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"written_by": "Another"}))
+    found = verify(copy)
+    assert found.passed and "Another wrote the folder" in found.unchecked[0]
+    rewrite("tables/points.csv", lambda table: table.assign(utility=0.123))
+    assert failed(copy) == {"tables"}
 
 
 def test_an_analysed_log_has_its_tables_checked(copy, tmp_path):

@@ -45,7 +45,8 @@ def check_costs(folder: Path, manifest: Manifest, check: Check) -> None:
     books = _books(calibration, manifest, manifest.idle_watts)
     with pa.OSFile(str(folder / LOG)) as file:
         extra = sorted(set(pq.read_schema(file).names) - set(SCHEMA.names))
-    check.mismatches += [f"The log's column '{name}' follows from no record" for name in extra]
+    if not check.from_other_code:
+        check.mismatches += [f"The log's column '{name}' follows from no record" for name in extra]
     _check_watts(folder, check)
     stated_costs = {key: training.costs for key, training in manifest.trainings.items()}
     check.compare(

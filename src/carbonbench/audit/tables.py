@@ -4,13 +4,13 @@ import json
 import tempfile
 from pathlib import Path
 
-from carbonbench.audit.verification import Check, agree
+from carbonbench.audit.verification import Check
 from carbonbench.harness.merging.manifest import Manifest
 from carbonbench.report import summary
 from carbonbench.report.reading.log import completed, read_parquet
 from carbonbench.report.stages import LOG
 from carbonbench.report.statistics import findings_of
-from carbonbench.report.tables.files import TITLES, read_table, table_paths
+from carbonbench.report.tables.files import ALWAYS, TITLES, read_csv, table_paths
 
 
 def check_tables(folder: Path, manifest: Manifest, check: Check) -> None:
@@ -21,6 +21,8 @@ def check_tables(folder: Path, manifest: Manifest, check: Check) -> None:
         findings.write(fresh)
         for name in TITLES:
             stated, made = table_paths(folder, name), table_paths(fresh, name)
+            if check.from_other_code and name not in ALWAYS and not stated[0].exists():
+                continue
             if not all(path.exists() for path in (*stated, *made)):
                 check.mismatches += [
                     f"tables/{a.name} {'is missing' if b.exists() else 'is not from the log'}"
@@ -28,28 +30,30 @@ def check_tables(folder: Path, manifest: Manifest, check: Check) -> None:
                     if a.exists() != b.exists()
                 ]
                 continue
-            _compare_rows(name, read_table(folder, name), read_table(fresh, name), check)
-            if stated[1].read_text("utf-8") != made[1].read_text("utf-8"):
+            _compare_rows(f"tables/{name}.csv", read_csv(stated[0]), read_csv(made[0]), check)
+            if not check.from_other_code and stated[1].read_bytes() != made[1].read_bytes():
                 check.mismatches.append(f"tables/{name}.tex does not follow from the log")
-        for name, text in findings.files.items():
-            if not _same_file(folder / name, text):
-                check.mismatches.append(f"{name} does not follow from the log")
-        if not agree(*(json.loads((f / summary.NAME).read_bytes()) for f in (folder, fresh))):
-            check.mismatches.append(f"{summary.NAME} does not follow from the log")
+        for name in (*findings.files, *([] if check.from_other_code else [summary.NAME])):
+            if not (folder / name).is_file():
+                check.mismatches.append(f"{name} is missing")
+            elif name.endswith(".csv"):
+                _compare_rows(name, read_csv(folder / name), read_csv(fresh / name), check)
+            else:
+                _compare_json(name, folder / name, fresh / name, check)
 
 
-def _same_file(path: Path, made: str) -> bool:
-    read = json.loads if path.suffix == ".json" else str
-    return path.is_file() and agree(read(path.read_bytes().decode()), read(made))
+def _compare_json(name: str, stated: Path, made: Path, check: Check) -> None:
+    check.compare(name, *({"its content": json.loads(p.read_bytes())} for p in (stated, made)))
 
 
 def _compare_rows(name: str, stated: list[list[str]], made: list[list[str]], check: Check) -> None:
-    if stated[:1] != made[:1] or len(stated) != len(made):
-        check.mismatches.append(f"tables/{name}.csv has other columns or rows than the log gives")
+    if len(stated) != len(made) or not (stated[0] == made[0] or check.from_other_code):
+        check.mismatches.append(f"{name} has other columns or rows than the log gives")
         return
     for line, rows in enumerate(zip(stated[1:], made[1:], strict=True), 2):
-        cells = (dict(zip(made[0], map(_value, row), strict=False)) for row in rows)
-        check.compare(f"tables/{name}.csv:{line}", *cells)
+        named = zip((stated[0], made[0]), rows, strict=True)
+        cells = (dict(zip(header, map(_value, row), strict=False)) for header, row in named)
+        check.compare(f"{name}:{line}", *cells)
 
 
 def _value(cell: str) -> float | str:

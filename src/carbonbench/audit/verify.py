@@ -6,7 +6,7 @@ from carbonbench.audit import blocks, costs, outcomes, tables
 from carbonbench.audit.verification import Check, Verification
 from carbonbench.core.hashing import file_sha256
 from carbonbench.harness.merging import records
-from carbonbench.harness.merging.manifest import Manifest
+from carbonbench.harness.merging.manifest import Manifest, this_writer
 from carbonbench.report.analyze import SOURCE
 from carbonbench.report.stages import LOG
 
@@ -18,7 +18,13 @@ _BEYOND_THE_RECORDS = [
 
 
 def verify(folder: Path) -> Verification:
-    manifest, found = Manifest.read(folder), Verification()
+    manifest = Manifest.read(folder)
+    found = Verification(from_other_code=manifest.written_by != this_writer())
+    if found.from_other_code:
+        found.unchecked.append(
+            "the LaTeX, summary.json, sentences, and tables or columns that only one side has: "
+            f"{manifest.written_by} wrote the folder, and this is {this_writer()}"
+        )
     with found.check("files, by their hashes") as check:
         _check_files(folder, manifest, check)
     if SOURCE in manifest.protocol and not (folder / records.JOBS.parent).exists():

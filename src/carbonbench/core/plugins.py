@@ -44,7 +44,7 @@ def load_plugin(reference: str, what: str, base: type | None = None) -> Plugin:
             return inspect.isfunction(value)
         return inspect.isclass(value) and issubclass(value, base) and value is not base
 
-    shape = f"a subclass of {base.__module__}.{base.__name__}" if base else "a function"
+    shape = f"a subclass of carbonbench.{base.__name__}" if base else "a function"
     if (value := getattr(module, name, None)) is None:
         others = [other for other, found in vars(module).items() if fits(found)]
         fix = suggest(name, others) if others else f"Define it, as {shape}."

@@ -8,7 +8,9 @@ from pydantic import BaseModel
 
 from carbonbench.core.errors import UserError
 from carbonbench.core.files import write_text
+from carbonbench.core.source_hash import package_hash
 from carbonbench.core.store import refuse_newer
+from carbonbench.core.version import __version__
 from carbonbench.episodes.block_settings import Continual
 from carbonbench.episodes.simulator_settings import Simulation
 from carbonbench.metering.settings import IdleWatts, Prices
@@ -19,6 +21,12 @@ from carbonbench.study.track_settings import DataTrack, Resource
 
 # Of the whole folder: the log, the tables and the records.
 FORMAT = 1
+
+
+def this_writer() -> str:
+    """The version, and the code that decides a folder's columns, tables and words."""
+    code = package_hash("harness/merging", "metering", "policy", "report", "stats")
+    return f"CarbonBench {__version__} ({code})"
 
 
 class SimulationInfo(Simulation):
@@ -78,6 +86,7 @@ class Manifest(BaseModel):
     """A log from another tool leaves most of this empty."""
 
     format: int = FORMAT
+    written_by: str = "an unknown version"
     name: str
     suite: Standing | None = None
     track: TrackInfo = TrackInfo()
@@ -119,4 +128,5 @@ class Manifest(BaseModel):
         raise UserError(cause, "Run the study, or name its folder under results/.", folder)
 
     def write(self, folder: Path) -> None:
+        self.written_by = this_writer()
         write_text(folder / "manifest.json", self.model_dump_json(indent=2, by_alias=True) + "\n")
