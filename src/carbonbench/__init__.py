@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from carbonbench.methods.common.linear import Linear as Linear
     from carbonbench.methods.common.linear import LinearMethod as LinearMethod
     from carbonbench.methods.common.prompting import PromptingMethod as PromptingMethod
-    from carbonbench.methods.common.prompting import TemplateName as TemplateName
     from carbonbench.methods.common.retrieving import RetrievingMethod as RetrievingMethod
     from carbonbench.methods.common.tuning import Rates as Rates
     from carbonbench.methods.common.tuning import TuningMethod as TuningMethod
@@ -54,7 +53,6 @@ _HOMES = {
     "Selector": "retrieval.selectors",
     "ShiftScore": "retrieval.shift_scores",
     "Support": "core.types",
-    "TemplateName": "methods.common.prompting",
     "TuningMethod": "methods.common.tuning",
     "UserError": "core.errors",
     "built_in": "methods.registry",

@@ -1,14 +1,16 @@
-"""The guide's examples of base classes, held to the built-in methods that they vary."""
+"""The guide's examples of base classes, and the mistakes that a plug-in's author may make."""
 
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from model_bench import SUPPORT, load, prepare, run
+from pydantic import BaseModel
 from tiny_models import tiny_encoder, tiny_lm
 
-from carbonbench import built_in
+from carbonbench import LinearMethod, UserError, built_in
 from carbonbench.core.files import SHIPPED
+from carbonbench.methods.common.well_formed import check_class
 
 ONE_SHOT = replace(SUPPORT, inputs=SUPPORT.inputs[::2], labels=SUPPORT.labels[::2])
 
@@ -42,3 +44,18 @@ def test_a_built_in_method_can_be_varied(examples, tmp_path):
         for method in (examples["RankStabilised"], built_in("lora"))
     )
     assert ours[0] == theirs[0] and ours[1] < theirs[1]  # its updates count twice at rank 4
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ({"Knobs": BaseModel}, r"Mine.Knobs lacks pairs.*subclass of LinearMethod\.Knobs"),
+        ({"Knobs": None}, r"subclass of LinearMethod\.Knobs"),
+        ({"Knobs": dict}, "not a pydantic model"),
+        ({"is_transductive": lambda self, knobs: True}, "Mine.is_transductive.*@classmethod"),
+        ({"__init__": lambda self, k: None}, "needs arguments.*`setup`"),
+    ],
+)
+def test_a_malformed_class_is_refused_with_its_fix(body, message):
+    with pytest.raises(UserError, match=message):
+        check_class(type("Mine", (LinearMethod,), body))

@@ -86,7 +86,7 @@ MISTAKES = [
     (":Knobbed", ":Needy", r"one string as `needs`. Write \('embed',\)"),
     (":Knobbed", ":Reading", r"^study.yaml:10: .*resources failed with FileNotFoundError"),
     ("knobbed.py", "nobbed", r"Importing nobbed failed with ModuleNotFoundError"),
-    (":Knobbed", ":Knobed", r"no class 'Knobed'. Did you mean 'Knobbed'"),
+    (":Knobbed", ":Knobed", r"no method class 'Knobed'. Did you mean 'Knobbed'"),
     (":Knobbed", ":BaseModel", r"subclass of carbonbench.Method"),
     (":Knobbed", ":Unfinished", r"lacks adapt, evaluate"),
     ("2e-3", "fast", r"^study.yaml:12: methods.mine.rate: .*'fast' is text"),

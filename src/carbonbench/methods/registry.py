@@ -1,15 +1,15 @@
 """From a method's name to its class: a built-in, a file, a module or an entry point."""
 
-import inspect
 import pkgutil
 import sys
 from dataclasses import dataclass
 from importlib import metadata
 
-from carbonbench.core.errors import UserError, listed, suggest
+from carbonbench.core.errors import UserError, suggest
 from carbonbench.core.plugin_sources import local_sources
-from carbonbench.core.plugins import code_of, forgetting_modules, import_module
+from carbonbench.core.plugins import code_of, forgetting_modules, load_plugin
 from carbonbench.methods.base import Method
+from carbonbench.methods.common.well_formed import check_class
 
 BUILT_IN = {
     "adapter": "carbonbench.methods.adapter:Adapter",
@@ -75,35 +75,17 @@ def find_reference(name: str) -> str:
 
 
 def load_method(reference: str) -> LoadedMethod:
-    where, _, class_name = reference.rpartition(":")
-    module = import_module(where)
-    cls = getattr(module, class_name, None)
-    if cls is None:
-        methods = [name for name, value in vars(module).items() if _is_method(value)]
-        fix = suggest(class_name, methods) if methods else "Define it, on carbonbench.Method."
-        raise UserError(f"{where} has no class '{class_name}'.", fix)
-    if not _is_method(cls):
-        raise UserError(
-            f"{reference} is not a method.", "Make it a subclass of carbonbench.Method."
-        )
-    if inspect.isabstract(cls):
-        missing = listed(sorted(cls.__abstractmethods__))
-        raise UserError(f"{reference} lacks {missing}.", "Define each in the class.")
-    if isinstance(cls.needs, str):
-        raise UserError(f"{reference} has one string as `needs`.", f"Write ({cls.needs!r},).")
-    sources = local_sources(module)
+    plugin = load_plugin(reference, "method class", Method)
+    cls, sources = plugin.value, dict(plugin.sources)
+    check_class(cls)
     # `from carbonbench import TuningMethod` does not say which file the base class comes from.
     for base in cls.__mro__:
-        if _is_method(base) and base.__module__.startswith("carbonbench."):
+        if base is not Method and base.__module__.startswith("carbonbench."):
             sources |= local_sources(sys.modules[base.__module__])
-    return LoadedMethod(cls, sources, code_of(class_name, sources))
+    return LoadedMethod(cls, sources, code_of(reference.rpartition(":")[2], sources))
 
 
 def inspect_method(reference: str) -> LoadedMethod:
     """Loads a method and forgets its modules, so that the next plug-in can reuse their names."""
     with forgetting_modules():
         return load_method(reference)
-
-
-def _is_method(value: object) -> bool:
-    return inspect.isclass(value) and issubclass(value, Method) and value is not Method

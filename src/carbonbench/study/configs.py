@@ -187,12 +187,6 @@ class ConfigResolver:
         if cls.Knobs is None:
             self._refuse_mistyped_keys(name)
             return given, given
-        if not hasattr(cls.Knobs, "model_fields"):
-            raise UserError(
-                f"{cls.__name__}.Knobs is not a pydantic model.",
-                "Make it a subclass of pydantic.BaseModel.",
-                self._file.place("methods", name),
-            )
         known = [*declared_knobs(cls), BACKBONE]
         for knob in given:
             if knob not in known and cls.Knobs.model_config.get("extra") != "allow":

@@ -2,11 +2,12 @@
 
 import json
 from dataclasses import asdict
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator
 
 from carbonbench.core.errors import UserError
+from carbonbench.core.settings import Settings
 from carbonbench.families.prompts import Template, read_template
 from carbonbench.methods.base import Method
 
@@ -26,9 +27,15 @@ def _can_be_read(name: str | None) -> str | None:
 TemplateName = Annotated[str | None, AfterValidator(_can_be_read)]
 
 
-class PromptingMethod(Method):
-    """Its `Knobs` has `template: TemplateName = None`. After `setup`, `self.template` holds it."""
+class PromptingKnobs(Settings):
+    template: TemplateName = None
+    """A shipped prompt template, or a `.toml` file. Default: the family's."""
 
+
+class PromptingMethod(Method):
+    """After `setup`, `self.template` holds the template that its knob names."""
+
+    Knobs: ClassVar[Any] = PromptingKnobs
     template: Template
 
     @classmethod
