@@ -1,0 +1,205 @@
+"""Keeps what this version stores, for later versions to open. Run it with `make stored`.
+
+The archive is a user's working folder, made from synthetic rows and random tiny models:
+
+    study.yaml, tickets.csv, mine.py
+    results/store/, results/study/     less the figures and the page, which nothing reads back
+    exports/NAME/                      one for each kind of state that a method has
+    expected.json                      what the commands printed, and the exports' scores
+"""
+
+import gzip
+import json
+import os
+import shutil
+import socket
+import sys
+import tarfile
+import tempfile
+from contextlib import chdir
+from pathlib import Path
+from unittest import mock
+
+import in_process
+import pandas as pd
+from exports import exported
+from project import CHECKOUT, Project, tickets
+from tiny_models import tiny_encoder, tiny_lm
+
+import carbonbench
+from carbonbench.cli import app
+from carbonbench.core.store import Store
+from carbonbench.report import stages
+
+STORED = Path(__file__).parent / "stored"
+ARCHIVES = sorted(STORED.glob("*.tar.xz"), key=lambda p: [*map(int, p.name.split(".")[:-2])])
+FOLDER = "results/study"
+ORPHAN = "shards/cpu/of/no/study/0-1"
+INPUTS = ["refund my invoice", "the courier is late", "reset password"]
+COMMANDS = {
+    "show": f"show {FOLDER} --task tickets --method ridge --episode 1 --json",
+    "recommend": f"recommend {FOLDER} --task tickets --cost tokens --predictions 1000 --json",
+    "compare": f"compare {FOLDER} {FOLDER} --json",
+    "plan": "plan study.yaml --json",
+    "data inspect": "data inspect tickets.csv --json",
+}
+PLUGIN = """
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from carbonbench import Method, Predictions
+
+
+class Known(NamedTuple):
+    words: list[set[str]]
+
+
+class Overlap(Method):
+    model_free = True
+
+    def prepare(self, dev):
+        return Counter(word for text in dev.examples().inputs for word in text.split())
+
+    def adapt(self, support, seed):
+        known = Known([set() for _ in support.classes])
+        for text, label in zip(support.inputs, support.labels):
+            known.words[label].update(text.split())
+        return known
+
+    def evaluate(self, queries, known, seed):
+        def likeness(text, words):
+            return sum(1 + self.artefact.get(word, 0) for word in words & set(text.split()))
+
+        scores = np.array([[likeness(q, words) for words in known.words] for q in queries.inputs])
+        return Predictions(scores.argmax(axis=1), scores.astype(float))
+"""
+_SHAPE = {"dataset": "tickets.csv", "ways": 2, "shots": 2, "queries": 2, "episodes": 4}
+_ON_TICKETS = {"tasks": ["tickets"]}
+STUDY = {
+    "tasks": {
+        "tickets": _SHAPE | {"split": {"dev": 0.3, "memory": 0.2}, "dev_episodes": 4},
+        "blocks": _SHAPE | {"continual": {"block": 2}},
+        "clients": _SHAPE | {"federated": {"clients": 2}},
+    },
+    "memories": {"main": {"kind": "labelled"}},
+    "methods": {
+        "overlap": {"method": "mine.py:Overlap", **_ON_TICKETS},
+        "ridge": {"backbone": "tfidf", "grid": {"retrieved": [0, 2]}, **_ON_TICKETS},
+        "reset": {"backbone": "tfidf", "tasks": ["blocks"]},
+        "simpleshot": {"backbone": "tfidf", "tasks": ["clients"]},
+    },
+    "gates": {"gate": {"actions": ["ridge"], "lambdas": [0.01], **_ON_TICKETS}},
+    "protocol": {"repeats": {"episodes": 2, "same_seed": 1, "new_seed": 0}},
+    # Declared, so that every machine finds the same keys.
+    "hardware": {"device": "cpu", "cpu_model": "*", "sensor": "model", "cpu_watts": 5},
+    "prices": {"device_hour": 1},
+    "analysis": {
+        "costs": ["joules", "tokens"],
+        "ablations": [{"method": "ridge", "knob": "retrieved"}],
+    },
+}
+_TUNED, _BRIEFLY = {"steps": 2, "lr": 0.05}, {"meta_train": {"episodes": 2}}
+EXPORTS = {
+    "plugin": {"method": "mine.py:Overlap"},
+    "trivial": {"method": "trivial"},
+    "simpleshot": {"method": "simpleshot", "backbone": "tfidf"},
+    "linear_probe": {"method": "linear_probe", "backbone": "encoder", "whiten": "support"},
+    "ridge": {"method": "ridge", "backbone": "encoder", "retrieved": 2, "keys_from": "queries"},
+    "running_means": {"method": "running_means", "backbone": "encoder"},
+    "replay": {"method": "replay", "backbone": "encoder"},
+    "protonet": {"method": "protonet", "backbone": "encoder", **_BRIEFLY},
+    "maml": {"method": "maml", "backbone": "encoder", **_BRIEFLY},
+    "setfit": {"method": "setfit", "backbone": "encoder", **_TUNED},
+    "adapter": {"method": "adapter", "backbone": "encoder", **_TUNED},
+    "lora": {"method": "lora", "backbone": "lm", **_TUNED},
+    "hybrid": {"method": "hybrid", "backbone": "encoder", "retrieved": 2, **_TUNED},
+    "icl": {"method": "icl", "backbone": "lm", "demos": 4, "calibration": "contextual"},
+}
+
+
+def unpack(archive, folder):
+    with tarfile.open(archive) as packed:
+        packed.extractall(folder, filter="data")
+    return json.loads((folder / "expected.json").read_text())
+
+
+def command(line, status=0):
+    found, output = in_process.command(app.main, line.split())
+    assert found == status, output
+    return output
+
+
+def _store_the_study(project):
+    project.study = STUDY
+    assert set(project.run_jobs().status) == {"ok"}
+    stages.statistics(project.results)
+    Store().write(ORPHAN, {})
+    return {name: json.loads(command(line)) for name, line in COMMANDS.items()}
+
+
+def _store_the_exports(project, out):
+    small = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
+    tiny_encoder(project.folder / "encoder", num_attention_heads=2, **small)
+    tiny_lm(project.folder / "lm", num_attention_heads=2, **small)
+    project.task["split"] = {"dev": 0.3, "memory": 0.2}
+    project.study |= {"hardware": STUDY["hardware"], "memories": STUDY["memories"]}
+    scores = {}
+    for name, entry in EXPORTS.items():
+        exported(project, entry, out / name, hold_out=name == "simpleshot")
+        scores[name] = carbonbench.load(out / name, trust_code=True).scores(INPUTS).tolist()
+    return scores
+
+
+def _project(folder):
+    project = Project(folder)
+    project.in_process = True
+    project.write_table(tickets(16))
+    project.write("mine.py", PLUGIN)
+    return project
+
+
+def _check_anonymous(folder):
+    private = [str(folder.parent), str(CHECKOUT), sys.prefix, f"{Path.home()}/"]
+    for path in filter(Path.is_file, folder.rglob("*")):
+        content = path.read_bytes()
+        if path.suffix == ".gz":
+            content = gzip.decompress(content)
+        elif path.suffix == ".parquet":
+            content = pd.read_parquet(path).to_csv().encode()
+        for text in (*private, f'"{socket.gethostname()}"', f",{socket.gethostname()},"):
+            assert text.encode() not in content, f"{path} holds {text}"
+
+
+def _pack(folder, archive):
+    def anonymous(member):
+        return member.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
+
+    with tarfile.open(archive, "w:xz") as packed:
+        for path in sorted(folder.iterdir()):
+            packed.add(path, path.name, filter=anonymous)
+
+
+def main():
+    archive = STORED / f"{carbonbench.__version__}.tar.xz"
+    if archive.exists():
+        sys.exit(f"{archive} exists. Raise the version, or delete it if it was never released.")
+    machine = mock.patch.multiple("platform", node=lambda: "a-node", platform=lambda: "a-system")
+    with tempfile.TemporaryDirectory() as scratch, machine:
+        os.environ["CARBONBENCH_CACHE"] = f"{scratch}/cache"
+        kept, other = _project(Path(scratch, "kept")), _project(Path(scratch, "other"))
+        with chdir(kept.folder):
+            expected = _store_the_study(kept)
+        with chdir(other.folder):
+            expected["inputs"] = INPUTS
+            expected["scores"] = _store_the_exports(other, kept.folder / "exports")
+        kept.write("expected.json", json.dumps(expected, indent=1))
+        shutil.rmtree(kept.folder / "results" / "store" / "locks")
+        _check_anonymous(kept.folder)
+        _pack(kept.folder, archive)
+    print(f"Wrote {archive}: {archive.stat().st_size / 1000:.0f} kB.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,173 @@
+"""What was released keeps working, and what it stored keeps opening. See CONTRIBUTING.md.
+
+When one of these fails, mend the code or add a migration. Never edit an archive, and never take a
+line out of surface.txt.
+"""
+
+import gzip
+import json
+import re
+import shutil
+import subprocess
+import sys
+from contextlib import chdir
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from project import CHECKOUT
+from promises import storing, surface
+from promises.storing import FOLDER, command
+
+import carbonbench
+from carbonbench.audit.verification import agree
+from carbonbench.core import artefacts
+from carbonbench.core.store import Store
+from carbonbench.harness.merging.merge import merge
+from carbonbench.methods.registry import BUILT_IN, inspect_method
+from carbonbench.study.inventory import Inventory
+from carbonbench.study.plan import Plan
+
+
+@pytest.fixture(scope="module", params=storing.ARCHIVES, ids=lambda path: path.name)
+def release(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("release")
+    return folder, storing.unpack(request.param, folder)
+
+
+@pytest.fixture(scope="module")
+def outputs(release):
+    with chdir(release[0]):
+        return surface.outputs()
+
+
+@pytest.fixture
+def expected(release, tmp_path, monkeypatch):
+    """Makes a copy of the release's folder the working directory."""
+    monkeypatch.chdir(shutil.copytree(release[0], tmp_path / "copy"))
+    return release[1]
+
+
+@pytest.mark.parametrize("release", storing.ARCHIVES[-1:], indirect=True, ids=["latest"])
+def test_the_surface(outputs):
+    offered, promised = surface.offered(*outputs), surface.promised()
+    assert sorted(promised - offered) == [], (
+        "These were released, and a program that uses them must keep working in every later "
+        "release. Put them back; a new name can stand beside the old one."
+    )
+    assert sorted(offered - promised) == [], (
+        "These are new. If they are to be kept for good, list them with `make reference`."
+    )
+
+
+def test_the_manual_imports_only_public_names():
+    for page in (CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md")):
+        text = page.read_text("utf-8")
+        assert not re.findall(r"(?:from|import) carbonbench\.\S+", text), page.name
+        for names in re.findall(r"^from carbonbench import (.+)", text, re.MULTILINE):
+            assert set(names.split(", ")) <= set(carbonbench.__all__), page.name
+
+
+def test_the_names_for_plugins_import_no_torch():
+    program = "from carbonbench import *; import sys; sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_plugin_is_keyed_by_the_built_in_code_that_it_extends(project):
+    project.write("mine.py", "import carbonbench as c\nclass Mine(c.built_in('lora')): pass")
+    assert inspect_method("mine.py:Mine").sources.keys() == {
+        "mine",
+        *inspect_method(BUILT_IN["lora"]).sources,
+    }
+
+
+def test_every_store_entry_is_whole(expected):
+    store = Store()
+    assert [address for address in store.addresses("") if not store.inspect(address)] == []
+    files = [path for path in (store.root / "artefacts").rglob("*") if path.is_file()]
+    assert len(files) == 2 and all(artefacts.decode(path.read_bytes()) for path in files)
+
+
+def test_gc_takes_nothing_that_the_study_can_use(expected):
+    def cached():
+        return [run["cached"] for run in json.loads(command("plan study.yaml --json"))["runs"]]
+
+    before = cached()
+    assert storing.ORPHAN in command("gc --delete")
+    assert cached() == before
+
+
+def test_the_shards_merge_into_the_same_log(expected):
+    plan, logged = Plan.frozen(Path(FOLDER)), pd.read_parquet(f"{FOLDER}/episodes.parquet")
+    inventory = Inventory.take(plan, Store())
+    assert inventory.damaged == []
+    if inventory.pending_shards:
+        pytest.skip("a version in their keys was raised, so they would run again")
+    merge(plan, Store())
+    merged = pd.read_parquet(f"{FOLDER}/episodes.parquet")
+    pd.testing.assert_frame_equal(merged[logged.columns], logged)
+
+
+def test_verify_passes_and_still_finds_an_edit(expected):
+    assert "MISMATCH" not in command(f"verify {FOLDER}")
+    points = pd.read_csv(f"{FOLDER}/tables/points.csv")
+    points.assign(utility=0.123).to_csv(f"{FOLDER}/tables/points.csv", index=False)
+    assert "utility is 0.123" in command(f"verify {FOLDER}", status=1)
+
+
+def test_the_commands_give_what_they_gave(release, outputs):
+    (folder, then), (analysed, now) = release, outputs
+    for old, new in zip(then["show"], now["show"], strict=True):
+        assert old.items() <= new.items()
+    assert [now["recommend"][name] for name in ("method", "config")] == [
+        then["recommend"][name] for name in ("method", "config")
+    ]
+    assert len(now["compare"]["tasks"]) == len(then["compare"]["tasks"]) > 0
+    columns = ["task", "method", "config", "n", "utility", "joules"]
+    tables = (pd.read_csv(f / "tables/points.csv")[columns] for f in (folder / FOLDER, analysed))
+    assert agree(*(table.fillna("").to_numpy().tolist() for table in tables))
+
+
+# An export warns when a library's upgrade has moved its scores.
+@pytest.mark.filterwarnings("error:.*what it was at the export")
+def test_the_exports_give_their_scores(release):
+    folder, expected = release
+    for name, scores in expected["scores"].items():
+        model = carbonbench.load(folder / "exports" / name, trust_code=name == "plugin")
+        np.testing.assert_allclose(
+            model.scores(expected["inputs"]), scores, atol=1e-3, err_msg=name
+        )
+
+
+@pytest.mark.parametrize(
+    ("file", "line"),
+    [
+        ("results/store/FORMAT", "plan study.yaml"),
+        ("results/store/FORMAT", "gc --delete"),
+        (f"{FOLDER}/.workflow/plan.json.gz", "gc --delete"),
+        (f"{FOLDER}/manifest.json", f"verify {FOLDER}"),
+        (f"{FOLDER}/manifest.json", f"analyze {FOLDER} --out elsewhere"),
+        *(
+            (f"{FOLDER}/manifest.json", storing.COMMANDS[name])
+            for name in ("show", "recommend", "compare")
+        ),
+    ],
+)
+def test_a_newer_format_is_refused(expected, file, line):
+    make_newer(Path(file))
+    assert "A newer CarbonBench" in command(line, status=2)
+    assert Store().path(storing.ORPHAN).exists()
+
+
+def test_a_newer_export_is_refused(expected):
+    make_newer(Path("exports/trivial/manifest.json"))
+    with pytest.raises(carbonbench.UserError, match="A newer CarbonBench"):
+        carbonbench.load("exports/trivial")
+
+
+def make_newer(path):
+    read, write = (gzip.decompress, gzip.compress) if path.suffix == ".gz" else (bytes, bytes)
+    content, count = re.subn(rb'(^|"format": )\d+', rb"\g<1>999", read(path.read_bytes()), count=1)
+    assert count
+    path.write_bytes(write(content))
