@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 PYTEST := $(BIN)/python -m pytest
 
-.PHONY: run test test-slow test-slurm test-conda lint format reference bench pins
+.PHONY: run test test-slow test-slurm test-conda lint format reference stored bench pins
 
 run: .venv/installed
 	$(BIN)/python -m carbonbench.cli run
@@ -34,6 +34,11 @@ format: .venv/installed-dev
 # Writes docs/config.md, and adds what is new to the list of all that is promised.
 reference: .venv/installed-dev
 	$(BIN)/python scripts/config_reference.py
+	PYTHONPATH=src:tests:scripts $(BIN)/python -m promises.surface
+
+# Keeps a store, a results folder and exports of this version, which every later one must open.
+stored: .venv/installed-dev
+	PYTHONPATH=src:tests:scripts $(BIN)/python -m promises.storing
 
 # easyfsl asks for torchvision, which would replace the pinned torch. Its methods run without it.
 bench: .venv/installed-bench

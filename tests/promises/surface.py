@@ -40,7 +40,7 @@ ATTRIBUTES = {
         first_pass dev_use setup prepare load_artefact adapt carry update evaluate""",
     "Model": "classes manifest predict predict_proba scores",
     "Predictions": "labels scores artefacts",
-    "PromptingMethod": "template",
+    "PromptingMethod": "Knobs template",
     "Queries": "inputs",
     "Replays": "Knobs",
     "RetrievingMethod": "Knobs retrieve",
