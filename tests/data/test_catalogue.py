@@ -9,10 +9,12 @@ from user_files import fields, read
 
 from carbonbench.core.errors import UserError
 from carbonbench.data import media
-from carbonbench.data.examples import content_hash
+from carbonbench.data.examples import comparable, content_hash
 from carbonbench.data.loading import credit
 from carbonbench.data.public.catalogue import catalogue
 from carbonbench.data.settings import Dataset
+from carbonbench.data.split_settings import Split
+from carbonbench.data.splits import Splitter
 
 slow = pytest.mark.slow
 
@@ -60,6 +62,13 @@ def test_banking77_is_the_table_that_its_wheel_must_give(mirror):
     examples = read("banking77").examples
     assert Counter(example.part for example in examples) == {"train": 10_003, "test": 3_080}
     assert content_hash(examples) == catalogue()["banking77"].wheel.content_hash
+
+
+def test_banking77s_repeats_never_cross_its_official_split(mirror):
+    splitter = Splitter(Split(official=True))
+    pool = splitter.pools(read("banking77").examples)["test"]
+    train, test = ({comparable(i.input) for i in pool if i.part == p} for p in ("train", "test"))
+    assert not train & test and splitter.warnings[0].startswith("7 examples are left out")
 
 
 def test_slots_are_marked_on_the_right_words(mirror):

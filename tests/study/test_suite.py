@@ -1,5 +1,6 @@
 """`extends`, and whether a study is still the suite."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from carbonbench.core.errors import UserError
 from carbonbench.core.hashing import digest
 from carbonbench.core.store import Store
+from carbonbench.study import extending
 from carbonbench.study.extending import SUITES, read_config
 from carbonbench.study.grid import expand
 from carbonbench.study.planner import make_plan
@@ -104,6 +106,19 @@ def test_a_mistake_is_placed_in_the_file_that_has_it(text, base, message):
     Path("base.yaml").write_text("tasks:\n  t: {dataset: snips, shots: -1}\nmethods: {ridge: }")
     with pytest.raises(UserError, match=message):
         extended(text, base)
+
+
+def test_the_mark_reaches_the_results(project, monkeypatch):
+    project.in_process = True
+    project.write("suite/tiny.yaml", json.dumps(project.study))
+    monkeypatch.setattr(extending, "SHIPPED", project.folder)
+    monkeypatch.setitem(SUITES, "suite/tiny", digest(project.study))
+    project.study = {"extends": "suite/tiny", "methods": {"trivial": None}}
+    assert set(project.run_jobs()["method"]) == {"guess", "trivial"}
+    assert project.manifest()["suite"] == {"suite": "suite/tiny", "changes": []}
+    project.study["protocol"] = {"on_failure": "exclude"}
+    project.run_jobs()
+    assert project.manifest()["suite"]["changes"] == ["protocol.on_failure"]
 
 
 def test_a_pin_that_no_config_uses_is_warned_of(project):

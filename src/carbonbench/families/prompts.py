@@ -3,11 +3,10 @@
 import tomllib
 from dataclasses import dataclass, fields, replace
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 from carbonbench.core.errors import UserError, suggest
-from carbonbench.core.files import SHIPPED
+from carbonbench.core.files import SHIPPED, user_path
 from carbonbench.core.text import read_text
 
 TEMPLATES = SHIPPED / "resources" / "prompts"
@@ -35,10 +34,10 @@ class Template:
 def read_template(name: str) -> Template:
     """A shipped template by its name, or a user's by the path of its `.toml` file."""
     shipped = {path.stem: path for path in TEMPLATES.glob("*.toml")}
-    if name not in shipped and not name.endswith(".toml"):
+    if name not in shipped and not name.lower().endswith(".toml"):
         fix = f"{suggest(name, shipped)} Or give the path of a .toml file."
         raise UserError(f"There is no template '{name}'.", fix)
-    path = shipped.get(name, Path(name))
+    path = shipped.get(name, user_path(name))
     try:
         parts = tomllib.loads(read_text(path, limit_mb=1))
     except tomllib.TOMLDecodeError as error:
