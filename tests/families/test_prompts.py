@@ -67,7 +67,7 @@ def test_a_tie_goes_to_the_first_class_and_is_counted():
     ],
 )
 def test_a_wrong_template_is_explained(text, message, tmp_path):
-    path = tmp_path / "mine.toml"
+    path = tmp_path / "mine.TOML"
     path.write_text(text)
     with pytest.raises(UserError, match=message) as caught:
         read_template(str(path))

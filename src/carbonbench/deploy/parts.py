@@ -175,7 +175,7 @@ def _copy_knob_files(setup: Setup, folder: Path) -> dict[str, str]:
         if not (declared and isinstance(value, str) and value) or knob == BACKBONE:
             continue
         path, place = user_path(value), f"{KNOB_FILES}/{knob}"
-        is_template = knob == TEMPLATE and value.endswith(".toml")
+        is_template = knob == TEMPLATE and value.lower().endswith(".toml")
         if is_template or (_is_file(path) and _holds_one_of(path, contents)):
             sources, moved[knob] = [path], f"{place}/{path.name}"
         elif sources := [path / name for name in declared if _is_file(path / name)]:
