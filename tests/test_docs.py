@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 import carbonbench
 from carbonbench.methods.registry import BUILT_IN
 
-PAGES = [CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md"), *CHECKOUT.glob("[cr]*/README.md")]
+PAGES = [*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/*.md"), *CHECKOUT.glob("[cr]*/README.md")]
 
 
 def block(page, language):

@@ -6,6 +6,7 @@ Each line can only be kept or broken, so that adding a name or an optional argum
 import inspect
 import json
 import pkgutil
+import re
 import tempfile
 from contextlib import chdir
 from pathlib import Path
@@ -18,6 +19,7 @@ from typer.main import get_command
 import carbonbench
 from carbonbench.cli.app import app
 from carbonbench.data.public.catalogue import catalogue
+from carbonbench.deploy.manifest import ModelManifest
 from carbonbench.families.prompts import TEMPLATES
 from carbonbench.families.registry import FAMILIES
 from carbonbench.harness.merging.log_rows import SCHEMA
@@ -37,7 +39,7 @@ ATTRIBUTES = {
     "LinearMethod": "Knobs fit",
     "Method": """Knobs needs needs_classes model_free needs_device main_knob parts knobs backbone
         context needs_with obstacle resources outside_resources is_transductive uses_unlabelled
-        first_pass dev_use setup prepare load_artefact adapt carry update evaluate""",
+        first_pass dev_use artefact setup prepare load_artefact adapt carry update evaluate""",
     "Model": "classes manifest predict predict_proba scores",
     "Predictions": "labels scores artefacts",
     "PromptingMethod": "Knobs template",
@@ -47,7 +49,7 @@ ATTRIBUTES = {
     "Selector": "candidates gains add",
     "ShiftScore": """reads in_loss_units least_shots dev_episodes needs_fixed_features source
         prepare score""",
-    "Support": "inputs labels targets classes unlabelled domain language range",
+    "Support": "inputs labels targets classes unlabelled domain language range with_further",
     "TuningMethod": "Knobs rates inject peft_config initialise",
     "UserError": "cause fix",
 }
@@ -59,6 +61,7 @@ INTERNAL = {"cache", "keep_labels", "query_vectors", "support_vectors"}
 HANDED = {
     "backbone": ("backbones.encoders.text_encoder:TextEncoder", "embed embed_tokens"),
     "language_model": ("backbones.language.prompted:PromptedModel", "score generate prime answer"),
+    "answers": ("backbones.language.answers:Answers", "outputs artefacts"),
     "candidates": (
         "retrieval.selectors:Candidates",
         "vectors support similarity groups rho generator declare",
@@ -71,7 +74,7 @@ HANDED = {
         "features targets decode demonstrations groups prompt predict vote",
     ),
     "found": ("retrieval.retrieved:Retrieved", "inputs labels after"),
-    "manifest": ("deploy.manifest:ModelManifest", "measured held_out contains_examples examples"),
+    "manifest": ("deploy.manifest:ModelManifest", " ".join(ModelManifest.model_fields)),
     "memory": ("retrieval.memory:Memory", "retrieve"),
     "seen": (
         "retrieval.shift_scores:Embedded",
@@ -116,14 +119,21 @@ def _python():
 
 def _attributes(owner, cls, names):
     for name in names.split():
-        declared = any(name in inspect.get_annotations(base) for base in cls.__mro__)
-        assigned = inspect.isfunction(cls.__init__) and name in cls.__init__.__code__.co_names
-        if hasattr(cls, name) or declared or assigned:
+        if _has(cls, name):
             yield f"python {owner}.{name}"
         if inspect.isroutine(value := getattr(cls, name, None)) and callable(value):
             yield from _arguments(f"{owner}.{name}", value)
     if names and inspect.isabstract(cls) and owner in ATTRIBUTES:
         yield f"python {owner} must define {' '.join(sorted(cls.__abstractmethods__))}"
+
+
+def _has(cls, name):
+    """On the class, or on each instance."""
+    return (
+        hasattr(cls, name)
+        or any(name in inspect.get_annotations(base) for base in cls.__mro__)
+        or re.search(rf"self\.{name}\b[^(\n]* = ", inspect.getsource(cls))
+    )
 
 
 def _arguments(name, function):
