@@ -25,10 +25,10 @@ def test_pickled_weights_become_safetensors(project):
     from safetensors.torch import load_file
 
     weights = tiny_encoder(Path("encoder")) / "model.safetensors"
-    exported(project, {"method": "simpleshot", "backbone": "encoder"}, "safe", hold_out=False)
+    exported(project, {"method": "simpleshot", "backbone": "encoder"}, "safe", holdout=False)
     torch.save(load_file(weights), "encoder/pytorch_model.bin")
     weights.unlink()
-    assert not any(".bin" in name for name in exported(project, hold_out=False).files)
+    assert not any(".bin" in name for name in exported(project, holdout=False).files)
     scores = [carbonbench.load(name).scores(TEXTS) for name in ("model", "safe")]
     np.testing.assert_array_equal(*scores)
 
@@ -38,10 +38,10 @@ def test_a_hub_model_is_pinned_or_included(project, monkeypatch):
     found = hub.Snapshot(commit, files_in(snapshot), snapshot)
     monkeypatch.setattr(hub, "inspect", lambda *_: found)
     monkeypatch.setattr(hub, "cached", lambda *pin: asked.append(pin[:2]) or snapshot)
-    pinned = exported(project, {"method": "simpleshot", "backbone": "acme/tiny"}, hold_out=False)
+    pinned = exported(project, {"method": "simpleshot", "backbone": "acme/tiny"}, holdout=False)
     assert not any(name.startswith("backbones") for name in pinned.files)
     assert commit in Path("model/README.txt").read_text()
-    exported(project, out="whole", with_backbone=True, hold_out=False)
+    exported(project, out="whole", with_backbone=True, holdout=False)
     asked.clear()
     monkeypatch.delattr(hub, "inspect")
     scores = carbonbench.load("model").scores(TEXTS)
@@ -60,7 +60,7 @@ def test_a_fit_in_half_precision_on_a_gpu_loads_on_a_cpu(project):
     project.study["hardware"] = {"precision": "bf16"}
     lm = str(tiny_lm(Path("lm"), tie_word_embeddings=True))
     entry = {"method": "finetune", "backbone": lm, "steps": 2, "lr": 0.01}
-    exported(project, entry, shots=2, hold_out=False)
+    exported(project, entry, shots=2, holdout=False)
     expected, folder = carbonbench.load("model").scores(TEXTS), Path("model")
     parts = json.loads((folder / "setup.json").read_text())
     parts["setup"]["hardware"]["gpu_model"] = "NVIDIA H100"
@@ -77,7 +77,7 @@ def test_a_prompt_that_cannot_hold_all_rows_says_so_and_keeps_only_those_shown(p
     lm = str(tiny_lm(Path("lm"), max_position_embeddings=256))
     template = project.write("mine.toml", 'input = "Ticket: {input}"\ncue = " =>"')
     entry = {"method": "icl", "backbone": lm, "template": "mine.toml"}
-    manifest = exported(project, entry, hold_out=False)
+    manifest = exported(project, entry, holdout=False)
     shown = sum(text.encode() in contents("model") for text, _ in tickets())
     assert 0 < shown < 48
     assert f"room for {shown} examples, and leaves out {48 - shown}" in " ".join(

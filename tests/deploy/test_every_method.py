@@ -47,6 +47,7 @@ SLOW_PATHS = [
     *((name, {"backbone": "conv4-28"}) for name in ("protonet", "maml", "anil", "finetune")),
     *((name, {"backbone": kind}) for name in ("ridge", "lora") for kind in ("whisper", "joined")),
     ("simpleshot", {"centre": "dev"}),
+    ("ridge", {"whiten": "support"}),
     ("protonet", {"backbone": "identity"}),
     ("adapter", {"start": "meta", "meta_train": {"episodes": 2}}),
     ("icl", {"votes": 2, "calibration": "contextual"}),
@@ -152,9 +153,7 @@ def test_it_loads_elsewhere_with_the_scores_of_its_fit(name, knobs, project, bac
         project.study["memories"] = {"it": {"kind": "labelled", "backbone": encoder}}
         listed = [{"name": encoder, "source": "a test", "licence": "none"}]
         project.study["track"] = {"data": "open", "resources": listed}
-    manifest = exported(
-        project, entry, hold_out=name == "simpleshot" or (name, knobs) in SLOW_PATHS
-    )
+    manifest = exported(project, entry, holdout=name == "simpleshot" or (name, knobs) in SLOW_PATHS)
     expected = as_in_an_episode(project.plan(), list(read_inputs(given, manifest.inputs)))
 
     shutil.move("model", "moved")

@@ -27,7 +27,7 @@ from carbonbench.study.plan import own_store
 
 SIMPLE = {"method": "simpleshot", "backbone": "tfidf"}
 TRIVIAL = {"method": "trivial"}
-QUICK = Options(hold_out=False)
+QUICK = Options(holdout=False)
 
 
 def files(folder):
@@ -158,9 +158,9 @@ def interrupt(*_):
 
 
 def test_a_shifted_task_is_fitted_clean_and_a_split_one_whole(project):
-    exported(project, SIMPLE, "clean", hold_out=False)
+    exported(project, SIMPLE, "clean", holdout=False)
     project.task.update(shift={"typos": 0.5, "labels": "permuted"}, regime="cross_label", ways=2)
-    manifest = exported(project, hold_out=False)
+    manifest = exported(project, holdout=False)
     assert "typos 0.5, permuted class names" in " ".join(manifest.differences)
     texts = ["refund my invoice", "parcel is late"]
     shifted, clean = carbonbench.load("model"), carbonbench.load("clean")

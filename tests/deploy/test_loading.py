@@ -2,6 +2,7 @@
 
 import json
 import os
+import pkgutil
 import random
 import shutil
 import subprocess
@@ -25,6 +26,8 @@ from carbonbench.core.errors import UserError
 from carbonbench.deploy import model as loading
 from carbonbench.deploy.inputs import read_inputs
 from carbonbench.deploy.manifest import InputForm, ModelManifest
+from carbonbench.deploy.stored_classes import PLACES
+from carbonbench.methods.common.linear import Seen
 
 TEXTS, CLASSES = ["refund my invoice", "the parcel is late"], ["billing", "shipping"]
 FRESH = """
@@ -177,7 +180,7 @@ def test_other_software_is_checked_against_the_exports_probabilities(folder, rec
     with pytest.warns(UserWarning, match="from what it was at the export"):
         carbonbench.load(folder)
     state = folder / "state.safetensors"
-    state.write_bytes(state.read_bytes().replace(b"linear:Seen", b"linear:Gone"))
+    state.write_bytes(state.read_bytes().replace(b'"centre"', b'"middle"'))
     signed(folder, software=older)
     with pytest.raises(UserError, match=r"cannot restore.*carbonbench 0\.0\.1"):
         carbonbench.load(folder)
@@ -196,6 +199,18 @@ def test_a_state_can_name_only_our_own_classes(state, folder):
     signed(folder)
     with pytest.raises(UserError, match="no built-in method stores"):
         carbonbench.load(folder)
+
+
+def test_a_folder_names_no_module_and_outlasts_a_new_field(folder):
+    assert not any(b"carbonbench." in path.read_bytes() for path in folder.glob("s*"))
+    assert all(isinstance(pkgutil.resolve_name(place), type) for place in PLACES.values())
+    state = artefacts.decode((folder / "state.safetensors").read_bytes())
+    _, name, fields = state[0][0]
+    assert (name, fields.pop()[0]) == ("Seen", Seen._fields[-1])
+    fields.reverse()
+    (folder / "state.safetensors").write_bytes(artefacts.encode(state))
+    signed(folder)
+    assert carbonbench.load(folder).predict(TEXTS) == CLASSES
 
 
 def test_a_knob_that_names_code_needs_trust_whatever_the_manifest_says(folder):

@@ -115,7 +115,7 @@ def test_its_code_travels_and_runs_only_if_trusted(where, project):
 
 
 def test_a_scikit_learn_pipeline_is_stored_without_pickle(project):
-    exported(project, {"method": "methods.py:Sklearn"}, hold_out=False)
+    exported(project, {"method": "methods.py:Sklearn"}, holdout=False)
     model = carbonbench.load("model", trust_code=True)
     assert model.predict(TEXTS) == CLASSES
     assert model.predict_proba(TEXTS[:1]).tolist() == [[1, 0, 0, 0]]

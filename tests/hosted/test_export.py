@@ -24,10 +24,10 @@ def test_it_sends_only_what_is_asked_for_and_says_where(study, service):
     service.bodies.clear()
     study.study["prices"]["limit_usd"] = 0.02
     with pytest.raises(carbonbench.UserError, match="spending limit"):
-        exported(study, hold_out=True)
+        exported(study, holdout=True)
     assert 0 < spent_usd(Store(), "study") <= 0.02
     study.study["prices"]["limit_usd"] = 1
-    held_out = exported(study, hold_out=True).held_out
+    held_out = exported(study, holdout=True).held_out
     assert spent_usd(Store(), "study") == pytest.approx(44 * USD_A_REQUEST), "each is paid once"
     assert held_out.rows == len(service.bodies) == 44 and not held_out.refitted
     # The very prompt that is exported is judged, on the rows that it does not show.

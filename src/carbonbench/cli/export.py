@@ -31,7 +31,7 @@ def export(
     device: Annotated[
         str, typer.Option(metavar="NAME", help="cpu, cuda, or auto: the study's, if it is here.")
     ] = "auto",
-    hold_out: Annotated[
+    holdout: Annotated[
         bool | None,
         typer.Option(
             help="Predict held-out rows, to calibrate the probabilities. By default it does, "
@@ -57,7 +57,7 @@ def export(
     options = exporting.Options(
         shots=shots,
         device=device,
-        hold_out=hold_out,
+        holdout=holdout,
         with_backbone=with_backbone,
         keep_examples=keep_examples,
         allow_changes=allow_changes,

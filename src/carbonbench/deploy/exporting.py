@@ -45,7 +45,7 @@ BATCH_SIZES = {"text": 256, "features": 1024, "image": 16, "audio": 16, "image_t
 class Options:
     shots: int | None = None  # the most rows of a class
     device: str = "auto"
-    hold_out: bool | None = None  # None: unless that would send requests to a hosted model
+    holdout: bool | None = None  # None: unless that would send requests to a hosted model
     with_backbone: bool = False
     keep_examples: bool = False
     allow_changes: bool = False
@@ -134,7 +134,7 @@ class _Export:
             seed_global_generators(self._seed)
             check = Predictions([]) if service else fitted.predict(made_up(rows.form))
             held_out, temperature = None, CERTAIN if check.scores is None else 1.0
-            if options.hold_out or (options.hold_out is None and not service):
+            if options.holdout or (options.holdout is None and not service):
                 options.tell("Predicting held-out rows, to calibrate its probabilities.")
                 seen = [item for job in run.cell.offline for item in training_items(Store(), job)]
                 prompts = [] if is_plugin else state.prompts  # it may use other rows besides

@@ -16,11 +16,9 @@ import numpy as np
 from carbonbench.core.errors import UserError
 from carbonbench.core.inputs import Audio
 from carbonbench.data import media
+from carbonbench.deploy.stored_classes import PLACES, stored_name
 
-# Without the user's trust, a folder can make instances of these modules' classes and of no others.
-_OWN_PACKAGES = ("backbones", "core", "families", "methods", "retrieval")
-KNOWN_MODULES = (*(f"carbonbench.{name}." for name in _OWN_PACKAGES), "torch.nn.modules.")
-# Stands for the method's module, whose name depends on what else a process has imported.
+# Stands for a plug-in's module, whose name depends on what else a process has imported.
 OWN_MODULE = "<method>"
 _SEQUENCES: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 _MAPS: dict[str, Any] = {kind.__name__: kind for kind in (dict, OrderedDict, Counter)}
@@ -100,8 +98,6 @@ class Packer:
         if isinstance(value, Enum):
             return ["named", f"{self._name(kind, place)}.{value.name}"]
         if isinstance(value, type | FunctionType | BuiltinFunctionType):
-            if not self._trusted:
-                raise _unstorable(value, place)
             return ["named", self._name(value, place)]
         return None
 
@@ -132,10 +128,7 @@ class Packer:
             return ["tensor", array, dtype, is_weight]
         if _is_a(value, "PIL.Image", "Image"):
             return ["image", np.frombuffer(media.encode(value), np.uint8)]
-        if (
-            _is_a(value, "carbonbench.backbones.language.caches", "Prefix")
-            and value.cache is not None
-        ):
+        if stored_name(type(value)) == "Prefix" and value.cache is not None:
             # Its keys and values are large, and fit only one device and precision.
             return ["prefix", list(value.tokens)]
         try:
@@ -150,7 +143,9 @@ class Packer:
 
     def _name(self, named: Any, place: str) -> str:
         module, name = str(named.__module__), named.__qualname__
-        if "<" in name or not (self._trusted or module.startswith(KNOWN_MODULES)):
+        if stored := stored_name(named):
+            return stored
+        if "<" in name or not self._trusted:
             raise _unstorable(named, place)
         return f"{OWN_MODULE if module == self._module else module}:{name}"
 
@@ -173,7 +168,7 @@ class Unpacker:
             case ["defaultdict", factory, pairs]:
                 return defaultdict(self.unpack(factory), self._pairs(pairs))
             case ["named tuple", name, pairs]:
-                return self._class(name)._make(self._pairs(pairs).values())
+                return self._named_tuple(name, self._pairs(pairs))
             case ["range", start, stop, step]:
                 return range(start, stop, step)
             case ["bytes", array]:
@@ -181,10 +176,7 @@ class Unpacker:
             case ["scalar", dtype, value]:
                 return np.dtype(dtype).type(value)
             case ["named", name]:
-                found = self._named(name)
-                if not (self._trusted or isinstance(found, Enum)):
-                    raise _untrusted(name)
-                return found
+                return self._named(name)
             case ["live", name]:
                 return self._live[name]
             case ["left out"]:
@@ -192,7 +184,7 @@ class Unpacker:
             case ["again", number]:
                 return self._objects[number]
             case ["object", number, name, pairs]:
-                self._objects[number] = made = object.__new__(self._class(name))
+                self._objects[number] = made = object.__new__(self._named(name))
                 for field, value in self._pairs(pairs).items():
                     object.__setattr__(made, field, value)
                 return made
@@ -221,19 +213,16 @@ class Unpacker:
                 return self._prefix(tokens)
         raise ValueError(f"nothing is packed as {packed[0]!r}")
 
-    def _class(self, name: str) -> Any:
-        found = self._named(name)
-        # A module also offers all that it has imported.
-        known = isinstance(found, type) and found.__module__.startswith(KNOWN_MODULES)
-        if not (known or self._trusted):
-            raise _untrusted(name)
-        return found
+    def _named_tuple(self, name: str, fields: dict[str, Any]) -> Any:
+        """By name, so that a field with a default can be added later."""
+        cls = self._named(name)
+        return cls._make({**cls._field_defaults, **fields}[field] for field in cls._fields)
 
     def _named(self, name: str) -> Any:
-        name = name.replace(OWN_MODULE, type(self._live["method"]).__module__)
-        if not (self._trusted or name.startswith(KNOWN_MODULES)):
+        if not (self._trusted or name in PLACES):
             raise _untrusted(name)
-        return pkgutil.resolve_name(name)
+        own = name.replace(OWN_MODULE, type(self._live["method"]).__module__)
+        return pkgutil.resolve_name(PLACES.get(name, own))
 
 
 def is_media(value: Any) -> bool:

@@ -66,10 +66,15 @@ class Parts(BaseModel):
 
     @classmethod
     def read(cls, folder: Path) -> "Parts":
-        return cls.model_validate(json.loads((folder / SETUP).read_bytes()))
+        data = json.loads((folder / SETUP).read_bytes())
+        data["setup"]["method"] = BUILT_IN.get(method := data["setup"]["method"], method)
+        return cls.model_validate(data)
 
     def write(self, folder: Path) -> None:
-        (folder / SETUP).write_text(json.dumps(self.model_dump(mode="json"), indent=2) + "\n")
+        """A built-in method goes by its name, which outlasts a move of its module."""
+        data, names = self.model_dump(mode="json"), {own: name for name, own in BUILT_IN.items()}
+        data["setup"]["method"] = names.get(self.setup.method, self.setup.method)
+        (folder / SETUP).write_text(json.dumps(data, indent=2) + "\n")
 
     def build(self, folder: Path, hardware: Profile, code: own_code.OwnCode) -> Method:
         """Set up, and not yet fitted. `code` must be active."""

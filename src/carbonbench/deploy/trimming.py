@@ -12,6 +12,7 @@ from typing import Any
 from carbonbench.core.types import Support
 from carbonbench.deploy.fitted import Fitted
 from carbonbench.deploy.packing import LeftOut, Packer
+from carbonbench.deploy.stored_classes import stored_name
 from carbonbench.families.prompts import Prompt
 from carbonbench.methods.base import Method
 from carbonbench.retrieval.retrieved import Retrieved
@@ -40,7 +41,7 @@ def trimmed(
     packed, packer = fitted.pack(built, trusted, is_example)
     sizes = {len(each.inputs) for each in packer.objects if isinstance(each, Support | Retrieved)}
     sizes.discard(0)
-    prefixes = [each for each in packer.objects if type(each).__name__ == "Prefix"]
+    prefixes = [each for each in packer.objects if stored_name(type(each)) == "Prefix"]
 
     def vectors() -> list[str]:
         return [place for place, rows in packer.matrices.items() if rows in sizes]

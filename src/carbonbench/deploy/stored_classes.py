@@ -1,0 +1,36 @@
+"""The names under which an export stores CarbonBench's own classes.
+
+Names are part of the format and never change. When a class moves, only its place here does. A field
+that is added needs a default. Without the user's trust, a folder can make no other class.
+"""
+
+_PLACES = {
+    "Adapted": "methods.maml:Adapted",
+    "Answers": "backbones.language.answers:Answers",
+    "Audio": "core.inputs:Audio",
+    "ClassMeans": "backbones.tuning.heads:ClassMeans",
+    "ContextualVoter": "methods.common.voters:ContextualVoter",
+    "HeadState": "backbones.encoders.encoder_tuner:HeadState",
+    "HostedPrimed": "backbones.hosted.model:Primed",
+    "ImageText": "core.inputs:ImageText",
+    "Linear": "methods.common.linear:Linear",
+    "Prefix": "backbones.language.caches:Prefix",
+    "Primed": "backbones.language.prompted:Primed",
+    "Prompt": "families.prompts:Prompt",
+    "PromptState": "backbones.language.answer_tuner:PromptState",
+    "Replayed": "methods.replay:Replayed",
+    "Retrieved": "retrieval.retrieved:Retrieved",
+    "SameScores": "families.classification:SameScores",
+    "Seen": "methods.common.linear:Seen",
+    "Support": "core.types:Support",
+    "Template": "families.prompts:Template",
+    "Tuned": "backbones.tuning.tuner:Tuned",
+    "Voter": "methods.common.voters:Voter",
+    "Whitening": "methods.common.whitening:Whitening",
+}
+PLACES = {name: f"carbonbench.{place}" for name, place in _PLACES.items()}
+_NAMES = {place: name for name, place in PLACES.items()}
+
+
+def stored_name(cls: type) -> str | None:
+    return _NAMES.get(f"{cls.__module__}:{cls.__qualname__}")
