@@ -7,6 +7,7 @@ import shutil
 import signal
 import sys
 import tempfile
+import time
 from itertools import pairwise
 
 import pytest
@@ -107,6 +108,19 @@ def test_a_foreign_process_and_a_counter_that_reads_low_are_reported(on_gpu):
     assert all("foreign_gpu_process" in flags for flags in on_gpu.run_jobs()["flags"])
     assert "Another process used the GPU" in "".join(on_gpu.manifest()["cautions"])
     assert "but its power reading 60 W" in "".join(on_gpu.manifest()["warnings"])
+
+
+def test_a_fallen_counter_without_a_range_and_a_busy_host_are_reported(
+    project, powercap, monkeypatch
+):
+    project.in_process = True
+    (powercap.root / "intel-rapl:0" / "max_energy_range_uj").unlink()
+    powercap.zones["intel-rapl:0"] = ("package-0", 1e5, -40)
+    monkeypatch.setattr("carbonbench.metering.neighbours._others_cpu_time", time.monotonic)
+    log = project.run_jobs()
+    assert set(log["flags"]) == {"busy_host,sensor_fault"} and (log.joules_gross >= 0).all()
+    assert set(log.energy_source) == {"modelled"}
+    assert "counter fell" in "".join(project.manifest()["cautions"])
 
 
 WALL_METER = """

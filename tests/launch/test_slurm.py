@@ -154,6 +154,13 @@ def test_jobs_that_read_the_cpu_get_a_node_to_themselves(project, cluster, tmp_p
         assert "this SLURM job shares" in project.execute(*cluster.enter, *shared)
 
 
+def test_a_python_that_cannot_be_submitted_is_refused(project, cluster, tmp_path):
+    (link := tmp_path / "my env").symlink_to(sys.prefix)
+    command = (link / "bin" / "python", "-m", "carbonbench.cli", "run", "study.yaml", "--")
+    output = finish(project.start(*cluster.enter, *command, *OPTIONS), status=2)
+    assert "under a path without spaces" in output
+
+
 def test_a_job_that_lands_on_other_hardware_refuses(project, cluster):
     project.study["hardware"]["cpu_model"] = "Other Chip"
     output = finish(submit(project, cluster, "--retries", "0"), status=2)

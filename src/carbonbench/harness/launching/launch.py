@@ -6,6 +6,7 @@ and learns what it needs from its wildcards and from variables that the main pro
 
 import atexit
 import os
+import re
 import secrets
 import shlex
 import sys
@@ -16,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from carbonbench.core import events
+from carbonbench.core.errors import UserError
 from carbonbench.core.exits import exit_on_mistake
 from carbonbench.core.files import PACKAGE, SHIPPED
 from carbonbench.core.locks import hold
@@ -102,7 +104,7 @@ class Launch:
             setups = [plan.shards[address][0].cell.setup for address in pending]
             setups += [training.setup for training in trainings]
             if self._workflow.non_local_exec:
-                self._note_the_cluster()
+                self._check_cluster()
             else:
                 self._check_hardware(setups)
             preparation.fetch_models(setups)
@@ -204,7 +206,13 @@ class Launch:
             if profile.device == "cuda":
                 profile.matching_gpus(visible_gpus())
 
-    def _note_the_cluster(self) -> None:
+    def _check_cluster(self) -> None:
+        if re.search(r"""[\s'"$]""", sys.executable):
+            raise UserError(
+                "Snakemake does not quote Python's path in the commands that it submits.",
+                "Install CarbonBench under a path without spaces, quotes or $.",
+                sys.executable,
+            )
         events.note("Jobs go to the cluster's queue, and report here once they start.")
         if not self.plan.study.hardware.cpu_model:
             events.note(
