@@ -163,6 +163,8 @@ def test_a_python_that_cannot_be_submitted_is_refused(project, cluster, tmp_path
 
 def test_a_job_that_lands_on_other_hardware_refuses(project, cluster):
     project.study["hardware"]["cpu_model"] = "Other Chip"
+    project.study["protocol"]["threads"] = 3  # more than the login node may have
     output = finish(submit(project, cluster, "--retries", "0"), status=2)
+    assert "3" in {cluster.describe(job)["NumCPUs"] for job in cluster.jobs()[-2:]}
     assert "The study is for 'Other Chip', but this job landed on" in output
     assert project.calls() == []
