@@ -45,7 +45,8 @@ class Entry(Settings):
     # SHA-256 by path under `url`, or a gzipped `sha256sum` listing in resources/catalogue/.
     files: dict[str, str] | str = Field(default_factory=dict)
     wheel: Wheel | None = None
-    rows: Callable[..., Rows] = Field(lambda _: iter(()), exclude=True)  # from its `PinnedFiles`
+    # A function of its `PinnedFiles`.
+    rows: Callable[..., Rows] = Field(default=lambda _: iter(()), exclude=True)
 
     def pins(self) -> dict[str, str]:
         """Each file's SHA-256, by its path under `url`."""
