@@ -1,9 +1,7 @@
 """Draws every figure of a summary, as PNG and PDF."""
 
 import string
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,7 +13,7 @@ from carbonbench.core.files import replacing
 from carbonbench.report.figures.files import figure_paths, keep_only
 from carbonbench.report.figures.frame import SMALL
 from carbonbench.report.figures.frontier import frontier_figure
-from carbonbench.report.figures.lettering import write_small_font
+from carbonbench.report.figures.lettering import fonts_of, write_small_font
 from carbonbench.report.figures.palette import GREY, GRID
 from carbonbench.report.figures.plots import plot_figure
 from carbonbench.report.figures.wins import win_figure
@@ -49,7 +47,10 @@ def write_figures(summary: Summary, folder: Path) -> list[Path]:
         for drawing, (png, pdf) in zip(drawings, paths, strict=True):
             figure = figure_of(drawing, summary)
             for text in figure.findobj(Text):
-                text.get_fontproperties().set_file(font)
+                if len(families := fonts_of(text.get_text())) > 1:
+                    text.set_fontfamily(families)
+                else:
+                    text.get_fontproperties().set_file(font)
             with replacing(png) as partial:
                 figure.savefig(partial)
             with replacing(pdf) as partial:
@@ -65,9 +66,5 @@ def figure_of(drawing: Drawing, summary: Summary) -> Figure:
     return plot_figure(drawing, summary.methods)
 
 
-@contextmanager
-def house_style() -> Iterator[None]:
-    with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
-        # A script that the font lacks is drawn as boxes; the page and the tables have the name.
-        warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        yield
+def house_style() -> AbstractContextManager[None]:
+    return matplotlib.style.context(["default", STYLE])

@@ -8,12 +8,12 @@ from matplotlib.figure import Figure
 from matplotlib.markers import CARETUPBASE
 
 from carbonbench.report.figures.frame import INNER, LABEL, MARGIN, SMALL, Look, framed, set_scale
-from carbonbench.report.figures.lettering import width_of, wrapped
+from carbonbench.report.figures.lettering import drawable, width_of, wrapped
 from carbonbench.report.figures.palette import GREY, colour, marker
 from carbonbench.report.figures.point_labels import Label, place_labels
 from carbonbench.report.figures.scales import Scale, cost_scale, utility_scale
 from carbonbench.report.summary import Chart, Curve, Point
-from carbonbench.report.wording import brief, counted, percent, shortened, utility_title
+from carbonbench.report.wording import brief, counted, percent, utility_title
 
 HEIGHT, BELOW, RIGHT = 3.5, 0.65, 0.25  # in inches
 
@@ -99,7 +99,7 @@ def _draw_points(
             face, order = ("white", 3.5) if hollow else (shade, 4)
             axes.plot(*np.transpose(list(map(spot, own))), sign, mec=shade, mfc=face, zorder=order)
             for point in own:
-                text = "" if point.config == "default" else shortened(brief(point.config), 48)
+                text = "" if point.config == "default" else drawable(brief(point.config), 48)
                 labels.append((hollow, -point.utility, Label(text, spot(point), shade)))
     ordered = [label for *_, label in sorted(labels, key=lambda item: item[:2])]
     place_labels(axes, ordered, np.array([label.at for label in ordered]), lines)

@@ -1,11 +1,11 @@
 """The figures' font, and the size of text in inches, so that a layout needs no trial drawing."""
 
 import re
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from fontTools import subset
-from matplotlib.font_manager import FontProperties, findfont
+from matplotlib.font_manager import FontProperties, findfont, fontManager, get_font
 from matplotlib.textpath import text_to_path
 
 from carbonbench.report.wording import shortened
@@ -31,6 +31,33 @@ def write_small_font(letters: str, path: Path) -> None:
         font.save(path)
 
 
+def drawable(text: str, limit: int = _LONGEST) -> str:
+    """A letter that no installed font has is spelled as its code, so that names stay apart."""
+    return "".join(c if _font_of(c) else f"<U+{ord(c):04X}>" for c in shortened(text, limit))
+
+
+def fonts_of(text: str) -> list[str]:
+    return list(dict.fromkeys([FONT, *filter(None, map(_font_of, text.replace("\n", "")))]))
+
+
+@lru_cache(maxsize=4096)
+def _font_of(letter: str) -> str | None:
+    return next((family for family in _families() if ord(letter) in _codes(family)), None)
+
+
+@cache
+def _families() -> list[str]:
+    """Sans-serif ones first. The last-resort font has every letter, as a box."""
+    plain = {f.name for f in fontManager.ttflist if (f.style, f.weight) == ("normal", 400)}
+    others = (name for name in plain if not name.startswith("Last Resort"))
+    return [FONT, *sorted(others, key=lambda name: ("Sans" not in name, name))]
+
+
+@cache
+def _codes(family: str) -> frozenset[int]:
+    return frozenset(get_font(findfont(FontProperties(family=[family]))).get_charmap())
+
+
 def width_of(text: str, size: float) -> float:
     widest = max(sum(_advance(letter) for letter in line) for line in text.split("\n"))
     return _SLACK * widest * size / 72
@@ -42,7 +69,7 @@ def height_of(text: str, size: float) -> float:
 
 def pieces_of(text: str) -> list[str]:
     """Its words, and the parts of names such as `typos:shift.typos=0.1`."""
-    return re.split(r"(?<=[ _/:=,])(?! )|(?<=\.)(?=[a-z])", shortened(text, _LONGEST))
+    return re.split(r"(?<=[ _/:=,])(?! )|(?<=\.)(?=[a-z])", drawable(text))
 
 
 def wrapped(text: str, width: float, size: float, most_lines: int = 3) -> str:
@@ -62,7 +89,7 @@ def wrapped(text: str, width: float, size: float, most_lines: int = 3) -> str:
 @lru_cache(maxsize=4096)
 def _advance(letter: str) -> float:
     """In units of the font's size. Between two others, so that a space has a width."""
-    font = FontProperties(family=FONT, size=1)
+    font = FontProperties(family=fonts_of(letter), size=1)
     inside, without = (
         text_to_path.get_text_width_height_descent(text, font, ismath=False)[0]
         for text in (f"|{letter}|", "||")
