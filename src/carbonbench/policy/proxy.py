@@ -48,16 +48,23 @@ class Fit:
     identified: bool
 
 
+def fit_prices(found: np.ndarray, measured: np.ndarray) -> tuple[np.ndarray, bool]:
+    """What a unit of each column adds to a cost, by least squares with no price below 0 and a
+    free constant; and whether the columns can be told apart."""
+    centred, varies = found - found.mean(axis=0), np.ptp(found, axis=0) > 0
+    prices = np.zeros(found.shape[1])
+    if not varies.any():
+        return prices, False
+    scale = np.linalg.norm(centred[:, varies], axis=0)
+    design = centred[:, varies] / scale
+    prices[varies] = nnls(design, measured - measured.mean())[0] / scale
+    return prices, bool(np.linalg.matrix_rank(design, tol=1e-8) == varies.sum())
+
+
 def fit_weights(found: np.ndarray, measured: np.ndarray, retr: str) -> Fit:
-    """Least squares from `terms` to a measured cost, with no weight below 0."""
+    """From `terms` to a measured cost."""
+    weights, identified = fit_prices(found, measured)
     centred, target = found - found.mean(axis=0), measured - measured.mean()
-    varies = np.ptp(found, axis=0) > 0
-    weights, identified = np.zeros(len(PRICES)), False
-    if varies.any():
-        scale = np.linalg.norm(centred[:, varies], axis=0)
-        design = centred[:, varies] / scale
-        weights[varies] = nnls(design, target)[0] / scale
-        identified = bool(np.linalg.matrix_rank(design, tol=1e-8) == varies.sum())
     left, total = np.sum((target - centred @ weights) ** 2), np.sum(target**2)
     return Fit(
         Proxy.model_validate({**dict(zip(PRICES, weights.tolist(), strict=True)), "retr": retr}),

@@ -75,7 +75,17 @@ class Constants(_Rule):
         factors = np.array([self.floor, self.estimation, self.shift, self.tuned_shift])
         return analytic_terms(score, support_size, retrieved, rank) @ factors
 
-    def break_even(self, support_size: int, retrieved: int, rank: float, penalty: float) -> float:
+    def best_retrieved(self, support_size: float, price: float) -> float:
+        """L*, were any L on offer. `price` is lambda times the cost of one more example."""
+        return max(0.0, math.sqrt(self.estimation / price) - support_size)
+
+    def best_rank(self, score: float, price: float) -> float:
+        """r*, were any rank on offer. `price` is lambda times the cost of one more rank."""
+        return math.sqrt(self.tuned_shift * max(0.0, score) / price)
+
+    def break_even(
+        self, support_size: float, retrieved: float, rank: float, penalty: float
+    ) -> float:
         """The score over which an adapter alone beats retrieval alone.
 
         `penalty` is lambda times how much more the adapter costs.

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from carbonbench.report.gates.closed_forms import closed_form_sentences
 from carbonbench.report.gates.replay import Replay, member_name
 from carbonbench.report.summary import Answer, Board
 from carbonbench.report.tables.scores import Row
@@ -62,6 +63,7 @@ def board_of(replay: Replay, tables: Tables, analysis: Analysis) -> Board:
             Answer(heading=heading, guarantee=guarantee, sentences=sentences)
             for heading, sentences in {
                 "The frozen rules": [f"At {aim_name(r)}: {r['rule']}." for r in own if r["rule"]],
+                "The analytic model's own optima": list(closed_form_sentences(replay)),
                 "The scores": [_score_sentence(row) for row in tables["gate_scores"]],
             }.items()
         ],
