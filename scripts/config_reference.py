@@ -60,7 +60,7 @@ SECTIONS = {
     "prices": "[Costs](metering.md) and [hosted models](hosted.md)",
     "analysis": "[Statistics](statistics.md)",
     "analysis.costs.NAME": "[Statistics](statistics.md)",
-    "analysis.proxy": "[Gates](gate.md)",
+    "analysis.proxy": "[The proxy cost](proxy-cost.md)",
 }
 _TYPES = {"string": "text", "boolean": "`true`, `false`", "array": "list", "object": "map"}
 _BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}

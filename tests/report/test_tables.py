@@ -80,7 +80,7 @@ def test_holm_decides_less_than_single_intervals_and_less_in_a_wider_family():
         return [row["verdict"] != "undecided" for row in pairs], [row["hi"] < 0 for row in pairs]
 
     holm, alone = decided()
-    assert sum(alone) > sum(holm) > sum(decided(family="task")[0]) > 0
+    assert sum(alone) > sum(holm) > sum(decided(holm_family="task")[0]) > 0
 
 
 def test_ranking_by_overlap_follows_the_printed_intervals():

@@ -140,7 +140,7 @@ class Contest:
 
 def decide(results: Sequence[Result], analysis: Analysis) -> list[Result]:
     """Gives every pair its verdict, with one correction for each family."""
-    depth = ["study", "task", "cost", "score"].index(analysis.family)
+    depth = ["study", "task", "cost", "score"].index(analysis.holm_family)
     families: dict[tuple, list[tuple[Result, tuple[str, str]]]] = {}
     for result in results:
         family = (result.panel, result.question.name, result.question)[:depth]

@@ -164,7 +164,7 @@ class Analysis(Settings):
     """The hypervolume's floor."""
     ranking: Literal["holm", "overlap"] = "holm"
     """Whether ranks rest on corrected paired tests, or on intervals that do not overlap."""
-    family: Literal["score", "cost", "task", "study"] = "score"
+    holm_family: Literal["score", "cost", "task", "study"] = "score"
     """How much one Holm correction spans: the pairs of one score, one cost, one task or the
     study."""
     choose_knobs_on: Literal["test", "dev"] = "test"

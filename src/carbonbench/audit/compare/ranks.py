@@ -43,8 +43,8 @@ def ranks_of(
 def _result(side: Results, panel: Panel, question: Question) -> Result:
     """Under the study's own correction, which may span other scores and tasks."""
     analysis = side.manifest.analysis
-    panels = side.panels.values() if analysis.family == "study" else [panel]
-    questions = [question] if analysis.family == "score" else side.plan.questions
+    panels = side.panels.values() if analysis.holm_family == "study" else [panel]
+    questions = [question] if analysis.holm_family == "score" else side.plan.questions
     results = decide([r for p in panels for r in Contest(p, analysis).results(questions)], analysis)
     return next(r for r in results if r.panel is panel and r.question == question)
 

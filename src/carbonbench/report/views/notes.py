@@ -116,7 +116,7 @@ def general_notes(panels: Sequence[Panel], plan: Plan, manifest: Manifest) -> It
             "cost": "every score of one task and cost",
             "task": "every score of one task",
             "study": "every score of every task",
-        }[analysis.family]
+        }[analysis.holm_family]
         yield (
             f"Verdicts and ranks carry Holm's correction over all pairs of methods for {family}, "
             "so a pair can be undecided although its own interval excludes 0. Undecided does not "
