@@ -8,6 +8,7 @@ from tiny_media import tiny_audio_encoder, tiny_image_encoder
 from tiny_models import tiny_encoder
 from torch import nn
 
+from carbonbench import Rates
 from carbonbench.backbones.tuning.adapter_sites import block_layers
 from carbonbench.backbones.tuning.heads import ClassMeans
 from carbonbench.families.registry import FAMILIES
@@ -108,3 +109,17 @@ def test_layers_are_found_from_the_structure():
     assert block_layers(model(nn.Conv2d(4, 4, 3), grouped, small)) == ["blocks.0.0"]
     assert block_layers(nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU())) == ["0"]
     assert block_layers(model(nn.ReLU())) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "rate"), [("dinov2", 1e-3), ("resnet", 5e-3), ("whisper", 2e-3), ("joined", 4e-3)]
+)
+def test_the_default_rate_goes_by_the_encoder_and_is_the_lower_of_two(name, rate, tmp_path):
+    class Rated(Lora):
+        rates = Rates(
+            image_encoder=1e-3, audio_encoder=2e-3, text_encoder=4e-3, pretrained_convolutional=5e-3
+        )
+
+    modality, build = BACKBONES[name]
+    method = prepare(Rated, load(build(tmp_path)), steps=0)
+    assert run(method, *episode(modality)).artefacts["lr"] == rate

@@ -13,7 +13,7 @@ class BitFit(TuningMethod):
         conv4=3e-2,
         image_encoder=3e-4,
         pretrained_convolutional=3e-4,
-        audio_encoder=1e-3,
+        audio_encoder=3e-3,
     )
 
     def inject(self, model: Any) -> None:

@@ -13,7 +13,7 @@ class Ia3(TuningMethod):
         conv4=3e-1,
         image_encoder=1e-3,
         pretrained_convolutional=3e-4,
-        audio_encoder=1e-2,
+        audio_encoder=1e-3,
     )
 
     def inject(self, model: Any) -> None:
