@@ -1,8 +1,12 @@
 """What every command makes of its arguments, and of a newcomer's slips in them."""
 
-import pytest
+import re
 
-from carbonbench.cli.app import COMMANDS
+import pytest
+from project import CHECKOUT
+from typer.main import get_command
+
+from carbonbench.cli.app import COMMANDS, app
 
 TAKE_A_CONFIG = ("run", "plan", "check", "gc")
 TAKE_RESULTS = ("show", "recommend", "verify", "export --out model", "compare results/old")
@@ -64,3 +68,18 @@ def test_show_takes_the_studys_file_and_one_config(project):
     assert "Did you mean 'skill=0'" in project.cli(
         "show", "study.yaml", "--config", "skil=0", status=2
     )
+
+
+def test_an_option_of_snakemakes_is_sent_after_the_dashes(project):
+    output = project.cli("run", "study.yaml", "--cores", "2", status=2)
+    assert "has no option --cores" in output and "study.yaml -- --cores 4" in output
+
+
+def test_the_manual_has_every_command_and_option():
+    rows = (CHECKOUT / "docs" / "commands.md").read_text().splitlines()
+    commands = get_command(app).commands
+    commands |= {f"data {name}": c for name, c in commands.pop("data").commands.items()}
+    for name, command in commands.items():
+        [row] = [row for row in rows if re.match(rf"\| `{name}\b", row)]
+        flags = {flag for p in command.params for flag in p.opts if flag.startswith("--")}
+        assert set(re.findall(r"--\w[\w-]*", row)) == flags, name

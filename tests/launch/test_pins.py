@@ -1,7 +1,9 @@
 """The pip and conda routes install the same versions."""
 
 import re
+import sys
 import tomllib
+from importlib.metadata import packages_distributions
 
 import pytest
 from packaging.requirements import Requirement
@@ -26,6 +28,18 @@ def test_every_dependency_is_pinned_within_its_range():
     for line in PROJECT["dependencies"] + PROJECT["optional-dependencies"]["dev"]:
         if (requirement := Requirement(line)).name != "pip":
             assert PINS[canonicalize_name(requirement.name)] in requirement.specifier
+
+
+def test_the_dependencies_are_what_the_source_imports():
+    files = [*CHECKOUT.glob("src/**/*.py"), *CHECKOUT.glob("workflow/scripts/*.py")]
+    statement = re.compile(r"^ *(?:import (\w+)|from (\w+)[\w.]* import )", re.MULTILINE)
+    modules = {a or b for file in files for a, b in statement.findall(file.read_text("utf-8"))}
+    modules -= {*sys.stdlib_module_names, "carbonbench", "pydantic_core"}  # pydantic pins its core
+    providers = packages_distributions()
+    imported = {canonicalize_name(name) for module in modules for name in providers[module]}
+    lines = PROJECT["dependencies"] + PROJECT["optional-dependencies"]["hosted"]
+    declared = {canonicalize_name(Requirement(line).name) for line in lines}
+    assert imported | {"pip", "snakemake-executor-plugin-slurm"} == declared
 
 
 @pytest.mark.parametrize(("name", "own"), [("cpu", set()), ("gpu", {"faiss-gpu"})])

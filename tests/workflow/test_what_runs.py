@@ -68,7 +68,7 @@ def test_touching_and_moving_run_nothing(project):
     for name in ("mine.py", "tickets.csv", *project.shards()):
         os.utime(project.folder / name, (later, later))
     output = project.cli("run", "study.yaml")
-    assert "shards to run" not in output and "Merging" not in output
+    assert " to run (" not in output and "Merging" not in output
     assert "steady" in output and output.endswith("report.html\n")
 
 
@@ -224,7 +224,7 @@ def test_plan_says_what_would_run_why_and_at_what_cost(project):
     assert plan["runs"][3]["evidence"] == "its own shards"
     assert all(run["seconds"] > 0 and run["joules"] > 0 for run in plan["runs"])
     assert 0.1 < plan["precision"][0]["half_width"] <= 0.5
-    assert "1 shards cached, 7 to run." in project.cli("plan", "study.yaml")
+    assert "1 shard cached, 7 to run." in project.cli("plan", "study.yaml")
     assert project.calls() == []
 
 

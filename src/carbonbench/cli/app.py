@@ -16,7 +16,7 @@ from carbonbench.cli.gc import gc
 from carbonbench.cli.init import init
 from carbonbench.cli.plan import plan
 from carbonbench.cli.recommend import recommend
-from carbonbench.cli.run import run
+from carbonbench.cli.run import RunCommand, run
 from carbonbench.cli.show import show
 from carbonbench.cli.verify import verify
 from carbonbench.core.exits import exit_on_mistake
@@ -31,7 +31,7 @@ app = typer.Typer(
 )
 COMMANDS = (init, plan, run, show, recommend, export, compare, verify, analyze, check, doctor, gc)
 for command in COMMANDS:
-    app.command()(command)
+    app.command(cls=RunCommand if command is run else None)(command)
 app.add_typer(data.app, name="data")
 
 
@@ -60,10 +60,5 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Users' text may hold characters that the terminal's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
-    arguments, passed_on = sys.argv[1:], []
-    # The parser would take the first word after `--` for a missing CONFIG.
-    if arguments[:1] == ["run"] and "--" in arguments:
-        cut = arguments.index("--")
-        arguments, passed_on = arguments[:cut], arguments[cut + 1 :]
     with exit_on_mistake():
-        app(arguments, prog_name="carbonbench", obj=passed_on)
+        app(prog_name="carbonbench")

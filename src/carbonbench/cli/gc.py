@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from rich.filesize import decimal
 
 from carbonbench.cli.paths import check_config
+from carbonbench.report.wording import counted
 
 
 def gc(
@@ -36,10 +38,12 @@ def gc(
     with lock if delete else nullcontext():
         plans = [*garbage.started_plans(), *(make_plan(path, store) for path in keep or [])]
         files = garbage.unused_files(store, plans)
-        size = f"{len(files)} unused files, {sum(f.stat().st_size for f in files) / 1e6:.1f} MB"
+        size = (
+            f"{counted(len(files), 'unused file')}, {decimal(sum(f.stat().st_size for f in files))}"
+        )
         for path in files:
             print(path)
         if delete:
             garbage.delete(files, store)
-    hint = " Add --delete to delete them." if files else ""
+    hint = " Add --delete to free that." if files else ""
     print(f"Deleted {size}." if delete else f"{size}.{hint}")

@@ -43,13 +43,14 @@ def init(
         raise UserError("This is a folder.", f"Name a file, such as {out / 'study.yaml'}.", out)
     if out.exists() and not force:
         raise UserError("The file exists.", "Name another with --out, or add --force.", out)
+    file = printable(shlex.quote(str(out)))
     keys = {"input": inputs, "label": label, "domain": domain, "group": group}
     with options.given_dataset(data, family, **keys, sheet=sheet, root=root) as dataset:
-        starter = starter_study(dataset, family, deploy)
+        starter = starter_study(dataset, family, deploy, file)
     write_text(out, starter.text)
     print_warnings(starter.warnings)
     print(f"Wrote {out}: {printable(starter.description)}.")
-    print(f"Run it with: carbonbench run {shlex.quote(str(out))}")
+    print(f"Run it with: carbonbench run {file}")
     if deploy:
         folder = shlex.quote(f"results/{starter.name}")
         print(f"Then choose with: carbonbench recommend {folder} --predictions 1000000")

@@ -9,6 +9,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from carbonbench.report.wording import energy_sentence
+
 
 def print_leaderboard(folder: Path) -> None:
     from carbonbench.report.summary import Summary
@@ -20,7 +22,7 @@ def print_leaderboard(folder: Path) -> None:
         if not board.rows:
             console.print(_plain(board.headline))
             continue
-        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+        table = _table()
         for column, name in enumerate(board.header):
             table.add_column(
                 _plain(name),
@@ -43,7 +45,7 @@ def print_leaderboard(folder: Path) -> None:
         console.print()
         title = _plain(f"Gate {board.task}", "bold")
         console.print(Text.assemble(title, _plain(f" ({board.description})")))
-        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+        table = _table()
         for heading in board.header:
             table.add_column(_plain(heading), overflow="fold")
         for row in board.rows:
@@ -51,12 +53,14 @@ def print_leaderboard(folder: Path) -> None:
         console.print(table)
         console.print(_plain(board.headline))
     console.print()
-    if summary.energy_source == "modelled":
-        console.print("Energy is modelled, not measured.")
-    elif summary.energy_source:
-        console.print(_plain(f"Energy: {summary.energy_source}."))
+    if summary.energy_source:
+        console.print(_plain(energy_sentence(summary.energy_source)))
     for caution in summary.cautions:
         console.print(Text.assemble(("Note: ", "yellow"), _plain(caution)))
+
+
+def _table() -> Table:
+    return Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
 
 
 def _plain(text: str, style: str = "") -> Text:

@@ -10,6 +10,7 @@ from carbonbench.cli.options import AsJson, Config, Remeasure, RetryFailed, redo
 from carbonbench.cli.paths import check_config
 from carbonbench.cli.terminal import duration, plain_console, plain_table, print_warnings
 from carbonbench.core.text import printable
+from carbonbench.report.wording import counted
 
 if TYPE_CHECKING:
     from carbonbench.core.store import Store
@@ -63,13 +64,15 @@ def plan(
     warnings = [*planned.warnings, *inventory.warnings(), *planned.advice]
     warnings += planned.suite.cautions if planned.suite else []
     if as_json:
-        parts = {"runs": list(map(asdict, runs)), "precision": list(map(asdict, precision))}
-        parts["trainings"] = list(map(asdict, trainings))
-        print(
-            json.dumps(
-                {**parts, **hosted, "sensors": planned.sensors, "warnings": warnings}, indent=2
-            )
-        )
+        facts = {
+            "runs": list(map(asdict, runs)),
+            "trainings": list(map(asdict, trainings)),
+            "precision": list(map(asdict, precision)),
+            **hosted,
+            "sensors": planned.sensors,
+            "warnings": warnings,
+        }
+        print(json.dumps(facts, indent=2))
         return
     _print_runs(runs)
     for training in trainings:
@@ -89,7 +92,7 @@ def _print_runs(runs: list["Forecast"]) -> None:
     for run in sorted(runs, key=lambda run: not run.to_run)[:_MOST_ROWS]:
         task = run.task if run.split == "test" else f"{run.task} ({run.split})"
         task += f", repeat {run.repeat}" if run.repeat else ""
-        rough = "~" if run.evidence and "rough" in run.evidence else ""
+        rough = "~" * _is_rough(run)
         time = "unknown" if run.seconds is None else rough + duration(run.seconds)
         energy = "unknown" if run.joules is None else rough + _joules(run.joules)
         pending = [run.reason, time, energy] if run.to_run else []
@@ -100,18 +103,25 @@ def _print_runs(runs: list["Forecast"]) -> None:
     if len(runs) > _MOST_ROWS:
         print(f"... and {len(runs) - _MOST_ROWS:,} more rows, which --json prints.")
     to_run = sum(run.to_run for run in runs)
-    print(f"\n{sum(run.cached for run in runs)} shards cached, {to_run} to run.")
+    cached = counted(sum(run.cached for run in runs), "shard")
+    print(f"\n{cached} cached, {to_run:,} to run. A shard is one job: some episodes of one config.")
     known = [run for run in runs if run.to_run and run.seconds is not None]
     if known:
         seconds, joules = sum(r.seconds or 0 for r in known), sum(r.joules or 0 for r in known)
+        legend = " ~ marks a guess from other knobs." * any(map(_is_rough, known))
         print(
             f"From past shards: {duration(seconds)} of jobs, which may run side by side, and "
-            f"{_joules(joules)} (modelled), start-up included. ~ marks a guess from other knobs."
+            f"{_joules(joules)} (modelled), start-up included.{legend}"
         )
     if unknown := to_run - sum(run.to_run for run in known):
         print(
-            f"No estimate for {unknown} shards: nothing like them has run here. Try few episodes."
+            f"No estimate for {counted(unknown, 'shard')}, since nothing similar has run in this "
+            "folder. A run with a few `episodes` gives one."
         )
+
+
+def _is_rough(run: "Forecast") -> bool:
+    return "rough" in (run.evidence or "")
 
 
 def _hosted(plan: "Plan", store: "Store", to_run: list[str]) -> dict[str, Any]:
@@ -168,9 +178,10 @@ def _joules(joules: float) -> str:
 
 def _precision_line(task: "Precision", half_width: float, gap: float) -> str:
     return (
-        f"  {printable(task.task)}, {task.episodes} episodes "
-        f"({'by its last results' if task.pilot else 'at worst, as there is no pilot'}): "
-        f"a mean +/- {task.half_width:.3f}, a score +/- {task.score_half_width:.3f}.\n"
-        f"    A half-width of {half_width:g} takes {task.episodes_for_half_width:,} episodes; "
+        f"  {printable(task.task)}, {counted(task.episodes, 'episode')}, "
+        f"{'by its last results' if task.pilot else 'at worst (a first run tells more)'}:\n"
+        f"    a config's mean +/- {task.half_width:.3f}, and a method's score +/- "
+        f"{task.score_half_width:.3f};\n"
+        f"    a mean +/- {half_width:g} takes {task.episodes_for_half_width:,} episodes, and "
         f"deciding a gap of {gap:g} takes {task.episodes_for_gap:,}."
     )

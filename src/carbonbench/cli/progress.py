@@ -7,6 +7,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 
 from carbonbench.cli.terminal import duration, plain_console
 from carbonbench.core.text import printable
+from carbonbench.report.wording import counted
 
 _STAGES = {
     "merge": "Merging the shards",
@@ -62,7 +63,8 @@ class RunProgress:
     ) -> None:
         self.started, self._shards, self._trainings = True, shards, trainings
         self._total = sum(stop - start for _, start, stop in shards.values())
-        self._on_note(f"{len(shards)} shards to run ({self._total} episodes), {cached} cached.")
+        episodes = counted(self._total, "episode")
+        self._on_note(f"{counted(len(shards), 'shard')} to run ({episodes}), {cached:,} cached.")
         for address, label in trainings.items():
             self._on_note(f"{'To build' if _is_index(address) else 'To train on dev'}: {label}.")
 

@@ -4,8 +4,10 @@ import os
 import shutil
 import sys
 from pathlib import Path
+from typing import Any
 
 import typer
+from typer.core import TyperCommand
 
 from carbonbench.cli.options import Config, Remeasure, RetryFailed, redo_mode
 from carbonbench.cli.paths import check_config
@@ -15,6 +17,22 @@ from carbonbench.core.exits import MISTAKE
 
 _INTERRUPTED = 130
 _NEARLY_FULL_BYTES = 1_000_000
+
+
+class RunCommand(TyperCommand):
+    def parse_args(self, context: Any, words: list[str]) -> list[str]:
+        """Left alone, the parser would take the first word after `--` for a missing CONFIG."""
+        cut = words.index("--") if "--" in words else len(words)
+        flags = [flag for param in self.get_params(context) for flag in param.opts]
+        flags = [flag for flag in flags if flag.startswith("-")]
+        for word in words[:cut]:
+            if word.startswith("-") and word not in flags:
+                raise UserError(
+                    f"`run` has no option {word}; its own are {', '.join(flags)}.",
+                    "Put Snakemake's after --, as in: carbonbench run study.yaml -- --cores 4",
+                )
+        context.obj = words[cut + 1 :]
+        return super().parse_args(context, words[:cut])
 
 
 def run(
@@ -34,7 +52,7 @@ def run(
     from carbonbench.cli.progress import RunProgress
     from carbonbench.harness.launching.snakemake_process import SnakemakeProcess
 
-    passed_on: list[str] = context.obj or []
+    passed_on: list[str] = context.obj
     if config or not any(word.startswith("--configfile") for word in passed_on):
         check_config(config)
     snakemake = SnakemakeProcess(config, passed_on, redo_mode(retry_failed, remeasure))

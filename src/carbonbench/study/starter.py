@@ -52,7 +52,7 @@ class Shape(NamedTuple):
     warnings: list[str]
 
 
-def starter_study(dataset: Dataset, family: str | None, deploy: bool = False) -> Starter:
+def starter_study(dataset: Dataset, family: str | None, deploy: bool, file: str) -> Starter:
     """With `deploy`, hold-outs of the whole data in place of few-shot episodes."""
     data = load(dataset, family)
     family = family or data.family
@@ -91,6 +91,7 @@ def starter_study(dataset: Dataset, family: str | None, deploy: bool = False) ->
     template = (SHIPPED / "resources" / "starter.yaml.jinja").read_text(encoding="utf-8")
     text = environment.from_string(template).render(
         name=name,
+        file=" ".join(file.splitlines()),
         holds=holds,
         dataset=_written(dataset, data),
         has_columns=bool(data.columns),
