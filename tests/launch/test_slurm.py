@@ -161,6 +161,13 @@ def test_a_python_that_cannot_be_submitted_is_refused(project, cluster, tmp_path
     assert "under a path without spaces" in output
 
 
+def test_an_unknown_partition_is_one_message(project, cluster):
+    wrong = ("--default-resources", "slurm_partition=nowhere")
+    output = finish(submit(project, cluster, *wrong), status=2)
+    assert "SLURM refused a job: invalid partition specified: nowhere; Batch job" in output
+    assert "Error in rule" not in output
+
+
 def test_a_job_that_lands_on_other_hardware_refuses(project, cluster):
     project.study["hardware"]["cpu_model"] = "Other Chip"
     project.study["protocol"]["threads"] = 3  # more than the login node may have

@@ -1,6 +1,7 @@
 """`carbonbench run`."""
 
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -93,5 +94,12 @@ def _explain_failure(log: Path) -> None:
     if shutil.disk_usage(log.parent).free < _NEARLY_FULL_BYTES:
         fix = "Free some space, then run the same command again. Finished work is kept."
         raise UserError("No space left on device.", fix, log.parents[2])
-    last_lines = log.read_text(errors="replace").splitlines()[-60:]
+    text = log.read_text(errors="replace")
+    if refusals := dict.fromkeys(re.findall(r"sbatch: error: (.+?)'?\.?$", text, re.MULTILINE)):
+        raise UserError(
+            f"SLURM refused a job: {'; '.join(refusals)}.",
+            "Mend the account, partition or resources in your profile or --set-resources.",
+            log,
+        )
+    last_lines = text.splitlines()[-60:]
     print(*last_lines, f"Snakemake failed. Its whole log is {log}", sep="\n", file=sys.stderr)
