@@ -41,7 +41,7 @@ def diagnose() -> Iterator[Finding]:
                 yield _sensor(f"{sensor.title}, GPU {index}", sensor, gpu)
     yield Finding("Model", "ok", power_model(Hardware(), cpu, None).basis["host"])
     on_gpu = "; for a GPU, nvml" if gpus else ""
-    yield Finding("sensor: auto", "ok", f"For the host, {host_sensor(Hardware()).sensor}{on_gpu}.")
+    yield Finding("sensor: auto", "ok", f"For the host, {host_sensor(Hardware()).shown}{on_gpu}.")
 
 
 def _clocks_and_load() -> Iterator[Finding]:

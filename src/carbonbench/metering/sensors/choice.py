@@ -13,8 +13,12 @@ class Choice:
     sensor: str
     why: str
 
+    @property
+    def shown(self) -> str:
+        return "model (an estimate from time)" if self.sensor == "model" else self.sensor
+
     def __str__(self) -> str:
-        return f"{self.sensor}. {self.why}"
+        return f"{self.shown}. {self.why}"
 
 
 def refusal(sensor: str, gpu: Gpu | None = None) -> Unavailable | None:
