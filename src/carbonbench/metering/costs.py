@@ -42,7 +42,7 @@ COSTS = {
     "latency_p95": Cost(
         "95th-percentile latency", "s", timed=True, dominance=False, additive=False
     ),
-    "comm_bytes": Cost("Communication", "bytes"),
+    "comm_bytes": Cost("Traffic", "bytes"),
     "comm_rounds": Cost("Rounds", "rounds", dominance=False),
     "comm_bytes_up": Cost("Sent by clients", "bytes", dominance=False, additive=False),
 }

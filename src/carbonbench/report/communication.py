@@ -34,12 +34,12 @@ def communication_rows(panels: Sequence[Panel], analysis: Analysis) -> Iterator[
 def communication_plots(rows: Sequence[Row], manifest: Manifest) -> Iterator[Plot]:
     for task, own in grouped(rows, "task").items():
         info = manifest.tasks.get(task, TaskInfo())
-        lines = grouped([row | {"line": _label(row)} for row in own], "line")
+        lines = grouped([row | {"line": _label(row, own)} for row in own], "line")
         utility = utility_title(info.utility)
         panes = [_pane(lines, cost, name, utility) for cost, name in _AXES.items()]
         yield Plot(
             name=f"communication-{task}",
-            title=f"{task}: by bytes sent, and by a client's compute",
+            title=f"{task}: {info.utility.replace('_', ' ')} against bytes",
             caption=f"{info.description}. "
             * bool(info.description)
             + f"A point is a config's mean of {counted(own[0]['n'], 'episode')}, with a "
@@ -66,5 +66,7 @@ def _mode(entry: Entry) -> str:
     return "hybrid" if entry.knobs.get("mode") == "hybrid" else "server"
 
 
-def _label(row: Row) -> str:
-    return f"{row['method']} (hybrid)" if row["mode"] == "hybrid" else row["method"]
+def _label(row: Row, rows: Sequence[Row]) -> str:
+    """With the mode, where the method has several."""
+    modes = {other["mode"] for other in rows if other["method"] == row["method"]}
+    return f"{row['method']} ({row['mode']})" if len(modes) > 1 else row["method"]
