@@ -46,6 +46,7 @@ def test_a_wrong_config_is_named_and_nothing_is_written(project, command, given,
     [
         ("results/odl", "There is no such folder or file. Did you mean 'results/old'?"),
         ("study.yaml", "no results in results/study. Run it first: carbonbench run study.yaml"),
+        ("results", "Use one of: results/old."),
         ("results/old/report.html", "neither a results folder nor a study's YAML file"),
     ],
 )

@@ -14,7 +14,7 @@ def analyze(
         typer.Argument(
             metavar="LOG",
             help="A CSV, TSV, JSON Lines or Parquet table with the columns method, episode, "
-            "utility and at least one cost.",
+            "utility and at least one cost. Or a results folder.",
         ),
     ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")],

@@ -1,6 +1,7 @@
 """`carbonbench check`."""
 
 import traceback
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -8,6 +9,7 @@ import typer
 from carbonbench.cli.options import Config
 from carbonbench.cli.paths import check_config
 from carbonbench.core.errors import UserError, suggest
+from carbonbench.core.files import PACKAGE
 from carbonbench.core.text import printable
 
 
@@ -40,10 +42,19 @@ def check(
             faults = [f"{rule}. {evidence}" for rule, evidence in try_config(plan, run, store)]
         except (UserError, InvalidPredictions) as error:
             faults = [f"It fails. {error}"]
-        except Exception:  # the method's own, so its author needs to see where
-            faults = ["It fails.", *traceback.format_exc().splitlines()]
+        except Exception as error:  # the method's own, so its author needs to see where
+            faults = ["It fails.", *_from_the_method_on(error)]
         print("FAIL" if faults else "ok  ", printable(run.label), flush=True)
         for fault in faults:
             print("     ", printable(fault))
         passed = passed and not faults
     raise typer.Exit(int(not passed))
+
+
+def _from_the_method_on(error: Exception) -> list[str]:
+    """Its traceback, without the harness's frames that lead to the method."""
+    shown = traceback.TracebackException.from_exception(error)
+    ours = [Path(frame.filename).is_relative_to(PACKAGE / "harness") for frame in shown.stack]
+    if any(ours) and not ours[-1]:
+        del shown.stack[: -ours[::-1].index(True)]
+    return "".join(shown.format()).splitlines()

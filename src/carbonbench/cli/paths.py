@@ -8,6 +8,7 @@ from carbonbench.core.errors import UserError, suggest
 from carbonbench.core.store import RESULTS
 
 STARTER = Path("study.yaml")
+_MANIFEST = "manifest.json"
 _CONFIG_ENDINGS = (".yaml", ".yml", ".json")
 _DATA_ENDINGS = (".csv", ".tsv", ".xlsx", ".xls", ".ods", ".parquet", ".jsonl")
 
@@ -37,18 +38,26 @@ def check_config(config: Path | None) -> None:
 def results_folder(given: Path) -> Path:
     """A study's config stands for the folder that it writes."""
     if given.is_dir():
+        if not (given / _MANIFEST).exists() and (within := _folders_in(given)):
+            raise UserError(
+                "This is not a results folder, but holds some.", suggest("", within), given
+            )
         return given
     from carbonbench.study.extending import SUITES, read_config
 
     if given.as_posix() in SUITES or (given.is_file() and given.suffix.lower() in _CONFIG_ENDINGS):
         folder = RESULTS / str(read_config(given).data.get("name", given.stem))
-        if not (folder / "manifest.json").exists():
+        if not (folder / _MANIFEST).exists():
             fix = f"Run it first: carbonbench run {shlex.quote(str(given))}"
             raise UserError(f"This study has no results in {folder}.", fix, given)
         return folder
     if given.exists():
         fix = "Name the folder that `run` or `analyze` wrote."
         raise UserError("This is neither a results folder nor a study's YAML file.", fix, given)
-    known = [str(manifest.parent) for manifest in RESULTS.glob("*/manifest.json")]
+    known = _folders_in(RESULTS)
     fix = suggest(given, known) if known else f"No study has results under {RESULTS.absolute()}."
     raise UserError("There is no such folder or file.", fix, given)
+
+
+def _folders_in(parent: Path) -> list[str]:
+    return [str(manifest.parent) for manifest in parent.glob(f"*/{_MANIFEST}")]

@@ -84,7 +84,8 @@ class RunProgress:
         self._show(f"{self._done}/{self._total} episodes", self._done, self._total)
 
     def _show(self, count: str, done: int, total: int) -> None:
-        self.bar.update(self._task, description=printable(count), completed=done, total=total)
+        # A full bar would stop its spinner and clock, with more stages to come.
+        self.bar.update(self._task, description=printable(count), completed=done, total=total + 1)
         if self.bar.disable and time.monotonic() - self._last_line > _HEARTBEAT_S:
             self._on_note(f"{count} after {duration(time.monotonic() - self._began)}")
 
