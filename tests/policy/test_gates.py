@@ -81,6 +81,13 @@ def test_the_analytic_gate_gives_the_worked_examples(lam, u, chosen, objective):
     assert rule.objectives(evidence)[0, action] == pytest.approx(objective, abs=1e-9)
 
 
+def test_the_closed_forms_give_the_worked_examples_choices():
+    constants = worked_rule(0.01, [(0, 0)]).constants
+    assert [constants.best_retrieved(4, lam) for lam in (0.01, 0.1)] == pytest.approx([6, 0])
+    assert constants.best_rank(0.25, 0.01) == pytest.approx(5)
+    assert constants.best_rank(0.9, 0.1) == pytest.approx(3)
+
+
 def test_peft_beats_icl_over_the_worked_threshold():
     rule = worked_rule(0.02, [(6, 0), (0, 4)])
     tau = rule.constants.break_even(4, 6, 4, 0.02 * (rule.costs[1] - rule.costs[0]))

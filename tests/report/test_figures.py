@@ -1,5 +1,6 @@
 """What the figures show, in which colours, and that all of it can be read."""
 
+import warnings
 from itertools import combinations
 
 import numpy as np
@@ -8,7 +9,7 @@ from matplotlib.colors import to_hex, to_rgb
 from matplotlib.text import Text
 from report.logs import Analysed, make_log
 
-from carbonbench.report.figures.drawing import figure_of, house_style
+from carbonbench.report.figures.drawing import figure_of, house_style, write_figures
 from carbonbench.report.figures.looks import Looks
 from carbonbench.report.figures.palette import COLOURS
 from carbonbench.report.figures.plots import plot_figure
@@ -101,6 +102,14 @@ def test_long_names_on_narrow_panes_are_legible(panes, places):
     assert "retrieve_or_tune_0" in texts and "≤0" in texts
 
 
+def test_without_title_and_caption_a_figure_keeps_all_else(crowded):
+    figure = drawn(crowded, "frontier")
+    body = figure.bare().transformed(figure.dpi_scale_trans)
+    shown = [text for text in figure.texts if text.get_visible()]
+    assert len(shown) == len(METHODS) + 2 and body.height < figure.bbox.height
+    assert all(body.count_contains(text.get_window_extent().corners()) == 4 for text in shown)
+
+
 def test_the_bars_of_sure_wins_are_the_tables_ranges():
     log = make_log({"cheap": (0.5, 1), "good": (0.9, 10)})
     found = Analysed(log, costs={"joules": {"range": [0.1, 100], "exact": True}})
@@ -182,8 +191,19 @@ def test_every_tick_is_named_by_its_own_value(values):
 def test_no_text_passes_a_small_number_for_0_nor_a_large_share_for_all():
     assert with_interval(2e-5, -1e-13, 0.25) == "2e-5 [-1e-13, 0.250]"
     assert share(-0.0) == "0.000"
-    shares = [whole_percent(value) for value in (0, 0.004, -0.004, 0.5, 0.9996, 1)]
-    assert shares == ["0%", "0.4%", "-0.4%", "50%", "99.96%", "100%"]
+    shares = [whole_percent(value) for value in (0, 0.004, -0.004, 0.5, 0.99636, 1, 1.0019)]
+    assert shares == ["0%", "0.4%", "-0.4%", "50%", "99.6%", "100%", "100.2%"]
+
+
+def test_a_letter_that_the_font_lacks_is_never_a_box(tmp_path):
+    # Of the fonts that come with matplotlib, only STIX has the first. None has a non-character.
+    summary = Analysed(make_log({"\u2a16": (0.5, 1), "\ufdd0": (0.5, 2)}, 2)).summary
+    assert {"\u2a16", "<U+FDD0>"} <= {
+        t.get_text() for t in figure_of(summary.charts[0], summary).texts
+    }
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "Glyph")
+        write_figures(summary, tmp_path)
 
 
 def test_the_key_of_the_recall_figure_is_whole():

@@ -135,8 +135,36 @@ def test_budgets_and_warnings(whole):
     assert not any(row["feasible"] for row in whole.rows("gate", budget=5))
     assert whole.row("gate", kind="gate", budget=15)["cost"] == pytest.approx(15, abs=2)
     assert whole.row("gate", best_fixed=True, budget=15)["method"] == "icl; lora"
-    assert "never tunes at lambda 1; hard budget 25." in whole.remarks
+    assert "never tunes at lambda 1, and at hard budget 25." in whole.remarks
     assert "keeps on dev to the hard budget 5." in whole.remarks
+
+
+def test_an_undecided_gap_has_its_approximate_interval_beside_it(whole):
+    [board], gate = whole.summary.gates, whole.row("gate", kind="gate", **{"lambda": 0.001})
+    low, high, times = gate["approx_t_lo"], gate["approx_t_hi"], gate["episodes_to_decide"] / 60
+    assert board.notes[0] == (
+        f"At lambda 0.001, the approximate paired t interval is [{low:.2g}, {high:.2g}]; "
+        f"about {times:.2g} times as many episodes would decide."
+    )
+
+
+def test_an_analytic_gate_states_its_closed_forms():
+    log = gate_log(10).assign(proxy_retrieved=lambda f: 10 * (f["method"] == "icl"))
+    plain = log[log["method"] == "icl"].assign(method="plain", proxy_retrieved=0, utility=0.1)
+    log = pd.concat([log, plain.assign(proxy_demonstrations=0)], ignore_index=True)
+    manifest = with_gate(kind="analytic", actions=["icl", "lora", "plain"])
+    manifest["gates"]["g"]["actions"] = [
+        {"name": name, "config": "default"} for name in ("icl", "lora", "plain")
+    ]
+    found = replayed(log, manifest)
+    c = found.replays[0].frozen().rule("lambda=0.001").constants
+    # An example costs alpha + gamma = 1.5, and a rank beta s = 5.
+    best_l, best_r = (c.estimation / 0.0015) ** 0.5 - 10, (c.tuned_shift / 0.005) ** 0.5
+    tau = (c.estimation / 20 + 0.001 * (20 - 15)) / (c.shift - c.tuned_shift / 4)
+    assert found.boards[0].answers[2].sentences == [
+        f"At lambda 0.001: L* = {best_l:.3g}; r* = {best_r:.3g} sqrt(u); "
+        f"lora beats icl where u is over {tau:.3g}."
+    ]
 
 
 def test_the_details_add_up(whole):

@@ -14,7 +14,9 @@ from carbonbench.core.errors import UserError
 from carbonbench.report import stages
 from carbonbench.report.figures.files import figure_paths
 from carbonbench.report.figures.frontier import frontier_figure
+from carbonbench.report.summary import Summary
 from carbonbench.report.tables.files import read_table, write_table
+from carbonbench.report.wording import rank_range, with_interval
 
 NAMES = ["=SUM(A1)", "<script>alert(1)</script>", r"$\bad_{x$ 5% & [/b] ^~#", "[b]\x1b[31m*"]
 FACTOR = {"source": "declared", "intensity_g_per_kwh": 400, "pue": 1.2, "co2_g": 0.048}
@@ -79,6 +81,14 @@ def test_any_text_returns_from_a_csv_file_and_starts_no_formula(tmp_path):
     assert {text[0] for text in pd.read_csv(as_csv)["input"]} == {"'", "a", '"'}
 
 
+def test_the_leaderboards_table_is_the_pages(study):
+    header, *rows = read_table(study[0], "leaderboard")
+    assert header[:5] == ["task", "rank_lo", "rank_hi", "method", "auf_log"]
+    shown = [[rank_range(*row[1:3]), row[3], with_interval(*map(float, row[4:7]))] for row in rows]
+    assert shown == [row[:3] for row in Summary.read(study[0]).boards[0].rows]
+    assert "$0.900$ & $9$" in (study[0] / "tables" / "leaderboard.tex").read_text()
+
+
 def test_latex_escapes_names(study):
     table = (study[0] / "tables" / "scores.tex").read_text()
     assert r"\$\textbackslash{}bad\_\{x\$ 5\% \& {[}/b] \textasciicircum{}" in table
@@ -92,7 +102,9 @@ def test_latex_compiles(study, tmp_path):
     paths = [*study[1], *write_table(tmp_path, "worst_examples", rows)]
     tables = "\n\n".join(path.read_text() for path in paths if path.suffix == ".tex")
     assert r"1-2 & \'{e} \\" in tables and r"\else U+8A9E\fi" in tables
-    preamble = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
+    shutil.copytree(study[0] / "figures", tmp_path, dirs_exist_ok=True)
+    assert r"{frontier-t-joules.pdf}" in tables and "Bands: 95\\% confidence" in tables
     (tmp_path / "all.tex").write_text(f"{preamble}\n{tables}\n\\end{{document}}")
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "all.tex"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True)

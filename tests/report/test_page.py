@@ -80,10 +80,19 @@ def test_a_study_whose_energy_is_null_says_that_it_has_none(tmp_path):
     assert "This study has no figures for energy." in read.text["answer"]
 
 
-def test_tracks_and_workloads_stand_in_their_places(tmp_path):
+@pytest.mark.parametrize(("changes", "label"), [([], "official"), (["seed"], "custom")])
+def test_it_says_whether_a_suites_result_is_official(tmp_path, changes, label):
+    manifest = {"suite": {"suite": "suite/v1", "changes": changes}}
+    read = Page(written_page(results_folder(tmp_path, make_log({"a": (0.5, 1)}, 2), manifest)))
+    assert f"Suite: suite/v1, {label}" in read.text[None]
+    assert ("differs from suite/v1 in seed" in read.text["notes"]) == bool(changes)
+
+
+def test_gates_tracks_and_workloads_stand_in_their_places(tmp_path):
     written_page(results_folder(tmp_path, make_log({"a": (0.5, 1)}, 2)))
     summary, words = Summary.read(tmp_path), {"description": "", "caption": "", "answers": []}
     summary.tracks = [Board(task="t", headline="Sent", header=["Bytes"], rows=[["9"]], **words)]
+    summary.gates = [Board(task="g", headline="It wins.", header=[], rows=[], **words)]
     summary.workloads = [Answer(heading="A million", guarantee="", sentences=["Deploy a."])]
     panes = [Pane(x="x", y="y", series=[Series(label="a", x=[1], y=[1])])]
     summary.plots = [Plot(name="drift", title="By position", panes=panes, section="tracks")]
@@ -92,6 +101,7 @@ def test_tracks_and_workloads_stand_in_their_places(tmp_path):
     read = Page(stages.page(tmp_path)[0])
     assert "Sent Bytes 9" in read.text["tracks"] and "figures/drift.png" in read.text["tracks"]
     assert "By position" in read.images and "A million Deploy a." in read.text["answer"]
+    assert "g : It wins." in read.text["answer"] and "It wins." in read.text["gates"]
 
 
 def test_its_size_does_not_grow_with_the_episodes(tmp_path):

@@ -47,11 +47,13 @@ def print_leaderboard(folder: Path) -> None:
         console.print(Text.assemble(title, _plain(f" ({board.description})")))
         table = _table()
         for heading in board.header:
-            table.add_column(_plain(heading), overflow="fold")
+            table.add_column(_plain(heading), overflow="fold", no_wrap=heading == "Gap")
         for row in board.rows:
             table.add_row(*map(_plain, row))
         console.print(table)
-        console.print(_plain(board.headline))
+        console.print(_plain(board.caption, "dim"))
+        for sentence in (board.headline, *board.notes):
+            console.print(_plain(sentence))
     console.print()
     if summary.energy_source:
         console.print(_plain(energy_sentence(summary.energy_source)))

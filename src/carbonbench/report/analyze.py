@@ -16,7 +16,13 @@ from carbonbench.harness.merging.manifest import ConfigInfo, Manifest, TaskInfo,
 from carbonbench.policy.settings import Gate, GateName, PlannedGate
 from carbonbench.report import stages, summary
 from carbonbench.report.data_track import logged_track
-from carbonbench.report.figures.files import INDEX, figure_paths, keep_only, listed_figures
+from carbonbench.report.figures.files import (
+    CAPTIONS,
+    INDEX,
+    figure_paths,
+    keep_only,
+    listed_figures,
+)
 from carbonbench.report.gates.declared import planned_on
 from carbonbench.report.reading.foreign import read_log
 from carbonbench.report.reading.log import Log, completed
@@ -174,6 +180,7 @@ def _refuse_to_overwrite(
     out: Path, findings: Findings, owned: set[Path], inputs: list[Path]
 ) -> None:
     figures = [path for pair in figure_paths(out, findings.summary.figures) for path in pair]
+    figures.append(out / CAPTIONS)
     tables = [path for name in TITLES for path in table_paths(out, name)]
     written = {*_fixed_files(out), *tables, *figures, *(out / name for name in findings.files)}
     at_risk = [path for path in written | owned if path.exists()]

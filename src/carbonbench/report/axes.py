@@ -28,7 +28,7 @@ class Axis:
     reference: float
 
     def amount(self, value: float) -> str:
-        return f"{amount(value)} {self.unit}".strip()
+        return f"{amount(value)} {self.unit or f'({self.cost})'}"
 
     @property
     def title(self) -> str:
@@ -141,6 +141,7 @@ def label_of(cost: str, log: Log, manifest: Manifest) -> tuple[str, str]:
     settings = manifest.analysis.costs.get(cost, CostSettings())
     source = _energy_source(log, manifest, cost)
     label, unit = (COSTS[cost].label, COSTS[cost].unit) if cost in COSTS else (cost, "")
+    label = "Proxy cost" if cost == PROXY and log.proxy else label
     terms = manifest.analysis.weighted_costs.get(cost, {})
     if cost == "co2_g":
         intensity, pue = (manifest.carbon.get(key) for key in ("intensity_g_per_kwh", "pue"))

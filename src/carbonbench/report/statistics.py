@@ -40,12 +40,13 @@ from carbonbench.report.tables.scores import (
 )
 from carbonbench.report.views import notes
 from carbonbench.report.views.ablations import ablation_boards, ablation_plots
-from carbonbench.report.views.answers import board_of
+from carbonbench.report.views.answers import board_of, leaderboard_rows
 from carbonbench.report.views.charts import chart_of
 from carbonbench.report.views.footprints import footprints
 from carbonbench.report.views.phases import phase_plots
 from carbonbench.report.views.recall import recall_plots, recall_rows
 from carbonbench.report.views.sweeps import sweep_plots
+from carbonbench.report.wording import mixture_of
 from carbonbench.stats.settings import Analysis
 from carbonbench.stats.units import natural_key
 
@@ -163,6 +164,7 @@ def _task_tables(study: _Study, log: Log, manifest: Manifest) -> Iterator[tuple[
         panel, results = contest.panel, study.results_on(contest.panel)
         scores, pairs = list(score_rows(results, analysis)), list(pair_rows(results, analysis))
         yield from (("scores", scores), ("pairs", pairs))
+        yield "leaderboard", list(leaderboard_rows(results, plan))
         if study.overall is None:
             yield OVERALL, [row | {"task": OVERALL} for row in scores]
         yield "points", list(point_rows(panel, log.costs, plan, manifest))
@@ -182,6 +184,7 @@ def _task_tables(study: _Study, log: Log, manifest: Manifest) -> Iterator[tuple[
 def _pooled_tables(study: _Study) -> Iterator[tuple[str, list[Row]]]:
     analysis = study.analysis
     yield OVERALL, list(score_rows(study.overall_results, analysis))
+    yield "leaderboard", list(leaderboard_rows(study.overall_results, study.plan))
     yield "overall_pairs", list(pair_rows(study.overall_results, analysis))
     for stratum in STRATA:
         levels = {level for panel in study.scored for level in panel.levels(stratum)}
@@ -225,9 +228,8 @@ def _summary(
     plan, analysis = study.plan, study.analysis
     infos = {panel: manifest.tasks.get(panel.task, TaskInfo()) for panel in study.panels}
     if study.overall and study.overall.entries:
-        weights = ", ".join(f"{panel.task} {panel.weight:g}" for panel in study.scored)
         utility, *others = {info.utility for info in infos.values()}
-        mixture = TaskInfo(description=f"tasks weighted {weights}")
+        mixture = TaskInfo(description=mixture_of({p.task: p.weight for p in study.scored}))
         mixture.utility = mixture.utility if others else utility
         infos = {study.overall: mixture, **infos}
     # A task of the mixture's name keeps its figures.

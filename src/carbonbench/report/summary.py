@@ -89,7 +89,7 @@ class Series(_Model):
     y: list[float]
     lo: list[float] = []
     hi: list[float] = []
-    style: Literal["line", "bold", "dashed", "points"] = "line"
+    style: Literal["line", "bold", "dashed", "points", "hollow"] = "line"
 
 
 class Pane(_Model):
@@ -139,6 +139,7 @@ class Board(_Model):
     caption: str
     header: list[str]
     rows: list[list[str]]
+    notes: list[str] = []  # these stand under the rows, where answers are folded away
     answers: list[Answer]
 
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from carbonbench.core.errors import listed
 
@@ -34,12 +34,19 @@ def percent(value: float) -> str:
 def whole_percent(value: float) -> str:
     """Only none is 0%, and only all is 100%."""
     text = f"{value + 0.0:.0%}"
-    passes_for_an_end = text in ("0%", "-0%", "100%") and value not in (0, 1)
-    return f"{amount(100 * value, 1 if abs(value) < 0.5 else 5)}%" if passes_for_an_end else text
+    if text not in ("0%", "-0%", "100%") or value in (0, 1):
+        return text
+    end = round(value)
+    return f"{amount(100 * end + float(f'{100 * (value - end):.1g}'), 15)}%"
+
+
+def utility_name(utility: str) -> str:
+    names = {"one_minus_mse": "1 - MSE", "macro_f1": "macro-F1"}
+    return names.get(utility, utility.replace("_f1", " F1").replace("_", " "))
 
 
 def utility_title(utility: str) -> str:
-    name = utility.replace("_", " ")
+    name = utility_name(utility)
     return f"{name[:1].upper()}{name[1:]} (0 to 1)"
 
 
@@ -58,6 +65,12 @@ def joined(items: Iterable[str], word: str = "and", limit: int = 6) -> str:
     if len(names) > limit:
         return listed(names, limit - 1)
     return f" {word} ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def mixture_of(weights: Mapping[str, float]) -> str:
+    if len(set(weights.values())) == 1:
+        return joined(weights) + ", weighted equally" * (len(weights) > 1)
+    return joined(f"{task} (weight {weight:g})" for task, weight in weights.items())
 
 
 def counted(count: int, noun: str) -> str:

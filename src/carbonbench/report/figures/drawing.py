@@ -1,4 +1,4 @@
-"""Draws every figure of a summary, as PNG and PDF."""
+"""Draws every figure of a summary, as a PNG with its title and caption and a PDF without."""
 
 import string
 from contextlib import AbstractContextManager
@@ -6,18 +6,18 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import matplotlib.style
-from matplotlib.figure import Figure
 from matplotlib.text import Text
 
-from carbonbench.core.files import replacing
-from carbonbench.report.figures.files import figure_paths, keep_only
-from carbonbench.report.figures.frame import SMALL
+from carbonbench.core.files import replacing, write_text
+from carbonbench.report.figures.files import CAPTIONS, figure_paths, keep_only
+from carbonbench.report.figures.frame import SMALL, Titled
 from carbonbench.report.figures.frontier import frontier_figure
 from carbonbench.report.figures.lettering import fonts_of, write_small_font
 from carbonbench.report.figures.palette import GREY, GRID
 from carbonbench.report.figures.plots import plot_figure
 from carbonbench.report.figures.wins import win_figure
 from carbonbench.report.summary import Chart, Drawing, Summary, WinChart
+from carbonbench.report.tables.latex import latex_figures
 
 STYLE = {
     "text.parse_math": False,  # a user's dollar signs are text
@@ -39,8 +39,8 @@ STYLE = {
 def write_figures(summary: Summary, folder: Path) -> list[Path]:
     drawings = summary.figures
     paths = figure_paths(folder, drawings)
-    written = [path for pair in paths for path in pair]
-    index = keep_only(folder, written)
+    written = [*(path for pair in paths for path in pair), folder / CAPTIONS]
+    index, captions = keep_only(folder, written), {}
     with house_style(), TemporaryDirectory() as scratch:
         font = Path(scratch, "font.ttf")
         write_small_font(string.printable + "≤…" + summary.model_dump_json(), font)
@@ -54,11 +54,13 @@ def write_figures(summary: Summary, folder: Path) -> list[Path]:
             with replacing(png) as partial:
                 figure.savefig(partial)
             with replacing(pdf) as partial:
-                figure.savefig(partial, metadata={"CreationDate": None})
+                figure.savefig(partial, bbox_inches=figure.bare(), metadata={"CreationDate": None})
+            captions[pdf.name] = figure.words
+    write_text(folder / CAPTIONS, latex_figures(captions))
     return [*written, index]
 
 
-def figure_of(drawing: Drawing, summary: Summary) -> Figure:
+def figure_of(drawing: Drawing, summary: Summary) -> Titled:
     if isinstance(drawing, Chart):
         return frontier_figure(drawing, summary.methods, summary.confidence)
     if isinstance(drawing, WinChart):

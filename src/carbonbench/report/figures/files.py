@@ -12,6 +12,7 @@ from carbonbench.report.summary import Chart, Drawing
 
 FORMAT = 1
 INDEX = Path("figures", "index.json")
+CAPTIONS = Path("figures", "captions.tex")
 
 
 def figure_paths(folder: Path, figures: Sequence[Drawing]) -> list[tuple[Path, Path]]:

@@ -13,24 +13,44 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
+from matplotlib.text import Text
+from matplotlib.transforms import Affine2D, Bbox, Transform
 
 from carbonbench.report.figures.lettering import height_of, width_of, wrapped
 from carbonbench.report.figures.palette import GREY
 from carbonbench.report.figures.scales import Scale
 
-WIDTH, MARGIN, DPI = 7.6, 0.15, 170
+WIDTH, MARGIN, DPI = 6.75, 0.1, 190
 INNER = WIDTH - 2 * MARGIN
-TITLE, LABEL, SMALL = 13, 9, 8  # sizes of text, in points
+TITLE, LABEL, SMALL = 12, 9, 8  # sizes of text, in points
 _SAMPLE, _GAP = 0.42, 0.2  # in the key: before a name, and after it
 
 # A line's properties, or with `facecolor` a bar's.
 Look = Mapping[str, Any]
 
 
+class Titled(Figure):
+    """A paper sets the title and the caption itself, so they can be taken off."""
+
+    words: list[str]  # the title, the subtitle and the caption, whole
+    surround: list[Text]  # the same, as drawn
+    body: Bbox  # the rest
+
+    def bare(self) -> Bbox:
+        for text in self.surround:
+            text.set_visible(False)
+        return self.body
+
+
 @dataclass(frozen=True)
 class Frame:
-    figure: Figure
+    figure: Titled
     bottom: float  # of the room for axes
+
+    @property
+    def inches(self) -> Transform:
+        """Unlike `dpi_scale_trans`, it follows the figure when that is cropped."""
+        return Affine2D().scale(*1 / self.figure.get_size_inches()) + self.figure.transFigure
 
     def axes(self, left: float, up: float, width: float, height: float) -> Axes:
         wide, high = self.figure.get_size_inches()
@@ -38,14 +58,14 @@ class Frame:
             (left / wide, (self.bottom + up) / high, width / wide, height / high)
         )
 
-    def write(self, x: float, up: float, text: str, size: float = LABEL, **style: Any) -> None:
-        place = self.figure.dpi_scale_trans
-        self.figure.text(x, self.bottom + up, text, size=size, transform=place, **style)
+    def write(self, x: float, up: float, text: str, size: float = LABEL, **style: Any) -> Text:
+        place = self.inches
+        return self.figure.text(x, self.bottom + up, text, size=size, transform=place, **style)
 
 
 def framed(title: str, subtitle: str, key: Mapping[str, Look], caption: str, room: float) -> Frame:
     """A figure with `room` in height for its axes."""
-    title = wrapped(title, INNER, TITLE)
+    words, title = [title, subtitle, caption], wrapped(title, INNER, TITLE)
     subtitle, caption = wrapped(subtitle, INNER, LABEL), wrapped(caption, INNER, SMALL, 8)
     entries = [(wrapped(name, INNER - _SAMPLE - _GAP, LABEL, 4), key[name]) for name in key]
     column = max((width_of(name, LABEL) for name, _ in entries), default=0) + _SAMPLE + _GAP
@@ -56,11 +76,15 @@ def framed(title: str, subtitle: str, key: Mapping[str, Look], caption: str, roo
     above_subtitle = above_key + 0.08 + height_of(subtitle, LABEL)
     top = above_subtitle + 0.04 + height_of(title, TITLE)
     bottom = MARGIN + height_of(caption, SMALL)
-    frame = Frame(Figure((WIDTH, bottom + top + MARGIN), dpi=DPI), bottom)
+    frame = Frame(Titled((WIDTH, bottom + top + MARGIN), dpi=DPI), bottom)
     FigureCanvasAgg(frame.figure)
-    frame.write(MARGIN, top, title, TITLE, va="top")
-    frame.write(MARGIN, above_subtitle, subtitle, va="top", color=GREY)
-    frame.write(MARGIN, -0.04, caption, SMALL, va="top", color=GREY)
+    frame.figure.words = [part for part in words if part]
+    frame.figure.body = Bbox([[0, bottom], [WIDTH, bottom + above_key + 0.05]])
+    frame.figure.surround = [
+        frame.write(MARGIN, top, title, TITLE, va="top"),
+        frame.write(MARGIN, above_subtitle, subtitle, va="top", color=GREY),
+        frame.write(MARGIN, -0.04, caption, SMALL, va="top", color=GREY),
+    ]
     for index, row in enumerate(rows):
         up = above_key - sum(heights[:index])
         for place, (name, look) in enumerate(row):
@@ -70,7 +94,7 @@ def framed(title: str, subtitle: str, key: Mapping[str, Look], caption: str, roo
 
 
 def _draw_sample(frame: Frame, x: float, up: float, look: Look) -> None:
-    y, place = frame.bottom + up, frame.figure.dpi_scale_trans
+    y, place = frame.bottom + up, frame.inches
     if "facecolor" in look:
         frame.figure.add_artist(Rectangle((x, y - 0.06), 0.34, 0.12, transform=place, **look))
     else:

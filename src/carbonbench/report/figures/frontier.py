@@ -4,24 +4,32 @@ from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.markers import CARETUPBASE
 
-from carbonbench.report.figures.frame import INNER, LABEL, MARGIN, SMALL, Look, framed, set_scale
+from carbonbench.report.figures.frame import (
+    INNER,
+    LABEL,
+    MARGIN,
+    SMALL,
+    Look,
+    Titled,
+    framed,
+    set_scale,
+)
 from carbonbench.report.figures.lettering import drawable, width_of, wrapped
 from carbonbench.report.figures.palette import GREY, colour, marker
 from carbonbench.report.figures.point_labels import Label, place_labels
 from carbonbench.report.figures.scales import Scale, cost_scale, utility_scale
 from carbonbench.report.summary import Chart, Curve, Point
-from carbonbench.report.wording import brief, counted, percent, utility_title
+from carbonbench.report.wording import brief, counted, percent, utility_name, utility_title
 
 HEIGHT, BELOW, RIGHT = 3.5, 0.65, 0.25  # in inches
 
 
-def frontier_figure(chart: Chart, methods: Sequence[str], confidence: float) -> Figure:
+def frontier_figure(chart: Chart, methods: Sequence[str], confidence: float) -> Titled:
     looks = {curve.method: _look(curve, methods.index(curve.method)) for curve in chart.curves}
     frame = framed(
-        f"{chart.task}: the best {chart.utility.replace('_', ' ')} for a budget",
+        f"{chart.task}: the best {utility_name(chart.utility)} for a budget",
         "; ".join(filter(None, [chart.description, counted(chart.episodes, chart.unit)])),
         {c.method + " (reference)" * c.reference: looks[c.method] for c in chart.curves},
         _caption(chart, confidence),

@@ -42,14 +42,14 @@ class Looks:
             hatch = _HATCHES[variant % len(_HATCHES)]
             face = to_rgba(shade, _OPACITIES[variant % len(_OPACITIES)])
             return {"facecolor": face, "hatch": hatch, "edgecolor": "white", "linewidth": 0.6}
-        dashes = {"dashed": "--", "points": ""}.get(series.style, _DASHES[variant % len(_DASHES)])
+        dashes = "--" if series.style == "dashed" else _DASHES[variant % len(_DASHES)]
         return {
             "color": shade,
-            "linestyle": dashes,
+            "linestyle": "" if series.style in ("points", "hollow") else dashes,
             "linewidth": 2.4 if series.style == "bold" else 1.4,
             "marker": sign,
             "markersize": 6 if series.style in ("bold", "points") else 4.5,
-            "markerfacecolor": "white" if series.style == "dashed" else shade,
+            "markerfacecolor": "white" if series.style in ("dashed", "hollow") else shade,
         }
 
 

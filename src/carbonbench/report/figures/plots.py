@@ -6,9 +6,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
-from carbonbench.report.figures.frame import INNER, LABEL, MARGIN, SMALL, Look, framed, set_scale
+from carbonbench.report.figures.frame import (
+    INNER,
+    LABEL,
+    MARGIN,
+    SMALL,
+    Look,
+    Titled,
+    framed,
+    set_scale,
+)
 from carbonbench.report.figures.lettering import height_of, pieces_of, width_of, wrapped
 from carbonbench.report.figures.looks import Looks
 from carbonbench.report.figures.palette import GREY
@@ -33,7 +41,7 @@ class _Names:
         return max((size(text, SMALL) for text in self.texts.values()), default=SMALL / 60)
 
 
-def plot_figure(plot: Plot, methods: Sequence[str]) -> Figure:
+def plot_figure(plot: Plot, methods: Sequence[str]) -> Titled:
     looks, key = Looks(plot, methods), dict[str, Look]()
     for pane in plot.panes:
         for series in pane.series:
@@ -86,7 +94,7 @@ def _x_scale(pane: Pane) -> Scale:
         return Scale((-0.6, len(pane.ticks) - 0.4), {})
     xs = sorted({x for series in pane.series for x in series.x})
     scale = scale_of([*xs, xs[0] - 0.4, xs[-1] + 0.4] if pane.stacked and xs else xs, pane.log_x)
-    is_sweep = all(series.style != "points" for series in pane.series)
+    is_sweep = all(series.style not in ("points", "hollow") for series in pane.series)
     if is_sweep and len(xs) <= MOST_TICKS and all(x.is_integer() and x >= 0 for x in xs):
         return replace(scale, ticks={scale.place(x): name for x, name in named(xs).items()})
     return scale

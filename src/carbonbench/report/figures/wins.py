@@ -4,9 +4,17 @@ from collections.abc import Sequence
 
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
-from matplotlib.figure import Figure
 
-from carbonbench.report.figures.frame import INNER, LABEL, MARGIN, SMALL, Look, framed, set_scale
+from carbonbench.report.figures.frame import (
+    INNER,
+    LABEL,
+    MARGIN,
+    SMALL,
+    Look,
+    Titled,
+    framed,
+    set_scale,
+)
 from carbonbench.report.figures.lettering import height_of, width_of, wrapped
 from carbonbench.report.figures.palette import GRID, colour, marker
 from carbonbench.report.figures.scales import cost_scale
@@ -19,7 +27,7 @@ THICKEST, ALL_BARS, WIDEST_NAME, PAD, BETWEEN, TICKS = 0.16, 8.0, 1.5, 0.06, 0.3
 Lanes = dict[tuple[str, str], float]
 
 
-def win_figure(wins: WinChart, methods: Sequence[str], confidence: float) -> Figure:
+def win_figure(wins: WinChart, methods: Sequence[str], confidence: float) -> Titled:
     pairs = {(win.winner, win.loser) for chart in wins.charts for win in chart.wins}
     losers = {w: own for w in methods if (own := [m for m in methods if (w, m) in pairs])}
     names = {winner: wrapped(f"{winner} beats", WIDEST_NAME, LABEL) for winner in losers}

@@ -45,7 +45,7 @@ def gate_findings(log: Log, manifest: Manifest) -> GateFindings:
         found.files[f"{FOLDER}/{name}.json"] = replay.frozen().model_dump_json(indent=2) + "\n"
         found.files[f"{FOLDER}/{name}.csv"] = detail_tables.choice_text(replay)
         found.boards.append(words.board_of(replay, tables, analysis))
-        found.plots += plots.plots_of(name, tables)
+        found.plots += plots.plots_of(name, tables, analysis.confidence)
         found.cautions += words.cautions_of(replay, tables)
     found.plots += plots.compared(found.tables["gate"])
     return found

@@ -11,11 +11,10 @@ from carbonbench.report.views.series import grouped, series_of
 from carbonbench.report.wording import brief, percent
 from carbonbench.stats.settings import PROXY
 
-_GAP, _GAP_TITLE = "gap_to_best_fixed", "Gap in J to the best fixed policy"
-_FROZEN = "Gates and fixed policies are tuned on dev, and scored on test. Bars are intervals."
+_GAP, _GAP_TITLE = "gap_to_best_fixed", "Gap to the best fixed policy"
 
 
-def plots_of(name: str, tables: Tables) -> Iterator[Plot]:
+def plots_of(name: str, tables: Tables, confidence: float) -> Iterator[Plot]:
     rows = [row for row in tables["gate"] if row["feasible"]]
     if not rows:
         return
@@ -23,6 +22,10 @@ def plots_of(name: str, tables: Tables) -> Iterator[Plot]:
     unit = COSTS[cost].unit if cost in COSTS else "proxy units" if cost == PROXY else cost
     mean_cost = f"Mean cost per episode ({unit})"
     policies = list(grouped(rows, "policy"))
+    frozen = (
+        "Gates and fixed policies are tuned on dev, and scored on test. The gate's bars are "
+        f"{percent(confidence)} intervals that each stand alone."
+    )
 
     def plot(kind: str, title: str, caption: str, panes: Sequence[Pane]) -> Iterator[Plot]:
         if drawn := [pane for pane in panes if pane.series]:
@@ -44,7 +47,7 @@ def plots_of(name: str, tables: Tables) -> Iterator[Plot]:
         yield from plot(
             aim,
             f"the objective against {label}",
-            f"{_FROZEN} Lower is better. Oracles see the queries' labels, and are not ranked.",
+            f"{frozen} Lower is better. Oracles see the queries' labels, and are not ranked.",
             [
                 Pane(
                     x=axis, y=objective, log_x=True, log_y=True, series=_lines(own, x, "objective")
@@ -62,13 +65,13 @@ def plots_of(name: str, tables: Tables) -> Iterator[Plot]:
     by_aim = grouped(rows, "aim").values()
     means = [line for own in by_aim for line in _lines(own, "cost", "loss", "loss")]
     tails = [
-        line.model_copy(update={"style": "points"})
+        line.model_copy(update={"style": "hollow" if line.style == "dashed" else "points"})
         for line in _lines(rows, "cost_tail", "loss_tail")
     ]
     yield from plot(
         "frontier",
         "error against cost",
-        f"{_FROZEN} A point is one lambda or budget.",
+        f"{frozen} A point is one lambda or budget.",
         [
             Pane(x=mean_cost, y="Mean loss (0 to 1)", series=means),
             Pane(x=f"{tail} of the cost ({unit})", y=f"{tail} of the loss", series=tails),
@@ -82,7 +85,8 @@ def plots_of(name: str, tables: Tables) -> Iterator[Plot]:
     yield from plot(
         "severity",
         "utility against severity",
-        "The gate never sees the task. Dashed: the best fixed policy at the same aim.",
+        "The gate never sees the task. Solid: the gate. Dashed: the best fixed policy for the "
+        "same lambda or budget.",
         _by_task(tables["gate_strata"], name),
     )
     yield from plot(
@@ -108,7 +112,7 @@ def compared(rows: Sequence[Row]) -> Iterator[Plot]:
             yield Plot(
                 name=f"gates-beside-{alike[0]['gate']}",
                 title="How the gates differ",
-                caption="No score sees the quality of retrieval, so each gate is calibrated anew.",
+                caption="Each gate is calibrated on dev by itself, and scored on test.",
                 panes=_across(alike, [row["gate"] for row in alike], titles, "line"),
                 section="gates",
             )
@@ -139,7 +143,7 @@ def _bars(
     placed = [row | {"x": aims.index(aim_name(row)), "name": name(row)} for row in rows]
     series = [series_of(n, own, "x", y) for n, own in grouped(placed, "name").items() if n in used]
     ticks = [aim.replace("lambda ", "").replace("budget ", "") for aim in aims]
-    x = " or ".join(_aim_title(aim, unit) for aim in grouped(rows, "aim"))
+    x = "; ".join(_aim_title(aim, unit) for aim in grouped(rows, "aim"))
     return [Pane(x=x, y=title, ticks=ticks, stacked=True, series=series)]
 
 

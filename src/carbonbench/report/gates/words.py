@@ -8,7 +8,8 @@ from carbonbench.report.gates.closed_forms import closed_form_sentences
 from carbonbench.report.gates.replay import Replay, member_name
 from carbonbench.report.summary import Answer, Board
 from carbonbench.report.tables.scores import Row
-from carbonbench.report.wording import amount, counted, joined, percent, whole_percent
+from carbonbench.report.views.series import grouped
+from carbonbench.report.wording import amount, counted, joined, mixture_of, percent, whole_percent
 from carbonbench.stats.rules import weakest
 from carbonbench.stats.scores import within
 from carbonbench.stats.settings import Analysis
@@ -29,11 +30,12 @@ def aim_name(row: Row) -> str:
 
 
 def _at(rows: Sequence[Row]) -> str:
-    """Such as `lambda 0.1 and 1; mean budget 5`."""
+    """Such as `lambda 0.1 and 1, and at mean budget 5`."""
     values: dict[str, list[str]] = {}
     for kind, _, value in (aim_name(row).rpartition(" ") for row in rows):
         values.setdefault(kind, []).append(value)
-    return "; ".join(f"{kind} {joined(dict.fromkeys(own))}" for kind, own in values.items())
+    named = (f"{kind} {joined(dict.fromkeys(own))}" for kind, own in values.items())
+    return ", and at ".join(named)
 
 
 def board_of(replay: Replay, tables: Tables, analysis: Analysis) -> Board:
@@ -46,23 +48,26 @@ def board_of(replay: Replay, tables: Tables, analysis: Analysis) -> Board:
     ]
     guarantee = weakest(row["guarantee"] for row in own if "guarantee" in row)
     score = replay.planned.score.knobs.get("score", "logged")
-    tasks = joined(f"{task} ({weight:g})" for task, weight in replay.planned.weights.items())
+    tasks, kind = mixture_of(replay.planned.weights), _KINDS[settings.kind]
     return Board(
         task=replay.name,
-        description=f"{_KINDS[settings.kind]}; score {score}; cost {settings.cost}; on {tasks}",
+        description=f"{kind}, by the score {score}, against {settings.cost}; on {tasks}",
         headline=" ".join(findings) or "No budget can be met.",
         caption=(
-            "J is loss + lambda x cost, or the loss under a budget; a negative gap is better. The "
-            "gate and the best fixed policy are chosen on dev. Each interval stands alone, at "
-            f"{percent(analysis.confidence)} confidence, {guarantee.replace('_', '-')}. "
-            "The oracle's gain is the split-half one's, with the optimistic one's in brackets."
+            "J is loss + lambda x cost, or the loss under a budget. The gap is the gate's J less "
+            "the best fixed policy's, so a negative one is better. Both are chosen on dev. Each "
+            f"interval stands alone, at {percent(analysis.confidence)} confidence, "
+            f"{guarantee.replace('_', '-')}. The last column is the gate's share of what the "
+            "oracle gains: the optimistic oracle, and in brackets the split-half one."
         ),
-        header=["Aim", "J", "Best fixed", "Gap", "Tunes", "Share of oracle's gain"],
+        header=["Aim", "J", "Fixed J", "Gap", "Tunes", "Oracle's gain"],
         rows=[_board_row(row, best.get(aim_name(row))) for row in own],
+        notes=[_prospect(row) for row in own if row.get("verdict") == "undecided"],
         answers=[
-            Answer(heading=heading, guarantee=guarantee, sentences=sentences)
+            Answer(heading=heading, guarantee="", sentences=sentences)
             for heading, sentences in {
-                "The frozen rules": [f"At {aim_name(r)}: {r['rule']}." for r in own if r["rule"]],
+                "The gate's rules": _rules(own),
+                "The best fixed policies": _rules(list(best.values())),
                 "The analytic model's own optima": list(closed_form_sentences(replay)),
                 "The scores": [_score_sentence(row) for row in tables["gate_scores"]],
             }.items()
@@ -73,17 +78,27 @@ def board_of(replay: Replay, tables: Tables, analysis: Analysis) -> Board:
 def _board_row(row: Row, best: Row | None) -> list[str]:
     if not (row["feasible"] and best):
         return [aim_name(row), "over budget", *[""] * 4]
-    value, low, high = (amount(row[name]) for name in ("gap_to_best_fixed", "gap_lo", "gap_hi"))
-    gap = f"{value} [{low}, {high}]"
-    if row.get("approx_t_lo", row["gap_lo"]) != row["gap_lo"]:
-        gap += f", approximate t [{amount(row['approx_t_lo'])}, {amount(row['approx_t_hi'])}]"
-    honest, optimistic = (
+    value, low, high = (amount(row[name], 2) for name in ("gap_to_best_fixed", "gap_lo", "gap_hi"))
+    optimistic, honest = (
         "-" if (share := row.get(f"share_of_{name}_gain")) is None else whole_percent(share)
-        for name in ("split_half", "oracle")
+        for name in ("oracle", "split_half")
     )
-    rival = f"{amount(best['objective'])} {best['policy']}"
-    shares = whole_percent(row["share_tuned"]), f"{honest} ({optimistic})"
-    return [aim_name(row), amount(row["objective"]), rival, gap, *shares]
+    objectives = amount(row["objective"]), amount(best["objective"])
+    shares = whole_percent(row["share_tuned"]), f"{optimistic} ({honest})"
+    return [aim_name(row), *objectives, f"{value} [{low}, {high}]", *shares]
+
+
+def _prospect(row: Row) -> str:
+    needed, ends = row["episodes_to_decide"], (row["approx_t_lo"], row["approx_t_hi"])
+    more = "more episodes are unlikely to decide"
+    if np.isfinite(needed):
+        more = f"about {amount(needed / row['n'], 2)} times as many episodes would decide"
+    interval = ", ".join(amount(end, 2) for end in ends)
+    return f"At {aim_name(row)}, the approximate paired t interval is [{interval}]; {more}."
+
+
+def _rules(rows: Sequence[Row]) -> list[str]:
+    return [f"At {_at(own)}: {rule}." for rule, own in grouped(rows, "rule").items() if rule]
 
 
 def _score_sentence(row: Row) -> str:

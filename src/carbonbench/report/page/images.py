@@ -10,6 +10,7 @@ from PIL import Image
 
 from carbonbench.report.figures.files import figure_paths
 from carbonbench.report.summary import Chart, Drawing, Summary, WinChart
+from carbonbench.report.wording import utility_name
 
 # Of WebP. Only a figure of the wins of very many methods is taller.
 _MOST_PIXELS = 16383
@@ -26,7 +27,10 @@ class Picture:
 
 
 def fitted_pictures(summary: Summary, folder: Path, room: float) -> list[Picture]:
-    """The first of every group gets room first, then the second of every group, and so on."""
+    """The first of every group gets room first, then the second of every group, and so on.
+
+    Frontiers after the first come last, since the explorer draws them too.
+    """
     drawings = summary.figures
     files = [png for png, _ in figure_paths(folder, drawings)]
     pictures = [
@@ -34,13 +38,15 @@ def fitted_pictures(summary: Summary, folder: Path, room: float) -> list[Picture
         for drawing, png in zip(drawings, files, strict=True)
     ]
     groups = [(picture.group, picture.board) for picture in pictures]
-    turns = sorted(range(len(pictures)), key=lambda at: groups[:at].count(groups[at]))
+    places = [groups[:at].count(group) for at, group in enumerate(groups)]
+    late = [isinstance(d, Chart) and place > 0 for d, place in zip(drawings, places, strict=True)]
+    turns = sorted(range(len(pictures)), key=lambda at: (late[at], places[at]))
     for picture in (pictures[at] for at in turns if room > 0):
         with Image.open(folder / picture.file) as image:
             if max(image.size) > _MOST_PIXELS:
                 continue
-            # Half the PNG's size, with the same pixels.
-            source = data_url(image.convert("RGB"), lossless=True, method=1, quality=0)
+            few_colours = image.convert("RGB").quantize(method=Image.Quantize.FASTOCTREE)
+            source = data_url(few_colours, lossless=True, method=1, quality=0)
             if (room := room - len(source)) > 0:
                 picture.source, picture.size = source, image.size
     return pictures
@@ -53,7 +59,7 @@ def data_url(image: Image.Image, **options: Any) -> str:
 
 def _described(drawing: Drawing) -> tuple[str, str, str]:
     if isinstance(drawing, Chart):
-        utility = drawing.utility.replace("_", " ")
+        utility = utility_name(drawing.utility)
         title = f"{drawing.task}: each method's best {utility} against {drawing.title}"
         return "frontiers", title, ""
     if isinstance(drawing, WinChart):

@@ -17,7 +17,7 @@ MOST_ROWS = 1000
 # Columns whose cells are names, even when they look like numbers.
 _NAMES = re.compile(
     r"tasks?|gate|policy|costs|scope|level|stratum|knob|backbone|winner|loser|better_.+|"
-    r"(by_|against_)?(method.*|config)"
+    r"(by_|against_|top_)?(method.*|config)"
 )
 _CELL_MARKUP, _ROW_MARKUP = len("<td></td>"), len("<tr></tr>\n")
 Record = dict[str, str]

@@ -122,10 +122,10 @@ def _prose(text: str) -> Markup:
 def _fact(value: Any) -> str:
     if isinstance(value, dict):
         shown = {key: item for key, item in value.items() if item is not None}
-        return ", ".join(
+        value = [
             f"{key} ({_fact(item)})" if isinstance(item, dict) else f"{key}: {_fact(item)}"
             for key, item in shown.items()
-        )
+        ]
     if isinstance(value, list | tuple):
         return ", ".join(map(_fact, value)) or "none"
     return amount(value, 4) if isinstance(value, float) else str(value)

@@ -22,7 +22,7 @@ def simulator_plots(errors: Sequence[Errors]) -> Iterator[Plot]:
         by_task[found.task].append(found)
     for knob, axis in AXES.items():
         panes = [
-            Pane(title=task, x=axis, y="excess error", series=series)
+            Pane(title=task, x=axis[0].upper() + axis[1:], y="Excess error", series=series)
             for task, own in by_task.items()
             if (series := list(_series(own, knob)))
         ]

@@ -24,6 +24,7 @@ ALWAYS = {
 }
 TITLES = {
     "points": "Each config's mean utility and costs",
+    "leaderboard": "Each task's methods, best first",
     "scores": "Each method's scores and ranks",
     "pairs": "Paired gaps between methods (a - b)",
     "wins": "Budget ranges on which one method surely beats another",

@@ -1,4 +1,4 @@
-"""A table as LaTeX that needs only booktabs, and compiles whatever its names hold."""
+"""Tables and figures' captions as LaTeX, which compiles whatever their names hold."""
 
 import math
 import re
@@ -8,9 +8,11 @@ from functools import lru_cache
 from typing import Any
 
 from carbonbench.report.tables.layout import joined_cell, layout_of
-from carbonbench.report.wording import amount
+from carbonbench.report.wording import amount, share
 
 ROWS_A_PAGE = 40
+# Numbers that the user wrote.
+_DECLARED = ("at", "lambda", "budget", "factor")
 _SIGNS = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -34,12 +36,12 @@ _ACCENTS = dict(
 def latex_text(title: str, columns: Sequence[str], rows: Sequence[Mapping[str, Any]]) -> str:
     """Long tables are cut into several, since a tabular fills one page."""
     layout = layout_of(columns)
+    own = {column: (column, *(ends or ())) for column, ends in layout.items()}
+    shares = {c for c in layout if c not in _DECLARED and _are_shares(rows, own[c])}
 
     def cell(row: Mapping[str, Any], column: str) -> str:
-        text, ends = _cell(row.get(column)), layout[column]
-        if ends is None:
-            return text
-        text = joined_cell(column, text, *(_cell(row.get(end)) for end in ends))
+        value, *ends = (_cell(row.get(c), column in shares) for c in own[column])
+        text = joined_cell(column, value, *ends) if ends else value
         return f"{{{text}}}" if text.startswith("[") else text
 
     first = rows[0] if rows else {}
@@ -54,10 +56,28 @@ def latex_text(title: str, columns: Sequence[str], rows: Sequence[Mapping[str, A
     return "\n".join(lines)
 
 
+def latex_figures(captions: Mapping[str, Sequence[str]]) -> str:
+    """A float for each file, with its sentences as the caption."""
+    lines = ["% To copy from. Needs \\usepackage{graphicx}, and this folder in \\graphicspath."]
+    for name, sentences in captions.items():
+        caption = " ".join(f"{_cell(sentence).removesuffix('.')}." for sentence in sentences)
+        lines += [r"\begin{figure}", f"\\includegraphics[width=\\linewidth]{{{name}}}"]
+        lines += [f"\\caption{{{caption}}}", r"\end{figure}", ""]
+    return "\n".join(lines)
+
+
+def _are_shares(rows: Sequence[Mapping[str, Any]], columns: Sequence[str]) -> bool:
+    """Such a column reads best with as many decimals in every row."""
+    values = (row.get(column) for row in rows for column in columns)
+    sizes = (abs(value) for value in values if isinstance(value, float) and not math.isnan(value))
+    return 0.1 <= max(sizes, default=0) <= 1
+
+
 @lru_cache(maxsize=4096, typed=True)
-def _cell(value: Any) -> str:
+def _cell(value: Any, is_share: bool = False) -> str:
     if isinstance(value, float):
-        text = amount(value).replace("inf", r"\infty").replace(",", "{,}")
+        text = share(value) if is_share and abs(value) >= 0.01 else amount(value)
+        text = text.replace("inf", r"\infty").replace(",", "{,}")
         digits, _, power = text.partition("e")
         text = f"{digits}\\times10^{{{power}}}" if power else text
         return "" if math.isnan(value) else f"${text}$"

@@ -1,14 +1,15 @@
 """The leaderboard, and the answer in plain words."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from carbonbench.harness.merging.manifest import TaskInfo
 from carbonbench.report.axes import Axis, Plan, Question
 from carbonbench.report.contest import Result
-from carbonbench.report.reading.panels import Panel
+from carbonbench.report.reading.panels import Entry, Panel
 from carbonbench.report.summary import Answer, Board
+from carbonbench.report.tables.scores import Row
 from carbonbench.report.wording import (
     amount,
     brief,
@@ -17,6 +18,7 @@ from carbonbench.report.wording import (
     percent,
     rank_range,
     share,
+    utility_name,
     with_interval,
 )
 from carbonbench.stats.rules import weakest
@@ -29,12 +31,11 @@ def board_of(
     """`results` are the panel's own."""
     axes = {axis.cost: axis for axis in plan.axes}
     answered = [result for result in results if result.sides]
-    utility = info.utility.replace("_", " ")
+    utility = utility_name(info.utility)
     description = "; ".join(
         filter(None, [info.description, counted(len(panel.episodes), panel.unit)])
     )
-    leading = next((r for r in answered if r.question == plan.leading), next(iter(answered), None))
-    if leading is None:
+    if (leading := _leading(results, plan)) is None:
         why = "no config has a known cost" if panel.entries else "every episode was excluded"
         return Board(
             task=panel.task,
@@ -62,6 +63,33 @@ def board_of(
     )
 
 
+def leaderboard_rows(results: Sequence[Result], plan: Plan) -> Iterator[Row]:
+    """One panel's leaderboard as numbers, in columns that are few enough for a paper."""
+    if (result := _leading(results, plan)) is None:
+        return
+    score, cost = result.question.score, result.question.costs[0]
+    for method in _best_first(result):
+        sweep, top = result.sides[method].sweep, _top(result, method)
+        best, worst = result.ranks.get(method, (None, None))
+        values = sweep.value(score), *sweep.interval(score, result.error_rate)
+        yield {
+            **{"task": result.panel.task, "rank_lo": best, "rank_hi": worst, "method": method},
+            **dict(zip((score.metric + end for end in ("", "_lo", "_hi")), values, strict=True)),
+            "top_utility": top and top.utility.value,
+            f"top_{cost}": top and top.costs[cost].value,
+            "top_config": top and brief(top.config),
+        }
+
+
+def _leading(results: Sequence[Result], plan: Plan) -> Result | None:
+    answered = [result for result in results if result.sides]
+    return next((r for r in answered if r.question == plan.leading), next(iter(answered), None))
+
+
+def _top(result: Result, method: str) -> Entry | None:
+    return max(result.chosen(method), key=lambda entry: entry.utility.value, default=None)
+
+
 def _scope(question: Question, axes: dict[str, Axis], utility: str) -> str:
     """The budgets that a claim is tied to."""
     score, axis = question.score, axes.get(question.name)
@@ -82,7 +110,7 @@ def _subject(question: Question, axes: dict[str, Axis], utility: str, analysis: 
         measure = f"best {utility}" if score.at_a_budget else "hypervolume"
         return f"the {measure} within {question.limits}"
     cost = axis.label[0].lower() + axis.label[1:] if axis.label[1:2].islower() else axis.label
-    named = "" if axis.title == axis.label and axis.unit else f" ({cost})"
+    named = "" if axis.title == axis.label else f" ({cost})"
     if score.lower_wins:
         return f"the least cost ({axis.title}) that reaches {utility} {score.at[0]:g}"
     if score.span is None:
@@ -116,9 +144,8 @@ def _scored(result: Result, method: str) -> str:
 def _board_row(result: Result, method: str) -> list[str]:
     ranks = result.ranks.get(method)
     rank = "ref" if ranks is None else rank_range(*ranks)
-    if not (chosen := result.chosen(method)):
+    if not (top := _top(result, method)):
         return [rank, method, _scored(result, method), "", "", "none fits"]
-    top = max(chosen, key=lambda entry: entry.utility.value)
     cost = amount(top.costs[result.question.costs[0]].value)
     return [
         rank,
