@@ -5,8 +5,11 @@ PYTEST := $(BIN)/python -m pytest
 
 .PHONY: run test test-slow test-slurm test-conda lint format reference stored bench pins
 
+# Or a venv that failed for want of ensurepip, as on a bare Debian, would pass for a whole one.
+.DELETE_ON_ERROR:
+
 run: .venv/installed
-	$(BIN)/python -m carbonbench.cli run
+	@$(BIN)/python -m carbonbench.cli run
 
 # The tests start hundreds of processes, which would each compile where bytecode is not written.
 test: .venv/installed-dev
@@ -70,7 +73,8 @@ pins:
 
 .venv/installed: pyproject.toml constraints.txt | .venv/pyvenv.cfg
 	@echo "Installing CarbonBench into .venv, which takes a few minutes the first time."
-	$(PIP) --editable .
+	@echo "On Linux, pip's torch is usually a CUDA build of several GB."
+	@$(PIP) --editable .
 	@touch $@
 
 .venv/installed-%: pyproject.toml constraints.txt | .venv/pyvenv.cfg
