@@ -127,7 +127,11 @@ def test_a_copy_of_the_results_exports_where_the_data_is(project, monkeypatch):
     copy = shutil.copytree(project.results, project.folder / "backup" / "results" / "study")
     assert export(copy, None, Path("model")).rows == 48
     monkeypatch.chdir("backup")
-    with pytest.raises(UserError, match=r"data again, from .*backup\..*where the data is"):
+    with pytest.raises(UserError, match=r"data again.*backup\..*where the data is"):
+        export(copy, None, Path("model"))
+    for name in ("records/jobs.jsonl", "tables/points.csv"):
+        project.write(copy / name, "damaged")
+    with pytest.raises(UserError, match="results are damaged"):
         export(copy, None, Path("model"))
     (copy / "manifest.json").write_text(Manifest(name="study").model_dump_json())
     own_store(copy).write("plan", {"of": "another version"})
@@ -137,7 +141,8 @@ def test_a_copy_of_the_results_exports_where_the_data_is(project, monkeypatch):
 
 def test_it_replaces_only_an_earlier_export_and_only_whole(project, monkeypatch):
     exported(project, TRIVIAL)
-    for taken in ("tickets.csv", "results", ".", project.write("model/notes.txt", "mine").parent):
+    with_notes = project.write("model/notes.txt", "mine").parent
+    for taken in ("tickets.csv", "tickets.csv/a", "results", ".", with_notes):
         before = files(".")
         with pytest.raises(UserError, match="Nothing was changed"):
             export(project.results, None, Path(taken))

@@ -47,7 +47,8 @@ def by_row(project, groups=50, **task):
 
 
 def test_what_episodes_call_certain_needs_more_rows(project):
-    found = by_row(project)
+    project.in_process = True
+    found = by_row(project, shots={"max": 45})
     means = project.log().pivot(index="episode", columns="method", values="utility")
     gaps, [rival] = means.good - means.fair, found.runners_up
     assert gaps.mean() > 3 * gaps.sem() and rival.gap.value == pytest.approx(gaps.mean())
@@ -56,7 +57,7 @@ def test_what_episodes_call_certain_needs_more_rows(project):
     assert rival.gap.hi - rival.gap.value == pytest.approx(0.11, abs=0.015)
     assert (rival.remedy.more, rival.remedy.episodes) == ("rows", None)
     assert f"label more rows: about {rival.remedy.rows} more." in found.verdict[0]
-    assert found.export.endswith("--method good --out model")
+    assert found.export.endswith("--method good --shots 45 --out model")
     aimed = recommend(project.results, Request(target=0.87))
     assert aimed.remedy.more == "rows" and "No config surely reaches it." in aimed.verdict
 

@@ -67,7 +67,7 @@ def _service(found: Recommendation, choice: Candidate) -> Iterator[str]:
 
 
 def _config_rows(found: Recommendation) -> Iterator[list[str]]:
-    configs = [own for own in (found.choice, *found.runners_up, *found.others) if own]
+    configs = found.candidates
     yield ["Config", found.utility_name, "Behind the choice" * found.feasible, found.cost, ""]
     for own in configs[:_MOST_CONFIGS]:
         bill = own.costs.get(found.cost)

@@ -2,8 +2,8 @@
 
 import json
 import math
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -85,7 +85,8 @@ def _config(given: str | None, known: Iterable[str]) -> str:
 def _dev_scores(gate: FrozenGate, folder: Path) -> tuple[float, float] | None:
     if not (gate.score and (folder / LOG).exists()):
         return None
-    rows = records.read_rows(folder / LOG, ["shift_score"], method=gate.score.name, split="dev")
+    with _reading_results(folder):
+        rows = records.read_rows(folder / LOG, ["shift_score"], method=gate.score.name, split="dev")
     scores = [row["shift_score"] for row in rows if row["shift_score"] is not None]
     return (min(scores), max(scores)) if scores else None
 
@@ -113,6 +114,11 @@ def _check_method(run: Run) -> None:
 
 def measured(choice: Choice, folder: Path) -> Measured | None:
     """None unless the results are those of this very plan, which an unfinished run's are not."""
+    with _reading_results(folder):
+        return _measured(choice, folder)
+
+
+def _measured(choice: Choice, folder: Path) -> Measured | None:
     if not all(path.exists() for path in (folder / records.JOBS, table_paths(folder, "points")[0])):
         return None
     merged = {json.loads(line)["key"] for line in (folder / records.JOBS).read_text().splitlines()}
@@ -122,10 +128,12 @@ def measured(choice: Choice, folder: Path) -> Measured | None:
     if not (point and point["utility"] and merged >= {run.cell.key for run in choice.runs}):
         return None
     manifest = Manifest.read(folder)
-    counts = records.read_rows(folder / LOG, ["n_queries"], task=choice.task, split="test")
+    logged = records.read_rows(
+        folder / LOG, ["episode", "n_queries"], task=choice.task, split="test"
+    )
     lo, hi = (_number(point[f"utility_{end}"]) for end in ("lo", "hi"))
     return Measured(
-        episodes=int(point["n"]),
+        episodes=len({row["episode"] for row in logged}),
         failures=int(point["failures"]),
         shape=manifest.tasks[choice.task].description,
         utility=manifest.tasks[choice.task].utility,
@@ -133,8 +141,17 @@ def measured(choice: Choice, folder: Path) -> Measured | None:
         lo=lo,
         hi=hi,
         confidence=manifest.analysis.confidence,
-        queries=round(fmean(row["n_queries"] for row in counts)),
+        queries=round(fmean(row["n_queries"] for row in logged)),
     )
+
+
+@contextmanager
+def _reading_results(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, KeyError):
+        fix = "Copy them again, or run the study again, which reruns no model."
+        raise UserError("The study's results are damaged.", fix, folder) from None
 
 
 def _number(cell: str) -> float | None:

@@ -34,7 +34,10 @@ def replacing_folder(out: Path) -> Iterator[Path]:
     """Yields an empty folder, which becomes `out` if nothing fails."""
     partial = out.with_name(f"{PARTIAL_PREFIX}{secrets.token_hex(6)}")
     earlier = partial.with_suffix(".earlier")
-    partial.mkdir(parents=True)
+    try:
+        partial.mkdir(parents=True)
+    except OSError as error:
+        raise UserError(f"No folder can be made here ({error.strerror}).", _FIX, out) from None
     try:
         yield partial
         for name in files_under(partial):

@@ -66,12 +66,13 @@ def export(
     check_destination(out)
     with chdir(_working_folder(results)):
         choice = choose(plan, results, method, config, task)
+        found = measured(choice, results)
         rows = Rows(plan.tasks[choice.task], plan.study.seed, options.shots)
         changes = _changes(choice, rows, options.allow_changes)
         with replacing_folder(out) as folder, located(f"{choice.method} [{choice.config}]"):
             job = _Export(choice, rows, folder, options)
             try:
-                manifest = job.fit(measured(choice, results))
+                manifest = job.fit(found)
             except MemoryError:
                 cause = f"There is too little memory to fit {len(rows.items):,} rows."
                 raise UserError(cause, "Take fewer of each class, with --shots.") from None

@@ -2,6 +2,7 @@
 
 import io
 import os
+import reprlib
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Set
 from pathlib import Path
@@ -159,7 +160,7 @@ def _content(item: Any, wanted: str) -> bytes:
 
 
 def _wrong(item: Any, wanted: str) -> UserError:
-    return UserError(f"It is {item!r:.60}.", f"Give {wanted} for each input.")
+    return UserError(f"It is {reprlib.repr(item)}.", f"Give {wanted} for each input.")
 
 
 def _is_missing(item: Any) -> bool:

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from carbonbench.core.errors import UserError
@@ -34,7 +33,7 @@ class Rows:
         try:
             self._data = data = TaskData.load(pool.dataset, pool.source, pool.family, pool.regime)
         except UserError as error:
-            cause = f"An export reads the study's data again, from {Path.cwd()}. {error.cause}"
+            cause = f"An export reads the study's data again. {error.cause}"
             fix = f"{error.fix} For a copy of the results, run `export` where the data is."
             raise UserError(cause, fix, error.place) from None
         self.content = data.content()

@@ -97,7 +97,7 @@ def summary(about: ModelManifest) -> list[str]:
     if about.contains_code:
         lines.append("It runs a plug-in's code, so loading it needs trust_code=True.")
     if about.service:
-        unlimited = "The key is not in the folder, and no spending limit applies."
+        unlimited = "The key is not in the folder, and no spending limit applies to `predict`."
         lines.append(f"{about.service.sending} {unlimited}")
     for model in about.backbones:
         if "commit" in (identity := model["identity"]) and not model["included"]:
@@ -143,7 +143,8 @@ def _measured(about: ModelManifest) -> str:
         return "The study has no finished results for this config."
     text = f"The study measured {found.utility.replace('_', ' ')} {found.value:.3f}"
     if found.lo is not None and found.hi is not None:
-        text += f" ({100 * found.confidence:g}% interval {found.lo:.3f} to {found.hi:.3f})"
+        level = f"{100 * found.confidence:g}%"
+        text += f" (the report's {level} interval: {found.lo:.3f} to {found.hi:.3f})"
     failures = f", of which {found.failures:,} failed" * bool(found.failures)
     return f"{text} over {found.episodes:,} episodes{failures}. That is not this fit's figure."
 

@@ -75,11 +75,15 @@ def _on_those_left_out(found: Recommendation, manifest: Manifest) -> Iterator[st
         )
     if failed := [other.name for other in found.others if other.standing == "failed"]:
         yield f"Left out, since they failed and scored 0: {joined(failed)}."
-    if found.by_task:
-        judged = [own for own in (found.choice, *found.runners_up, *found.others) if own]
-        ran = {info.method for info in manifest.configs if info.role == "competitor"}
-        if absent := sorted(ran - {own.method for own in judged}):
-            yield f"Left out, since they did not run on every task: {joined(absent)}."
+    judged = {own.method for own in found.candidates}
+    ran = {info.method for info in manifest.configs if info.role == "competitor"}
+    if found.by_task and (absent := sorted(ran - judged)):
+        yield f"Left out, since they did not run on every task: {joined(absent)}."
+    if gates := sorted(manifest.gates.keys() - judged):
+        yield (
+            "Left out, since they are for other tasks or could not be calibrated, as the report "
+            f"explains: the gates {joined(gates)}."
+        )
 
 
 def _on_failures(found: Recommendation, choice: Candidate, manifest: Manifest) -> Iterator[str]:
@@ -90,10 +94,10 @@ def _on_failures(found: Recommendation, choice: Candidate, manifest: Manifest) -
 
 def _on_gaps_in_costs(found: Recommendation, log: Log) -> Iterator[str]:
     frame = log.frame[(log.frame["status"] == "ok") & (log.frame["split"] == "test")]
-    judged = [own for own in (found.choice, *found.runners_up, *found.others) if own]
     for cost in dict.fromkeys([*found.budgets, found.cost]):
         lacking = set(frame.loc[frame[cost].isna(), ["method", "config"]].itertuples(index=False))
-        if names := [o.name for o in judged if cost in o.costs and (o.method, o.config) in lacking]:
+        priced = (own for own in found.candidates if cost in own.costs)
+        if names := [own.name for own in priced if (own.method, own.config) in lacking]:
             yield (
                 f"{cost} is unknown in some episodes of {joined(names)}. Those count with the "
                 "mean of the others, so the interval is too narrow."
@@ -146,7 +150,13 @@ def _on_costs(
             f"{quantity(found, 'cpu_seconds', busy.value)}. If other work shared the machine, "
             "its time, latency and price are too high: `run --remeasure` on an idle one."
         )
-    if found.predictions and (cpu := manifest.hardware.get("cpu")):
+    own = (c for c in manifest.configs if (c.method, c.config) == (choice.method, choice.config))
+    if any("api" in (info.backbone or {}).get("identity", {}) for info in own):
+        yield (
+            "It is hosted, so its price is that of its tokens, and its time includes the network "
+            "but no wait for a rate limit."
+        )
+    elif found.predictions and (cpu := manifest.hardware.get("cpu")):
         gpu = manifest.hardware.get("gpu", "none")
         machine = cpu if gpu == "none" else f"{cpu} with {gpu}"
         priced = "" if manifest.prices else " Add `prices` to the study to see them in dollars."

@@ -5,6 +5,7 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
+from carbonbench.core.config_file import ConfigFile
 from carbonbench.core.errors import UserError, listed, suggest
 from carbonbench.harness.merging.manifest import Manifest, TaskInfo
 from carbonbench.policy.recommendation import Goal, Line, Option, ranking
@@ -46,8 +47,16 @@ def recommend(folder: Path, request: Request) -> result.Recommendation:
     found.headline, found.scope = words.headline(found), words.scope(found, log)
     found.verdict = list(words.verdict(found))
     found.notes = list(notes_on(found, log, manifest))
-    if found.choice and _STUDY in manifest.files and _exports_as_measured(found.choice, infos):
-        found.export = _export_command(folder, found, names_task=len(manifest.tasks) > 1)
+    was_run = _STUDY in manifest.files and (folder / _STUDY).is_file()
+    if found.choice and was_run and _exports_as_measured(found.choice, infos):
+        shots = _most_shots(folder, found.tasks[0])
+        found.export = _export_command(folder, found, len(manifest.tasks) > 1, shots)
+        if shots:
+            found.notes.append(
+                f"The episodes learned from at most {shots:,} rows a class, and so does the "
+                "command below. Without --shots it fits every row, which takes more time and "
+                "memory, and tends to score higher."
+            )
     return found
 
 
@@ -99,6 +108,7 @@ class _Decision:
                 classes=self._evidence.classes,
                 clusters=rows and int(design.clusters.max()) + 1,
                 episodes=int(design.episodes.max()) + 1,
+                unit=self._panel.unit,
             ),
             units={c: self._unit(c) for entry in self._panel.entries for c in entry.costs},
         )
@@ -221,9 +231,18 @@ def _exports_as_measured(choice: result.Candidate, infos: list[TaskInfo]) -> boo
     return all(plain) and "comm_rounds" not in choice.costs
 
 
-def _export_command(folder: Path, found: result.Recommendation, names_task: bool) -> str:
+def _most_shots(folder: Path, task: str) -> int | None:
+    """The k of `shots: {max: k}`."""
+    shots = ConfigFile.read(folder / _STUDY).data["tasks"][task].get("shots")
+    return shots.get("max") if isinstance(shots, dict) else None
+
+
+def _export_command(
+    folder: Path, found: result.Recommendation, names_task: bool, shots: int | None
+) -> str:
     """For a mixture, on its first task."""
     parts = ["carbonbench", "export", str(folder), "--method", str(found.method)]
     parts += ["--config", str(found.config)] * (found.config != "default")
     parts += ["--task", found.tasks[0]] * names_task
+    parts += ["--shots", str(shots)] * bool(shots)
     return shlex.join([*parts, "--out", "model"])

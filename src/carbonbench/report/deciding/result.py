@@ -41,7 +41,7 @@ class Named(BaseModel):
     @property
     def name(self) -> str:
         if self.method is None or self.config is None:
-            return "none"
+            return "no config"
         return self.method if self.config == "default" else f"{self.method} ({brief(self.config)})"
 
 
@@ -77,7 +77,8 @@ class Basis(BaseModel):
     rows: int | None  # distinct query rows. None where the log does not say.
     clusters: int | None  # their groups
     classes: int | None  # the most in an episode
-    episodes: int  # or rounds, of a stratified task
+    episodes: int  # counted in `unit`
+    unit: str  # episode, round or block
 
 
 class Recommendation(Named):
@@ -107,3 +108,7 @@ class Recommendation(Named):
     verdict: list[str] = []
     notes: list[str] = []
     export: str | None = None
+
+    @property
+    def candidates(self) -> list[Candidate]:
+        return [own for own in (self.choice, *self.runners_up, *self.others) if own]

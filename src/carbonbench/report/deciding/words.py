@@ -54,7 +54,7 @@ def scope(found: Recommendation, log: Log) -> str:
 
 def score_sentence(found: Recommendation, choice: Candidate) -> str:
     basis, own = found.basis, choice.utility
-    where, rests_on = "", counted(basis.episodes, "episode")
+    where, rests_on = "", counted(basis.episodes, basis.unit)
     if basis.rows:
         groups = f" of {counted(basis.clusters or 0, 'group')}" * (basis.clusters != basis.rows)
         where, rests_on = " on new rows", f"{basis.rows:,} distinct rows{groups} in {rests_on}"
