@@ -115,7 +115,8 @@ EXPORTS = {
     "adapter": {"method": "adapter", "backbone": "encoder", **_TUNED},
     "lora": {"method": "lora", "backbone": "lm", **_TUNED},
     "hybrid": {"method": "hybrid", "backbone": "encoder", "retrieved": 2, **_TUNED},
-    "icl": {"method": "icl", "backbone": "lm", "demos": 4, "calibration": "contextual"},
+    "icl": {"method": "icl", "backbone": "lm", "demos": 4},
+    "calibrated": {"method": "icl", "backbone": "lm", "demos": 4, "calibration": "contextual"},
 }
 
 
@@ -147,7 +148,7 @@ def _store_the_exports(project, out):
     project.study |= {"hardware": STUDY["hardware"], "memories": STUDY["memories"]}
     scores = {}
     for name, entry in EXPORTS.items():
-        exported(project, entry, out / name, hold_out=name == "simpleshot")
+        exported(project, entry, out / name, holdout=name == "simpleshot")
         scores[name] = carbonbench.load(out / name, trust_code=True).scores(INPUTS).tolist()
     return scores
 

@@ -129,6 +129,12 @@ def test_the_commands_give_what_they_gave(release, outputs):
     assert agree(*(table.fillna("").to_numpy().tolist() for table in tables))
 
 
+def test_a_config_of_the_study_exports(expected):
+    choice = "--task tickets --method ridge --config retrieved=2"
+    command(f"export {FOLDER} {choice} --out model --no-holdout --allow-changes")
+    assert carbonbench.load("model").predict(["invoice charge refund"]) == ["billing"]
+
+
 # An export warns when a library's upgrade has moved its scores.
 @pytest.mark.filterwarnings("error:.*what it was at the export")
 def test_the_exports_give_their_scores(release):
