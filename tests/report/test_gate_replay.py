@@ -143,7 +143,7 @@ def test_an_undecided_gap_has_its_approximate_interval_beside_it(whole):
     [board], gate = whole.summary.gates, whole.row("gate", kind="gate", **{"lambda": 0.001})
     low, high, times = gate["approx_t_lo"], gate["approx_t_hi"], gate["episodes_to_decide"] / 60
     assert board.notes[0] == (
-        f"At lambda 0.001, the approximate paired t interval is [{low:.2g}, {high:.2g}]; "
+        f"At lambda 0.001, the approximate paired t interval is [{low:.3g}, {high:.3g}]; "
         f"about {times:.2g} times as many episodes would decide."
     )
 

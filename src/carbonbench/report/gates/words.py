@@ -93,7 +93,7 @@ def _prospect(row: Row) -> str:
     more = "more episodes are unlikely to decide"
     if np.isfinite(needed):
         more = f"about {amount(needed / row['n'], 2)} times as many episodes would decide"
-    interval = ", ".join(amount(end, 2) for end in ends)
+    interval = ", ".join(map(amount, ends))
     return f"At {aim_name(row)}, the approximate paired t interval is [{interval}]; {more}."
 
 
