@@ -177,3 +177,12 @@ def test_copies_of_two_real_runs_need_no_store_and_no_torch(tmp_path, capsys):
     assert (row["b"]["name"], task["n_paired"], row["gap"]["value"]) == ("mine", 4, 0)
     print_comparison(compare(a, b))
     assert "guess (skill=1) = mine" in capsys.readouterr().out
+
+
+def test_what_another_tools_log_does_not_state_is_no_difference(compared, tmp_path):
+    (tmp_path / "a" / "records").mkdir(parents=True)
+    (tmp_path / "a" / "records" / "config.yaml").write_text("name: a")
+    log, warned = log_of({"x": 0.5}, range(4)), {"warnings": ["Few rows."]}
+    found = compared(log, log, warned, warned | {"hardware": {"cpu": "two"}})
+    assert [(d.setting, d.a, d.b) for d in found.differences] == [("cpu", "one", "two")]
+    assert [note for note in found.cautions if "Few rows" in note] == ["Both warn: Few rows."]

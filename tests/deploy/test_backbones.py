@@ -88,4 +88,5 @@ def test_a_prompt_that_cannot_hold_all_rows_says_so_and_keeps_only_those_shown(p
     before = model.scores(TEXTS)
     with pytest.raises(UserError, match="Shorten the input"):
         model.predict(["late " * 300])
+    assert np.isfinite(model.scores(["", " \n"])).all()
     np.testing.assert_array_equal(model.scores(TEXTS), before)

@@ -168,6 +168,8 @@ def test_it_loads_elsewhere_with_the_scores_of_its_fit(name, knobs, project, bac
     ]
     np.testing.assert_allclose(model.predict_proba(given).sum(axis=1), 1)
     assert not Path("results").exists()
+    if manifest.inputs.modality == "text":
+        np.testing.assert_allclose(model.predict_proba(["", "\N{ZERO WIDTH SPACE}"]).sum(axis=1), 1)
 
     assert manifest.contains_examples == bool(holds), manifest.examples
     assert (holds or "") in " ".join(manifest.examples)

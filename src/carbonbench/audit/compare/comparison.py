@@ -18,7 +18,7 @@ def compare(first: Path, second: Path) -> Comparison:
         a=_folder(a, {task.a for task in tasks}),
         b=_folder(b, {task.b for task in tasks}),
         confidence=confidence,
-        differences=list(differences.of_studies(a, b)),
+        differences=differences.stated(differences.of_studies(a, b), a, b),
         tasks=tasks,
         cautions=list(_cautions(a, b, bool(tasks))),
     )
@@ -41,13 +41,15 @@ def _cautions(a: Results, b: Results, has_tasks: bool) -> Iterator[str]:
         )
     if not has_tasks:
         yield "The studies share no task, by its episodes, its name, or its data and shape."
+    shared = [warning for warning in a.manifest.warnings if warning in b.manifest.warnings]
+    yield from (f"Both warn: {warning}" for warning in shared)
     for letter, side in (("A", a), ("B", b)):
         if not side.study:
             yield (
                 f"{letter} has no records/config.yaml, as after `analyze`, so only what its "
                 "manifest states is compared."
             )
-        yield from (f"{letter} warns: {warning}" for warning in side.manifest.warnings)
+        yield from (f"{letter} warns: {w}" for w in side.manifest.warnings if w not in shared)
         if failures := sum(sum(panel.failures.values()) for panel in side.panels.values()):
             rule = "excluded" if side.manifest.on_failure == "exclude" else "scored 0"
             yield f"{letter} has failures on test, which are {rule}: {failures:,}."

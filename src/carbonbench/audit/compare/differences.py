@@ -1,6 +1,6 @@
 """Every setting and disclosed fact in which two studies differ."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from carbonbench.audit.compare.findings import Difference
@@ -24,14 +24,21 @@ def of_studies(a: Results, b: Results) -> Iterator[Difference]:
         yield Difference(kind="software", setting="shared code", a=next(hashes), b=next(hashes))
 
 
+def stated(found: Iterable[Difference], a: Results, b: Results) -> list[Difference]:
+    """What a folder from `analyze` does not say is no difference from a study that was run."""
+    if bool(a.study) == bool(b.study):
+        return list(found)
+    return [d for d in found if (d.b if a.study else d.a) is not None]
+
+
 def of_tasks(a: Results, b: Results, tasks: tuple[str, str]) -> Iterator[Difference]:
     def facts(side: Results, task: str) -> Facts:
-        stated = side.task(task).model_dump(mode="json", exclude={"draws"})
+        told = side.task(task).model_dump(mode="json", exclude={"draws"})
         if not (a.study and b.study):
-            return stated
+            return told
         # The settings themselves are more exact than their description.
         written = dict(side.study.get("tasks", {}).get(task, {}))
-        written["dataset"] = {**(written.get("dataset") or {}), **stated["dataset"]}
+        written["dataset"] = {**(written.get("dataset") or {}), **told["dataset"]}
         return written
 
     yield from _between("data", facts(a, tasks[0]), facts(b, tasks[1]))

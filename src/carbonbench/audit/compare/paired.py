@@ -52,7 +52,7 @@ class Tasks:
         return TaskPair(
             a=first.task,
             b=second.task,
-            differences=found,
+            differences=differences.stated(found, a, b),
             unit=first.unit,
             n_a=len(first.episodes),
             n_b=len(second.episodes),

@@ -97,7 +97,11 @@ def _against_runners_up(found: Recommendation, choice: Candidate) -> Iterator[st
         yield "It is the only config to choose from."
     elif not open_:
         rival = min(found.runners_up, key=lambda own: own.gap.lo if own.gap else 0)
-        yield f"It surely beats every runner-up, even {rival.name}: by {span(rival.gap)}."
+        whom = "every runner-up, even " * (len(found.runners_up) > 1) + rival.name
+        yield (
+            f"It surely beats {whom}: by {span(rival.gap)}. That interval is approximate, and can "
+            "decide a pair that the report's stricter bounds leave open."
+        )
     for rival in open_[:_MOST_DOUBTS]:
         yield (
             f"It is not distinguished from {rival.name}: its lead is {span(rival.gap)}. "
