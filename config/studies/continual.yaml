@@ -30,6 +30,7 @@ methods:
     grid: {size: [0, 10]}
   carried_lora:
     steps: 2
+    lr: 1e-3
     grid: {carry: [both, nothing]}
 
 # One job for each task and config, since loading the model would otherwise take most of the time.

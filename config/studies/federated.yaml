@@ -29,6 +29,7 @@ memories:
   central: {kind: unlabelled, held_by: server}
 methods:              # on all-MiniLM-L6-v2, or on the digits' pixels
   simpleshot: {}      # an ordinary method, so each client is alone
+  lora: {tasks: [skewed], rank: 4, lr: 1e-3, steps: 2}    # alone too, for as many steps as FedAvg
   shared_means:
     tasks: [skewed]
     grid: [{bits: [32, 8]}, {bits: 4, keep: 0.1}]
@@ -40,6 +41,7 @@ methods:              # on all-MiniLM-L6-v2, or on the digits' pixels
   fedavg_lora:
     tasks: [skewed]
     rank: 4
+    lr: 1e-3
     rounds: 2
     steps: 1
     grid: [{bits: 32}, {bits: 4, keep: 0.01}]
