@@ -170,6 +170,10 @@ def test_a_crowded_sweep_keeps_the_name_of_its_end():
     assert plot_figure(plot, []).axes[0].get_xticks().tolist() == [0, 64, 256]
 
 
+def test_a_recall_of_1_has_no_tick_above_it():
+    assert max(scale_of([1.0], log=False).ticks) == 1
+
+
 def test_a_tiny_lambda_is_not_called_0():
     series = [Series(label="g", x=[0, 1e-13, 4e-13, 1.6e-12], y=[1e-14, 2e-14, 3e-14, 4e-14])]
     plot = Plot(name="p", title="t", panes=[Pane(x="x", y="y", log_x=True, series=series)])

@@ -156,6 +156,11 @@ def test_a_task_with_every_episode_excluded(tmp_path, capsys):
     assert found.rows("overall") and "overall score leaves out t," in found.remarks
 
 
+def test_tasks_that_share_no_config_have_no_overall_score():
+    found = Analysed(pd.concat([make_log({name: (0.5, 1)}, 2, task=name) for name in "ab"]))
+    assert not found.rows("overall") and "there is no overall score" in found.remarks
+
+
 def test_tasks_whose_names_make_one_file_name_get_two(tmp_path):
     log = pd.concat([make_log({"a": (0.5, 1)}, 2, task=name) for name in ("a b", "A/b")])
     paths = figure_paths(tmp_path, Analysed(log).summary.charts[1:])

@@ -1,5 +1,7 @@
 """The page as a reader without scripts gets it, and its size."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -145,4 +147,7 @@ def test_fifty_configs_on_ten_tasks_stay_under_10_mb(tmp_path):
     stages.figures(tmp_path)
     [path] = stages.page(tmp_path)
     assert path.stat().st_size < 10_000_000
-    assert Page(path).text["mistakes"].count("Taken for") == 500
+    read = Page(path)
+    assert read.text["mistakes"].count("Taken for") == 500
+    absent = re.findall(r"figures/(\w+)-[\w-]+\.png[,.]", read.text["figures"])
+    assert set(absent) <= {"frontier"}

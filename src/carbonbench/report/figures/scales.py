@@ -41,7 +41,8 @@ def scale_of(values: Iterable[float], log: bool) -> Scale:
 def linear_scale(values: Sequence[float]) -> Scale:
     low, high = min(values, default=0.0), max(values, default=0.0)
     if math.isclose(low, high):
-        low, high = sorted((0.9 * low, 1.1 * high)) if low else (0.0, 1.0)
+        # A share of all has nothing above it.
+        low, high = (0.0, 1.0) if low in (0, 1) else sorted((0.9 * low, 1.1 * high))
     margin = 0.06 * (high - low)
     low, high = low - margin, high + margin
     power = math.floor(math.log10((high - low) / 7))

@@ -160,7 +160,9 @@ def overall_cautions(panels: Sequence[Panel], overall: Panel | None) -> Iterator
     if not any(panel.entries for panel in panels):
         return
     kept = {entry.key for panel in ([overall] if overall else panels) for entry in panel.entries}
-    if lost := {e.name: None for panel in panels for e in panel.entries if e.key not in kept}:
+    if not kept:
+        yield "No config ran on every task, so there is no overall score."
+    elif lost := {e.name: None for panel in panels for e in panel.entries if e.key not in kept}:
         yield f"The overall score leaves out what did not run on every task: {joined(lost)}."
     if empty := [panel.task for panel in panels if not panel.entries]:
         yield f"The overall score leaves out {joined(empty)}, where every episode was excluded."
