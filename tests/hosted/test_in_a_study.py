@@ -285,9 +285,9 @@ def test_the_workflow_stops_resumes_reports_and_hides_the_key(study, service):
     study.task["episodes"], study.study["protocol"]["shard_size"] = 4, 2
     study.study["methods"]["simpleshot"] = {"backbone": "tfidf"}
     study.study["analysis"]["costs"] |= {"usd": {}, "tokens": {}}
-    study.study["prices"]["limit_usd"] = 0.02
     output = study.execute(*study.snakemake_command("--printshellcmds", "--verbose"), status=1)
     assert "Your key is" in output
+    study.study["prices"]["limit_usd"] = 0.02
     output += (stopped := study.cli("run", "study.yaml", "--", "--cores", "2", status=2))
     assert stopped.count("spending limit") == 1 and "Traceback" not in stopped
     assert 0 < spent_usd(Store(), "study") <= 0.02
