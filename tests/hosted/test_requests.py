@@ -19,6 +19,7 @@ from carbonbench.families.prompts import Prompt, Template
 from carbonbench.metering.ledger import Ledger
 
 ASKED = [{"role": "user", "content": "refund"}]
+OVER_THE_RATE = "Request too large for mock on tokens per minute (TPM): Limit 6000, Requested 10338"
 
 
 def load(service, **settings):
@@ -115,6 +116,9 @@ def test_tokens_are_those_of_usage_or_unknown(usage, counts):
         (error(429, "You exceeded your quota", "insufficient_quota"), "Add credit"),
         (error(429, code="project_spend_limit_exceeded"), "Add credit"),
         (error(402), "Add credit"),
+        (error(400, "Your credit balance is too low to access the API."), "Add credit"),
+        (error(429, OVER_THE_RATE, "rate_limit_exceeded"), "Raise the account's rate limit"),
+        (error(413, OVER_THE_RATE, "rate_limit_exceeded"), "Raise the account's rate limit"),
         (error(429, headers={"retry-after": "86400"}), "pause of 86,400 s"),
         (error(400, "Unsupported: use 'max_completion_tokens'"), "field: max_completion_tokens"),
         (error(400, "'temperature' does not support 0"), "`temperature: null`"),
@@ -174,6 +178,18 @@ def test_whole_demonstrations_go_until_the_prompt_fits(service):
     service.answer = lambda _: too_long
     with pytest.raises(UserError, match=r"With no demonstration.*too long"):
         backbone.answer(primed, ["q"])
+
+
+def test_the_open_servers_wordings_for_a_long_prompt_are_known(service):
+    service.script = [
+        error(400, "You passed 99 input tokens. However, the model's context length is only 64"),
+        error(400, "The decoder prompt (length 99) is longer than the maximum model length of 64."),
+        error(400, "The input (99 tokens) is longer than the model's context length (64 tokens)."),
+        error(422, "Input validation error: `inputs` tokens + `max_new_tokens` must be <= 64."),
+        error(400, "The number of tokens to keep is greater than the context length"),
+        error(413, "Request too large"),
+    ]
+    assert [ask(service).ending for _ in range(6)] == ["too_long"] * 6
 
 
 def test_a_filtered_prompt_is_refused_and_not_a_fault(service):

@@ -14,6 +14,10 @@ from carbonbench.backbones.hosted.settings import Service
 _TOO_LONG = (
     *("context_length_exceeded", "exceeds the context window"),  # OpenAI
     "maximum context length",  # vLLM, OpenRouter, Mistral
+    *("context length is only", "longer than the maximum model length"),  # other versions of vLLM
+    "longer than the model's context length",  # SGLang, Together
+    "tokens + `max_new_tokens` must be",  # TGI
+    "greater than the context length",  # LM Studio
     "exceed_context_size_error",  # llama.cpp
     "but the model takes at most",  # `transformers serve`
     "prompt is too long",  # Anthropic
@@ -28,6 +32,7 @@ _CUT_OFF = "model output limit was reached"
 _NO_MONEY = (
     *("insufficient_quota", "credit_balance_exhausted"),
     *("spend_limit", "organization_usage_limit_exceeded"),
+    "credit balance is too low",  # Anthropic, with a 400
 )
 _IF_DECLINED = (
     "If this is how the service declines an input, add a phrase of it to the backbone's `refusals`."
@@ -48,6 +53,8 @@ class Fault(Exception):
 
 def outcome_of(service: Service, status: int, said: str) -> Reply | None:
     """An error that is the service's last word on this one prompt, and so a result."""
+    if _exceeds_the_rate(said):
+        return None
     if status in (400, 413, 422) and (status == 413 or _holds(said, *_TOO_LONG)):
         return Reply(ending="too_long", input=0, cached=0, output=0, reasoning=0)
     if status == 400 and _holds(said, _CUT_OFF):
@@ -70,6 +77,8 @@ def fault_of(
     # An empty account gets the status of a rate limit, but waiting does not help.
     if status == 402 or _holds(said, *_NO_MONEY):
         return Fault(what, "Add credit to the account, or raise its quota.")
+    if _exceeds_the_rate(said):
+        return Fault(what, "Raise the account's rate limit, or lower `demos` or `max_tokens`.")
     if status == 429:
         fix = (
             "Run fewer jobs at once, as with `-- --cores 1`, or raise the backbone's `patience_s`."
@@ -95,6 +104,14 @@ def _fix(service: Service, status: int, said: str) -> str:
     if _holds(said, "temperature"):
         return "Give the backbone `temperature: null`, which leaves it out."
     return f"Check `model`, `extra` and the knob `max_tokens`. {_IF_DECLINED}"
+
+
+def _exceeds_the_rate(said: str) -> bool:
+    """One request is more than the account may send in a minute: OpenAI's 429, or Groq's 413.
+
+    No pause helps, and the model would have taken the prompt.
+    """
+    return _holds(said, "request too large") and _holds(said, "rate_limit_exceeded")
 
 
 def _holds(said: str, *phrases: str) -> bool:
