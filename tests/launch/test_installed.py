@@ -40,3 +40,4 @@ def test_run_works_in_any_folder(tmp_path, source):
     assert project.predictions().equals(plain.predictions())
     on_cluster = project.execute(*command, "--", "--profile", "profiles/slurm", "--dry-run")
     assert "Nothing to be done" in on_cluster
+    project.execute(*command[:2], "plan", "config/studies/simulator.yaml")

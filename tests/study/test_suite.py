@@ -34,6 +34,14 @@ def test_a_suite_never_changes(name):
     assert standing(file, read_study(file)).label == f"{name}, official"
 
 
+def test_a_shipped_study_is_found_from_any_folder_unless_that_has_its_own():
+    path = Path("config/studies/simulator.yaml")
+    assert extended("", base=path)[0].tasks == read_study(read_config(path)).tasks
+    path.parent.mkdir(parents=True)
+    path.write_text("seed: 3")
+    assert read_config(path).data == {"seed": 3}
+
+
 def test_the_suite_has_each_regime_and_the_full_grids():
     study, _ = extended("")
     regimes = ("in_domain", "cross_label", "cross_domain")

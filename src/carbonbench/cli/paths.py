@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from carbonbench.core.errors import UserError, suggest
+from carbonbench.core.files import SHIPPED
 from carbonbench.core.store import RESULTS
 
 STARTER = Path("study.yaml")
@@ -27,10 +28,12 @@ def check_config(config: Path | None) -> None:
         raise UserError("This is data, not a study.", fix, config)
     if config.exists():
         return
-    from carbonbench.study.extending import SUITES
+    from carbonbench.study.extending import SUITES, study_file
 
-    if config.as_posix() not in SUITES:
+    if not study_file(config).exists():
         known = [*map(str, config.parent.glob("*.y*ml")), *SUITES]
+        if config.parts[:1] == ("config",):
+            known += [str(path.relative_to(SHIPPED)) for path in SHIPPED.glob("config/**/*.yaml")]
         fix = f"{suggest(config, known)} `carbonbench init` writes a new study."
         raise UserError("There is no such file.", fix, config)
 
@@ -43,9 +46,9 @@ def results_folder(given: Path) -> Path:
                 "This is not a results folder, but holds some.", suggest("", within), given
             )
         return given
-    from carbonbench.study.extending import SUITES, read_config
+    from carbonbench.study.extending import read_config, study_file
 
-    if given.as_posix() in SUITES or (given.is_file() and given.suffix.lower() in _CONFIG_ENDINGS):
+    if (file := study_file(given)).is_file() and file.suffix.lower() in _CONFIG_ENDINGS:
         folder = RESULTS / str(read_config(given).data.get("name", given.stem))
         if not (folder / _MANIFEST).exists():
             fix = f"Run it first: carbonbench run {shlex.quote(str(given))}"

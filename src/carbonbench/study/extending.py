@@ -18,9 +18,17 @@ def suite_path(name: str) -> Path:
     return SHIPPED / f"{name}.yaml"
 
 
+def study_file(path: Path) -> Path:
+    """A suite's name stands for its file, and so does a shipped study's path outside a checkout."""
+    if path.as_posix() in SUITES:
+        return suite_path(path.as_posix())
+    shipped = path.parts[:1] == ("config",) and not path.exists() and (SHIPPED / path).is_file()
+    return SHIPPED / path if shipped else path
+
+
 def read_config(path: Path, _extended_by: tuple[Path, ...] = ()) -> ConfigFile:
-    """With all that it extends. A suite's name stands for its file."""
-    file = ConfigFile.read(suite_path(name) if (name := path.as_posix()) in SUITES else path)
+    """With all that it extends."""
+    file = ConfigFile.read(study_file(path))
     if "extends" not in file.data:
         return file
     chain = (*_extended_by, file.path.resolve())
@@ -32,7 +40,7 @@ def _base_path(file: ConfigFile, chain: tuple[Path, ...]) -> Path:
     written, place = file.data["extends"], file.place("extends")
     if not (written and isinstance(written, str)):
         raise UserError("This names no suite or file.", "Write `extends: suite/v1`.", place)
-    path = suite_path(written) if written in SUITES else user_path(written)
+    path = study_file(user_path(written))
     if not path.is_file():
         fix = f"{suggest(written, SUITES)} A file's path starts from the working directory."
         raise UserError(f"There is no suite or file '{written}'.", fix, place)
