@@ -42,7 +42,7 @@ class Hardware(Settings):
     cpu_watts: Positive | None = None
     """The energy model's power for one busy CPU thread. Default: from a table."""
     gpu_watts: Positive | None = None
-    """The energy model's power for one GPU. Default: from a table."""
+    """The energy model's power for one GPU. Default: its power limit, under `sensor: model`."""
     idle_watts: IdleWatts = IdleWatts()
     """What is subtracted from measured power."""
     calibration_s: Annotated[Positive, Field(ge=0.5, le=600)] = 5.0
