@@ -25,33 +25,40 @@ def test_golden_keys(project):
     project.study["methods"]["simpleshot"] = {"backbone": "tfidf"}
     assert list(project.plan().shards) == [
         "shards/cpu/12d805ad8bee38c3689082fe/97eb7524dba5bd3fafc3b0a0/e65d586f9967dc5988142442/0-4",
-        "shards/cpu/12d805ad8bee38c3689082fe/97eb7524dba5bd3fafc3b0a0/b41224b526981394f21cbb43/0-4",
+        "shards/cpu/12d805ad8bee38c3689082fe/97eb7524dba5bd3fafc3b0a0/35c37b58aab52ee01a982c90/0-4",
     ]
 
 
 def test_golden_code_of_the_built_in_methods():
     """A change here reruns that method for every user, so make it on purpose."""
     assert {name: inspect_method(ref).code for name, ref in BUILT_IN.items()} == {
-        "adapter": "87ced2b2f9f5ecc807a8214b",
-        "anil": "46030fd084cb1c5d003591c3",
-        "bitfit": "7a3efc0c50bb757a30f95e2d",
-        "feature_score": "af8141b219dd8a4ed05e735c",
-        "finetune": "fbef54753596a09b5c3169a5",
-        "fomaml": "360c44bb3591d7e754292ca7",
-        "hybrid": "f7fb3e61b30c41e7412e7ee9",
-        "ia3": "e3c17e9da6b244ca5929df25",
-        "icl": "d4e1389ff3c7b073c9aca61d",
-        "linear_probe": "fefda5a8ce77656f429fad35",
-        "lora": "7772419ebac04feed34a1f67",
-        "maml": "4cf97a1a1081552940f17c8a",
-        "protonet": "2cd483feacacacfc2673dbda",
-        "prompt_score": "c807efda5abd83856a293f38",
-        "reduced_rank": "f9cb430f901696a8ccf5377f",
-        "retrieved_lora": "eb906e481dbb6e374f44dfb3",
-        "ridge": "362de9c4b8c09a78d4f15d34",
-        "setfit": "478e5459de2115909c054302",
-        "simpleshot": "405b0e1cf961d68fa39b6524",
-        "trivial": "0d5d6b28663bcaa8d92bdecf",
+        "adapter": "0ddf5eed5994332ac2e33f1c",
+        "anil": "18ba06a5e2c8fd5594cb5b52",
+        "bitfit": "40041a804b0ba6f3c52ec9ce",
+        "carried_lora": "986fa8e219d58f17db2e96c6",
+        "feature_score": "907a29a52151ce3e8b0d587f",
+        "fedavg_head": "26d22f1d430efd54c4e5d27c",
+        "fedavg_lora": "44ab534a60dec9776c1db608",
+        "finetune": "5d6e2288ac82db821f37d6ee",
+        "fomaml": "5f97bd03e2483d4b3e87d453",
+        "hybrid": "8fcdd4f94a7e5aa8f2f44e86",
+        "ia3": "041618a4d0053f5b0421e53c",
+        "icl": "d6d3aef5dd4718361d0ec725",
+        "linear_probe": "4b5eb10b7b86e004a0bca926",
+        "lora": "6c2d81e35c5a968d893a09a7",
+        "maml": "c440edeacb35cdc67a4022be",
+        "protonet": "47243bc69bcb32477ef10847",
+        "prompt_score": "15862d45ba965ccc68fadd6f",
+        "reduced_rank": "94ab2c6d25ece205841e0082",
+        "replay": "bfc8aa3af66eadf8ec2fd528",
+        "reset": "779b7ef70a3c209bbcbe3ae0",
+        "retrieved_lora": "8318a1903bdf98671a938be5",
+        "ridge": "8b3937c5c25456cb51709a4c",
+        "running_means": "052cbdad1659a0ea763f244f",
+        "setfit": "f374a0004b5a8aeef515f0ee",
+        "shared_means": "ee17f264a17a3b0a737e51ed",
+        "simpleshot": "286f72f55b09b40eeb4239be",
+        "trivial": "5bfd304a1abde35e4a114b30",
     }
 
 
