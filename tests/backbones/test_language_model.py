@@ -1,3 +1,5 @@
+import json
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -97,6 +99,15 @@ def test_the_size_of_a_pass_changes_no_score(folder, batch_tokens):
     expected = run(prepare(Icl, whole)).scores
     np.testing.assert_allclose(run(prepare(Icl, split)).scores, expected, atol=1e-3)
     assert cost(split, "forward_passes") > cost(whole, "forward_passes")
+
+
+def test_a_tokenizer_that_pads_on_the_left_changes_no_score(folder, tmp_path):
+    settings = shutil.copytree(folder, tmp_path / "left") / "tokenizer_config.json"
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"padding_side": "left"}))
+    backbone, expected = load(settings.parent), whole_text_scores(folder, PROMPTS, CANDIDATES)
+    np.testing.assert_allclose(backbone.score(PROMPTS, CANDIDATES), expected, atol=1e-3)
+    backbone.packed_tokens = 0
+    np.testing.assert_allclose(backbone.score(PROMPTS, CANDIDATES), expected, atol=1e-3)
 
 
 def test_the_start_up_check_catches_a_model_that_only_claims_to_take_a_mask(folder, monkeypatch):

@@ -177,6 +177,16 @@ def test_a_hub_model_is_pinned_once_and_fetched_without_its_extras(hub, store, t
     assert resolve("owner/model@v1", store).identity["commit"] == "1" * 40
 
 
+def test_another_revision_has_other_shards(hub, project):
+    def shards(backbone, **revisions):
+        project.study |= {"methods": {"simpleshot": {"backbone": backbone}}, "revisions": revisions}
+        return set(project.plan().shards)
+
+    pinned = shards("owner/model@v1")
+    assert pinned == shards("owner/model", **{"owner/model": "v1"})
+    assert pinned.isdisjoint(shards("owner/model"))
+
+
 def test_a_joined_backbone_fetches_both_parts_however_it_is_spaced(hub, store):
     spec = resolve("conv4 + owner/model", store)
     assert resolve("conv4+owner/model", store).identity == spec.identity
