@@ -8,7 +8,7 @@ from carbonbench.core.config_file import ConfigFile
 from carbonbench.core.errors import listed, suggest
 from carbonbench.methods.base import Method
 from carbonbench.methods.common.demonstrations import DRAWN_ORDERS
-from carbonbench.methods.common.knobs import build_knobs
+from carbonbench.methods.common.knobs import BACKBONE, build_knobs
 from carbonbench.study.plan import Run
 from carbonbench.study.settings import Study
 
@@ -34,6 +34,15 @@ def flattered(runs: list[Run]) -> list[str]:
         "and any choice made by them, flatter it."
         for name in names
     ]
+
+
+def without_whole_state(study: Study, runs: list[Run]) -> list[str]:
+    backbones = {run.knobs.get(BACKBONE) for run in runs if study.tasks[run.task].has_bottleneck}
+    advice = (
+        "No config reads the bottleneck's whole state, so its floor may pass for a limit of ridge. "
+        "Add `whole_state: {method: ridge, backbone: identity, normalise: false}`."
+    )
+    return [advice] if backbones and "identity" not in backbones else []
 
 
 def transductive(runs: list[Run], methods: dict[str, type[Method]]) -> list[str]:

@@ -15,7 +15,13 @@ from carbonbench.core.store import Store
 from carbonbench.episodes.block_settings import whole_blocks
 from carbonbench.metering.profile import Profile, ProfileResolver
 from carbonbench.methods.score_jobs import ScoreJob, inspect_score
-from carbonbench.study.advice import flattered, transductive, untried, unused_revisions
+from carbonbench.study.advice import (
+    flattered,
+    transductive,
+    untried,
+    unused_revisions,
+    without_whole_state,
+)
 from carbonbench.study.census import plan_tasks
 from carbonbench.study.configs import ConfigResolver
 from carbonbench.study.controls import extra_labels
@@ -92,6 +98,7 @@ def make_plan(path: Path, store: Store, overrides: Mapping[str, Any] | None = No
             *unused_revisions(study, file, runs),
             *untried(runs, classes),
             *flattered(runs),
+            *without_whole_state(study, runs),
             *hosted_advice(study, runs),
             *transductive(runs, classes),
             *uncontrolled(runs, classes),
