@@ -82,7 +82,7 @@ def test_the_manuals_studies_are_valid(project):
     for block in blocks:
         text = block if "methods:" in block else block + "methods: {trivial: {}}"
         sizes.append(len(read_study(ConfigFile.read(project.write("doc.yaml", text))).tasks))
-    assert sizes == [3, 1, 1, 5, 2, 4]
+    assert sizes == [3, 1, 1, 2, 5, 2, 4]
 
 
 def test_a_lone_entity_type_cannot_be_permuted(project):

@@ -36,6 +36,7 @@ def planned(project, task, **methods):
         ({"shift": {"noise": 1}}, "Its shift is `delta`"),
         ({"split": {"memory": 0.3}}, "has no `split`"),
         ({"ways": 3}, "has no `ways`"),
+        ({"also_shifted": ["dev"]}, "has no `also_shifted`"),
         ({"directions": 3}, "has no `directions`"),
         ({"queries": "all"}, "never run out"),
         ({"range": [0, 4]}, "lie around 0"),
@@ -70,6 +71,14 @@ def test_an_impossible_task_is_refused(project, changes, message):
 def test_a_method_that_cannot_serve_is_refused(project, task, entry, message):
     with pytest.raises(UserError, match=message):
         planned(project, task, it=entry)
+
+
+def test_a_bottleneck_without_ridge_on_the_whole_state_is_pointed_out(project):
+    def is_advised(task, **methods):
+        return any("whole_state" in line for line in planned(project, task, **methods).advice)
+
+    assert is_advised(TASK) and not is_advised({"simulator": "linear"})
+    assert not is_advised(TASK, ridge={"backbone": "identity"})
 
 
 def test_a_worker_learns_nothing_of_delta(project):

@@ -29,7 +29,7 @@ class Dataset(Settings):
     """The column of classes, numbers, tags or answers. Default: found by its name."""
     domain: str | None = AUTO
     """The column of domains. An episode takes all its examples from one. `none` ignores the data's
-    own."""
+    own. `auto` finds the column under `regime: cross_domain` or with `domains`."""
     group: str | None = None
     """The column that tells rows which belong together, such as one patient's. They stay on one
     side of every split."""

@@ -1,4 +1,4 @@
-"""The dev split, as `Method.prepare` sees it. No shift touches it."""
+"""The dev split, as `Method.prepare` sees it."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace

@@ -149,9 +149,10 @@ class Feasibility:
         if indivisible:
             cause += " Their groups cannot fill both support and queries, each on one side."
         fix = "use finer groups" if indivisible else "change the split"
+        counts = "shots, queries or unlabelled" if self.sampling.unlabelled else "shots or queries"
         raise UserError(
             cause + (f" Also too small: {others}." if others else ""),
-            f"Lower shots or queries, {fix}, or add examples." + f" {_SKIP}" * skip,
+            f"Lower {counts}, {fix}, or add examples." + f" {_SKIP}" * skip,
         )
 
 

@@ -82,6 +82,10 @@ class Shift(Settings):
         """Without what changes nothing, so that severity 0 shares the clean task's results."""
         return Shift(**{name: getattr(self, name) for name, s in self.severities.items() if s})
 
+    def of_inputs(self) -> "Shift":
+        """The part that alters an input, whatever episode it is in."""
+        return Shift(**self.model_dump(include={*IMAGE_SHIFTS, *TEXT_SHIFTS}))
+
     def describe(self) -> list[str]:
         named = {name: f"{name} {severity:g}" for name, severity in self.severities.items()}
         if self.labels:

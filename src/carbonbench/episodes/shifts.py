@@ -35,17 +35,20 @@ class Shifter:
     def episode(self, sampler: Sampler, index: int) -> Episode:
         shift = self.shift
         episode = sampler.draw(index, shift.time or shift.topic or 0)
-        episode = episode.with_examples(lambda e: e._replace(input=self._input(e.input)))
+        episode = episode.with_examples(lambda e: e._replace(input=self.input(e.input)))
         if shift.labels and shift.labels != "true":
             rng = sampler.generator(index, "labels")
             episode = renamed(episode, shift.labels, self.descriptions, self.family, rng)
         rng = sampler.generator(index, "paraphrase")
         phrasing = 1 + below(_PHRASINGS, rng) if rng.random() < (shift.paraphrase or 0) else 0
         inputs = (example.input for side in SIDES for example in getattr(episode, side))
-        files = {i.content: self._files[i.content] for i in inputs if isinstance(i, Media)}
+        files = {i.content: self.file(i) for i in inputs if isinstance(i, Media)}
         return replace(episode, phrasing=phrasing, files=files)
 
-    def _input(self, given: Stored) -> Stored:
+    def file(self, shifted: Media) -> str:
+        return self._files[shifted.content]
+
+    def input(self, given: Stored) -> Stored:
         if isinstance(given, Media):
             if given.content not in self._shifted:
                 self._shifted[given.content] = self._write_media(given)

@@ -235,6 +235,7 @@ def _description(task: Task, family: str) -> str:
     if task.split.official:
         parts.append("official split")
     parts += task.shift.describe()
+    parts += [f"{rows} shifted too" for rows in dict.fromkeys(task.also_shifted)]
     parts += [track.describe() for track in (task.continual, task.federated) if track]
     if family == "decision":
         parts.append("logged bandit feedback derived from class labels, with uniform logging")

@@ -197,14 +197,14 @@ class Memories:
             memory_split=split,
             dev=found["content"],
             family=pairing.task.pool.family,
-            seed=0,  # no seed bears on an index, so studies share it
+            seed=0,  # no seed bears on a clean index, so studies share it
             sampling=None,
             episodes=0,
             range=None,
             pool=draws.pool,
             census=address,
             checkpoint_s=protocol.checkpoint_s,
-        )
+        ).shifted(task.shift_on("memory"), draws.seed)
 
 
 def _check_rows(where: str, settings: MemorySettings, found: dict[str, Any], indexed: bool) -> None:

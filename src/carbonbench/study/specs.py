@@ -13,10 +13,11 @@ from carbonbench.backbones.spec import BackboneSpec
 from carbonbench.core.hashing import digest
 from carbonbench.core.store import Store
 from carbonbench.data.items import Item
-from carbonbench.episodes import dev, sampler
+from carbonbench.episodes import dev, sampler, shifts
 from carbonbench.episodes.dev import Checkpoints, Dev
 from carbonbench.episodes.media_files import MediaFiles
 from carbonbench.episodes.settings import Sampling
+from carbonbench.episodes.shift_settings import Shift
 from carbonbench.episodes.simulator_settings import Simulation
 from carbonbench.metering.profile import Profile
 from carbonbench.metering.settings import TokenPrices
@@ -105,6 +106,14 @@ class Training(BaseModel):
     simulation: Simulation | None = None  # of a simulated task, with no shift
     checkpoint_s: float
     memory_split: str | None = None  # of an index: the pool's split whose rows `dev` hashes
+    shift: Shift = Shift()  # of its rows. `dev` covers it, so that no worker need be told it.
+
+    def shifted(self, shift: Shift, seed: int) -> "Training":
+        """On rows that are altered as the episodes of the study with this seed are."""
+        if shift == Shift():
+            return self
+        rows = digest([self.dev, shift.model_dump(exclude_defaults=True), shifts.VERSION])
+        return Training(**{**dict(self), "dev": rows, "seed": seed, "shift": shift})
 
     @cached_property
     def key(self) -> str:

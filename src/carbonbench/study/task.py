@@ -1,6 +1,6 @@
 """A task, as a study's YAML file gives it."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -38,6 +38,9 @@ class Task(Sampling, Simulation):
     """`official`, or the shares of the rows that are kept from test."""
     shift: Shift = Shift()
     """How the examples are altered."""
+    also_shifted: list[Literal["memory", "dev"]] = Field([])
+    """What else gets the shift of its inputs: the rows of a `memory`, and the `dev` rows that
+    trainings and source statistics read."""
     continual: Continual | None = None
     """Runs the episodes in blocks, through which a method's state lasts."""
     federated: Federation | None = None
@@ -153,6 +156,11 @@ class Task(Sampling, Simulation):
                 "shift.topic draws from other topics. Name them in split: {topics: [...]}.",
             ),
             (
+                self.also_shifted and not self.simulator and shift.of_inputs() == Shift(),
+                "`also_shifted` passes on a shift of the inputs, such as `typos` or `blur`, and "
+                "the task has none. Add one to `shift`, or remove it.",
+            ),
+            (
                 drifts and not isinstance(self.queries, int),
                 "A time or topic shift replaces queries one for one. Give `queries` a number.",
             ),
@@ -184,6 +192,9 @@ class Task(Sampling, Simulation):
             diagnostic = self.episodes if self.split.diagnostic else 0
         counts = {"test": self.episodes, "dev": self.dev_episodes, "diagnostic": diagnostic}
         return {split: count for split, count in counts.items() if count}
+
+    def shift_on(self, rows: Literal["memory", "dev"]) -> Shift:
+        return self.shift.of_inputs().active() if rows in self.also_shifted else Shift()
 
     def memory_share(self, split: str) -> str:
         """The pool that this split's episodes retrieve from."""

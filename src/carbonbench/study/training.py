@@ -73,7 +73,7 @@ def plan_training(
     draws = planned.draws["test"]
     sampling = dev_sampling(use, draws.sampling)
     address, found = census.check_dev(task, draws.family, sampling, use.episodes)
-    # Neither an episode's time limit, a shift nor a memory bears on it.
+    # Neither an episode's time limit, a rotation nor a memory bears on it.
     keyed: dict[str, Any] = setup.keyed | {"limits": setup.memory_mb, "memory": None}
     versions = keyed["shared code version"]
     keyed["shared code version"] = {name: n for name, n in versions.items() if name != "rotate"}
@@ -88,4 +88,4 @@ def plan_training(
         episodes=use.episodes,
         checkpoint_s=checkpoint_s,
         **found,
-    )
+    ).shifted(task.shift_on("dev"), draws.seed)

@@ -3,6 +3,7 @@
 import base64
 import math
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from typing import Any
@@ -12,6 +13,9 @@ from carbonbench.core.inputs import Media
 from carbonbench.core.store import Store
 from carbonbench.data.items import Item
 from carbonbench.episodes.dev import dev_items
+from carbonbench.episodes.media_files import MediaFiles
+from carbonbench.episodes.shift_settings import Shift
+from carbonbench.episodes.shifts import Shifter
 from carbonbench.harness.jobs.data_jobs import media_reader
 from carbonbench.harness.jobs.entries import frozen, once
 from carbonbench.harness.jobs.metered_job import MeteredJob
@@ -46,6 +50,17 @@ def training_items(store: Store, training: Training) -> list[Item]:
     return (shelved if training.memory_split else dev_items)(map(Item.from_json, pool))
 
 
+def training_rows(store: Store, training: Training) -> tuple[list[Item], Callable[[Media], bytes]]:
+    """Its items after any shift, and what reads their images and clips."""
+    items, read = training_items(store, training), media_reader(store, training.pool)
+    if training.shift == Shift():
+        return items, read
+    files = MediaFiles.of(store)
+    shifter = Shifter(training.shift, training.seed, training.family, {}, read, files.write)
+    shifted = [item._replace(input=shifter.input(item.input)) for item in items]
+    return shifted, lambda media: files.read(shifter.file(media))
+
+
 def _keep_only(store: Store, training: Training, file: str | None) -> None:
     for path in training.files(store).others({file} if file else set()):
         path.unlink(missing_ok=True)
@@ -56,7 +71,6 @@ class _TrainJob:
 
     def __init__(self, store: Store, training: Training) -> None:
         self._store, self._training = store, training
-        self._read = media_reader(store, training.pool)
         self._stretches: list[dict[str, Any]] = []
         stored = store.recall(checkpoint_address(training.address))
         self._log = TrainLog(**stored | {"error": None}) if stored else TrainLog()
@@ -67,7 +81,7 @@ class _TrainJob:
 
     def run(self) -> TrainLog:
         training, setup = self._training, self._training.setup
-        items = training_items(self._store, training)
+        items, self._read = training_rows(self._store, training)
         if items and isinstance(items[0].input, Media):
             self._read(items[0].input)  # opens the data, before anything is metered
         with MeteredJob(setup.hardware) as self._job, ExitStack() as stack:
@@ -76,7 +90,8 @@ class _TrainJob:
                 worker_environment(setup, self._job.gpu) | _KEEP_MEMORY
             )
             stack.callback(worker.stop)
-            required(worker, setup, "start_training", training=training.model_dump(mode="json"))
+            told = training.model_dump(mode="json", exclude={"shift"})
+            required(worker, setup, "start_training", training=told)
             self._facts = required(worker, setup, "describe")
             window = [began, time.monotonic()]
             self._loading = {"window": window, "cpu_seconds": worker.cpu_seconds()}

@@ -11,7 +11,7 @@ from carbonbench.data import media
 from carbonbench.episodes.episode import Episode
 from carbonbench.harness.jobs import data_jobs
 from carbonbench.harness.jobs.switchboard import Switchboard, connect
-from carbonbench.harness.jobs.train_job import training_items
+from carbonbench.harness.jobs.train_job import training_rows
 from carbonbench.harness.launching import preparation
 from carbonbench.harness.trials.block_trial import block_breaches
 from carbonbench.harness.trials.conformance import TOLERANCE, Breach, Trial, breaches
@@ -90,8 +90,7 @@ def stored_episodes(
 
 def _briefly_trained(training: Training, store: Store) -> Any:
     data_jobs.store_pool(store, training.pool)
-    read = data_jobs.media_reader(store, training.pool)
-    items = training_items(store, training)
+    items, read = training_rows(store, training)
     dev = training.open_dev(
         items,
         lambda given: media.as_seen(given, read(given)) if isinstance(given, Media) else given,

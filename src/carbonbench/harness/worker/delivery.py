@@ -18,9 +18,9 @@ from carbonbench.study.specs import Cell
 def pack_cell(cell: Cell) -> dict[str, Any]:
     """In the supervisor: the cell for a worker, which learns of no shift but one it must apply."""
     hidden = {"shift": Shift(rotate=cell.draws.shift.rotate), "descriptions": {}}
-    return cell.model_copy(update={"draws": cell.draws.model_copy(update=hidden)}).model_dump(
-        mode="json"
-    )
+    offline: Any = {"training": {"shift"}, "setup": {"memory": {"index": {"shift"}}}}
+    cell = cell.model_copy(update={"draws": cell.draws.model_copy(update=hidden)})
+    return cell.model_dump(mode="json", exclude=offline)
 
 
 def pack(episode: Episode, with_memory: bool = False) -> dict[str, Any]:
