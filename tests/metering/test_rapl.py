@@ -1,7 +1,9 @@
 """RAPL, on a stand-in for sysfs."""
 
+import time
 from itertools import count
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from fake_hardware import RANGE_UJ, Powercap, install_nvml
@@ -35,7 +37,8 @@ def root(tmp_path, monkeypatch):
 
 
 def curve(tree, seconds=range(21)):
-    with tree.running():
+    # A thread could be held up between two dies' files, which would then differ.
+    with mock.patch("carbonbench.metering.sensors.rapl.time", wraps=time, sleep=tree.show):
         tape = Tape("rapl", Rapl(None))
     for second in seconds:
         tree.show(second)
