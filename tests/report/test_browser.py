@@ -169,6 +169,22 @@ def test_tables_sort_by_number_and_by_rank_and_can_be_filtered(page, folder):
     assert math.inf in [float(row["value"]) for row in rows]
 
 
+def test_among_many_methods_the_band_is_the_leaders(watched, tmp_path):
+    log = make_log({f"m{index}": (0.2 + index / 10, 2.0**index) for index in range(7)}, 6)
+    page = watched[0].context.browser.new_page()
+    page.goto(written_page(results_folder(tmp_path, log)).as_uri())
+
+    def bands():
+        return page.evaluate("plot.data.filter(t => t.fill).map(t => t.fillcolor.slice(0, 7))")
+
+    for budget, leader in (("100", 6), ("5", 2)):
+        page.fill("#budget", budget)
+        assert bands() == [COLOURS[leader]]
+    page.locator("#methods input").first.uncheck()
+    assert len(bands()) == 6
+    page.close()
+
+
 def test_it_fits_a_phone_and_prints_its_folded_answers(page):
     folded = page.locator("#leaderboard details li").first
     assert not folded.is_visible()

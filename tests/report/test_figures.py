@@ -82,11 +82,35 @@ def legible_texts(figure):
 def test_fifteen_methods_are_legible_and_keep_their_colours(crowded, name, label):
     figure = drawn(crowded, name)
     assert label in legible_texts(figure)
-    names = [text.get_text() for text in figure.texts if text.get_text() in METHODS]
+    names = [name for t in figure.texts if (name := t.get_text().replace("\n", " ")) in METHODS]
     key = dict(zip(names, (to_hex(sample.get_color()) for sample in figure.artists), strict=True))
     assert len(set(key.values())) >= 14
     assert all(shade == COLOURS[METHODS.index(method)].lower() for method, shade in key.items())
-    assert set(key.values()) <= {to_hex(line.get_color()) for line in figure.axes[0].lines}
+    assert set(key.values()) <= {to_hex(line.get_color()) for a in figure.axes for line in a.lines}
+
+
+def test_many_methods_have_a_band_each_and_the_best_of_all_are_named():
+    configs = {f"m{index}": (0.5 + index / 100, 1 + index / 100) for index in range(15)}
+    found = Analysed(make_log(configs | {"cheap": (0.3, 0.01), "dear": (0.2, 100)}, 6))
+    figure = drawn(found, "frontier")
+    assert [len(axes.collections) for axes in figure.axes] == [0] + [1] * 17
+    assert {"cheap", "m14"} <= {text.get_text() for text in figure.axes[0].texts}
+    legible_texts(figure)
+
+
+def test_among_many_methods_a_win_by_price_alone_has_no_bar():
+    configs = {f"m{index}": (0.8, 2.0**index) for index in range(14)} | {"poor": (0.1, 1)}
+    found = Analysed(make_log(configs, 60), costs={"joules": {"exact": True}})
+    figure = drawn(found, "wins")
+    assert len(found.rows("wins")) > 100 and len(figure.artists) == 1
+    assert "wherever both" in figure.words[-1] and figure.bare().height < 9
+
+
+def test_intervals_at_one_value_stand_apart():
+    series = [Series(label=name, x=[1, 4], y=[1, 1], lo=[0, 0], hi=[2, 2]) for name in "ab"]
+    figure = plot_figure(Plot(name="p", title="t", panes=[Pane(x="x", y="y", series=series)]), [])
+    one, other = (line.get_xdata()[0] for line in figure.axes[0].lines)
+    assert 0.9 < one < 1 < other < 1.1 and "side by side" in figure.words[-1]
 
 
 @pytest.mark.parametrize("panes", [2, 3])

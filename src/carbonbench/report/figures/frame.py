@@ -23,7 +23,7 @@ from carbonbench.report.figures.scales import Scale
 WIDTH, MARGIN, DPI = 6.75, 0.1, 190
 INNER = WIDTH - 2 * MARGIN
 TITLE, LABEL, SMALL = 12, 9, 8  # sizes of text, in points
-_SAMPLE, _GAP = 0.42, 0.2  # in the key: before a name, and after it
+SAMPLE, _GAP = 0.42, 0.2  # in the key: before a name, and after it
 
 # A line's properties, or with `facecolor` a bar's.
 Look = Mapping[str, Any]
@@ -62,13 +62,22 @@ class Frame:
         place = self.inches
         return self.figure.text(x, self.bottom + up, text, size=size, transform=place, **style)
 
+    def write_entry(self, x: float, top: float, name: str, look: Look, size: float = LABEL) -> None:
+        """A sample of the look, and its name."""
+        y, drawn = self.bottom + top - 0.52 * size / 72, {"transform": self.inches, **look}
+        if "facecolor" in look:
+            self.figure.add_artist(Rectangle((x, y - 0.06), 0.34, 0.12, **drawn))
+        else:
+            self.figure.add_artist(Line2D([x, x + 0.17, x + 0.34], [y] * 3, markevery=[1], **drawn))
+        self.write(x + SAMPLE, top, name, size, va="top")
+
 
 def framed(title: str, subtitle: str, key: Mapping[str, Look], caption: str, room: float) -> Frame:
     """A figure with `room` in height for its axes."""
     words, title = [title, subtitle, caption], wrapped(title, INNER, TITLE)
     subtitle, caption = wrapped(subtitle, INNER, LABEL), wrapped(caption, INNER, SMALL, 8)
-    entries = [(wrapped(name, INNER - _SAMPLE - _GAP, LABEL, 4), key[name]) for name in key]
-    column = max((width_of(name, LABEL) for name, _ in entries), default=0) + _SAMPLE + _GAP
+    entries = [(wrapped(name, INNER - SAMPLE - _GAP, LABEL, 4), key[name]) for name in key]
+    column = max((width_of(name, LABEL) for name, _ in entries), default=0) + SAMPLE + _GAP
     count = max(1, int(INNER // column))
     rows = [entries[start : start + count] for start in range(0, len(entries), count)]
     heights = [max(height_of(name, LABEL) for name, _ in row) + 0.04 for row in rows]
@@ -88,18 +97,8 @@ def framed(title: str, subtitle: str, key: Mapping[str, Look], caption: str, roo
     for index, row in enumerate(rows):
         up = above_key - sum(heights[:index])
         for place, (name, look) in enumerate(row):
-            _draw_sample(frame, MARGIN + place * column, up - 0.065, look)
-            frame.write(MARGIN + place * column + _SAMPLE, up, name, va="top")
+            frame.write_entry(MARGIN + place * column, up, name, look)
     return frame
-
-
-def _draw_sample(frame: Frame, x: float, up: float, look: Look) -> None:
-    y, place = frame.bottom + up, frame.inches
-    if "facecolor" in look:
-        frame.figure.add_artist(Rectangle((x, y - 0.06), 0.34, 0.12, transform=place, **look))
-    else:
-        xs = [x, x + 0.17, x + 0.34]
-        frame.figure.add_artist(Line2D(xs, [y] * 3, markevery=[1], transform=place, **look))
 
 
 def set_scale(axes: Axes, side: Literal["x", "y"], scale: Scale) -> None:

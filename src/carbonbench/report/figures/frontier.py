@@ -1,6 +1,7 @@
 """Step frontiers with their simultaneous bands, one figure for each task and cost."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,47 +11,140 @@ from carbonbench.report.figures.frame import (
     INNER,
     LABEL,
     MARGIN,
+    SAMPLE,
     SMALL,
+    Frame,
     Look,
     Titled,
     framed,
     set_scale,
 )
-from carbonbench.report.figures.lettering import drawable, width_of, wrapped
+from carbonbench.report.figures.lettering import drawable, height_of, width_of, wrapped
 from carbonbench.report.figures.palette import GREY, colour, marker
 from carbonbench.report.figures.point_labels import Label, place_labels
-from carbonbench.report.figures.scales import Scale, cost_scale, utility_scale
+from carbonbench.report.figures.scales import cost_scale, utility_scale
+from carbonbench.report.figures.steps import draw_band, draw_points, draw_steps, spot
 from carbonbench.report.summary import Chart, Curve, Point
 from carbonbench.report.wording import brief, counted, percent, utility_name, utility_title
 
-HEIGHT, BELOW, RIGHT = 3.5, 0.65, 0.25  # in inches
+# More bands than this blend into one grey, so each method then gets a pane of its own.
+MOST_BANDS, COLUMNS = 6, 4
+# In inches.
+HEIGHT, OVERVIEW, PANE, BELOW, RIGHT, TICKS, BETWEEN = 3.5, 2.4, 0.85, 0.65, 0.25, 0.3, 0.16
+_BEST_OF_ALL: Look = {"color": "#b4b4b4", "zorder": 2}
 
 
 def frontier_figure(chart: Chart, methods: Sequence[str], confidence: float) -> Titled:
-    looks = {curve.method: _look(curve, methods.index(curve.method)) for curve in chart.curves}
-    frame = framed(
-        f"{chart.task}: the best {utility_name(chart.utility)} for a budget",
-        "; ".join(filter(None, [chart.description, counted(chart.episodes, chart.unit)])),
-        {c.method + " (reference)" * c.reference: looks[c.method] for c in chart.curves},
-        _caption(chart, confidence),
-        BELOW + HEIGHT,
-    )
-    costs, utilities = cost_scale(chart), utility_scale(chart)
-    left = 0.36 + max((width_of(name, SMALL) for name in utilities.ticks.values()), default=0)
-    width = INNER - left - RIGHT
-    axes = frame.axes(MARGIN + left, BELOW, width, HEIGHT)
-    set_scale(axes, "x", costs)
-    set_scale(axes, "y", utilities)
-    x_label = wrapped(f"{chart.title}: mean per {chart.unit}, on a log scale", width, LABEL, 2)
-    y_label = wrapped(utility_title(chart.utility), HEIGHT, LABEL, 1)
-    frame.write(MARGIN + left + width / 2, BELOW - 0.3, x_label, ha="center", va="top")
-    frame.write(MARGIN, BELOW + HEIGHT / 2, y_label, rotation=90, va="center")
-    budgets = [budget for budget in chart.budgets if budget > 0]
-    axes.plot(budgets, [utilities.ends[0]] * len(budgets), ls="", marker=CARETUPBASE, color=GREY)
-    opacity = 0.14 if len(chart.curves) < 7 else 0.07
-    lines = [_draw_steps(axes, c, looks[c.method], costs, opacity) for c in chart.curves]
-    _draw_points(axes, chart, looks, costs, lines)
-    return frame.figure
+    drawing = _Frontier(chart, methods, confidence)
+    return drawing.together() if len(chart.curves) <= MOST_BANDS else drawing.apart()
+
+
+class _Frontier:
+    def __init__(self, chart: Chart, methods: Sequence[str], confidence: float) -> None:
+        self._chart, self._confidence = chart, confidence
+        self._looks = {c.method: _look(c, methods.index(c.method)) for c in chart.curves}
+        self._costs, self._utilities = cost_scale(chart), utility_scale(chart)
+        ticks = max((width_of(name, SMALL) for name in self._utilities.ticks.values()), default=0)
+        self._left = MARGIN + 0.36 + ticks
+        self._width = MARGIN + INNER - self._left - RIGHT
+        ranked = [point for curve in chart.curves if not curve.reference for point in curve.points]
+        self._all = Curve(method="", reference=False, points=ranked, ranks=[])
+
+    def together(self) -> Titled:
+        chart, costs = self._chart, self._costs
+        frame = self._frame({_name(c): self._looks[c.method] for c in chart.curves}, "", HEIGHT)
+        axes, lines = self._wide_axes(frame, BELOW, HEIGHT), []
+        for curve in chart.curves:
+            look = self._looks[curve.method]
+            draw_band(axes, curve, costs, look["color"], 0.14)
+            lines.append(draw_steps(axes, curve.points, costs, look))
+        self._draw_named_points(axes, lines, with_methods=False)
+        return frame.figure
+
+    def apart(self) -> Titled:
+        """Every config in one overview, and under it a pane a method, whose names are the key."""
+        curves, step = self._chart.curves, (self._width + BETWEEN) / COLUMNS
+        names = [wrapped(_name(curve), step - SAMPLE - 0.05, SMALL, 4) for curve in curves]
+        titles = [height_of(name, SMALL) + 0.03 for name in names]
+        starts = range(0, len(curves), COLUMNS)
+        rows = [PANE + max(titles[start : start + COLUMNS]) + BETWEEN for start in starts]
+        above = sum(rows) + TICKS - 0.05
+        layout = "Above: every config. Below: each method alone. "
+        layout += "Grey line: the best of all ranked methods. " * bool(self._all.points)
+        frame = self._frame({}, layout, above + OVERVIEW)
+        axes = self._wide_axes(frame, BELOW + above, OVERVIEW)
+        self._draw_named_points(axes, self._draw_best_of_all(axes, 1.8), with_methods=True)
+        for place, curve in enumerate(curves):
+            row, column = divmod(place, COLUMNS)
+            x, up = self._left + column * step, BELOW + sum(rows[row + 1 :])
+            look = self._looks[curve.method]
+            frame.write_entry(x, up + PANE + titles[place], names[place], look, SMALL)
+            axes = frame.axes(x, up, step - BETWEEN, PANE)
+            self._draw_alone(axes, curve, step - BETWEEN)
+            axes.tick_params(labelleft=column == 0, labelbottom=place + COLUMNS >= len(curves))
+        return frame.figure
+
+    def _frame(self, key: dict[str, Look], layout: str, height: float) -> Frame:
+        chart = self._chart
+        hollow = any(curve.dominates(point) for curve in chart.curves for point in curve.points)
+        frame = framed(
+            f"{chart.task}: the best {utility_name(chart.utility)} for a budget",
+            "; ".join(filter(None, [chart.description, counted(chart.episodes, chart.unit)])),
+            key,
+            f"{layout}Bands: {percent(self._confidence)} confidence for each method, at all budgets"
+            f" at once ({chart.guarantee.replace('_', '-')}). Grey triangles: scored budgets."
+            + " Hollow: dominated within its method."
+            * hollow,
+            BELOW + height,
+        )
+        cost = f"{chart.title}: mean per {chart.unit}, on a log scale"
+        x_label = wrapped(cost, self._width, LABEL, 2)
+        y_label = wrapped(utility_title(chart.utility), height, LABEL, 1)
+        frame.write(self._left + self._width / 2, BELOW - TICKS, x_label, ha="center", va="top")
+        frame.write(MARGIN, BELOW + height / 2, y_label, rotation=90, va="center")
+        return frame
+
+    def _wide_axes(self, frame: Frame, up: float, height: float) -> Axes:
+        axes = frame.axes(self._left, up, self._width, height)
+        set_scale(axes, "x", self._costs)
+        set_scale(axes, "y", self._utilities)
+        budgets = [budget for budget in self._chart.budgets if budget > 0]
+        floor = [self._utilities.ends[0]] * len(budgets)
+        axes.plot(budgets, floor, ls="", marker=CARETUPBASE, color=GREY)
+        return axes
+
+    def _draw_alone(self, axes: Axes, curve: Curve, width: float) -> None:
+        costs, look = self._costs, self._looks[curve.method]
+        # A name that hangs far over a pane's end would touch the next pane's.
+        ticks = {
+            at: name
+            for at, name in costs.ticks.items()
+            if width_of(name, SMALL) < BETWEEN + width * (1 - abs(2 * costs.share(at) - 1))
+        }
+        set_scale(axes, "x", replace(costs, ticks=ticks, zero_at=None))
+        set_scale(axes, "y", self._utilities)
+        self._draw_best_of_all(axes, 1.0)
+        draw_band(axes, curve, costs, look["color"], 0.2)
+        draw_steps(axes, curve.points, costs, {**look, "linewidth": 1.3})
+        draw_points(axes, curve, costs, look, size=4)
+
+    def _draw_best_of_all(self, axes: Axes, linewidth: float) -> list[np.ndarray]:
+        points, look = self._all.points, {**_BEST_OF_ALL, "linewidth": linewidth}
+        return [draw_steps(axes, points, self._costs, look)] if points else []
+
+    def _draw_named_points(self, axes: Axes, lines: list[np.ndarray], with_methods: bool) -> None:
+        """Names go first to the frontier of all methods, and last to dominated configs."""
+        labels = []
+        for curve in self._chart.curves:
+            look = self._looks[curve.method]
+            draw_points(axes, curve, self._costs, look)
+            for point in curve.points:
+                text = drawable(_point_name(curve, point, with_methods), 48)
+                order = self._all.dominates(point), curve.dominates(point), -point.utility
+                leads = with_methods and not (curve.reference or order[0])
+                labels.append((order, Label(text, spot(point, self._costs), look["color"], leads)))
+        ordered = [label for _, label in sorted(labels, key=lambda item: item[0])]
+        place_labels(axes, ordered, np.array([label.at for label in ordered]), lines)
 
 
 def _look(curve: Curve, index: int) -> Look:
@@ -58,56 +152,11 @@ def _look(curve: Curve, index: int) -> Look:
     return {"color": colour(index), "marker": marker(index), "linestyle": line}
 
 
-def _caption(chart: Chart, confidence: float) -> str:
-    hollow = any(curve.dominates(point) for curve in chart.curves for point in curve.points)
-    return (
-        f"Bands: {percent(confidence)} confidence for each method, at all budgets at once "
-        f"({chart.guarantee.replace('_', '-')}). Triangles: scored budgets."
-        + " Hollow: dominated within its method."
-        * hollow
-    )
+def _name(curve: Curve) -> str:
+    return curve.method + " (reference)" * curve.reference
 
 
-def _draw_steps(axes: Axes, curve: Curve, look: Look, costs: Scale, opacity: float) -> np.ndarray:
-    """Draws the band and the steps. Returns the steps' corners."""
-    ends, shade = costs.ends, look["color"]
-    estimates = [(point.cost, point.utility) for point in curve.points]
-    worst, best = [p.worst for p in curve.points], [p.best for p in curve.points]
-    edges = np.unique(np.clip([*ends, *(cost for cost, _ in (*worst, *best))], *ends))
-    low, high = _best_within(worst, edges), _best_within(best, edges)
-    axes.fill_between(edges, low, high, step="post", color=shade, alpha=opacity, linewidth=0)
-    edges = np.unique(np.clip([ends[1], *(cost for cost, _ in estimates)], *ends))
-    corners = np.column_stack([edges.repeat(2)[1:], _best_within(estimates, edges).repeat(2)[:-1]])
-    axes.plot(*corners.T, color=shade, linestyle=look["linestyle"], linewidth=1.8, zorder=3)
-    # Below its cheapest config a method scores 0.
-    if corners[0, 0] > ends[0]:
-        axes.plot(corners[[0, 0], 0], [0, corners[0, 1]], color=shade, lw=0.8, ls=":")
-        corners = np.vstack([[corners[0, 0], 0], corners])
-    return corners
-
-
-def _best_within(points: Sequence[tuple[float, float]], budgets: np.ndarray) -> np.ndarray:
-    costs, utilities = np.array(points).T
-    return np.where(costs <= budgets[:, None], utilities, 0).max(axis=1)
-
-
-def _draw_points(
-    axes: Axes, chart: Chart, looks: dict[str, Look], costs: Scale, lines: list[np.ndarray]
-) -> None:
-    """The best configs are named first, and dominated ones last."""
-
-    def spot(point: Point) -> tuple[float, float]:
-        return costs.place(point.cost), point.utility
-
-    labels = []
-    for curve in chart.curves:
-        shade, sign = looks[curve.method]["color"], looks[curve.method]["marker"]
-        for hollow in {curve.dominates(point) for point in curve.points}:
-            own = [point for point in curve.points if curve.dominates(point) == hollow]
-            face, order = ("white", 3.5) if hollow else (shade, 4)
-            axes.plot(*np.transpose(list(map(spot, own))), sign, mec=shade, mfc=face, zorder=order)
-            for point in own:
-                text = "" if point.config == "default" else drawable(brief(point.config), 48)
-                labels.append((hollow, -point.utility, Label(text, spot(point), shade)))
-    ordered = [label for *_, label in sorted(labels, key=lambda item: item[:2])]
-    place_labels(axes, ordered, np.array([label.at for label in ordered]), lines)
+def _point_name(curve: Curve, point: Point, with_method: bool) -> str:
+    if point.config == "default":
+        return curve.method * with_method
+    return f"{curve.method} ({brief(point.config)})" if with_method else brief(point.config)

@@ -7,10 +7,10 @@ COLOURS = (
     *("#AABB66", "#553300", "#9988FF", "#BB0033", "#226633", "#000000", "#660066"),
 )
 # As matplotlib and plotly name them. Their count shares no factor with the colours', so that the
-# two do not repeat together.
+# two do not repeat together. Neighbours, which the two methods of one colour get, look unlike.
 MARKERS = {
-    **{"o": "circle", "s": "square", "D": "diamond", "^": "triangle-up", "v": "triangle-down"},
-    **{"P": "cross", "X": "x", "h": "hexagon"},
+    **{"o": "circle", "s": "square", "D": "diamond", "^": "triangle-up", "P": "cross"},
+    **{"v": "triangle-down", "h": "hexagon", "X": "x"},
 }
 GREY, GRID = "#555555", "#e8e8e8"
 

@@ -60,7 +60,8 @@ def plot_figure(plot: Plot, methods: Sequence[str]) -> Titled:
     x_ticks = TICK + max(own.height for own in names) + PAD
     below = x_ticks + _tallest(x_labels) + PAD
     cell = below + PANE_HEIGHT + 2 * PAD + _tallest(titles)
-    frame = framed(plot.title, "", key, plot.caption, rows * cell)
+    aside = " Points at one value stand side by side." * any(map(_intervals_coincide, plot.panes))
+    frame = framed(plot.title, "", key, (plot.caption + aside).strip(), rows * cell)
     for place, pane in enumerate(plot.panes):
         row, column = divmod(place, columns)
         x, up = MARGIN + column * step + left, (rows - 1 - row) * cell + below
@@ -95,7 +96,8 @@ def _x_scale(pane: Pane) -> Scale:
     xs = sorted({x for series in pane.series for x in series.x})
     scale = scale_of([*xs, xs[0] - 0.4, xs[-1] + 0.4] if pane.stacked and xs else xs, pane.log_x)
     is_sweep = all(series.style not in ("points", "hollow") for series in pane.series)
-    if is_sweep and len(xs) <= MOST_TICKS and all(x.is_integer() and x >= 0 for x in xs):
+    short = all(x >= 0 and x == round(x, 2) for x in xs)
+    if is_sweep and len(xs) <= MOST_TICKS and short:
         return replace(scale, ticks={scale.place(x): name for x, name in named(xs).items()})
     return scale
 
@@ -110,6 +112,12 @@ def _y_scale(pane: Pane) -> Scale:
     return scale_of([*ys, 0.0] if pane.zero_line else ys, pane.log_y)
 
 
+def _intervals_coincide(pane: Pane) -> bool:
+    """On a few swept values, where they can be moved apart and still be read as that value's."""
+    xs = [x for series in pane.series if series.lo for x in set(series.x)]
+    return not pane.ticks and len(set(xs)) < len(xs) and len(set(xs)) <= MOST_TICKS
+
+
 def _draw_pane(axes: Axes, pane: Pane, looks: Looks, y_scale: Scale, names: _Names) -> None:
     x_scale = _x_scale(pane)
     set_scale(axes, "x", x_scale)
@@ -118,6 +126,7 @@ def _draw_pane(axes: Axes, pane: Pane, looks: Looks, y_scale: Scale, names: _Nam
         axes.set_xticks(list(names.texts), list(names.texts.values()), rotation=90 * names.upright)
     if pane.zero_line:
         axes.axhline(0, color=GREY, linewidth=0.8, zorder=1)
+    spread = min(0.07, 0.012 * len(pane.series)) if _intervals_coincide(pane) else 0.0
     for place, series in enumerate(pane.series):
         look = looks.of(series, pane.stacked)
         if pane.stacked:
@@ -127,7 +136,7 @@ def _draw_pane(axes: Axes, pane: Pane, looks: Looks, y_scale: Scale, names: _Nam
         # Points on a name stand side by side, so that equal ones do not hide each other.
         dodge = (place + 0.5) / len(pane.series) - 0.5
         aside = 0.6 * dodge if pane.ticks and series.style == "points" else 0.0
-        x = [x_scale.place(value + aside) for value in series.x]
+        x = [x_scale.beside(x_scale.place(value + aside), spread * dodge) for value in series.x]
         y, low, high = (list(map(y_scale.place, own)) for own in (series.y, series.lo, series.hi))
         if low:
             axes.vlines(x, low, high, color=look["color"], alpha=0.5, linewidth=1.4)

@@ -13,6 +13,8 @@ from carbonbench.report.figures.lettering import height_of, width_of
 
 # From a point to its name, in typographic points, in order of preference.
 OFFSETS = [(-4, 5), (4, -6), (0, 8), (4, 6), (-4, -6), (-8, 0), (8, 0), (0, -8)]
+# Further off, with a line to the point.
+DISTANT = [(x, y) for y in (14, -14, 25, -25, 36, -36) for x in (-10, 10, 0)]
 MARKER_RADIUS, CLEARANCE = 4.5, 11
 MAX_LABELS, SIZE = 60, 8
 INK = 0.7  # darkens a colour, since the pale ones make faint text
@@ -23,6 +25,7 @@ class Label:
     text: str
     at: tuple[float, float]
     colour: str
+    needed: bool = False  # and so may stand further off, where points crowd
 
 
 def place_labels(
@@ -35,20 +38,23 @@ def place_labels(
     for line in lines:
         for ends in pairwise(to_pixels(line)):
             taken.append(Bbox(np.sort(ends, axis=0)).padded(1.5 * scale))
-    frame = axes.get_window_extent()
+    frame, names = axes.get_window_extent(), list[Bbox]()
     # Of configs on one spot, only the first is named.
     firsts = {label.at: label for label in reversed(labels) if label.text}
     for label in [label for label in labels if firsts.get(label.at) is label][:MAX_LABELS]:
         size = np.array([width_of(label.text, SIZE), height_of(label.text, SIZE)]) * 72 * scale
         own = to_pixels(label.at)
         others = spots[np.abs(spots - own).max(axis=1) > 0.5]
-        for offset in np.array(OFFSETS):
+        for choice, offset in enumerate(np.array(OFFSETS + DISTANT * label.needed)):
             corner = own + offset * scale + (np.sign(offset) - 1) / 2 * size
             box = Bbox([corner, corner + size])
             inside = frame.contains(*box.min) and frame.contains(*box.max)
             # A name that lies as near to another point would be read as that one's.
             away = np.hypot(*np.maximum(0, np.maximum(box.min - others, others - box.max)).T)
-            if inside and not box.count_overlaps(taken) and (away > CLEARANCE * scale).all():
+            distant, end = choice >= len(OFFSETS), own + offset * scale
+            way = Bbox(np.sort([own, end], axis=0))
+            clear = not way.count_overlaps(names) if distant else (away > CLEARANCE * scale).all()
+            if inside and clear and not box.count_overlaps(taken + names):
                 axes.annotate(
                     label.text,
                     label.at,
@@ -59,5 +65,9 @@ def place_labels(
                     ha=("right", "center", "left")[np.sign(offset[0]) + 1],
                     va=("top", "center", "bottom")[np.sign(offset[1]) + 1],
                 )
-                taken.append(box.padded(2 * scale))
+                names.append(box.padded(2 * scale))
+                if distant:
+                    taken.append(way)
+                    pointer = axes.transData.inverted().transform([own, end])
+                    axes.plot(*pointer.T, color=label.colour, linewidth=0.6, zorder=2.5)
                 break

@@ -28,6 +28,11 @@ class Scale:
         low, high, at = (math.log(v) if self.log else v for v in (*self.ends, place))
         return (at - low) / (high - low)
 
+    def beside(self, place: float, share: float) -> float:
+        """The place that lies this share of the axis further on."""
+        low, high = self.ends
+        return place * (high / low) ** share if self.log else place + share * (high - low)
+
 
 def scale_of(values: Iterable[float], log: bool) -> Scale:
     """Values within a factor of 5 read better on a linear scale."""

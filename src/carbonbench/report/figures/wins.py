@@ -22,13 +22,18 @@ from carbonbench.report.summary import Chart, WinChart
 from carbonbench.report.wording import percent
 
 # In inches. Bars get thinner as they get more, so that all of them fill ALL_BARS at most.
-THICKEST, ALL_BARS, WIDEST_NAME, PAD, BETWEEN, TICKS = 0.16, 8.0, 1.5, 0.06, 0.35, 0.3
+THICKEST, ALL_BARS, WIDEST_NAME, PAD, BETWEEN, TICKS = 0.16, 5.5, 1.5, 0.06, 0.35, 0.3
+MOST_BARS = 40
 # The height of each winner's bar for each loser.
 Lanes = dict[tuple[str, str], float]
 
 
 def win_figure(wins: WinChart, methods: Sequence[str], confidence: float) -> Titled:
     pairs = {(win.winner, win.loser) for chart in wins.charts for win in chart.wins}
+    # Among many methods most bars would say only that one is cheaper, as the frontier does.
+    contested = {pair for chart in wins.charts for pair in _contested(chart)}
+    thinned = len(pairs) > MOST_BARS and bool(contested) and contested != pairs
+    pairs = contested if thinned else pairs
     losers = {w: own for w in methods if (own := [m for m in methods if (w, m) in pairs])}
     names = {winner: wrapped(f"{winner} beats", WIDEST_NAME, LABEL) for winner in losers}
     lane = min(THICKEST, ALL_BARS / len(pairs))
@@ -53,7 +58,9 @@ def win_figure(wins: WinChart, methods: Sequence[str], confidence: float) -> Tit
         },
         f"Budgets are mean costs per {wins.charts[0].unit}, on log scales. Each pair holds at "
         f"{percent(confidence)} confidence, at all budgets at once. Pale: no config of the beaten "
-        "method fits. With no bar either way, a pair is undecided.",
+        "method fits. With no bar either way, a pair is undecided"
+        + " wherever both have a config that fits" * thinned
+        + ".",
         below + borders[-1],
     )
     for place, winner in enumerate(reversed(losers)):
@@ -70,13 +77,21 @@ def win_figure(wins: WinChart, methods: Sequence[str], confidence: float) -> Tit
     return frame.figure
 
 
+def _contested(chart: Chart) -> set[tuple[str, str]]:
+    """Winners and losers, at a budget that a config of the loser fits."""
+    cheapest = {curve.method: min(p.cost for p in curve.points) for curve in chart.curves}
+    return {(win.winner, win.loser) for win in chart.wins if win.end > cheapest[win.loser]}
+
+
 def _draw_bars(axes: Axes, chart: Chart, methods: Sequence[str], lanes: Lanes, lane: float) -> None:
     scale, thick = cost_scale(chart), 72 * lane
     set_scale(axes, "x", scale)
     for curve in chart.curves:
         index, cheapest = methods.index(curve.method), min(p.cost for p in curve.points)
         bars, starts = [], []
-        for win in (win for win in chart.wins if win.loser == curve.method):
+        for win in (
+            w for w in chart.wins if w.loser == curve.method and (w.winner, w.loser) in lanes
+        ):
             start, fits, end = map(scale.place, (win.start, cheapest, win.end))
             y = lanes[win.winner, win.loser]
             parts = [(start, min(fits, end), 0.3), (max(start, fits), end, 1.0)]

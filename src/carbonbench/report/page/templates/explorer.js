@@ -5,13 +5,14 @@
 (() => {
   const TOLERANCE = 1e-9; // budgets are inclusive, as in stats/scores.py
   const SLIDER_STEPS = 100;
+  const MOST_BANDS = 6; // more blend into one grey
   const PRINTED_WIDTH = 660;
   const [COST, UTILITY, TEXT] = [0, 1, 2]; // of a point's `mean`, `worst` and `best`
 
   const byId = (id) => document.getElementById(id);
   const { methods, charts } = JSON.parse(byId("data").textContent);
   const hidden = new Set();
-  let chart, budget, stops;
+  let chart, budget, stops, leader;
 
   function element(tag, properties, ...children) {
     const made = Object.assign(document.createElement(tag), properties);
@@ -75,12 +76,14 @@
   function showStandings() {
     const standings = chart.curves.map((curve, index) => ({
       method: methods[curve.method],
+      index: curve.method,
       reference: curve.reference,
       ...standingOf(curve, index),
     }));
     const utility = (own) => own.point?.mean[UTILITY] ?? -1;
     const cost = (own) => own.point?.mean[COST] ?? 0;
     standings.sort((a, b) => a.reference - b.reference || utility(b) - utility(a) || cost(a) - cost(b));
+    leader = standings.find((own) => own.point && !hidden.has(own.index))?.index;
     const rows = standings.map(({ method, rank, score, point }) => {
       const cells = [[rank || "ref"], [swatch(method), method.name], [score], [point?.cost ?? ""]];
       cells.push([point?.brief ?? "none fits"]);
@@ -119,7 +122,7 @@
 
   function bandOf(curve) {
     const edge = { mode: "lines", line: { shape: "hv", width: 0 }, hoverinfo: "skip" };
-    const fillcolor = methods[curve.method].colour + (chart.curves.length < 7 ? "24" : "12");
+    const fillcolor = methods[curve.method].colour + "24";
     return [
       { ...edge, ...steps(curve.points, "worst") },
       { ...edge, ...steps(curve.points, "best"), fill: "tonexty", fillcolor },
@@ -177,7 +180,10 @@
 
   function draw() {
     const curves = chart.curves.filter((curve) => !hidden.has(curve.method));
-    const traces = [...curves.flatMap(bandOf), ...curves.map(lineOf), ...curves.map(pointsOf)];
+    const crowded = curves.length > MOST_BANDS;
+    const banded = crowded ? curves.filter((curve) => curve.method === leader) : curves;
+    byId("one-band").hidden = !crowded;
+    const traces = [...banded.flatMap(bandOf), ...curves.map(lineOf), ...curves.map(pointsOf)];
     const breaks = chart.x.break_at ? [Math.log10(chart.x.break_at)] : [];
     const layout = {
       xaxis: axis(chart.x, `${chart.title} per ${chart.per}`),
@@ -218,14 +224,17 @@
   }
 
   function moveBudget(value, source) {
+    const before = leader;
     setBudget(value, source);
-    Plotly.relayout("plot", { shapes: budgetShapes() });
+    if (leader === before) Plotly.relayout("plot", { shapes: budgetShapes() });
+    else draw();
   }
 
   function methodSwitch({ method: index, reference }) {
     const box = element("input", { type: "checkbox", checked: !hidden.has(index) });
     box.addEventListener("change", () => {
       hidden[box.checked ? "delete" : "add"](index);
+      showStandings();
       draw();
     });
     const method = methods[index];
