@@ -15,6 +15,7 @@ import carbonbench
 from carbonbench.cli.app import app
 from carbonbench.core.errors import UserError
 from carbonbench.deploy import exporting
+from carbonbench.deploy.choosing import _config
 from carbonbench.deploy.exporting import Options, export
 from carbonbench.deploy.probabilities import fit_temperature, probabilities
 from carbonbench.deploy.rows import Rows
@@ -54,6 +55,13 @@ def test_the_command_says_what_was_measured_and_what_the_folder_holds(project):
     project.study["methods"]["near"] = SIMPLE | {"centre": "support"}
     planned(project)
     assert export(project.results, "near", Path("model"), options=QUICK).measured is None
+
+
+def test_a_config_may_be_named_as_the_leaderboard_shows_it():
+    labels = ["backbone=tfidf", "backbone=org/small", "backbone=a/big", "backbone=b/big"]
+    assert [_config(name, labels) for name in ("tfidf", "small")] == labels[:2]
+    with pytest.raises(UserError, match="Unknown config"):
+        _config("big", labels)
 
 
 def test_names_are_needed_only_where_there_are_several(project):

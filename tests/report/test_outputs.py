@@ -89,6 +89,14 @@ def test_the_leaderboards_table_is_the_pages(study):
     assert "$0.900$ & $9$" in (study[0] / "tables" / "leaderboard.tex").read_text()
 
 
+def test_latex_names_a_task_once_and_a_cost_by_its_title(tmp_path):
+    rows = [{"task": task, "auf_log": 0.5, "top_joules": 2.0} for task in "aab"]
+    _, path = write_table(tmp_path, "leaderboard", rows, {"joules": "Energy, modelled (J)"})
+    heading, first, second = path.read_text().split("\\midrule\n")
+    assert "Task & AUF (log) & " in heading and r"Energy, \\ modelled (J)" in heading
+    assert [row.split("&")[0] for row in first.splitlines()] == ["a ", " "] and second[0] == "b"
+
+
 def test_latex_escapes_names(study):
     table = (study[0] / "tables" / "scores.tex").read_text()
     assert r"\$\textbackslash{}bad\_\{x\$ 5\% \& {[}/b] \textasciicircum{}" in table
@@ -101,7 +109,7 @@ def test_latex_compiles(study, tmp_path):
     rows = [{"t_lo": -1e-13, "t_hi": np.inf} | row for row in rows]
     paths = [*study[1], *write_table(tmp_path, "worst_examples", rows)]
     tables = "\n\n".join(path.read_text() for path in paths if path.suffix == ".tex")
-    assert r"1-2 & \'{e} \\" in tables and r"\else U+8A9E\fi" in tables
+    assert r"1--2 & \'{e} \\" in tables and r"\else U+8A9E\fi" in tables
     preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
     shutil.copytree(study[0] / "figures", tmp_path, dirs_exist_ok=True)
     assert r"{frontier-t-joules.pdf}" in tables and "Bands: 95\\% confidence" in tables

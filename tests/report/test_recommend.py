@@ -10,6 +10,7 @@ from typer import Typer
 from typer.testing import CliRunner
 
 from carbonbench.cli.recommend import recommend as command
+from carbonbench.cli.recommendation import print_recommendation
 from carbonbench.core.errors import UserError
 from carbonbench.report.analyze import analyze
 from carbonbench.report.deciding.recommend import recommend
@@ -54,8 +55,24 @@ def test_a_workload_reverses_the_ranking(ask):
     assert "too narrow for new rows" in many.notes[0] and many.basis.rows is None
     often = ask(parted(), target=0.8, predictions=1000, adaptations=30)
     assert (often.method, often.choice.costs["joules"].value) == ("prompt", 530)
-    [answer] = Analysed(parted(), targets=[0.8]).summary.workloads
-    assert answer.sentences[0] == "To reach 0.8: prompt up to 202 predictions, then tuned."
+    [answer] = Analysed(parted(), targets=[0.7, 0.8, 0.99]).summary.workloads
+    assert answer.sentences[:2] == [
+        "To reach 0.7 or 0.8: prompt up to 202 predictions, then tuned.",
+        "To reach 0.99: no config at any volume.",
+    ]
+
+
+def test_a_short_table_keeps_the_cheap_alternative(ask, capsys):
+    dear = {f"dear{index}": (0.9 - index / 100, 1, 1 + index) for index in range(12)}
+    print_recommendation(ask(parted(dear | {"tiny": CONFIGS["tiny"]})))
+    printed = capsys.readouterr().out
+    assert "\ntiny " in printed and "\ndear0 " in printed and "and 5 more" in printed
+
+
+def test_a_mixture_says_which_methods_it_leaves_out(ask):
+    log = pd.concat([parted(task="a"), parted({"tiny": CONFIGS["tiny"]}, task="b")])
+    assert "Left out, since they did not run on every task: prompt and tuned." in ask(log).notes
+    assert "only 1 of 3 methods ran on every task" in Analysed(log).summary.boards[0].description
 
 
 def test_a_budget_is_inclusive_and_covers_the_whole_workload(ask):

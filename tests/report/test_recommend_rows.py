@@ -6,6 +6,7 @@ import sys
 import pandas as pd
 import pytest
 from project import tickets
+from report.pages import Page, written_page
 
 from carbonbench.core.errors import UserError
 from carbonbench.report import stages
@@ -60,10 +61,25 @@ def test_what_episodes_call_certain_needs_more_rows(project):
     assert found.export.endswith("--method good --shots 45 --out model")
     aimed = recommend(project.results, Request(target=0.87))
     assert aimed.remedy.more == "rows" and "No config surely reaches it." in aimed.verdict
+    page = Page(written_page(project.results)).text["answer"]
+    assert found.headline in page and found.verdict[0] in page and "predictions takes" in page
 
     project.log().assign(utility=1.0).to_parquet(project.results / "episodes.parquet")
     with pytest.raises(UserError, match="has changed since"):
         recommend(project.results, Request())
+
+
+def test_a_class_that_is_mostly_missed_is_named(project):
+    project.in_process = True
+    rows = [f"{c} {n},{c}" for c, ns in (("a", range(3, 40)), ("b", range(4))) for n in ns]
+    project.write("tickets.csv", "\n".join(["text,label", *rows]))
+    project.write("rows.py", BY_ROW)
+    task = {"dataset": "tickets.csv", "split": {"dev": 0}, "shots": "all", "episodes": 30}
+    project.study["tasks"] = {"tickets": task | {"queries": "natural"}}
+    project.study["methods"] = {"m": {"method": "rows.py:ByRow", "wrong": [0, 1, 2]}}
+    project.run_jobs()
+    verdict = recommend(project.results, Request()).verdict[-1]
+    assert "under half right in 1 of 2 classes: 'b' (25% of 4 tested rows)." in verdict
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """Prints a recommendation."""
 
+import math
 from collections.abc import Iterable, Iterator
 
 from rich.console import Console
@@ -69,7 +70,7 @@ def _service(found: Recommendation, choice: Candidate) -> Iterator[str]:
 def _config_rows(found: Recommendation) -> Iterator[list[str]]:
     configs = found.candidates
     yield ["Config", found.utility_name, "Behind the choice" * found.feasible, found.cost, ""]
-    for own in configs[:_MOST_CONFIGS]:
+    for own in _worth_showing(found):
         bill = own.costs.get(found.cost)
         yield [
             own.name,
@@ -80,6 +81,24 @@ def _config_rows(found: Recommendation) -> Iterator[list[str]]:
         ]
     if (more := len(configs) - _MOST_CONFIGS) > 0:
         yield [f"and {more:,} more in --json", "", "", "", ""]
+
+
+def _worth_showing(found: Recommendation) -> list[Candidate]:
+    """The first few, and then those that nothing beats for less, however low they rank."""
+
+    def cost(own: Candidate) -> float:
+        return own.costs[found.cost].value if found.cost in own.costs else math.inf
+
+    configs = found.candidates
+    rivals = [own for own in configs if own.standing not in ("reference", "failed")]
+    beaten = [
+        any(
+            cost(other) < cost(own) and other.utility.value >= own.utility.value for other in rivals
+        )
+        for own in configs
+    ]
+    places = sorted(range(len(configs)), key=lambda at: at >= _MOST_CONFIGS // 2 and beaten[at])
+    return [configs[at] for at in sorted(places[:_MOST_CONFIGS])]
 
 
 def _table(console: Console, rows: Iterable[list[str]]) -> None:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +21,7 @@ from carbonbench.methods.score_jobs import ScoreJob
 from carbonbench.policy.frozen import FOLDER, FrozenGate
 from carbonbench.policy.settings import is_score_entry
 from carbonbench.report.tables.files import read_table, table_paths
+from carbonbench.report.wording import brief
 from carbonbench.study.plan import WORKFLOW_FOLDER, Plan, Run
 
 
@@ -73,13 +74,15 @@ def choose(
         return Choice(plan, task, method, config, [on_task[method, config]])
 
 
-def _config(given: str | None, known: Iterable[str]) -> str:
+def _config(given: str | None, known: Collection[str]) -> str:
+    """By its label, or as the leaderboard shortens that."""
     if given is None and len(labels := list(known)) > 1:
         raise UserError(
             f"There are several configs, so --config is needed: {listed(map(repr, labels), 20)}.",
             "`carbonbench recommend` says which to deploy.",
         )
-    return chosen_name("config", given, list(known))
+    as_shown = [label for label in known if given not in known and brief(label) == given]
+    return chosen_name("config", as_shown[0] if len(as_shown) == 1 else given, list(known))
 
 
 def _dev_scores(gate: FrozenGate, folder: Path) -> tuple[float, float] | None:

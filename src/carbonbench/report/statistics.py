@@ -64,7 +64,10 @@ class Findings:
             path.unlink(missing_ok=True)
         for name, text in self.files.items():
             write_text(folder / name, text)
-        written = [p for name, rows in self.tables.items() for p in write_table(folder, name, rows)]
+        costs = {chart.cost: chart.title for chart in self.summary.charts}
+        written = [
+            p for n, rows in self.tables.items() for p in write_table(folder, n, rows, costs)
+        ]
         for name in TITLES.keys() - self.tables.keys():
             for path in table_paths(folder, name):
                 path.unlink(missing_ok=True)
@@ -133,7 +136,7 @@ def findings_of(log: Log, manifest: Manifest, folder: Path | None = None) -> Fin
         cautions += remarks
     if analysis.coverage:
         tables["coverage"] = list(coverage_rows(panels, analysis.coverage, analysis))
-    plots: list[Plot] = [*sweep_plots(panels, manifest.gates, analysis), *gates.plots]
+    plots: list[Plot] = [*sweep_plots(panels, manifest), *gates.plots]
     plots += [*phase_plots(panels, plan.axes), *ablation_plots(tables["ablations"], analysis)]
     tables |= mistake_tables(folder, manifest) if folder else {}
     errors = list(errors_of(panels, manifest))
@@ -230,6 +233,9 @@ def _summary(
     if study.overall and study.overall.entries:
         utility, *others = {info.utility for info in infos.values()}
         mixture = TaskInfo(description=mixture_of({p.task: p.weight for p in study.scored}))
+        ran, kept = {e.method for p in study.scored for e in p.entries}, study.overall.by_method()
+        if len(kept) < len(ran):
+            mixture.description += f"; only {len(kept)} of {len(ran)} methods ran on every task"
         mixture.utility = mixture.utility if others else utility
         infos = {study.overall: mixture, **infos}
     # A task of the mixture's name keeps its figures.

@@ -34,6 +34,7 @@ class Evidence:
     values: dict[Key, np.ndarray]
     rows: int | None  # distinct ones
     classes: int | None  # the most in an episode
+    answered: dict[Key, dict[int, Episode]]  # where rows are known, by their line in the log
 
 
 def evidence_of(folder: Path, log: Log, manifest: Manifest, panels: Sequence[Panel]) -> Evidence:
@@ -46,11 +47,14 @@ def evidence_of(folder: Path, log: Log, manifest: Manifest, panels: Sequence[Pan
     else:
         by_line = {line: [value] for line, value in frame["utility"][ok].clip(0, 1).items()}
     runs: dict[Key, dict[Place, list[np.ndarray]]] = defaultdict(lambda: defaultdict(list))
+    answered: dict[Key, dict[int, Episode]] = defaultdict(dict)
     columns = frame[["task", "episode", "method", "config"]].assign(ok=ok)
     for line, task, episode, method, config, finished in columns.itertuples():
         size = len(episodes[task, episode].queries) if episodes else 1
         found = np.array(by_line[line]) if finished else np.zeros(size)
         runs[method, config][task, episode].append(found)
+        if episodes and finished:
+            answered[method, config][line] = episodes[task, episode]
     units = frame.drop_duplicates(["task", "episode"]).set_index(["task", "episode"])["unit"]
     values = {
         key: np.concatenate([np.mean(own[place], axis=0) for place in units.index])
@@ -60,7 +64,7 @@ def evidence_of(folder: Path, log: Log, manifest: Manifest, panels: Sequence[Pan
     ids = {query.id for place in units.index if episodes for query in episodes[place].queries}
     classes = max((len(episode.classes) for episode in episodes.values()), default=0)
     design = _design(units, episodes, manifest, panels)
-    return Evidence(design, values, len(ids) or None, classes or None)
+    return Evidence(design, values, len(ids) or None, classes or None, answered)
 
 
 def _scored_rows(log: Log, panel: Panel) -> pd.DataFrame:

@@ -19,7 +19,7 @@ _BUSY = 1.5
 
 def notes_on(found: Recommendation, log: Log, manifest: Manifest) -> Iterator[str]:
     yield from _on_tasks(found, manifest)
-    yield from _on_those_left_out(found, manifest)
+    yield from _on_those_left_out(found, log, manifest)
     if choice := found.choice:
         yield from _on_failures(found, choice, manifest)
         yield from _on_gaps_in_costs(found, log)
@@ -65,7 +65,7 @@ def _on_tasks(found: Recommendation, manifest: Manifest) -> Iterator[str]:
         yield "Macro-F1 is taken within each episode, over the classes that occur in it."
 
 
-def _on_those_left_out(found: Recommendation, manifest: Manifest) -> Iterator[str]:
+def _on_those_left_out(found: Recommendation, log: Log, manifest: Manifest) -> Iterator[str]:
     if unknown := [other for other in found.others if other.standing == "unknown_cost"]:
         needed = Goal(found.cost, found.budgets, found.target).needs
         lacking = [cost for cost in needed if any(cost not in own.costs for own in unknown)]
@@ -76,7 +76,8 @@ def _on_those_left_out(found: Recommendation, manifest: Manifest) -> Iterator[st
     if failed := [other.name for other in found.others if other.standing == "failed"]:
         yield f"Left out, since they failed and scored 0: {joined(failed)}."
     judged = {own.method for own in found.candidates}
-    ran = {info.method for info in manifest.configs if info.role == "competitor"}
+    ran = set(log.frame["method"]) - {c.method for c in manifest.configs if c.role != "competitor"}
+    ran -= manifest.gates.keys()
     if found.by_task and (absent := sorted(ran - judged)):
         yield f"Left out, since they did not run on every task: {joined(absent)}."
     if gates := sorted(manifest.gates.keys() - judged):

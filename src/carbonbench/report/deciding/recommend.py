@@ -7,10 +7,12 @@ from pathlib import Path
 
 from carbonbench.core.config_file import ConfigFile
 from carbonbench.core.errors import UserError, listed, suggest
+from carbonbench.episodes.episode import Episode
 from carbonbench.harness.merging.manifest import Manifest, TaskInfo
 from carbonbench.policy.recommendation import Goal, Line, Option, ranking
 from carbonbench.report.axes import label_of
 from carbonbench.report.deciding import result, words
+from carbonbench.report.deciding.classes import missed_classes
 from carbonbench.report.deciding.evidence import evidence_of
 from carbonbench.report.deciding.notes import notes_on
 from carbonbench.report.deciding.request import Request
@@ -42,11 +44,14 @@ def recommend(folder: Path, request: Request) -> result.Recommendation:
             cause = f"There is no task '{request.task}'."
             raise UserError(cause, suggest(request.task, tasks), folder)
         log = replace(log, frame=log.frame[log.frame["task"] == request.task])
-    found = _Decision(folder, log, manifest, request).recommendation()
+    decision = _Decision(folder, log, manifest, request)
+    found = decision.recommendation()
     infos = [manifest.tasks.get(task, TaskInfo()) for task in found.tasks]
     found.headline, found.scope = words.headline(found), words.scope(found, log)
     found.verdict = list(words.verdict(found))
     found.notes = list(notes_on(found, log, manifest))
+    if len(infos) == 1 and infos[0].hold_outs and infos[0].family == "classification":
+        found.verdict += missed_classes(folder, decision.answered_by(found), infos[0].utility)
     was_run = _STUDY in manifest.files and (folder / _STUDY).is_file()
     if found.choice and was_run and _exports_as_measured(found.choice, infos):
         shots = _most_shots(folder, found.tasks[0])
@@ -117,6 +122,9 @@ class _Decision:
             found.remedy = self._remedy(level, level.value * (1 - self._untested) - goal.target)
         found.sure = _is_sure(found)
         return found
+
+    def answered_by(self, config: result.Named) -> dict[int, Episode]:
+        return self._evidence.answered.get((config.method or "", config.config or ""), {})
 
     def _candidate(self, entry: Entry, best: Entry | None) -> result.Candidate:
         design, values = self._evidence.design, self._evidence.values

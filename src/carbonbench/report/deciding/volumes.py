@@ -19,6 +19,7 @@ from carbonbench.report.deciding.workload import (
 from carbonbench.report.reading.log import Log
 from carbonbench.report.reading.panels import Entry, Panel
 from carbonbench.report.summary import Answer
+from carbonbench.report.wording import joined
 
 
 def contenders(panel: Panel) -> list[Entry]:
@@ -53,13 +54,15 @@ def workload_answers(log: Log, manifest: Manifest, plan: Plan) -> Iterator[Answe
     panels = [own for own in panels_under(Workload(0), log, manifest, [axis.cost]) if own.entries]
     if not panels:
         return
-    panel, sentences = mixture(panels, "overall", manifest), []
+    panel, targets = mixture(panels, "overall", manifest), dict[str, list[str]]()
     asked = (q.score.at[0] for q in plan.questions if q.score.metric == "cost_at_utility")
+    reached = False
     for target in dict.fromkeys(asked):
         volumes = volumes_of(panel, Goal(axis.cost, target=target), adaptations=1)
-        if any(volume.method for volume in volumes):
-            sentences.append(f"To reach {target:g}: {volume_sentence(volumes)}.")
-    if sentences:
+        targets.setdefault(volume_sentence(volumes), []).append(f"{target:g}")
+        reached |= any(volume.method for volume in volumes)
+    if reached:
+        sentences = [f"To reach {joined(own, 'or')}: {way}." for way, own in targets.items()]
         heading = f"The cheapest config for one adaptation and many predictions: {axis.title}"
         more = "These go by means. `carbonbench recommend` adds intervals for new rows."
         yield Answer(heading=heading, guarantee="exploratory", sentences=[*sentences, more])

@@ -16,6 +16,7 @@ from carbonbench.core.version import __version__
 from carbonbench.harness.merging.manifest import Manifest
 from carbonbench.report.figures.palette import MARKERS, colour, marker
 from carbonbench.report.page import mistakes
+from carbonbench.report.page.advice import advice_of
 from carbonbench.report.page.explorer import explorer_data
 from carbonbench.report.page.images import fitted_pictures
 from carbonbench.report.page.tables import fitted_tables, number
@@ -50,6 +51,7 @@ def _page(summary: Summary, manifest: Manifest, folder: Path) -> str:
         "summary": summary,
         "manifest": manifest,
         "energy": energy_sentence(summary.energy_source),
+        "advice": list(advice_of(folder, manifest)),
         "explorer": explorer_data(summary, folder),
         "looks": {m: (colour(i), MARKERS[marker(i)]) for i, m in enumerate(summary.methods)},
         "backbones": list({repr(backbone): backbone for backbone in backbones}.values()),

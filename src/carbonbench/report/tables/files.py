@@ -74,12 +74,18 @@ def table_paths(folder: Path, name: str) -> list[Path]:
     return [folder / "tables" / f"{name}.{suffix}" for suffix in ("csv", "tex")]
 
 
-def write_table(folder: Path, name: str, rows: Sequence[Mapping[str, Any]]) -> list[Path]:
+def write_table(
+    folder: Path,
+    name: str,
+    rows: Sequence[Mapping[str, Any]],
+    costs: Mapping[str, str] | None = None,
+) -> list[Path]:
+    """`costs` has their titles, which say the unit and whether energy was measured."""
     columns = _columns(rows) or ALWAYS[name].split()
     as_csv, as_latex = paths = table_paths(folder, name)
     with replacing(as_csv) as partial:
         partial.write_bytes(csv_text(rows, columns).encode())
-    write_text(as_latex, latex_text(TITLES[name], columns, rows))
+    write_text(as_latex, latex_text(TITLES[name], columns, rows, costs or {}))
     return paths
 
 

@@ -2,15 +2,18 @@
 
 import math
 import re
+import textwrap
 import unicodedata
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from itertools import groupby
 from typing import Any
 
 from carbonbench.report.tables.layout import joined_cell, layout_of
 from carbonbench.report.wording import amount, share
 
-ROWS_A_PAGE = 40
+ROWS_A_PAGE, _HEADING = 40, 13
+_SCORES = {"auf": "AUF", "auf_log": "AUF (log)"}
 # Numbers that the user wrote.
 _DECLARED = ("at", "lambda", "budget", "factor")
 _SIGNS = {
@@ -33,7 +36,9 @@ _ACCENTS = dict(
 )
 
 
-def latex_text(title: str, columns: Sequence[str], rows: Sequence[Mapping[str, Any]]) -> str:
+def latex_text(
+    title: str, columns: Sequence[str], rows: Sequence[Mapping[str, Any]], costs: Mapping[str, str]
+) -> str:
     """Long tables are cut into several, since a tabular fills one page."""
     layout = layout_of(columns)
     own = {column: (column, *(ends or ())) for column, ends in layout.items()}
@@ -42,6 +47,7 @@ def latex_text(title: str, columns: Sequence[str], rows: Sequence[Mapping[str, A
     def cell(row: Mapping[str, Any], column: str) -> str:
         value, *ends = (_cell(row.get(c), column in shares) for c in own[column])
         text = joined_cell(column, value, *ends) if ends else value
+        text = text.replace("-", "--") if column == "rank" and ends else text
         return f"{{{text}}}" if text.startswith("[") else text
 
     first = rows[0] if rows else {}
@@ -49,9 +55,12 @@ def latex_text(title: str, columns: Sequence[str], rows: Sequence[Mapping[str, A
     lines = [f"% {title}. Needs \\usepackage{{booktabs}}."]
     for start in range(0, max(1, len(rows)), ROWS_A_PAGE):
         lines += [f"\\begin{{tabular}}{{{alignment}}}", r"\toprule"]
-        lines += [" & ".join(map(_cell, layout)) + r" \\", r"\midrule"]
-        for row in rows[start : start + ROWS_A_PAGE]:
-            lines.append(" & ".join([cell(row, column) for column in layout]) + r" \\")
+        lines += [" & ".join(_heading(column, costs) for column in layout) + r" \\"]
+        for _, group in groupby(rows[start : start + ROWS_A_PAGE], lambda row: row.get("task")):
+            lines.append(r"\midrule")
+            for place, row in enumerate(group):
+                cells = ("" if place and c == "task" else cell(row, c) for c in layout)
+                lines.append(" & ".join(cells) + r" \\")
         lines += [r"\bottomrule", r"\end{tabular}", ""]
     return "\n".join(lines)
 
@@ -64,6 +73,16 @@ def latex_figures(captions: Mapping[str, Sequence[str]]) -> str:
         lines += [r"\begin{figure}", f"\\includegraphics[width=\\linewidth]{{{name}}}"]
         lines += [f"\\caption{{{caption}}}", r"\end{figure}", ""]
     return "\n".join(lines)
+
+
+def _heading(column: str, costs: Mapping[str, str]) -> str:
+    """A cost's title is long, so it takes two lines."""
+    if title := costs.get(column) or costs.get(column.removeprefix("top_")):
+        lines = textwrap.wrap(title, max(_HEADING, len(title) // 2 + 4), break_long_words=False)
+        stacked = r" \\ ".join(map(_cell, lines))
+        return f"\\begin{{tabular}}[b]{{@{{}}r@{{}}}}{stacked}\\end{{tabular}}"
+    words = _SCORES.get(column, column.replace("_", " "))
+    return _cell(words[:1].upper() + words[1:])
 
 
 def _are_shares(rows: Sequence[Mapping[str, Any]], columns: Sequence[str]) -> bool:

@@ -162,7 +162,9 @@ def overall_cautions(panels: Sequence[Panel], overall: Panel | None) -> Iterator
     kept = {entry.key for panel in ([overall] if overall else panels) for entry in panel.entries}
     if not kept:
         yield "No config ran on every task, so there is no overall score."
-    elif lost := {e.name: None for panel in panels for e in panel.entries if e.key not in kept}:
-        yield f"The overall score leaves out what did not run on every task: {joined(lost)}."
+    elif lost := [e for panel in panels for e in panel.entries if e.key not in kept]:
+        methods = {method for method, _ in kept}
+        names = dict.fromkeys(e.name if e.method in methods else e.method for e in lost)
+        yield f"The overall score leaves out what did not run on every task: {joined(names)}."
     if empty := [panel.task for panel in panels if not panel.entries]:
         yield f"The overall score leaves out {joined(empty)}, where every episode was excluded."

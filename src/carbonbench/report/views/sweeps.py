@@ -1,16 +1,17 @@
 """Utility against a task's severity, and against the knobs that buy it."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
+from carbonbench.harness.merging.manifest import Manifest, TaskInfo
 from carbonbench.report.reading.panels import Entry, Panel
 from carbonbench.report.summary import Pane, Plot
 from carbonbench.report.tables.points import mean_columns
 from carbonbench.report.tables.scores import Row
 from carbonbench.report.views.series import grouped, paged, series_of
-from carbonbench.report.wording import brief, percent
+from carbonbench.report.wording import brief, percent, utility_title
 from carbonbench.stats.settings import Analysis
 
 KNOBS = {
@@ -22,10 +23,11 @@ KNOBS = {
 MOST_LINES = 15
 
 
-def sweep_plots(
-    panels: Sequence[Panel], gates: Collection[str], analysis: Analysis
-) -> Iterator[Plot]:
+def sweep_plots(panels: Sequence[Panel], manifest: Manifest) -> Iterator[Plot]:
     """Gates are left out, as they have figures of their own."""
+    gates, analysis = manifest.gates, manifest.analysis
+    utilities = {manifest.tasks.get(panel.task, TaskInfo()).utility for panel in panels}
+    y = utility_title(utilities.pop() if len(utilities) == 1 else "utility")
     panels = [replace(p, entries=[e for e in p.entries if e.method not in gates]) for p in panels]
     for knob, name in KNOBS.items():
         rows = [
@@ -35,8 +37,8 @@ def sweep_plots(
             for entry in panel.entries
             if (value := _number(entry.knobs.get(knob))) is not None
         ]
-        yield from _plot(rows, knob, name, analysis)
-    yield from _plot(list(_by_severity(panels, analysis)), "severity", "severity", analysis)
+        yield from _plot(rows, knob, name, y, analysis)
+    yield from _plot(list(_by_severity(panels, analysis)), "severity", "severity", y, analysis)
 
 
 def _by_severity(panels: Sequence[Panel], analysis: Analysis) -> Iterator[Row]:
@@ -53,7 +55,7 @@ def _by_severity(panels: Sequence[Panel], analysis: Analysis) -> Iterator[Row]:
                 yield row | mean_columns("utility", entry.utility, analysis)
 
 
-def _plot(rows: list[Row], file: str, name: str, analysis: Analysis) -> Iterator[Plot]:
+def _plot(rows: list[Row], file: str, name: str, y: str, analysis: Analysis) -> Iterator[Plot]:
     lines = grouped(rows, "pane", "line").values()
     swept = [row for own in lines if len(own) == len({r["x"] for r in own}) > 1 for row in own]
     labels, panes = list(grouped(swept, "line")), grouped(swept, "pane")
@@ -65,7 +67,7 @@ def _plot(rows: list[Row], file: str, name: str, analysis: Analysis) -> Iterator
         Pane(
             title=title,
             x=name.capitalize().replace("(l)", "(L)"),
-            y="Utility (0 to 1)",
+            y=y,
             log_x=_spans_doublings({row["x"] for row in own}),
             series=[
                 series_of(label, line, "x", "utility", "utility")
