@@ -161,6 +161,12 @@ def test_a_python_that_cannot_be_submitted_is_refused(project, cluster, tmp_path
     assert "under a path without spaces" in output
 
 
+def test_a_cluster_without_accounting_is_not_waited_on(project, cluster):
+    earlier = cluster.jobs()
+    output = finish(submit(project, cluster, "--slurm-status-command", "sacct"), status=2)
+    assert "Add `--slurm-status-command squeue`" in output and cluster.jobs() == earlier
+
+
 def test_an_unknown_partition_is_one_message(project, cluster):
     wrong = ("--default-resources", "slurm_partition=nowhere")
     output = finish(submit(project, cluster, *wrong), status=2)

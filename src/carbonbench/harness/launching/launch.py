@@ -6,7 +6,6 @@ and learns what it needs from its wildcards and from variables that the main pro
 
 import atexit
 import os
-import re
 import secrets
 import shlex
 import sys
@@ -17,7 +16,6 @@ from pathlib import Path
 from typing import Any
 
 from carbonbench.core import events
-from carbonbench.core.errors import UserError
 from carbonbench.core.exits import exit_on_mistake
 from carbonbench.core.files import PACKAGE, SHIPPED
 from carbonbench.core.locks import hold
@@ -25,6 +23,7 @@ from carbonbench.core.store import Store
 from carbonbench.harness.jobs import variables
 from carbonbench.harness.jobs.variables import REMEASURE
 from carbonbench.harness.launching import preparation
+from carbonbench.harness.launching.cluster import check_cluster
 from carbonbench.harness.launching.stamps import STAGES, current_stages, stamp_path
 from carbonbench.metering.machine import detect_cpu, usable_cores, visible_gpus
 from carbonbench.study import data_specs, specs
@@ -104,7 +103,7 @@ class Launch:
             setups = [plan.shards[address][0].cell.setup for address in pending]
             setups += [training.setup for training in trainings]
             if self._workflow.non_local_exec:
-                self._check_cluster()
+                check_cluster(self._workflow.executor_settings, plan.study.hardware)
             else:
                 self._check_hardware(setups)
             preparation.fetch_models(setups)
@@ -205,20 +204,6 @@ class Launch:
             profile.check_cpu(detect_cpu(), usable_cores())
             if profile.device == "cuda":
                 profile.matching_gpus(visible_gpus())
-
-    def _check_cluster(self) -> None:
-        if re.search(r"""[\s'"$]""", sys.executable):
-            raise UserError(
-                "Snakemake does not quote Python's path in the commands that it submits.",
-                "Install CarbonBench under a path without spaces, quotes or $.",
-                sys.executable,
-            )
-        events.note("Jobs go to the cluster's queue, and report here once they start.")
-        if not self.plan.study.hardware.cpu_model:
-            events.note(
-                "The study declares no hardware.cpu_model, so it is for this machine's hardware, "
-                "and a job that lands on other hardware will refuse to run."
-            )
 
     def _python(self) -> str:
         if not self._uses_conda:
