@@ -77,7 +77,8 @@ def test_a_job_on_a_slow_machine_is_flagged(project, monkeypatch):
     project.study["protocol"]["shard_size"], project.task["episodes"] = 1, 3
     assert list(project.run_jobs()["flags"].fillna("")) == ["", "slow_machine", ""]
     stages.statistics(project.results)
-    assert "times slower" in "".join(Summary.read(project.results).cautions)
+    cautions = "".join(Summary.read(project.results).cautions)
+    assert "times slower" in cautions and "(episodes 1-1)" in cautions
 
 
 def test_a_grid_that_leaves_something_untried_is_pointed_out(project):

@@ -12,7 +12,8 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_run_works_in_any_folder(tmp_path, source):
+def test_run_works_in_any_folder(tmp_path, source, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)  # which may name the checkout
     odd = tmp_path / 'it\'s a "new" $home'
     python = odd / "venv" / "bin" / "python"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", odd / "venv"], check=True)

@@ -112,7 +112,7 @@ def _reason(run: Run, before: Run | None, plan: Plan, last_plan: Plan | None) ->
         return "shard size changed"
     if run.episodes != before.episodes:
         return "more episodes" if run.episodes > before.episodes else "a shorter last shard"
-    return "missing from the store"
+    return "unfinished, or removed"
 
 
 def _history(store: Store, kind: str) -> dict[str, list[dict[str, Any]]]:

@@ -57,7 +57,7 @@ class Incidents:
         slow = job["probe_s"] > SLOW_FACTOR * self._usual_probe_s
         flags = [*job["flags"], *[SLOW_MACHINE] * slow, *[SENSOR_FAULT] * fell_back]
         for flag in flags:
-            self._flagged[flag].append(f"{label} ({job['episodes']})")
+            self._flagged[flag].append(label)
         if job["unread"]:
             self._unread[job["unread"]] = None
         return flags

@@ -88,7 +88,7 @@ class _Merger:
         jobs = [self._with_power(job, training.setup.hardware) for job in log.jobs]
         record = {"key": training.key, "artefact": log.file, "error": log.error, "jobs": jobs}
         for job in jobs:
-            self.incidents.add_job(label, {**job, "episodes": "training"}, fell_back=False)
+            self.incidents.add_job(f"{label} (training)", job, fell_back=False)
         self.trainings[training.key] = TrainingInfo(
             label=label,
             episodes=training.episodes,
@@ -136,7 +136,8 @@ class _Merger:
             job["hosted"] = service.priced_as
             self.incidents.hosted.add(run.label, raw["meters"])
         account = self.books.add(job, raw)
-        job["flags"] = self.incidents.add_job(run.label, job, bool(account.fallbacks))
+        label = f"{run.label} (episodes {span.start}-{span.stop - 1})"
+        job["flags"] = self.incidents.add_job(label, job, bool(account.fallbacks))
         self.jobs.append(job)
         self._raw(raw)
         return account.episodes

@@ -67,7 +67,7 @@ def mixture_cautions(panels: Sequence[Panel], plan: Plan, analysis: Analysis) ->
     if timed and tasks:
         yield (
             f"On {joined(tasks)}, {joined(timed)} come from more than one run, so a change in the "
-            "machine can pass for a difference between configs. `carbonbench run --remeasure` "
+            "machine can pass for a difference between configs. `run --remeasure` "
             "measures them afresh, interleaved."
         )
     tokens = [cost for cost in costs if counts_tokens([cost], analysis)]
