@@ -4,11 +4,13 @@ import copy
 import json
 import os
 import shutil
+import sys
 import time
 
 import pandas as pd
 import pytest
 from project import PLUGIN, Project
+from tiny_models import tiny_encoder
 
 from carbonbench.core.locks import holding
 
@@ -240,3 +242,17 @@ def test_gc_lists_and_then_deletes_only_what_no_study_uses(project):
     deleted = before.keys() - project.shards().keys()
     assert len(deleted) == 2 and all(str(path) in listed for path in deleted)
     assert project.snakemake("merge") == {}
+
+
+def test_a_plan_is_the_same_in_every_process(tmp_path):
+    """Or a rerun would merge and report again. These seeds order `lora`'s capabilities apart."""
+    project, plans = Project(tmp_path), set()
+    project.study["methods"]["lora"] = {"backbone": str(tiny_encoder(tmp_path / "encoder"))}
+    program = (
+        "from carbonbench.study.planner import Path, Store, make_plan;"
+        "print(make_plan(Path('study.yaml'), Store()).key)"
+    )
+    for seed in "13":
+        project.environment = {"PYTHONHASHSEED": seed}
+        plans.add(project.execute(sys.executable, "-c", program))
+    assert len(plans) == 1

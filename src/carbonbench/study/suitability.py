@@ -131,7 +131,7 @@ class Pairing:
     def versions(self, spec: BackboneSpec, knobs: Mapping[str, Any]) -> dict[str, int]:
         """Of the capabilities that the method declares, as this task uses them."""
         used = self._capabilities(spec.capabilities, self.method.needs_with(knobs))
-        return {name: spec.capabilities[name] for name in used}
+        return {name: spec.capabilities[name] for name in sorted(used)}
 
     def params_vary(self, spec: BackboneSpec | None) -> bool:
         """Whether episodes of one shape can train different numbers of parameters."""
