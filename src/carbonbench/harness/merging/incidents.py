@@ -80,9 +80,10 @@ class Incidents:
                 "`run --remeasure` runs all its shards on one."
             )
         for (label, shortfall), episodes in self._shortfalls.items():
-            yield f"{label} {_SHORTFALLS[shortfall]}, in {episodes} episodes."
+            yield f"{label} {_SHORTFALLS[shortfall]}, in {episodes} episode{'s' * (episodes != 1)}."
         for label, errors in self._errors.items():
-            yield f"{label} failed in {len(errors)} episodes. The first was {errors[0]}"
+            count = f"{len(errors)} episode{'s' * (len(errors) != 1)}"
+            yield f"{label} failed in {count}. The first was {errors[0]}"
         yield from self.hosted.warnings()
         for reason in self._unread:
             yield f"A GPU's energy was not measured. {reason}"
