@@ -140,6 +140,16 @@ def test_nothing_but_the_channels_bytes_may_be_yielded():
         run(method_of(Direct), SUPPORT, QUERIES, OWNERS)
 
 
+@pytest.mark.parametrize("use", [lambda reply: [reply], lambda reply: reply["total"]])
+def test_an_exchange_without_yield_from_is_named(use):
+    class Hasty(Talker):
+        def adapt(self, support, seed):
+            return use(self.context.channel.exchange(1))
+
+    with pytest.raises(UserError, match="without `yield from`"):
+        run(method_of(Hasty), SUPPORT, QUERIES, OWNERS)
+
+
 @pytest.mark.parametrize("query_batch", [None, 1])
 def test_an_ordinary_method_is_each_client_alone(query_batch):
     found, costs = run(method_of(Ridge), SUPPORT, QUERIES, OWNERS, query_batch)

@@ -53,14 +53,27 @@ class Channel:
         self, client: int, traffic: Traffic, on_server: Callable[[], AbstractContextManager[Any]]
     ) -> None:
         self.client, self.clients = client, len(traffic.sent)
-        self._traffic, self._on_server = traffic, on_server
+        self._traffic, self._on_server, self._unsent = traffic, on_server, 0
 
     def exchange(self, message: Any) -> Conversation:
         """One round: `reply = yield from channel.exchange(message)`, within `adapt`.
 
         The reply is what the server's `aggregate` makes of all clients' messages.
         """
+        self._unsent += 1
+        return self._converse(message)
+
+    def _converse(self, message: Any) -> Conversation:
+        self._unsent -= 1
         return messages.decode((yield messages.encode(message)))
+
+    def check_sent(self) -> None:
+        """For the runner. Without `yield from`, an exchange silently does nothing."""
+        if self._unsent:
+            raise UserError(
+                "`adapt` calls `exchange` without `yield from`, so nothing is sent.",
+                "Write `reply = yield from self.context.channel.exchange(message)`.",
+            )
 
     def ask(self, service: Callable[[Any], Any], message: Any) -> Any:
         """One round with a `service` of the server that answers each client by itself."""

@@ -94,9 +94,14 @@ class FederatedRunner(Runner):
 
 
 def _adapting(method: Any, share: Support, seed: int) -> Conversation:
-    state = method.adapt(share, seed)
-    if isinstance(method, FederatedMethod) and isinstance(state, Generator):
-        return (yield from state)
+    try:
+        state = method.adapt(share, seed)
+        if isinstance(method, FederatedMethod) and isinstance(state, Generator):
+            state = yield from state
+    except (TypeError, AttributeError):  # as from taking an exchange for its reply
+        method.context.channel.check_sent()
+        raise
+    method.context.channel.check_sent()
     return state
 
 
