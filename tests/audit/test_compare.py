@@ -143,6 +143,13 @@ def test_a_cost_is_flagged_only_by_what_bears_on_it(columns, facts, flags, compa
     assert all(own.comparable for own in costs.values()) == (not flags or "run" in columns)
 
 
+def test_equal_results_are_called_so_and_large_numbers_are_short(compared, capsys):
+    wide = {"analysis": {"costs": {"joules": {"range": [0.1, 2e10]}}}}
+    print_comparison(compared(log_of({"x": 0.5, "y": 0.4}), log_of({"x": 0.5, "y": 0.41}), b=wide))
+    printed = capsys.readouterr().out
+    assert printed.count("same") == 1 and "[0.1, 2e10]" in printed
+
+
 def test_names_stay_text_in_the_terminal(compared, capsys):
     log = log_of({"[red]x\x1b[2J": 0.5}, range(5))
     print_comparison(compared(log, log))

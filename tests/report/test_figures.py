@@ -111,6 +111,10 @@ def test_intervals_at_one_value_stand_apart():
     figure = plot_figure(Plot(name="p", title="t", panes=[Pane(x="x", y="y", series=series)]), [])
     one, other = (line.get_xdata()[0] for line in figure.axes[0].lines)
     assert 0.9 < one < 1 < other < 1.1 and "side by side" in figure.words[-1]
+    # Where x is a measured cost, moving a point would change what it says.
+    series = [Series(label=name, x=[1], y=[1], lo=[0], hi=[2]) for name in "ab"]
+    figure = plot_figure(Plot(name="p", title="t", panes=[Pane(x="x", y="y", series=series)]), [])
+    assert [line.get_xdata()[0] for line in figure.axes[0].lines] == [1, 1]
 
 
 @pytest.mark.parametrize("panes", [2, 3])

@@ -106,6 +106,7 @@ def test_latex_escapes_names(study):
 def test_latex_compiles(study, tmp_path):
     letters = [*map(chr, range(0x250)), "語", "🙂", "e\u0301", "\u202e", "\u2019“”…€", "(a)", "--"]
     rows = [{"rank_lo": 1, "rank_hi": 2, "input": letter} for letter in letters]
+    rows = [{"top_config": f"a_long_knob=1, another=2, {row['input']}"} | row for row in rows]
     rows = [{"t_lo": -1e-13, "t_hi": np.inf} | row for row in rows]
     paths = [*study[1], *write_table(tmp_path, "worst_examples", rows)]
     tables = "\n\n".join(path.read_text() for path in paths if path.suffix == ".tex")

@@ -9,6 +9,7 @@ from carbonbench.audit.compare.findings import (
     ConfigPair,
     Difference,
     Estimate,
+    Gap,
     Ranks,
     Standing,
     TaskPair,
@@ -69,7 +70,7 @@ def _utilities(task: TaskPair, confidence: float) -> None:
             (
                 (
                     *(_name(pair), f"{pair.a.utility.value:.3f}", f"{pair.b.utility.value:.3f}"),
-                    *(_estimate(gap), _VERDICTS[gap.verdict]),
+                    *(_estimate(gap), _better(gap)),
                     f"[{gap.approx_t_lo:.3f}, {gap.approx_t_hi:.3f}]",
                 )
                 for pair, gap in gaps
@@ -85,6 +86,11 @@ def _utilities(task: TaskPair, confidence: float) -> None:
     for letter, names in (("A", task.only_a), ("B", task.only_b)):
         if names:
             _say(f"Only in {letter}: {listed(map(brief, names), 10)}.")
+
+
+def _better(gap: Gap) -> str:
+    """The bounds are wide even so, since they allow for episodes that were not drawn."""
+    return "same in each" if gap.approx_t_lo == gap.approx_t_hi == 0 else _VERDICTS[gap.verdict]
 
 
 def _costs(pairs: list[ConfigPair]) -> None:
@@ -154,6 +160,10 @@ def _estimate(estimate: Estimate) -> str:
 def _value(value: Any) -> str:
     if isinstance(value, dict):
         return listed((f"{key} {own!s:.8}" for key, own in value.items()), 3)
+    if isinstance(value, list) and all(isinstance(item, float) for item in value):
+        return f"[{', '.join(map(_value, value))}]"
+    if isinstance(value, float):
+        return f"{value:.12g}" if abs(value) < 1e7 else amount(value, 7)
     if value is None:
         return "-"
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

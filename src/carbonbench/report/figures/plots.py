@@ -114,8 +114,10 @@ def _y_scale(pane: Pane) -> Scale:
 
 def _intervals_coincide(pane: Pane) -> bool:
     """On a few swept values, where they can be moved apart and still be read as that value's."""
-    xs = [x for series in pane.series if series.lo for x in set(series.x)]
-    return not pane.ticks and len(set(xs)) < len(xs) and len(set(xs)) <= MOST_TICKS
+    sweeps = [set(series.x) for series in pane.series if series.lo]
+    values = set[float]().union(*sweeps)
+    shared = len(values) < sum(map(len, sweeps)) and all(len(own) > 1 for own in sweeps)
+    return shared and not pane.ticks and len(values) <= MOST_TICKS
 
 
 def _draw_pane(axes: Axes, pane: Pane, looks: Looks, y_scale: Scale, names: _Names) -> None:

@@ -12,7 +12,8 @@ from typing import Any
 from carbonbench.report.tables.layout import joined_cell, layout_of
 from carbonbench.report.wording import amount, share
 
-ROWS_A_PAGE, _HEADING = 40, 13
+ROWS_A_PAGE = 40
+_HEADING, _CONFIG = 13, 22  # letters on a line
 _SCORES = {"auf": "AUF", "auf_log": "AUF (log)"}
 # Numbers that the user wrote.
 _DECLARED = ("at", "lambda", "budget", "factor")
@@ -45,6 +46,8 @@ def latex_text(
     shares = {c for c in layout if c not in _DECLARED and _are_shares(rows, own[c])}
 
     def cell(row: Mapping[str, Any], column: str) -> str:
+        if column == "top_config" and len(row[column] or "") > _CONFIG:
+            return _stacked(textwrap.wrap(row[column], _CONFIG, break_long_words=False), "t", "l")
         value, *ends = (_cell(row.get(c), column in shares) for c in own[column])
         text = joined_cell(column, value, *ends) if ends else value
         text = text.replace("-", "--") if column == "rank" and ends else text
@@ -79,10 +82,14 @@ def _heading(column: str, costs: Mapping[str, str]) -> str:
     """A cost's title is long, so it takes two lines."""
     if title := costs.get(column) or costs.get(column.removeprefix("top_")):
         lines = textwrap.wrap(title, max(_HEADING, len(title) // 2 + 4), break_long_words=False)
-        stacked = r" \\ ".join(map(_cell, lines))
-        return f"\\begin{{tabular}}[b]{{@{{}}r@{{}}}}{stacked}\\end{{tabular}}"
+        return _stacked(lines, "b", "r")
     words = _SCORES.get(column, column.replace("_", " "))
     return _cell(words[:1].upper() + words[1:])
+
+
+def _stacked(lines: Sequence[str], baseline: str, side: str) -> str:
+    body = r" \\ ".join(map(_cell, lines))
+    return f"\\begin{{tabular}}[{baseline}]{{@{{}}{side}@{{}}}}{body}\\end{{tabular}}"
 
 
 def _are_shares(rows: Sequence[Mapping[str, Any]], columns: Sequence[str]) -> bool:
