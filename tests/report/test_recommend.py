@@ -72,7 +72,9 @@ def test_a_short_table_keeps_the_cheap_alternative(ask, capsys):
 def test_a_mixture_says_which_methods_it_leaves_out(ask):
     log = pd.concat([parted(task="a"), parted({"tiny": CONFIGS["tiny"]}, task="b")])
     assert "Left out, since they did not run on every task: prompt and tuned." in ask(log).notes
-    assert "only 1 of 3 methods ran on every task" in Analysed(log).summary.boards[0].description
+    summary = Analysed(log, targets=[0.5]).summary
+    assert "only 1 of 3 methods ran on every task" in summary.boards[0].description
+    assert "over all tasks" in summary.workloads[0].sentences[-1]
 
 
 def test_a_budget_is_inclusive_and_covers_the_whole_workload(ask):

@@ -64,5 +64,6 @@ def workload_answers(log: Log, manifest: Manifest, plan: Plan) -> Iterator[Answe
     if reached:
         sentences = [f"To reach {joined(own, 'or')}: {way}." for way, own in targets.items()]
         heading = f"The cheapest config for one adaptation and many predictions: {axis.title}"
-        more = "These go by means. `carbonbench recommend` adds intervals for new rows."
+        over = " over all tasks, among the configs that ran on each" * (len(panels) > 1)
+        more = f"These go by means{over}. `carbonbench recommend` adds intervals for new rows."
         yield Answer(heading=heading, guarantee="exploratory", sentences=[*sentences, more])
