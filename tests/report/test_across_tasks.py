@@ -83,6 +83,13 @@ def test_an_ablation_averages_over_matched_settings_only():
         Analysed(log, ablations=[{"method": "m", "knob": "rnak"}])
 
 
+def test_an_ablation_starts_from_none():
+    log = make_log({"m/calibration=contextual": (0.7, 1), "m/calibration=none": (0.6, 1)})
+    found = Analysed(log, ablations=[{"method": "m", "knob": "calibration"}])
+    row = found.row("ablations", quantity="utility")
+    assert (row["from"], row["change"]) == ("none", pytest.approx(0.1))
+
+
 def portfolio_log(**columns):
     parts = []
     for task, utilities in {"x": (0.6, 0.7, 0.74), "y": (0.4, 0.65, 0.8)}.items():

@@ -95,6 +95,8 @@ def _shown(value: Any) -> str:
 
 
 def _value_order(value: str) -> tuple:
+    if value in ("none", "null"):  # The control, from which a reader expects the change.
+        return -1, value
     try:
         return 0, float(value)
     except ValueError:
