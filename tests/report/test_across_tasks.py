@@ -90,6 +90,11 @@ def test_an_ablation_starts_from_none():
     assert (row["from"], row["change"]) == ("none", pytest.approx(0.1))
 
 
+@pytest.mark.parametrize(("usd", "axes"), [(0.01, {"joules", "usd"}), (np.nan, {"joules"})])
+def test_prices_add_an_axis(usd, axes):
+    assert set(Analysed(make_log({"m": (0.7, 1)}, 10, usd=usd))["scores"].cost) == axes
+
+
 def portfolio_log(**columns):
     parts = []
     for task, utilities in {"x": (0.6, 0.7, 0.74), "y": (0.4, 0.65, 0.8)}.items():

@@ -116,7 +116,7 @@ def _axis_names(analysis: Analysis, known: list[str]) -> list[str]:
     names = list(analysis.costs)
     if not names:
         logged = [cost for cost in known if cost not in analysis.weighted_costs]
-        names = [cost for cost in (*DEFAULT_AXES, "comm_bytes") if cost in logged]
+        names = [cost for cost in (*DEFAULT_AXES, "usd", "comm_bytes") if cost in logged]
         names = [*names, *(cost for cost in logged if cost not in COSTS)] or logged
     names += [*analysis.weighted_costs, analysis.leaderboard.cost or ""]
     # CO2 is never shown without the Joules that it was derived from.

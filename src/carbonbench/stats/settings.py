@@ -147,7 +147,8 @@ class Analysis(Settings):
     seed: Count = 0
     """For `interval: bootstrap`."""
     costs: dict[str, CostSettings] = Field(default_factory=dict)
-    """The axes, as a list of names or a map. Default: `joules`, `seconds`, `tokens` and `flops`."""
+    """The axes, as a list of names or a map. Default: those of `joules`, `seconds`, `tokens`,
+    `flops`, `usd` and `comm_bytes` that are logged."""
     targets: list[Utility] = Field(default_factory=list)
     """Utilities for `cost_at_utility`. Default: derived from the log."""
     quantile: Annotated[float, Field(strict=True, gt=0, lt=1)] = 0.1
