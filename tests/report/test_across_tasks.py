@@ -90,9 +90,10 @@ def test_an_ablation_starts_from_none():
     assert (row["from"], row["change"]) == ("none", pytest.approx(0.1))
 
 
-@pytest.mark.parametrize(("usd", "axes"), [(0.01, {"joules", "usd"}), (np.nan, {"joules"})])
-def test_prices_add_an_axis(usd, axes):
-    assert set(Analysed(make_log({"m": (0.7, 1)}, 10, usd=usd))["scores"].cost) == axes
+@pytest.mark.parametrize(("usd", "scored"), [(0.01, True), (np.nan, False)])
+def test_prices_add_an_axis(usd, scored):
+    found = Analysed(make_log({"m": (0.7, 1)}, 10, usd=usd))
+    assert bool(found.rows("scores", cost="usd")) == scored
 
 
 def portfolio_log(**columns):
