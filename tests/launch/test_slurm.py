@@ -108,13 +108,14 @@ def test_edit_requeue_cancel_and_resume(project, cluster, tmp_path):
     # The requeued job starts while the config is half edited.
     project.write("study.yaml", "tasks: [")
     cluster("scontrol", "requeue", job)
-    wait_for(lambda: cluster.describe(job)["JobState"] == "PENDING")
-    cluster("scontrol", "update", f"JobId={job}", "StartTime=now")
+    # SLURM sometimes fails the job instead, as its first attempt exits. Snakemake then retries.
+    wait_for(lambda: cluster.describe(job)["JobState"] in ("PENDING", "FAILED"))
+    cluster("scontrol", "update", f"JobId={job}", "StartTime=now", check=False)
     wait_for(lambda: len(project.calls()) == 2, seconds=300)
     hold.unlink()
     finish(run)
     assert list(project.log().episode) == [0, 1, 2, 3]
-    first = project.shards()
+    first, retried = project.shards(), cluster.describe(job)["JobState"] == "FAILED"
 
     project.study["methods"]["guess"]["grid"]["skill"].append(0.7)
     project.write("hold", "")
@@ -131,7 +132,7 @@ def test_edit_requeue_cancel_and_resume(project, cluster, tmp_path):
         submit(project, cluster, "--until", "merge")
     )
     assert {call.split()[0] for call in project.calls()} == {"0.7"}
-    assert len(cluster.jobs()) - earlier == 1 + 3
+    assert len(cluster.jobs()) - earlier == 1 + 3 + retried
     local = Project(tmp_path / "local")
     local.study = project.study
     local.run_jobs()
