@@ -55,7 +55,8 @@ def test_centring_reads_both_parts_of_the_support_and_if_transductive_the_querie
 def test_whitening_is_the_inverse_root_of_the_damped_covariance(whose, width):
     support, known, extra, asked = episode(width)
     spread = np.cov((known if whose == "support" else np.vstack([known, extra])).T)
-    root = fractional_matrix_power(np.eye(width) + spread / (0.05 * spread.trace()), -0.5)
+    # With repeated eigenvalues, some CPUs' rounding leaves an imaginary part.
+    root = fractional_matrix_power(np.eye(width) + spread / (0.05 * spread.trace()), -0.5).real
     root *= np.sqrt(spread.trace() / (root @ spread @ root).trace())
     plain = replace(support, inputs=list(known @ root))
     np.testing.assert_allclose(
