@@ -15,10 +15,10 @@ from carbonbench.audit.compare.findings import (
     TaskPair,
 )
 from carbonbench.cli.terminal import plain_console, plain_table
-from carbonbench.core.errors import listed
+from carbonbench.core.errors import counted, listed
 from carbonbench.core.text import printable
 from carbonbench.report.views.answers import rank_range
-from carbonbench.report.wording import amount, brief, counted, joined, percent, with_interval
+from carbonbench.report.wording import amount, brief, joined, percent, with_interval
 
 _VERDICTS = {"a": "A", "b": "B", "undecided": "undecided", None: "not ranked"}
 _MOST_SWAPS = 10

@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from carbonbench.cli.terminal import duration, plain_console, plain_table
-from carbonbench.core.errors import listed
+from carbonbench.core.errors import counted, listed
 from carbonbench.core.text import printable
-from carbonbench.report.wording import counted, percent
+from carbonbench.report.wording import percent
 from carbonbench.study.forecast import Forecast, TrainingForecast
 from carbonbench.study.precision import Precision
 

@@ -8,7 +8,7 @@ import typer
 from rich.filesize import decimal
 
 from carbonbench.cli.paths import check_config
-from carbonbench.report.wording import counted
+from carbonbench.core.errors import counted
 
 
 def gc(

@@ -6,8 +6,8 @@ from typing import Any
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from carbonbench.cli.terminal import duration, plain_console
+from carbonbench.core.errors import counted
 from carbonbench.core.text import printable
-from carbonbench.report.wording import counted
 
 _STAGES = {
     "merge": "Merging the shards",

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 from rich.console import Console
 
 from carbonbench.cli.terminal import plain_console, plain_table
+from carbonbench.core.errors import counted
 from carbonbench.core.text import printable
 from carbonbench.metering.costs import LATENCIES
 from carbonbench.report.deciding.result import Candidate, Recommendation
 from carbonbench.report.deciding.words import quantity, score_sentence, span, volume_sentence
-from carbonbench.report.wording import counted
 
 _MOST_CONFIGS = 8
 _USUAL_COSTS = ("usd", "seconds", "joules", "co2_g")

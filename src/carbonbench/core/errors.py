@@ -44,3 +44,7 @@ def listed(items: Iterable[object], limit: int = 5) -> str:
     names = [str(item) for item in items]
     more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + more
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from carbonbench.core.errors import UserError, listed
+from carbonbench.core.errors import UserError, counted, listed
 from carbonbench.data.items import Item, classes_of
 from carbonbench.episodes.episode import WARM_UP
 from carbonbench.episodes.holdout import HoldOuts
@@ -143,7 +143,7 @@ class Feasibility:
         )
         skip = len(small) < len(classes) and self.sampling.small_classes != "skip"
         cause = (
-            f"{subject} has {total} distinct example{'s' * (total != 1)}, {size} of them {pile} "
+            f"{subject} has {counted(total, 'distinct example')}, {size} of them {pile} "
             f"the {split} split, but an episode needs {need} ({reason})."
         )
         if indivisible:

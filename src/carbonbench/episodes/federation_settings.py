@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from carbonbench.core.errors import counted
 from carbonbench.core.settings import Count, Positive, PositiveCount, Settings
 
 # Raise it when the same settings would give other clients, messages or costs.
@@ -50,5 +51,5 @@ class Federation(Settings):
             "dirichlet": f"by Dirichlet({self.alpha:g}) label skew",
             "domain": "by domain",
         }[self.partition]
-        clients = f"{self.clients} client{'s' * (self.clients > 1)}"
+        clients = counted(self.clients, "client")
         return f"{clients} {how}, {self.queries.replace('_', '-')} queries"

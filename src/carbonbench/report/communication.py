@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from carbonbench.core.errors import counted
 from carbonbench.harness.merging.manifest import Manifest, TaskInfo
 from carbonbench.metering.costs import PARTIES
 from carbonbench.report.reading.panels import Entry, Panel
@@ -9,7 +10,7 @@ from carbonbench.report.summary import Pane, Plot
 from carbonbench.report.tables.points import mean_columns
 from carbonbench.report.tables.scores import Row
 from carbonbench.report.views.series import grouped, series_of
-from carbonbench.report.wording import counted, percent, utility_title
+from carbonbench.report.wording import percent, utility_title
 from carbonbench.stats.settings import Analysis
 
 BYTES = "comm_bytes"

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from carbonbench.core.errors import counted
 from carbonbench.harness.merging.manifest import Manifest, TaskInfo
 from carbonbench.report.axes import Plan
 from carbonbench.report.reading.columns import POSITION
@@ -12,7 +13,7 @@ from carbonbench.report.summary import Pane, Plot
 from carbonbench.report.tables.points import mean_columns
 from carbonbench.report.tables.scores import Row
 from carbonbench.report.views.series import grouped, series_of
-from carbonbench.report.wording import brief, counted, percent, utility_title
+from carbonbench.report.wording import brief, percent, utility_title
 from carbonbench.stats.rules import weakest
 from carbonbench.stats.settings import Analysis
 from carbonbench.stats.units import natural_key

@@ -73,10 +73,6 @@ def mixture_of(weights: Mapping[str, float]) -> str:
     return joined(f"{task} (weight {weight:g})" for task, weight in weights.items())
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def brief(config: str) -> str:
     """A config's label, with a backbone known by the last part of its name."""
     return re.sub(r"backbone=([^,]*/(?=[^,]))?", "", config)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from carbonbench.core.config_file import ConfigFile
-from carbonbench.core.errors import UserError, listed, located
+from carbonbench.core.errors import UserError, counted, listed, located
 from carbonbench.episodes.federation_settings import Federation, Privacy
 from carbonbench.methods.base import Method
 from carbonbench.methods.common.federated import FederatedMethod
@@ -65,8 +65,7 @@ def _on_trust(claims: list[str]) -> Iterator[str]:
 def _check(pairing: Pairing, setup: Setup, federation: Federation) -> None:
     exchanges = _exchanges(pairing.method, setup)
     if (rounds := exchanges + _retrieves_centrally(setup)) > federation.max_rounds:
-        taken = f"{rounds} round{'s' * (rounds > 1)}"
-        reason = f"it takes {taken}, and the task allows {federation.max_rounds}"
+        reason = f"it takes {counted(rounds, 'round')}, and the task allows {federation.max_rounds}"
         raise pairing.refusal(reason, f"fewer, or `federated.max_rounds: {rounds}` on the task")
     if exchanges and setup.backbone and setup.backbone.kind == "tfidf":
         reason = "tfidf's features differ on each client, so they cannot be shared"

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from carbonbench.core.errors import listed
+from carbonbench.core.errors import counted, listed
 from carbonbench.harness.merging.hosted_incidents import HostedIncidents
 from carbonbench.metering.calibration import gpu_watts_two_ways
 from carbonbench.metering.neighbours import BUSY_HOST, FOREIGN_PROCESS
@@ -80,18 +80,17 @@ class Incidents:
                 "`run --remeasure` runs all its shards on one."
             )
         for (label, shortfall), episodes in self._shortfalls.items():
-            yield f"{label} {_SHORTFALLS[shortfall]}, in {episodes} episode{'s' * (episodes != 1)}."
+            yield f"{label} {_SHORTFALLS[shortfall]}, in {counted(episodes, 'episode')}."
         for label, errors in self._errors.items():
-            count = f"{len(errors)} episode{'s' * (len(errors) != 1)}"
-            yield f"{label} failed in {count}. The first was {errors[0]}"
+            yield f"{label} failed in {counted(len(errors), 'episode')}. The first was {errors[0]}"
         yield from self.hosted.warnings()
         for reason in self._unread:
             yield f"A GPU's energy was not measured. {reason}"
         if self._gpu_watts and not math.isclose(*self._gpu_watts, rel_tol=_DISAGREEMENT):
-            counted, shown = self._gpu_watts
+            by_counter, shown = self._gpu_watts
             yield (
-                f"During calibration the GPU's energy counter gave {counted:.0f} W, but its power "
-                f"reading {shown:.0f} W, so its Joules may be wrong by as much. "
+                f"During calibration the GPU's energy counter gave {by_counter:.0f} W, but its "
+                f"power reading {shown:.0f} W, so its Joules may be wrong by as much. "
                 "`hardware.sensor: codecarbon` reads the counter less often, which may help."
             )
 
@@ -100,6 +99,6 @@ class Incidents:
         yield from self.hosted.cautions()
         for flag, jobs in self._flagged.items():
             yield (
-                f"{_FLAGS[flag]}, in {len(jobs)} job{'s' * (len(jobs) > 1)}: {listed(jobs, 3)}. "
+                f"{_FLAGS[flag]}, in {counted(len(jobs), 'job')}: {listed(jobs, 3)}. "
                 f"The log's `flags` say `{flag}`; `run --remeasure` measures afresh."
             )

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from statistics import fmean
 
+from carbonbench.core.errors import counted
 from carbonbench.episodes.episode import Episode
 from carbonbench.harness.merging.records import PREDICTIONS, stream_rows
-from carbonbench.report.wording import counted, joined, shortened, whole_percent
+from carbonbench.report.wording import joined, shortened, whole_percent
 
 _LEAST_RECALL, _LONGEST_NAME = 0.5, 40
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 
+from carbonbench.core.errors import counted
 from carbonbench.harness.merging.manifest import Manifest, TaskInfo
 from carbonbench.metering.costs import LATENCIES
 from carbonbench.policy.recommendation import Goal, Line, Option, ranking
 from carbonbench.report.deciding.result import Candidate, Recommendation
 from carbonbench.report.deciding.words import quantity
 from carbonbench.report.reading.log import Log
-from carbonbench.report.wording import counted, joined
+from carbonbench.report.wording import joined
 from carbonbench.stats.new_rows import LEAST_ROWS_A_CLASS
 
 # With fewer requests in an episode, its slowest stands for the 95th percentile.

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
+from carbonbench.core.errors import counted
 from carbonbench.report.deciding.result import Candidate, Interval, Recommendation, Remedy, Volume
 from carbonbench.report.deciding.workload import FLAT
 from carbonbench.report.reading.log import Log
-from carbonbench.report.wording import amount, counted, joined, percent, share, with_interval
+from carbonbench.report.wording import amount, joined, percent, share, with_interval
 from carbonbench.stats.new_rows import MOST_GROWTH
 from carbonbench.stats.scores import reaches, within
 

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.markers import CARETUPBASE
 
+from carbonbench.core.errors import counted
 from carbonbench.report.figures.frame import (
     INNER,
     LABEL,
@@ -20,15 +21,14 @@ from carbonbench.report.figures.frame import (
     set_scale,
 )
 from carbonbench.report.figures.lettering import drawable, height_of, width_of, wrapped
-from carbonbench.report.figures.palette import GREY, colour, marker
+from carbonbench.report.figures.palette import GREY, MOST_BANDS, colour, marker
 from carbonbench.report.figures.point_labels import Label, place_labels
 from carbonbench.report.figures.scales import cost_scale, utility_scale
 from carbonbench.report.figures.steps import draw_band, draw_points, draw_steps, spot
 from carbonbench.report.summary import Chart, Curve, Point
-from carbonbench.report.wording import brief, counted, percent, utility_name, utility_title
+from carbonbench.report.wording import brief, percent, utility_name, utility_title
 
-# More bands than this blend into one grey, so each method then gets a pane of its own.
-MOST_BANDS, COLUMNS = 6, 4
+COLUMNS = 4  # of the panes that methods get where their bands are too many
 # In inches.
 HEIGHT, OVERVIEW, PANE, BELOW, RIGHT, TICKS, BETWEEN = 3.5, 2.4, 0.85, 0.65, 0.25, 0.3, 0.16
 _BEST_OF_ALL: Look = {"color": "#b4b4b4", "zorder": 2}

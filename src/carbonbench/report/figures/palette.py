@@ -13,6 +13,7 @@ MARKERS = {
     **{"v": "triangle-down", "h": "hexagon", "X": "x"},
 }
 GREY, GRID = "#555555", "#e8e8e8"
+MOST_BANDS = 6  # more blend into one grey
 
 
 def colour(index: int) -> str:

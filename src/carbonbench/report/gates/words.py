@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from carbonbench.core.errors import counted
 from carbonbench.report.gates.closed_forms import closed_form_sentences
 from carbonbench.report.gates.replay import Replay, member_name
 from carbonbench.report.summary import Answer, Board
 from carbonbench.report.tables.scores import Row
 from carbonbench.report.views.series import grouped
-from carbonbench.report.wording import amount, counted, joined, mixture_of, percent, whole_percent
+from carbonbench.report.wording import amount, joined, mixture_of, percent, whole_percent
 from carbonbench.stats.rules import weakest
 from carbonbench.stats.scores import within
 from carbonbench.stats.settings import Analysis

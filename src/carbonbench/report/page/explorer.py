@@ -8,7 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from carbonbench.report.figures.palette import MARKERS, colour, marker
+from carbonbench.report.figures.palette import MARKERS, MOST_BANDS, colour, marker
 from carbonbench.report.figures.scales import Scale, cost_scale, utility_scale
 from carbonbench.report.page.tables import Record, records_of
 from carbonbench.report.summary import Chart, Point, Summary
@@ -48,6 +48,7 @@ def explorer_data(summary: Summary, folder: Path) -> Json:
             for index, method in enumerate(summary.methods)
         ],
         "charts": [_chart(c, summary.methods, scored[c.task, c.cost]) for c in summary.charts],
+        "mostBands": MOST_BANDS,
     }
 
 

@@ -10,7 +10,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 from plotly.offline import get_plotlyjs
 
-from carbonbench.core.errors import UserError
+from carbonbench.core.errors import UserError, counted
 from carbonbench.core.files import write_text
 from carbonbench.core.version import __version__
 from carbonbench.harness.merging.manifest import Manifest
@@ -22,7 +22,7 @@ from carbonbench.report.page.images import fitted_pictures
 from carbonbench.report.page.tables import fitted_tables, number
 from carbonbench.report.summary import Summary
 from carbonbench.report.tables.files import ALWAYS, SECTIONS
-from carbonbench.report.wording import amount, brief, counted, energy_sentence, percent
+from carbonbench.report.wording import amount, brief, energy_sentence, percent
 
 NAME = "report.html"
 TEMPLATES = Path(__file__).with_name("templates")

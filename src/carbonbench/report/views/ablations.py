@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
+from carbonbench.core.errors import counted
 from carbonbench.report.summary import Board, Pane, Plot
 from carbonbench.report.tables.scores import Row
 from carbonbench.report.views.series import grouped, paged, series_of
-from carbonbench.report.wording import counted, percent, with_interval
+from carbonbench.report.wording import percent, with_interval
 from carbonbench.stats.settings import Analysis
 
 

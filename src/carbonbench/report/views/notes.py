@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import permutations
 
+from carbonbench.core.errors import counted
 from carbonbench.harness.merging.manifest import Manifest
 from carbonbench.metering.costs import COSTS, OF_ONE_TRACK
 from carbonbench.report.axes import DEFAULT_AXES, Plan
@@ -10,7 +11,7 @@ from carbonbench.report.reading.columns import is_timed, named_costs
 from carbonbench.report.reading.log import Log
 from carbonbench.report.reading.panels import Panel
 from carbonbench.report.tables.scores import Row, counts_tokens
-from carbonbench.report.wording import counted, joined, percent
+from carbonbench.report.wording import joined, percent
 from carbonbench.stats.means import MIN_SHARDS
 from carbonbench.stats.settings import Analysis
 

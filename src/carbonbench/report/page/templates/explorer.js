@@ -5,12 +5,11 @@
 (() => {
   const TOLERANCE = 1e-9; // budgets are inclusive, as in stats/scores.py
   const SLIDER_STEPS = 100;
-  const MOST_BANDS = 6; // more blend into one grey
   const PRINTED_WIDTH = 660;
   const [COST, UTILITY, TEXT] = [0, 1, 2]; // of a point's `mean`, `worst` and `best`
 
   const byId = (id) => document.getElementById(id);
-  const { methods, charts } = JSON.parse(byId("data").textContent);
+  const { methods, charts, mostBands } = JSON.parse(byId("data").textContent);
   const hidden = new Set();
   let chart, budget, stops, leader;
 
@@ -180,7 +179,7 @@
 
   function draw() {
     const curves = chart.curves.filter((curve) => !hidden.has(curve.method));
-    const crowded = curves.length > MOST_BANDS;
+    const crowded = curves.length > mostBands;
     const banded = crowded ? curves.filter((curve) => curve.method === leader) : curves;
     byId("one-band").hidden = !crowded;
     const traces = [...banded.flatMap(bandOf), ...curves.map(lineOf), ...curves.map(pointsOf)];
