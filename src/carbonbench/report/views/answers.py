@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+from carbonbench.core.errors import counted
 from carbonbench.harness.merging.manifest import TaskInfo
 from carbonbench.report.axes import Axis, Plan, Question
 from carbonbench.report.contest import Result
@@ -13,7 +14,6 @@ from carbonbench.report.tables.scores import Row
 from carbonbench.report.wording import (
     amount,
     brief,
-    counted,
     joined,
     percent,
     rank_range,
