@@ -11,6 +11,8 @@ from rich.text import Text
 
 from carbonbench.report.wording import energy_sentence
 
+_GAP = 3  # that a further column adds, in padding and its rule
+
 
 def print_leaderboard(folder: Path) -> None:
     from carbonbench.report.summary import Summary
@@ -22,18 +24,7 @@ def print_leaderboard(folder: Path) -> None:
         if not board.rows:
             console.print(_plain(board.headline))
             continue
-        table = _table()
-        for column, name in enumerate(board.header):
-            table.add_column(
-                _plain(name),
-                justify="right" if column in (3, 4) else "left",
-                no_wrap=column in (0, 2),
-                max_width=9 if column in (3, 4) else None,
-                overflow="fold",
-            )
-        for row in board.rows:
-            table.add_row(*map(_plain, row))
-        console.print(table)
+        _print_ranking(console, board.header, board.rows)
         console.print(_plain(board.caption, "dim"))
         # The first board is the only task or the mixture of all; the page has the others' answers.
         for answer in board.answers[:1] if index == 0 else ():
@@ -59,6 +50,37 @@ def print_leaderboard(folder: Path) -> None:
         console.print(_plain(energy_sentence(summary.energy_source)))
     for caution in summary.cautions:
         console.print(Text.assemble(("Note: ", "yellow"), _plain(caution)))
+
+
+def _print_ranking(console: Console, header: list[str], rows: list[list[str]]) -> None:
+    """The configs, in the last column, go below if they would be cut within a word beside it."""
+    whole = _ranking(header, rows)
+    others = _ranking(header[:-1], [row[:-1] for row in rows])
+    longest = max((len(word) for row in rows for word in row[-1].split()), default=0)
+    if console.measure(others).maximum + _GAP + longest <= console.width:
+        console.print(whole)
+        return
+    configs = _table()
+    for name in (header[1], header[-1]):
+        configs.add_column(_plain(name), overflow="fold")
+    for row in rows:
+        configs.add_row(_plain(row[1]), _plain(row[-1]))
+    console.print(others, "", configs)
+
+
+def _ranking(header: list[str], rows: list[list[str]]) -> Table:
+    table = _table()
+    for column, name in enumerate(header):
+        table.add_column(
+            _plain(name),
+            justify="right" if column in (3, 4) else "left",
+            no_wrap=column in (0, 2),
+            max_width=9 if column in (3, 4) else None,
+            overflow="fold",
+        )
+    for row in rows:
+        table.add_row(*map(_plain, row))
+    return table
 
 
 def _table() -> Table:
