@@ -5,6 +5,7 @@ and learns what it needs from its wildcards and from variables that the main pro
 """
 
 import atexit
+import inspect
 import os
 import secrets
 import shlex
@@ -13,7 +14,7 @@ import zlib
 from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from carbonbench.core import events
 from carbonbench.core.exits import exit_on_mistake
@@ -34,6 +35,13 @@ from carbonbench.study.planner import default_config, make_plan
 _IMPORT_FOLDER = Path(".snakemake/carbonbench")
 _OUTDATED = "-outdated"
 _ALL_CORES = 100_000
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def _called_for_each_job(function: _Function) -> _Function:
+    """Snakemake reads the signature up to three times a call, so it is worked out once."""
+    vars(function)["__signature__"] = inspect.signature(function)
+    return function
 
 
 class Launch:
@@ -71,6 +79,7 @@ class Launch:
     def pool_for_training(self, wildcards: Any) -> list[str]:
         return self._waits_for.get(wildcards.training.removesuffix(_OUTDATED), [])
 
+    @_called_for_each_job
     def training_for_shard(self, wildcards: Any) -> list[str]:
         return self._waits_for.get(wildcards.cell.removesuffix(_OUTDATED), [])
 
@@ -85,6 +94,7 @@ class Launch:
         return str(stamp_path(self.plan.folder, key, stage))
 
     @staticmethod
+    @_called_for_each_job
     def shard_priority(wildcards: Any) -> int:
         """Shard by shard, with configs shuffled, so that a machine's drift favours no method."""
         shuffle = zlib.crc32(f"{wildcards.cell}{wildcards.span}".encode()) % 1000
@@ -93,7 +103,7 @@ class Launch:
     @staticmethod
     def per_attempt(amount: int) -> Callable[..., int]:
         """A cluster job that was lost asks for more of this resource."""
-        return lambda wildcards, attempt: amount * attempt
+        return _called_for_each_job(lambda wildcards, attempt: amount * attempt)
 
     def start(self) -> None:
         """Runs when there is work to do, and never in a dry run."""
