@@ -17,8 +17,7 @@ from carbonbench.audit.compare.findings import (
 from carbonbench.cli.terminal import plain_console, plain_table
 from carbonbench.core.errors import counted, listed
 from carbonbench.core.text import printable
-from carbonbench.report.views.answers import rank_range
-from carbonbench.report.wording import amount, brief, joined, percent, with_interval
+from carbonbench.report.wording import amount, brief, joined, percent, rank_range, with_interval
 
 _VERDICTS = {"a": "A", "b": "B", "undecided": "undecided", None: "not ranked"}
 _MOST_SWAPS = 10

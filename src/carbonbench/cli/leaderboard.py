@@ -36,11 +36,9 @@ def print_leaderboard(folder: Path) -> None:
         console.print()
         title = _plain(f"Gate {board.task}", "bold")
         console.print(Text.assemble(title, _plain(f" ({board.description})")))
-        table = _table()
-        for heading in board.header:
-            table.add_column(_plain(heading), overflow="fold", no_wrap=heading == "Gap")
-        for row in board.rows:
-            table.add_row(*map(_plain, row))
+        table = _table(board.header, board.rows)
+        for heading, column in zip(board.header, table.columns, strict=True):
+            column.no_wrap = heading == "Gap"
         console.print(table)
         console.print(_plain(board.caption, "dim"))
         for sentence in (board.headline, *board.notes):
@@ -54,37 +52,31 @@ def print_leaderboard(folder: Path) -> None:
 
 def _print_ranking(console: Console, header: list[str], rows: list[list[str]]) -> None:
     """The configs, in the last column, go below if they would be cut within a word beside it."""
-    whole = _ranking(header, rows)
     others = _ranking(header[:-1], [row[:-1] for row in rows])
     longest = max((len(word) for row in rows for word in row[-1].split()), default=0)
     if console.measure(others).maximum + _GAP + longest <= console.width:
-        console.print(whole)
-        return
-    configs = _table()
-    for name in (header[1], header[-1]):
-        configs.add_column(_plain(name), overflow="fold")
-    for row in rows:
-        configs.add_row(_plain(row[1]), _plain(row[-1]))
-    console.print(others, "", configs)
+        console.print(_ranking(header, rows))
+    else:
+        configs = _table([header[1], header[-1]], [[row[1], row[-1]] for row in rows])
+        console.print(others, "", configs)
 
 
 def _ranking(header: list[str], rows: list[list[str]]) -> Table:
-    table = _table()
-    for column, name in enumerate(header):
-        table.add_column(
-            _plain(name),
-            justify="right" if column in (3, 4) else "left",
-            no_wrap=column in (0, 2),
-            max_width=9 if column in (3, 4) else None,
-            overflow="fold",
-        )
-    for row in rows:
-        table.add_row(*map(_plain, row))
+    table = _table(header, rows)
+    for index, column in enumerate(table.columns):
+        column.no_wrap = index in (0, 2)
+        if index in (3, 4):
+            column.justify, column.max_width = "right", 9
     return table
 
 
-def _table() -> Table:
-    return Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+def _table(header: list[str], rows: list[list[str]]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    for heading in header:
+        table.add_column(_plain(heading), overflow="fold")
+    for row in rows:
+        table.add_row(*map(_plain, row))
+    return table
 
 
 def _plain(text: str, style: str = "") -> Text:
