@@ -3,14 +3,12 @@ import os
 import shutil
 import subprocess
 import sys
-import threading
 from dataclasses import asdict
-from hashlib import sha256
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import huggingface_hub
 import pytest
+from loopback_hub import LoopbackHub
 from tiny_models import tiny_encoder, tiny_lm
 
 from carbonbench.backbones.files import model_files
@@ -102,51 +100,13 @@ def test_an_unusable_folder_is_refused(spoil, message, folder, store):
     assert caught.value.place is None
 
 
-class FakeHub(BaseHTTPRequestHandler):
-    """Serves one model, `owner/model`, with the statuses and headers of the real Hub."""
-
-    def do_GET(self):
-        server, path = self.server, self.path.partition("?")[0]
-        server.requests.append(path)
-        if "owner/gated/resolve" in path:
-            self.reply(401, {"X-Error-Code": "GatedRepo"})
-        elif "owner/model" not in path and "owner/gated" not in path:
-            self.reply(404, {"X-Error-Code": "RepoNotFound"})
-        elif path.endswith("/revision/typo"):
-            self.reply(404, {"X-Error-Code": "RevisionNotFound"})
-        elif path.startswith("/api/"):
-            siblings = [{"rfilename": name} for name in server.files]
-            commit = "1" * 40 if path.endswith("/revision/v1") else server.commit
-            info = {"id": "owner/model", "sha": commit, "siblings": siblings}
-            self.reply(200, {}, json.dumps(info).encode())
-        else:
-            commit, _, name = path.partition("/resolve/")[2].partition("/")
-            body = server.files[name]
-            self.reply(200, {"X-Repo-Commit": commit, "ETag": sha256(body).hexdigest()}, body)
-
-    do_HEAD = do_GET
-
-    def reply(self, status, headers, body=b""):
-        self.send_response(status)
-        for name, value in (headers | {"Content-Length": len(body)}).items():
-            self.send_header(name, value)
-        self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
-
-
 @pytest.fixture
 def hub(built, tmp_path, monkeypatch):
-    server = ThreadingHTTPServer(("127.0.0.1", 0), FakeHub)
-    server.requests, server.commit = [], "a" * 40
-    server.files = {path.name: path.read_bytes() for path in built.iterdir()}
-    server.files |= dict.fromkeys(["pytorch_model.bin", "onnx/model.onnx", "README.md"], b"x")
-    threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-    url = f"http://127.0.0.1:{server.server_port}"
-    constants = huggingface_hub.constants
+    files = {path.name: path.read_bytes() for path in built.iterdir()}
+    files |= dict.fromkeys(["pytorch_model.bin", "onnx/model.onnx", "README.md"], b"x")
+    server = LoopbackHub({"owner/model": files, "owner/gated": files})
+    url, constants = server.url, huggingface_hub.constants
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", True)
     monkeypatch.setattr(huggingface_hub.hf_api.api, "endpoint", url)
     monkeypatch.setattr(constants, "ENDPOINT", url)
     template = url + "/{repo_id}/resolve/{revision}/{filename}"
@@ -154,7 +114,6 @@ def hub(built, tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-    server.stop = lambda: (server.shutdown(), server.server_close())
     yield server
     server.stop()
 
@@ -202,14 +161,30 @@ def test_a_joined_backbone_follows_its_folders_content(folder, store):
     assert resolve(f"conv4 + {folder}", store).identity["content"] != before
 
 
-def test_a_damaged_download_is_noticed_and_fetched_again(hub, store, tmp_path):
-    spec = resolve("owner/model", store)
-    fetch(spec)
+def test_a_model_downloads_once_under_the_clients_own_defaults(hub, tmp_path):
+    """They use Xet, whose cache names a file by another hash than its SHA-256."""
+    code = (
+        "import pathlib, sys; from carbonbench.backbones import registry as r\n"
+        "spec = r.resolve('owner/model', r.Store(pathlib.Path(sys.argv[1])))\n"
+        "r.fetch(spec); assert r.is_fetched(spec); r.fetch(spec)"
+    )
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("HF_")}
+    environment |= {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path / "home")}
+    subprocess.run([sys.executable, "-c", code, tmp_path / "store"], env=environment, check=True)
+
+    [weights] = (tmp_path / "home").rglob("model.safetensors")
+    assert weights.read_bytes() == hub.models["owner/model"]["model.safetensors"]
+    assert sum(path.startswith("/xorbs/") for path in hub.requests) == 1
+
+
+def test_weights_that_were_cut_short_in_the_cache_name_the_command_that_mends_them(
+    hub, store, tmp_path
+):
+    fetch(spec := resolve("owner/model", store))
     [weights] = (tmp_path / "cache").rglob("model.safetensors")
-    weights.write_bytes(weights.read_bytes()[:-8] + b"damaged!")
-    assert not is_fetched(spec)
-    fetch(spec)
-    assert weights.read_bytes() == hub.files["model.safetensors"]
+    weights.write_bytes(weights.read_bytes()[:-8])
+    with pytest.raises(UserError, match=r"hf download owner/model .* --force-download"):
+        load(spec, Runtime(), Ledger())
 
 
 @pytest.mark.parametrize("how", ["offline mode", "no server"])

@@ -154,11 +154,9 @@ def check_rotation(spec: BackboneSpec, rank: int, layer: int | str | None) -> No
 
 
 def is_fetched(spec: BackboneSpec) -> bool:
-    """Whether its files are here and whole, which takes reading them."""
     if "commit" not in spec.identity:
         return all(map(is_fetched, spec.parts))
-    folder = _cached_folder(spec)
-    return folder is not None and not any(hub.is_damaged(folder / file) for file in spec.files)
+    return _cached_folder(spec) is not None
 
 
 def check_access(spec: BackboneSpec) -> None:

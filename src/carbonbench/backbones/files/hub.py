@@ -1,6 +1,5 @@
 """Models on the Hugging Face Hub, and in its local cache."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,11 +7,9 @@ from functools import partial
 from pathlib import Path
 
 import huggingface_hub
-from huggingface_hub.utils.sha import git_hash
 
 from carbonbench.backbones.files.model_files import files_in, is_settings, weight_files
 from carbonbench.core.errors import UserError
-from carbonbench.core.hashing import file_sha256
 
 LISTING_TIMEOUT_S = 30
 
@@ -50,28 +47,11 @@ def inspect(repository: str, revision: str | None) -> Snapshot:
 
 
 def download(repository: str, commit: str, files: list[str]) -> Path:
-    """Fetches the files that the cache lacks, or holds damaged."""
-    paths = {}
-    for file in files:
-        fetch = partial(huggingface_hub.hf_hub_download, repository, file, revision=commit)
-        with _explained(repository):
-            paths[file] = Path(fetch())
-            if is_damaged(paths[file]) and is_damaged(Path(fetch(force_download=True))):
-                raise UserError(
-                    f"The download of {file} from '{repository}' does not have its checksum.",
-                    "Check the disk, and any proxy or mirror, then run again.",
-                )
+    """Fetches the files that the cache lacks. The hub's client keeps only a whole download."""
+    fetch = partial(huggingface_hub.hf_hub_download, repository, revision=commit)
+    with _explained(repository):
+        paths = {file: Path(fetch(file)) for file in files}
     return paths["config.json"].parent
-
-
-def is_damaged(cached_file: Path) -> bool:
-    """The cache links each file to a blob that is named by its hash, and never checks it again."""
-    blob = cached_file.resolve()
-    if re.fullmatch("[0-9a-f]{64}", blob.name):
-        return file_sha256(blob) != blob.name
-    if re.fullmatch("[0-9a-f]{40}", blob.name):
-        return git_hash(blob.read_bytes()) != blob.name
-    return False  # a plain copy, with nothing to hold it to
 
 
 def cached(repository: str, commit: str, files: list[str]) -> Path | None:

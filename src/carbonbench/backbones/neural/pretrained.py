@@ -25,7 +25,7 @@ class Pretrained(TorchBackbone):
 
     def __init__(self, spec: BackboneSpec, folder: Path, runtime: Runtime, ledger: Ledger) -> None:
         super().__init__(spec, runtime, ledger)
-        self.adopt(self._read(folder))
+        self.adopt(self._read(folder, spec))
         self.trim_model()
         self.kernel = use_fastest_linears(self.model)
         self.meter = FlopMeter(self.model, self.vouches_for_formula)
@@ -68,7 +68,7 @@ class Pretrained(TorchBackbone):
             "kernel": self.kernel,
         }
 
-    def _read(self, folder: Path) -> Any:
+    def _read(self, folder: Path, spec: BackboneSpec) -> Any:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         try:
@@ -84,9 +84,13 @@ class Pretrained(TorchBackbone):
                 **LOCAL,
             )
         except (OSError, ValueError, ImportError, SafetensorError) as error:
+            again = "Save it again"
+            if commit := spec.identity.get("commit"):
+                files = " ".join([spec.identity["name"], *spec.files])
+                again = f"Run `hf download {files} --revision {commit} --force-download`"
             raise UserError(
                 f"'{self.name}' cannot be loaded: {str(error).strip().splitlines()[0]}",
-                "Save or download it again, or choose another model.",
+                f"{again}, or choose another model.",
             ) from error
         # Transformers would fill them with random numbers.
         absent = sorted(report["missing_keys"])
