@@ -24,7 +24,9 @@ Domain = Annotated[
 ]
 Group = Annotated[
     str | None,
-    typer.Option(metavar="COLUMN", help="The column that tells rows which belong together."),
+    typer.Option(
+        metavar="COLUMN", help="The column that tells rows which belong together, or `none`."
+    ),
 ]
 Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="A workbook's sheet.")]
 Root = Annotated[
@@ -57,4 +59,5 @@ def given_dataset(path: str, family: str | None, **keys: Any) -> Iterator["Datas
             rf"( in the study)?,? as in `dataset: {{path: \.\.\., ({'|'.join(keys)}): (\w+)}}`"
         )
         error.fix = re.sub(in_study, r" with `--\2 \3`", error.fix)
+        error.fix = re.sub(rf"`({'|'.join(keys)}): ([^`\[]+)`", r"`--\1 \2`", error.fix)
         raise

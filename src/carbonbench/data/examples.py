@@ -38,6 +38,8 @@ class Data:
     warnings: list[str] = field(default_factory=list)
     sources: Mapping[str, Source] = field(default_factory=dict)  # by `Media.content`
     columns: Mapping[str, list[str]] = field(default_factory=dict)  # those of a table, by role
+    # By column, each example's value in those that may tell which rows belong together.
+    ties: Mapping[str, list[str]] = field(default_factory=dict)
 
     def classes(self) -> list[str]:
         """For tagging, the entity types."""

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from carbonbench.core.hashing import digest
 from carbonbench.core.inputs import Media, Stored, stored_input
 from carbonbench.data.examples import Example, Target, comparable
+from carbonbench.data.linking import linked
 
 
 class Item(NamedTuple):
@@ -60,7 +61,8 @@ def distinct_items(
     ordered = sorted(examples)
     keys = [content_key(example.input) for example in ordered]
     items: dict[tuple[Any, ...], Item] = {}
-    for example, key, unit in zip(ordered, keys, _units(ordered, keys), strict=True):
+    units = linked(keys, [comparable(example.group) for example in ordered])
+    for example, key, unit in zip(ordered, keys, units, strict=True):
         given, label, domain = example.input, example.label, example.domain
         part = example.part if keep_parts else ""
         more = (example.target, example.language, part, is_reserved(example))
@@ -84,23 +86,3 @@ def inputs_with_several_labels(items: Sequence[Item]) -> list[Stored]:
         if (other.label, other.target) != (item.label, item.target):
             found[key] = other.input
     return [found[key] for key in sorted(found)]
-
-
-def _units(examples: list[Example], keys: list[Any]) -> list[int]:
-    """Connected parts of the graph that joins each example to the first of its content or group."""
-    if not any(example.group for example in examples):  # The same numbers, without SciPy's import.
-        numbers: dict[Any, int] = {}
-        return [numbers.setdefault(key, len(numbers)) for key in keys]
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    first_of_key: dict[Any, int] = {}
-    first_of_group: dict[str, int] = {}
-    rows = list(range(len(keys)))
-    firsts = [first_of_key.setdefault(key, row) for row, key in zip(rows, keys, strict=True)]
-    for row, example in enumerate(examples):
-        if example.group:
-            rows.append(row)
-            firsts.append(first_of_group.setdefault(comparable(example.group), row))
-    graph = coo_array(([True] * len(rows), (rows, firsts)), (len(keys),) * 2)
-    return connected_components(graph, directed=False)[1].tolist()

@@ -2,12 +2,21 @@
 
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictBool,
+    field_validator,
+    model_validator,
+)
 
 from carbonbench.core.errors import UserError
 from carbonbench.core.settings import Settings
 
 AUTO = "auto"
+# As a `group`: no column, but near-duplicates all the same.
+DUPLICATES = "duplicates"
 Names = Annotated[
     tuple[str, ...],
     BeforeValidator(lambda given: given if isinstance(given, list | tuple) else (given,)),
@@ -30,9 +39,12 @@ class Dataset(Settings):
     domain: str | None = AUTO
     """The column of domains. An episode takes all its examples from one. `none` ignores the data's
     own. `auto` finds the column under `regime: cross_domain` or with `domains`."""
-    group: str | None = None
+    group: str | None = AUTO
     """The column that tells rows which belong together, such as one patient's. They stay on one
-    side of every split."""
+    side of every split, as near-duplicates do. `auto` finds such columns by their names,
+    `duplicates` uses no column, and `none` joins no near-duplicates either."""
+    near_duplicates: StrictBool = True
+    """`false` joins rows by their `group` column alone."""
     part: str | None = None
     """The column of train, validation and test, for `split: official`."""
     language: str | None = None
@@ -66,7 +78,7 @@ class Dataset(Settings):
     def _from_bare_name(cls, given: Any) -> Any:
         return {"path": given} if isinstance(given, str) else given
 
-    @field_validator("domain", mode="before")
+    @field_validator("domain", "group", mode="before")
     @classmethod
     def _none_by_any_name(cls, given: Any) -> Any:
         return None if given is False or given in ("none", "None") else given
@@ -77,8 +89,18 @@ class Dataset(Settings):
             raise ValueError("The range is empty. Write it as [lowest, highest].")
         return self
 
+    def column(self, role: str) -> str | None:
+        """The column that is named for a role, if one is."""
+        name = getattr(self, role)
+        return None if name == AUTO or (role, name) == ("group", DUPLICATES) else name
+
+    def as_published(self) -> Self:
+        """For an official split, which only a `group` that is named may change."""
+        group = None if self.group in (AUTO, DUPLICATES) else self.group
+        return self.model_copy(update={"group": group, "near_duplicates": False})
+
     def refuse(self, keys: tuple[str, ...], reason: str, hint: str = "") -> None:
         """For keys that would have no effect on this kind of data."""
         for key in keys:
-            if getattr(self, key) != Dataset.model_fields[key].default:
+            if getattr(self, key) not in (Dataset.model_fields[key].default, None):
                 raise UserError(f"`{key}` does not apply: {reason}.", f"Remove it. {hint}".strip())

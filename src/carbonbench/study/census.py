@@ -14,6 +14,7 @@ from carbonbench.data.dealing import Pools
 from carbonbench.data.examples import Data
 from carbonbench.data.items import Item, classes_of, inputs_with_several_labels
 from carbonbench.data.loading import credit, fingerprint
+from carbonbench.data.settings import Dataset
 from carbonbench.data.split_settings import Split
 from carbonbench.data.splits import Splitter
 from carbonbench.episodes.dev import dev_items, dev_seed
@@ -60,7 +61,7 @@ class Census:
             return plan_simulated(task, self._seed)
         address, found = self._remembered(task, [], lambda: self._take(task))
         pool = Pool(
-            dataset=task.dataset,
+            dataset=_dataset(task),
             source=task.source,
             content=found["content"],
             split=task.split,
@@ -213,7 +214,11 @@ class Census:
 
 def _which(task: Task) -> tuple[Any, ...]:
     asked = task.family if "family" in task.model_fields_set else None
-    return task.dataset, task.source, asked, task.regime
+    return _dataset(task), task.source, asked, task.regime
+
+
+def _dataset(task: Task) -> Dataset | None:
+    return task.dataset.as_published() if task.dataset and task.split.official else task.dataset
 
 
 def _load(*which: Any) -> tuple[TaskData, str]:

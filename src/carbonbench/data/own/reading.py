@@ -12,10 +12,11 @@ from carbonbench.data.examples import Data, Example
 from carbonbench.data.own.class_folders import folder_data
 from carbonbench.data.own.columns import expected_names
 from carbonbench.data.own.formats import WORKBOOKS, read_sheet
+from carbonbench.data.own.grouping import grouped
 from carbonbench.data.own.layouts import CONLL, File, layout_of
 from carbonbench.data.own.sheet import near_twins, text_of, twins_error
 from carbonbench.data.own.table_examples import table_data
-from carbonbench.data.settings import AUTO, Dataset
+from carbonbench.data.settings import Dataset
 
 
 def read_own(dataset: Dataset, family: str | None, by_domain: bool) -> Data:
@@ -32,7 +33,7 @@ def read_own(dataset: Dataset, family: str | None, by_domain: bool) -> Data:
     for role, found in names.items():
         if twins := near_twins(found):
             raise twins_error(role, twins, "in the same data", dataset.path)
-    return data
+    return grouped(data, dataset)
 
 
 def is_conll(path: Path) -> bool:
@@ -66,6 +67,10 @@ def _from_files(files: list[File], dataset: Dataset, family: str | None, by_doma
         pieces[0],
         examples=[example for data in pieces for example in data.examples],
         sources={name: source for data in pieces for name, source in data.sources.items()},
+        ties={
+            name: [cell for d in pieces for cell in d.ties.get(name, [""] * len(d.examples))]
+            for name in dict.fromkeys(name for data in pieces for name in data.ties)
+        },
     )
 
 
@@ -91,7 +96,7 @@ def _placed(data: Data, file: File) -> Data:
 def _conll_data(path: Path, dataset: Dataset, family: str | None) -> Data:
     """`input` and `label` number its columns. Other roles name comments: `# intent = weather`."""
     dataset.refuse(("part", "time", "root"), f"{path} is a CoNLL file")
-    roles = {role: getattr(dataset, role) for role in ("domain", "group", "language", "topic")}
+    roles = {role: dataset.column(role) for role in ("domain", "group", "language", "topic")}
     word, tag = " ".join(dataset.input), dataset.label or ""
     if family == "classification" or not (tag or "0").isdecimal():
         roles["label"], tag = tag or "intent", "-1"
@@ -105,7 +110,7 @@ def _conll_data(path: Path, dataset: Dataset, family: str | None) -> Data:
             raise UserError(cause, "Put an empty line after each sentence.", place)
         facts = {}
         for role, key in roles.items():
-            if key not in (None, AUTO):
+            if key:
                 facts[role] = text_of(comments.get(key.casefold()))
                 if not facts[role]:
                     cause = f"The sentence has no comment that gives its {role}."

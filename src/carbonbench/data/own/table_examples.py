@@ -8,6 +8,7 @@ from carbonbench.core.errors import UserError
 from carbonbench.core.inputs import Media, Modality
 from carbonbench.data.examples import Data, Example
 from carbonbench.data.own import columns, features, quantities, targets
+from carbonbench.data.own.grouping import ties_in
 from carbonbench.data.own.media_cells import holds_media, sources_in
 from carbonbench.data.own.sheet import Sheet, text_of
 from carbonbench.data.parts import PARTS
@@ -65,13 +66,13 @@ def table_data(sheet: Sheet, dataset: Dataset, family: str | None, by_domain: bo
         warnings=warnings,
         sources=inputs.sources,
         columns={role: [sheet.header[c] for c in found] for role, found in chosen.items()},
+        ties=ties_in(sheet, {*taken, *given}) if dataset.group == AUTO else {},
     )
 
 
 def _context_columns(sheet: Sheet, dataset: Dataset, by_domain: bool) -> dict[str, int]:
     roles = ("domain", "group", "part", "language", "topic", "time")
-    names = {role: getattr(dataset, role) for role in roles}
-    found = {r: columns.named(sheet, r, n) for r, n in names.items() if n not in (None, AUTO)}
+    found = {r: columns.named(sheet, r, name) for r in roles if (name := dataset.column(r))}
     if by_domain and dataset.domain == AUTO and (domains := sheet.called("domain")):
         found["domain"] = columns.only(sheet, "domain", domains)
     if dataset.languages and "language" not in found:
