@@ -152,7 +152,7 @@ def test_jobs_that_read_the_cpu_get_a_node_to_themselves(project, cluster, tmp_p
         sharing = [cluster.describe(job)["OverSubscribe"] for job in cluster.jobs()[earlier:]]
         assert sharing == ["NO", "NO"] and set(project.log().energy_source) == {"apportioned"}
         shared = ("srun", "--ntasks=1", sys.executable, "-m", "carbonbench.cli", "doctor")
-        assert "this SLURM job shares" in project.execute(*cluster.enter, *shared)
+        assert "this SLURM job may share" in project.execute(*cluster.enter, *shared)
 
 
 def test_a_python_that_cannot_be_submitted_is_refused(project, cluster, tmp_path):

@@ -17,6 +17,8 @@ _FIXES = {
     errno.EDQUOT: "Free some of your quota",
     errno.EACCES: "Mend its permissions",
     errno.EROFS: "Work in a folder that you can write to",
+    # From a library's own lock, as on the model hub's cache.
+    errno.ENOLCK: "Put the working directory and HF_HOME on a file system that grants locks",
     errno.ENOTDIR: "Move the file that stands in a folder's place",
     errno.EEXIST: "Move the file that stands in a folder's place",
 }

@@ -51,15 +51,23 @@ def usable_cores() -> int:
 
 
 def shares_a_node() -> bool:
-    """Whether this process is in a SLURM job that does not have its node to itself."""
+    """Whether this process is in a SLURM job that is not known to have its node to itself."""
     if not (job := os.environ.get("SLURM_JOB_ID")):
         return False
+
+    def squeue(fields: str) -> subprocess.CompletedProcess[str]:
+        command = ["squeue", "--noheader", f"--jobs={job}", fields]
+        return subprocess.run(command, capture_output=True, text=True, timeout=60)
+
     try:
-        command = ["squeue", "--noheader", f"--jobs={job}", "--format=%h"]
-        sharing = subprocess.check_output(command, text=True, timeout=60)
+        # From SLURM 26.05 on, OverSubscribe is NO on a shared node too, and Exclusive tells.
+        told, alone = squeue("--Format=OverSubscribe,Exclusive"), ("NO NODE", "NO TOPO")
+        if "invalid job format specification: exclusive" in told.stderr.casefold():
+            told, alone = squeue("--format=%h"), ("NO", "EXCLUSIVE")
     except (OSError, subprocess.SubprocessError):
         return True
-    return set(sharing.split()) not in ({"NO"}, {"EXCLUSIVE"})
+    jobs = {" ".join(line.split()) for line in told.stdout.splitlines()}
+    return bool(told.returncode) or not jobs or not jobs.issubset(alone)
 
 
 def cpu_governors() -> str | None:
@@ -129,6 +137,23 @@ def is_mig_slice(gpu: Gpu) -> bool:
         if mode == pynvml.NVML_DEVICE_MIG_ENABLE:
             return True
     return gpu.uuid.startswith("MIG-")
+
+
+def emulates_bf16(gpu: Gpu) -> bool:
+    """Torch offers bf16 on any GPU, but those before Ampere have no such arithmetic."""
+    import pynvml
+
+    with suppress(pynvml.NVMLError), _nvml():
+        handle = pynvml.nvmlDeviceGetHandleByUUID(gpu.uuid)
+        major, _ = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
+        return major < 8
+    return is_before_ampere(gpu.model)
+
+
+def is_before_ampere(gpu_model: str) -> bool:
+    """By its name, for a GPU that cannot be asked."""
+    names = r"tesla|titan|quadro|gtx|rtx 20[678]0|t4g?|v100s?|p100|p40?|m[46]0|k[48]0"
+    return bool(re.search(rf"\b({names})\b", gpu_model, re.IGNORECASE))
 
 
 def nvml_index(gpu: Gpu) -> int:

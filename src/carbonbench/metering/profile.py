@@ -6,7 +6,14 @@ from importlib import metadata
 
 from carbonbench.core.errors import UserError
 from carbonbench.core.settings import Settings
-from carbonbench.metering.machine import Cpu, Gpu, detect_cpu, visible_gpus
+from carbonbench.metering.machine import (
+    Cpu,
+    Gpu,
+    detect_cpu,
+    emulates_bf16,
+    is_before_ampere,
+    visible_gpus,
+)
 from carbonbench.metering.sensors.choice import gpu_sensor, host_sensor
 from carbonbench.metering.settings import Hardware
 
@@ -66,11 +73,14 @@ class ProfileResolver:
     @cached_property
     def _with_model(self) -> Profile:
         gpu_model, precision = self._gpu_model(), self._hardware.precision
-        if precision == "auto":
-            precision = "bf16" if gpu_model else "fp32"
+        has_bf16 = False
         if gpu_model:
             here = None if self._hardware.gpu_model else visible_gpus()[0]
             self.sensors["gpu"] = gpu_sensor(self._hardware, here)
+            has_bf16 = not (emulates_bf16(here) if here else is_before_ampere(gpu_model))
+        if precision == "auto":
+            # Not fp16, in which models that were trained in bf16 can overflow.
+            precision = "bf16" if has_bf16 else "fp32"
         return self._plain.model_copy(
             update={
                 "gpu_sensor": self.sensors["gpu"].sensor if gpu_model else None,

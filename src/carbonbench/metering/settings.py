@@ -31,7 +31,7 @@ class Hardware(Settings):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """`auto` takes an NVIDIA GPU if there is one and torch is not a CPU build."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    """`auto` is fp32 on a CPU and bf16 on a GPU."""
+    """`auto` is bf16 on a GPU that has it (Ampere and later), and otherwise fp32."""
     sensor: SensorName = "auto"
     """What gives the energy. `auto` measures where it can, and otherwise models."""
     cpu_model: str | None = None

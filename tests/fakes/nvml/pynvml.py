@@ -2,7 +2,7 @@
 
 FAKE_GPUS lists the models. FAKE_GPU_READINGS lists what they report, of `energy` and `power`.
 A model called `Locked` may not be opened, and one that ends in `Sliced` is in MIG mode.
-Every MIG slice exists but `MIG-gone`.
+One called `Old` is from before Ampere. Every MIG slice exists but `MIG-gone`.
 GPU n rests at 60 + 100 n Watts. FAKE_GPU_STATE names a folder in which `<uuid>.load` holds lines of
 "began ended extra-Watts" on the monotonic clock, and `<uuid>.pids` the ids of its processes.
 """
@@ -119,6 +119,10 @@ def nvmlDeviceGetHandleByUUID(uuid):
 
 def nvmlDeviceGetName(handle):
     return f"{_models()[0]} MIG 1g.10gb" if handle == "MIG" else _models()[handle]
+
+
+def nvmlDeviceGetCudaComputeCapability(handle):
+    return (7, 5) if nvmlDeviceGetName(handle) == "Old" else (8, 0)
 
 
 def nvmlDeviceGetUUID(handle):

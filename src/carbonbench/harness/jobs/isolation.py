@@ -7,15 +7,13 @@ import fcntl
 import os
 import platform
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import count
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
-from carbonbench.core import events
+from carbonbench.core.locks import holding, take, wait
 from carbonbench.metering.machine import Gpu, visible_gpus
 from carbonbench.metering.profile import Profile
 
@@ -27,37 +25,44 @@ def claim_devices(profile: Profile) -> Iterator[Gpu | None]:
         held.enter_context(claim_machine(alone=profile.reads_host))
         gpu = None
         if profile.device == "cuda":
-            gpu, lock = _wait_for_one(profile.matching_gpus(visible_gpus()))
-            held.callback(lock.release)
+            gpu = held.enter_context(_claim_one(profile.matching_gpus(visible_gpus())))
         yield gpu
 
 
 @contextmanager
 def claim_machine(alone: bool = False) -> Iterator[None]:
+    """A job that waits holds the door, so that newcomers queue behind it.
+
+    `flock` keeps no order, and another study's overlapping jobs would keep it out for ever.
+    """
+    lock, door = (_lock_folder() / f"{platform.node()}.{name}" for name in ("lock", "door"))
     kind = fcntl.LOCK_EX if alone else fcntl.LOCK_SH
-    with (_lock_folder() / f"{platform.node()}.lock").open("a+") as file:
-        try:
-            fcntl.flock(file, kind | fcntl.LOCK_NB)
-        except BlockingIOError:
-            events.note("Waiting for another job, as the CPU's sensor would count both.")
-            fcntl.flock(file, kind)
+    with lock.open("a+") as file:
+
+        def enter() -> bool:
+            with suppress(BlockingIOError):
+                fcntl.flock(file, kind | fcntl.LOCK_NB)
+                return True
+            return False
+
+        with holding(door, "another job that waits for the machine", quiet_s=1):
+            wait(enter, [lock], "another job, as the CPU's sensor would count both")
         yield
+
+
+@contextmanager
+def _claim_one(gpus: list[Gpu]) -> Iterator[Gpu]:
+    paths = [_lock_folder() / f"{gpu.uuid}.lock" for gpu in gpus]
+    locks = dict(zip(gpus, map(FileLock, paths), strict=True))
+    wait(lambda: any(map(take, locks.values())), paths, "a free GPU")
+    gpu = next(gpu for gpu in gpus if locks[gpu].is_locked)
+    try:
+        yield gpu
+    finally:
+        locks[gpu].release()
 
 
 def _lock_folder() -> Path:
     folder = Path(tempfile.gettempdir()) / f"carbonbench-{os.getuid()}"
     folder.mkdir(exist_ok=True)
     return folder
-
-
-def _wait_for_one(gpus: list[Gpu]) -> tuple[Gpu, FileLock]:
-    attempts = count()
-    while True:
-        for gpu in gpus:
-            lock = FileLock(_lock_folder() / f"{gpu.uuid}.lock")
-            with suppress(Timeout):
-                lock.acquire(blocking=False)
-                return gpu, lock
-        if next(attempts) == 0:
-            events.note("Waiting for a free GPU.")
-        time.sleep(0.5)

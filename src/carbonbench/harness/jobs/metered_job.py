@@ -8,12 +8,15 @@ from datetime import UTC, datetime
 from statistics import fmean
 from typing import Any, Self
 
+from carbonbench.core import events
 from carbonbench.harness.jobs import variables
 from carbonbench.harness.jobs.isolation import claim_devices
 from carbonbench.metering import neighbours, workload
-from carbonbench.metering.machine import detect_cpu, gpu_state, usable_cores
+from carbonbench.metering.machine import detect_cpu, emulates_bf16, gpu_state, usable_cores
 from carbonbench.metering.profile import Profile
 from carbonbench.metering.recorder import recording
+
+EMULATED_BF16 = "emulated_bf16"
 
 
 class MeteredJob:
@@ -25,6 +28,9 @@ class MeteredJob:
         with ExitStack() as stack:
             self.gpu = stack.enter_context(claim_devices(self._hardware))
             self._flags = stack.enter_context(neighbours.watching(self._hardware, self.gpu))
+            if self.gpu and self._hardware.precision == "bf16" and emulates_bf16(self.gpu):
+                self._flags.append(EMULATED_BF16)
+                events.note(f"'{self.gpu.model}' only emulates bf16. Set `hardware.precision`.")
             self._recorded = stack.enter_context(recording(self._hardware, self.gpu))
             self._started = datetime.now(UTC).isoformat(timespec="milliseconds")
             self._probes = [workload.probe()]

@@ -4,12 +4,11 @@ import json
 from collections.abc import Callable
 from dataclasses import asdict
 
-from filelock import FileLock
-
 from carbonbench.backbones.hosted.faults import Fault
 from carbonbench.backbones.hosted.reply import Messages, Reply
 from carbonbench.core.errors import UserError
 from carbonbench.core.hashing import digest
+from carbonbench.core.locks import holding
 from carbonbench.core.store import DamagedEntry, Store
 from carbonbench.metering.hosted import price_of
 from carbonbench.study.specs import Allowance
@@ -58,7 +57,7 @@ def paying(
 
 
 def _book(store: Store, study: str, usd: float, limit: float | None = None) -> None:
-    with FileLock(store.lock_path(digest(_address(study)))):
+    with holding(store.lock_path(digest(_address(study))), "another job to book", quiet_s=10):
         total = spent_usd(store, study) + usd
         if limit is not None and total > limit:
             raise UserError(

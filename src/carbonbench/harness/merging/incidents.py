@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from carbonbench.core.errors import counted, listed
+from carbonbench.harness.jobs.metered_job import EMULATED_BF16
 from carbonbench.harness.merging.hosted_incidents import HostedIncidents
 from carbonbench.metering.calibration import gpu_watts_two_ways
 from carbonbench.metering.neighbours import BUSY_HOST, FOREIGN_PROCESS
@@ -18,6 +19,7 @@ _DISAGREEMENT = 0.2
 _FLAGS = {
     FOREIGN_PROCESS: "Another process used the GPU, and its energy is counted too",
     BUSY_HOST: "Other processes kept the CPU busy, and their energy is counted too",
+    EMULATED_BF16: "The GPU has no bf16 and emulated it, so fp32 or fp16 may cost much less",
     SLOW_MACHINE: f"The machine was over {SLOW_FACTOR:g} times slower than for the median job",
     SENSOR_FAULT: "A sensor's counter fell, stood still or could not be read, so those episodes "
     "fell back to the model, or for a GPU without `hardware.gpu_watts` have no energy",

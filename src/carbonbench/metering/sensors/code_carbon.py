@@ -44,8 +44,10 @@ class CodeCarbon(Sensor):
         from codecarbon.output_methods.base_output import BaseOutput
 
         if shares_a_node():
-            cause = "CodeCarbon may count the whole node, which this SLURM job shares with others."
-            raise Unavailable(cause, "Submit it with --exclusive, or choose another sensor.")
+            raise Unavailable(
+                "CodeCarbon may count the whole node, which this SLURM job may share with others.",
+                "Submit it with --exclusive, where `squeue` works, or choose another sensor.",
+            )
         if gpu and is_mig_slice(gpu):
             raise Unavailable("A MIG slice cannot be measured.", "Choose another sensor.")
         set_logger_level(_SETTINGS["log_level"])  # It talks before it reads that setting.

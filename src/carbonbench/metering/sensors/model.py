@@ -8,6 +8,16 @@ from carbonbench.metering.machine import Cpu, Gpu
 from carbonbench.metering.sensors.base import PARTS, Part, Sensor
 from carbonbench.metering.settings import Hardware
 
+# What a chip's own name and the table's may differ in.
+_NOT_THE_CHIP = re.compile(
+    r"""
+    \(.*?\) | \b(cpu|processor|apu|mobile\ processor)\b
+    | \b\d+th\ gen\b | \b(\d+|dual|triple|quad|six|eight|twelve|sixteen)-cores?\b
+    | (\ 0)?\ +@.* | \ (with|w/)\ .* | \ radeon\ .*
+    """,
+    re.VERBOSE,
+)
+
 
 class Model(Sensor):
     """It has nothing to poll: the ledger's clocks are its readings."""
@@ -65,17 +75,17 @@ def _thread_watts(cpu: Cpu) -> tuple[float, str]:
 
 
 def _listed_tdp(model: str) -> tuple[str, float] | None:
-    """The most specific row of CodeCarbon's table whose words are all in the model's name."""
+    """The row of CodeCarbon's table for this very chip. One with a like name can draw half."""
     import pandas as pd
     from codecarbon.input import DataSource
 
     table = DataSource().get_cpu_power_data()
     watts = pd.to_numeric(table.set_index("Name")["TDP"], errors="coerce").dropna()
-    found = _words(model)
-    # Some rows are a bare number, which would match another maker's chip.
-    rows = [(name, tdp) for name, tdp in watts.items() if len(w := _words(name)) > 1 and w <= found]
-    return max(rows, key=lambda row: len(_words(row[0])), default=None)
+    chip = _chip(model)
+    rows = {tdp: name for name, tdp in watts.items() if _chip(name) == chip}
+    # Some chips were sold at several powers under one name.
+    return next((name, tdp) for tdp, name in rows.items()) if len(rows) == 1 else None
 
 
-def _words(name: str) -> set[str]:
-    return set(re.findall(r"[a-z0-9+]+", name.lower()))
+def _chip(name: str) -> str:
+    return re.sub(r"[^a-z0-9+.]", "", _NOT_THE_CHIP.sub("", name.lower()))

@@ -21,8 +21,8 @@ class Rapl(Sensor):
     def __init__(self, gpu: Gpu | None) -> None:
         if shares_a_node():
             raise Unavailable(
-                "RAPL counts the whole node, which this SLURM job shares with others.",
-                "Submit it with --exclusive, or choose another sensor.",
+                "RAPL counts the whole node, which this SLURM job may share with others.",
+                "Submit it with --exclusive, where `squeue` works, or choose another sensor.",
             )
         root = Path(os.environ.get(ROOT_VARIABLE) or "/sys/class/powercap")
         try:
