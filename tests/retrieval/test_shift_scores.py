@@ -35,6 +35,7 @@ class Rows(ShiftScore):
         return len(see(dev.episode(1)[0]).features)
 
     def score(self, seen):
+        seen.declare(flops=0)
         return 100 * self.source + len(seen.with_unlabelled)
 """
 
@@ -207,7 +208,7 @@ def test_a_job_logs_its_score_and_bills_the_shared_pass_apart(project):
     loo, own = (log[log.knobs.str.contains(name)] for name in ("loo", "Rows"))
     assert set(own.shift_score) == {609} and loo.shift_score.between(0.01, 1).all()
     assert list(loo.flops_adapt) == list(own.flops_adapt) and (loo.flops_infer > 0).all()
-    assert (own.flops_offline > 0).all()
+    assert own.flops_offline.isna().all()  # its `prepare` declares nothing
     before = project.plan()
     assert PLUGIN in before.plugins.values()
     project.edit("rows.py", "100 *", "10 *")

@@ -8,6 +8,7 @@ import typer
 
 from carbonbench.cli.options import Config
 from carbonbench.cli.paths import check_config
+from carbonbench.cli.terminal import print_warnings
 from carbonbench.core.errors import UserError, suggest
 from carbonbench.core.files import PACKAGE
 from carbonbench.core.text import printable
@@ -28,6 +29,8 @@ def check(
     from carbonbench.core.store import Store
     from carbonbench.families.base import InvalidPredictions
     from carbonbench.harness.trials.trial import try_config
+    from carbonbench.methods.registry import inspect_method
+    from carbonbench.study.advice import undeclared
     from carbonbench.study.planner import default_config, make_plan
 
     store = Store()
@@ -48,6 +51,8 @@ def check(
         for fault in faults:
             print("     ", printable(fault))
         passed = passed and not faults
+    tried = {run.method: run.cell.setup.method for run in plan.runs if method in (None, run.method)}
+    print_warnings(undeclared({name: inspect_method(where) for name, where in tried.items()}))
     raise typer.Exit(int(not passed))
 
 

@@ -30,8 +30,12 @@ class Plugin:
         return {
             f"{self.code}/{module}.py": importlib.util.decode_source(source)
             for module, source in self.sources.items()
-            if not module.startswith("carbonbench.")
+            if not is_built_in(module)
         }
+
+
+def is_built_in(module: str) -> bool:
+    return module.startswith("carbonbench.")
 
 
 def load_plugin(reference: str, what: str, base: type | None = None) -> Plugin:
@@ -80,7 +84,7 @@ def forgetting_modules() -> Iterator[None]:
 
 
 def import_module(where: str) -> ModuleType:
-    if where.startswith("carbonbench."):
+    if is_built_in(where):
         with _importing(where):
             return importlib.import_module(where)
     path = user_path(where).absolute() if where.endswith(".py") else None

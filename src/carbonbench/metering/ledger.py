@@ -7,12 +7,12 @@ import math
 import os
 import resource
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from carbonbench.core.errors import suggest
-from carbonbench.metering.costs import EVIDENCE, FEDERATED, NOTES, PHASES
+from carbonbench.metering.costs import EVIDENCE, FEDERATED, NOTES, PARTIES, PHASES
 
 COUNTERS = (
     *("tokens", "tokens_stateless", "tokens_generated"),
@@ -69,8 +69,11 @@ class Ledger:
         # Waits for the device's queued work. A backbone on a GPU sets it.
         self.synchronize: Callable[[], None] = lambda: None
         self._put_off: dict[str, Callable[[], float]] = {}
+        # The costs that a plug-in has declared from its own code, and not through a base class.
+        self.own_costs: set[str] = set()
 
     def reset(self) -> None:
+        self.own_costs.clear()
         self._put_off.clear()
         for index in range(len(_SLOT)):
             self._slots[index] = 0.0
@@ -85,6 +88,12 @@ class Ledger:
         if phase := self._open("open_phase", PHASES):
             for cost, amount in amounts.items():
                 self._slots[_SLOT[f"{cost}_{phase}"]] += math.nan if amount is None else amount
+
+    def make_unknown(self, costs: Iterable[str]) -> None:
+        """Of these COUNTERS: each phase's part, and each party's."""
+        for cost in costs:
+            for name in _SLOT.keys() & {f"{cost}_{part}" for part in (*PHASES, *PARTIES)}:
+                self._slots[_SLOT[name]] = math.nan
 
     def record(self, **costs: float | None) -> None:
         """Sets costs that a runner counts, by the names in FEDERATED."""

@@ -14,12 +14,13 @@ import numpy as np
 from pydantic import StrictBool, field_validator
 
 from carbonbench.core.errors import UserError, listed
-from carbonbench.core.plugins import Plugin, inspect_plugin, load_plugin
+from carbonbench.core.plugins import Plugin, inspect_plugin, is_built_in, load_plugin
 from carbonbench.core.settings import Positive, Settings
 from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.families.base import FEATURES, PROMPTING
 from carbonbench.methods.base import DevUse, Method
 from carbonbench.methods.common.knobs import BACKBONE
+from carbonbench.methods.common.own_arithmetic import after_own_code
 from carbonbench.retrieval.shift_scores import (
     VERSION,
     Embedded,
@@ -109,7 +110,9 @@ class ScoreJob(Method):
             self.backbone.begin_episode(support)
             return self.seen(self.adapt(support, dev.seed))
 
-        return self.score.prepare(dev, see)
+        source = self.score.prepare(dev, see)
+        self._after_scoring()
+        return source
 
     def load_artefact(self, artefact: Any) -> None:
         self.score.source = artefact
@@ -119,6 +122,7 @@ class ScoreJob(Method):
 
     def measure(self, state: Any) -> float:
         value = self.score.score(self.seen(state))
+        self._after_scoring()
         if not (isinstance(value, Real) and math.isfinite(value)):
             raise UserError(
                 f"The shift score '{self.knobs.score}' gave {value!r:.60}.",
@@ -126,6 +130,11 @@ class ScoreJob(Method):
             )
         self.context.note(shift_score=float(value))
         return float(value)
+
+    def _after_scoring(self) -> None:
+        """A score that reads a prompt has only a few losses to compute on."""
+        if self.score.reads == FEATURES and not is_built_in(type(self.score).__module__):
+            after_own_code(self.context)
 
     def evaluate(self, queries: Queries, state: Any, seed: int) -> Predictions:
         family, support = self.context.family, state[0]

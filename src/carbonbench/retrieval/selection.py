@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from carbonbench.core.errors import UserError
+from carbonbench.core.plugins import is_built_in
 from carbonbench.retrieval.selectors import Candidates, Selector, Variance
 from carbonbench.retrieval.settings import Request
 
@@ -25,10 +26,25 @@ def select(
         seen = _only(seen, kept)
     if request.sketch:
         seen = sketched(seen, request.sketch)
-    chosen = kept[greedy(selector(seen), request.retrieved, request.quotas)]
+    chosen = kept[_choose(selector, seen, request)]
     if request.item_cost:
         chosen = chosen[: worth_their_cost(_only(candidates, chosen), request.item_cost)]
     return chosen.tolist()
+
+
+def _choose(selector: type[Selector], candidates: Candidates, request: Request) -> list[int]:
+    """A plug-in that declares none of its arithmetic leaves the episode's FLOPs unknown."""
+    declared: list[float] = []
+
+    def declare(flops: float) -> None:
+        declared.append(flops)
+        candidates.declare(flops=flops)
+
+    choosing = selector(replace(candidates, declare=declare))
+    chosen = greedy(choosing, request.retrieved, request.quotas)
+    if not (declared or is_built_in(selector.__module__)):
+        candidates.declare(flops=None)
+    return chosen
 
 
 def greedy(selector: Selector, count: int, quotas: bool = False) -> list[int]:

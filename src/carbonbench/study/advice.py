@@ -1,14 +1,17 @@
 """Where a method's frontier may flatter it, or do it an injustice."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from carbonbench.core.config_file import ConfigFile
 from carbonbench.core.errors import listed, suggest
+from carbonbench.core.plugins import is_built_in
 from carbonbench.methods.base import Method
 from carbonbench.methods.common.demonstrations import DRAWN_ORDERS
 from carbonbench.methods.common.knobs import BACKBONE, build_knobs
+from carbonbench.methods.common.own_arithmetic import own_steps
+from carbonbench.methods.registry import LoadedMethod
 from carbonbench.study.plan import Run
 from carbonbench.study.settings import Study
 
@@ -24,6 +27,22 @@ def untried(runs: list[Run], methods: dict[str, type[Method]]) -> list[str]:
         sentence
         for kind, own in names.items()
         for sentence in _untried(listed(own, 3), methods[own[0]], configs[kind])
+    ]
+
+
+def undeclared(methods: Mapping[str, LoadedMethod]) -> list[str]:
+    """Those that surely declare nothing. Of any other, only a run can tell."""
+    return [
+        f"{name}: it declares no FLOPs for its own {listed(sorted(steps))}, so they are unknown "
+        "and it is left off that axis. Call `self.context.declare(flops=...)` there, with 0 if it "
+        "only calls its backbone."
+        for name, method in methods.items()
+        if (steps := own_steps(method.cls) - {"prepare"})
+        and not any(
+            b"declare" in source
+            for module, source in method.sources.items()
+            if not is_built_in(module)
+        )
     ]
 
 

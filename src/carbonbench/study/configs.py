@@ -17,6 +17,7 @@ from carbonbench.core.store import Store
 from carbonbench.families.prompts import read_template
 from carbonbench.metering.profile import ProfileResolver
 from carbonbench.methods.base import Method
+from carbonbench.methods.common import own_arithmetic
 from carbonbench.methods.common.knobs import (
     BACKBONE,
     as_json,
@@ -152,6 +153,8 @@ class ConfigResolver:
         # A plug-in may call more than it declares, so for it every capability counts.
         if backbone and reference in BUILT_IN.values():
             versions = pairing.versions(backbone, every)
+        if own_arithmetic.own_steps(cls):
+            versions = {**versions, "own arithmetic": own_arithmetic.VERSION}
         # A gate's score is taken once an episode, and answers no request.
         batch = None if issubclass(cls, ScoreJob) else self._study.protocol.query_batch
         keyed = {

@@ -18,6 +18,7 @@ from carbonbench.methods.score_jobs import ScoreJob, inspect_score
 from carbonbench.study.advice import (
     flattered,
     transductive,
+    undeclared,
     untried,
     unused_revisions,
     without_whole_state,
@@ -97,6 +98,7 @@ def make_plan(path: Path, store: Store, overrides: Mapping[str, Any] | None = No
         advice=[
             *unused_revisions(study, file, runs),
             *untried(runs, classes),
+            *undeclared({name: resolver.method(name)[1] for name in study.methods}),
             *flattered(runs),
             *without_whole_state(study, runs),
             *hosted_advice(study, runs),

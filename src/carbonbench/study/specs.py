@@ -21,6 +21,7 @@ from carbonbench.episodes.shift_settings import Shift
 from carbonbench.episodes.simulator_settings import Simulation
 from carbonbench.metering.profile import Profile
 from carbonbench.metering.settings import TokenPrices
+from carbonbench.methods.common import own_arithmetic
 from carbonbench.retrieval import settings as retrieval
 from carbonbench.study.data_specs import Draws, Span
 
@@ -171,7 +172,8 @@ class MemorySpec(BaseModel):
         built = {*retrieval.IndexSettings.model_fields, "source", "backbone"}
         use = self.settings.model_dump(exclude=built, exclude_defaults=True)
         encoder = self.encoder and [self.encoder.identity, self.encoder.capabilities["embed"]]
-        return [self.index.key, use, encoder, retrieval.VERSION]
+        versions = [retrieval.VERSION, *[own_arithmetic.VERSION] * bool(self.plugins)]
+        return [self.index.key, use, encoder, *versions]
 
 
 Setup.model_rebuild()

@@ -122,7 +122,7 @@ def _uncounted(subject: _Subject, case: Trial, weights: str | None) -> Iterator[
     if not (subject.ledger.backbone_was_called or subject.method.model_free):
         yield (
             "It calls no backbone, so its tokens and FLOPs are unknown. Call `self.backbone`, "
-            "or set `model_free = True` if it runs no model."
+            "or set `model_free = True` if it runs no model and multiplies no matrices."
         )
     if counts["flops"] is not None and counts["flops"] < LEAST_BILLED * sum(ran):
         yield (

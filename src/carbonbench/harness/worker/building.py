@@ -12,9 +12,10 @@ from carbonbench.core.store import Store
 from carbonbench.families.registry import FAMILIES
 from carbonbench.harness.worker.memories import load_encoder, open_memory
 from carbonbench.metering.ledger import Ledger
-from carbonbench.methods.base import Context, Method
+from carbonbench.methods.base import Method
 from carbonbench.methods.common.indexing import Indexing
 from carbonbench.methods.common.knobs import build_knobs, resources_hash
+from carbonbench.methods.common.own_arithmetic import WatchedContext
 from carbonbench.methods.registry import LoadedMethod, load_method
 from carbonbench.study.specs import Setup, Training
 
@@ -45,7 +46,7 @@ def assemble_method(
     """
     hardware, method = setup.hardware, cls()
     method.knobs = build_knobs(cls, setup.knobs)
-    method.context = Context(FAMILIES[family], hardware.device, ledger)
+    method.context = WatchedContext(FAMILIES[family], hardware.device, ledger)
     runtime = Runtime(hardware.device, hardware.precision, hardware.threads, hardware.batch_tokens)
     load = load_encoder if isinstance(method, Indexing) else backbones.load
     method.backbone = backbone or (setup.backbone and load(setup.backbone, runtime, ledger))

@@ -34,12 +34,13 @@ from carbonbench.harness.worker.train_worker import Trainer
 from carbonbench.metering.ledger import BUFFER_BYTES, Ledger
 from carbonbench.metering.memory import PeakMemory
 from carbonbench.methods.common.indexing import Shelving
+from carbonbench.methods.common.own_arithmetic import after_own_code, own_steps
 from carbonbench.study.specs import Cell, Training
 
 _SHARED_CODE = (
     *("backbones/", "episodes/dev", "families/", "harness/worker/", "retrieval/"),
     *("metering/channel", "metering/ledger", "metering/messages", "metering/parties"),
-    *("methods/base", "methods/common/knobs"),
+    *("methods/base", "methods/common/knobs", "methods/common/own_arithmetic"),
 )
 _LIBRARIES = ("faiss", "numpy", "scipy", "sklearn", "torch", "transformers", "tokenizers", "peft")
 _ALLOCATION_FAILURES = ("can't allocate memory", "not enough memory", "out of memory", "bad_alloc")
@@ -94,6 +95,8 @@ class Session:
         # The method gets copies, so that changing them cannot change how it is checked.
         returned = self._runner.run(copy.deepcopy(seen), copy.deepcopy(queries), seed)
         peaks = self._memory.read()
+        if own_steps(type(self._method)) - {"prepare"}:
+            after_own_code(self._method.context)
         self._ledger.notes()  # Works out those that were put off, for the supervisor to read.
         checked = serving.checked(returned, self._method.context.family, seen, queries)
         if not isinstance(checked.artefacts, dict | None):

@@ -17,6 +17,7 @@ from carbonbench.episodes.dev import Checkpoints
 from carbonbench.metering.ledger import Ledger
 from carbonbench.methods.base import Method
 from carbonbench.methods.common.indexing import MemoryRows
+from carbonbench.methods.common.own_arithmetic import after_own_code, own_steps
 from carbonbench.study.specs import Training
 
 _REPORT_EVERY_S = 1.0
@@ -44,6 +45,8 @@ class Trainer(Checkpoints):
         with self._stretch:
             self._stretch.enter_context(self._ledger.phase("adapt"))
             artefact = method.prepare(given)
+        if "prepare" in own_steps(type(method)):
+            after_own_code(method.context)
         return self._files.write(artefacts.encode(artefact))
 
     def last(self) -> tuple[int, Any] | None:

@@ -75,7 +75,7 @@ def _obstacle(dev: Sheet, test: Sheet, analysis: Analysis) -> str | None:
             name = [*gate.actions, *gate.references, gate.score][index].name
             return (
                 f"'{gate.settings.cost}' is unknown for {name}. Choose another `cost`, or let a "
-                "plug-in call its backbone or declare itself `model_free`"
+                "plug-in call its backbone and `declare` its own arithmetic"
             )
         if gate.settings.kind != "threshold" and np.isnan(sheet.evidence.support_size).any():
             return "it needs the support's size, and the log has no `n_support`"
