@@ -167,14 +167,16 @@ def test_inspect():
 
 
 @pytest.mark.parametrize(
-    ("sizes", "shots", "holdout"),
+    ("sizes", "shots", "holdout", "episodes"),
     [
-        ({"a": 300, "b": 99, "c": 1}, "all", 0.2),
-        ({"a": 3000, "b": 1900, "c": 100}, AtMost(max=450), 0.05),
+        ({"a": 300, "b": 99, "c": 1}, "all", 0.2, 20),
+        ({"a": 2000, "b": 500}, "all", 0.2, 10),
+        ({"a": 7500, "b": 2400, "c": 100}, AtMost(max=3000), 0.1, 5),
     ],
 )
-def test_a_study_for_deploying_keeps_every_class_and_stays_small(sizes, shots, holdout):
+def test_a_study_for_deploying_keeps_every_class_and_stays_small(sizes, shots, holdout, episodes):
     task, _ = started(table(**sizes), "--deploy")
+    assert task.episodes == episodes
     assert (task.shots, task.queries, task.holdout, task.split.dev) == (
         shots,
         "natural",

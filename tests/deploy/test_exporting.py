@@ -48,7 +48,7 @@ def test_the_command_says_what_was_measured_and_what_the_folder_holds(project):
     assert manifest["contains_examples"] is True
     for said in (result.output, " ".join(Path("model/README.txt").read_text().split())):
         assert "CONTAINS YOUR EXAMPLES: its vocabulary" in said
-        assert f"accuracy {log.utility.mean():.3f}" in said and "over 4 episodes" in said
+        assert f"Expected accuracy on new rows: {manifest['expected']['value']:.3f}" in said
         assert "all 48 distinct rows" in said and "3-way 2-shot" in said
 
     # A later run that did not finish leaves the results of another config under the same label.
@@ -229,9 +229,18 @@ def test_held_out_accuracy_is_not_that_of_the_fitted_rows(project):
     labels = np.random.default_rng(0).permutation([label for _, label in tickets()])
     rows = [(f"{at * 7919:x} {at * 104729:x}", label) for at, label in enumerate(labels)]
     project.write_table(rows)
-    held_out, model = exported(project, SIMPLE).held_out, carbonbench.load("model")
+    manifest, model = exported(project, SIMPLE), carbonbench.load("model")
     assert model.predict([text for text, _ in rows]) == list(labels)
-    assert held_out.rows == 48 and held_out.lo < 0.25 < held_out.hi
+    expected = manifest.expected
+    assert manifest.held_out.rows == 48 and expected.lo < 0.25 < expected.hi
+    assert expected.source == "export" and "under half right in 4 of 4" in expected.sentences[1]
+
+
+def test_fewer_rows_keep_the_class_shares_and_so_the_probabilities(project):
+    project.write_table([(f"row {n}", "other" if n % 4 else f"c{n % 3}") for n in range(240)])
+    manifest = exported(project, TRIVIAL, shots=90)
+    assert (manifest.rows, manifest.expected.value) == (120, pytest.approx(0.75))
+    assert carbonbench.load("model").predict_proba(["x"]).max() == pytest.approx(0.75, abs=0.01)
 
 
 def test_a_hold_out_keeps_groups_whole_and_skips_what_was_seen(project):

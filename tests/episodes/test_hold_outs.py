@@ -66,13 +66,13 @@ def test_caps_share_their_queries_and_nest_their_supports():
     for two, five, whole in zip(*(drawn(uneven(), 5, shots=cap)[0] for cap in caps), strict=True):
         assert two.queries == five.queries == whole.queries
         assert set(two.support) < set(five.support) < set(whole.support)
-        rest = by_class(whole, "support")
-        assert by_class(five, "support") == {name: min(5, size) for name, size in rest.items()}
+        assert by_class(five, "support") == {"common": 5, "some": 2, "few": 1, "two": 1, "one": 1}
 
 
-def test_unlabelled_inputs_are_what_the_cap_leaves():
-    [episode], _ = drawn(uneven(), 1, shots={"max": 10}, unlabelled=3)
-    assert Counter(e.input.split()[0] for e in episode.unlabelled) == {"common": 3, "some": 3}
+def test_a_cap_keeps_the_class_shares_and_leaves_the_unlabelled_inputs():
+    [episode], _ = drawn(uneven({"a": 300, "b": 75, "c": 25}), 1, shots={"max": 24}, unlabelled=12)
+    assert by_class(episode, "support") == {"a": 24, "b": 6, "c": 2}
+    assert Counter(e.input.split()[0] for e in episode.unlabelled) == {"a": 12, "b": 3, "c": 1}
     assert not texts(episode.unlabelled) & texts([*episode.support, *episode.queries])
 
 

@@ -35,3 +35,11 @@ def test_it_sends_only_what_is_asked_for_and_says_where(study, service):
     assert not any(
         body["messages"][-1]["content"].encode() in contents("model") for body in service.bodies
     )
+
+
+def test_a_prompt_of_all_rows_does_without_those_that_judge_it(study, service):
+    manifest = exported(study, {"method": "icl", "backbone": service.backbone}, holdout=True)
+    assert (manifest.rows, manifest.held_out.rows, manifest.expected.source) == (38, 10, "export")
+    carbonbench.load("model", api=service.url).predict(["refund invoice fee"])
+    assert len({str(body["messages"][:-1]) for body in service.bodies}) == 1
+    assert exported(study).rows == 48

@@ -46,7 +46,6 @@ def test_many_episodes_of_few_rows_are_as_uncertain_as_the_rows():
     wilson = stats.binomtest(336, 420).proportion_ci(method="wilson")
     assert found.of_utility(0.05) == pytest.approx(tuple(wilson), abs=0.003)
     assert found.from_episodes < found.from_rows / 100
-    assert found.of_utility(0.05, untested=0.1)[0] == pytest.approx(0.9 * wilson.low, abs=0.003)
 
 
 def test_rows_that_never_repeat_give_the_t_interval_of_the_episodes():

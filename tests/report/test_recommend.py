@@ -116,7 +116,7 @@ def test_a_failed_episode_scores_0_and_makes_no_workload_cheaper(ask):
     failed = (log.method == "prompt") & (log.episode < 2)
     log.loc[failed, ["status", "joules", "joules_infer", "latency_p95"]] = "error", 1, 0, np.nan
     found = ask(log, "latency_p95=0.3", predictions=1000)
-    assert found.choice.utility.value == pytest.approx(0.9 * 38 / 40)
+    assert found.runners_up[0].gap.value == pytest.approx(0.9 * 38 / 40 - 0.85)
     assert found.choice.costs["joules"].value == pytest.approx(501)
     assert "prompt failed in 2 episodes, which score 0." in found.notes
     assert ask(log, "latency_p95=0.3").method == "prompt"

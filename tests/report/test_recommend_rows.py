@@ -1,17 +1,21 @@
 """`recommend` on studies that were run, whose records say which rows were asked."""
 
+import shlex
 import shutil
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
 from project import tickets
 from report.pages import Page, written_page
 
+from carbonbench.cli.run import print_results
 from carbonbench.core.errors import UserError
 from carbonbench.report import stages
 from carbonbench.report.deciding.recommend import recommend
 from carbonbench.report.deciding.request import Request
+from carbonbench.report.deciding.words import score_sentence
 
 BY_ROW = """
 from carbonbench import Method
@@ -26,8 +30,10 @@ class ByRow(Method):
         return support.classes
 
     def evaluate(self, queries, classes, seed):
-        rows = (text.split() for text in queries.inputs)
-        return [classes.index(c) ^ (int(n) in self.knobs.wrong) for c, n in rows]
+        rows = ((text[:1], text[2:]) for text in queries.inputs)
+        wrong = set(map(str, self.knobs.wrong))
+        given = ("ba"[c != "a"] if n in wrong or c not in classes else c for c, n in rows)
+        return list(map(classes.index, given))
 """
 WITHOUT_TORCH = (
     "import sys; sys.modules['torch'] = None; from carbonbench.cli.app import main; main()"
@@ -58,7 +64,7 @@ def test_what_episodes_call_certain_needs_more_rows(project):
     assert rival.gap.hi - rival.gap.value == pytest.approx(0.11, abs=0.015)
     assert (rival.remedy.more, rival.remedy.episodes) == ("rows", None)
     assert f"label more rows: about {rival.remedy.rows} more." in found.verdict[0]
-    assert found.export.endswith("--method good --shots 45 --out model")
+    assert found.export.endswith("--method good --out model")
     aimed = recommend(project.results, Request(target=0.87))
     assert aimed.remedy.more == "rows" and "No config surely reaches it." in aimed.verdict
     page = Page(written_page(project.results)).text["answer"]
@@ -69,17 +75,59 @@ def test_what_episodes_call_certain_needs_more_rows(project):
         recommend(project.results, Request())
 
 
-def test_a_class_that_is_mostly_missed_is_named(project):
+def uneven(project):
+    """`most` is right more often, and loses the class b. `even` has the higher macro-F1."""
     project.in_process = True
-    rows = [f"{c} {n},{c}" for c, ns in (("a", range(3, 40)), ("b", range(4))) for n in ns]
-    project.write("tickets.csv", "\n".join(["text,label", *rows]))
-    project.write("rows.py", BY_ROW)
-    task = {"dataset": "tickets.csv", "split": {"dev": 0}, "shots": "all", "episodes": 30}
-    project.study["tasks"] = {"tickets": task | {"queries": "natural"}}
-    project.study["methods"] = {"m": {"method": "rows.py:ByRow", "wrong": [0, 1, 2]}}
+    sizes = (("a", range(10, 70)), ("b", range(5)), ("c", range(70, 72)))
+    project.write_table([(f"{c} {n}", c) for c, numbers in sizes for n in numbers])
+    project.write(
+        "rows.py", BY_ROW
+    )
+    hold_outs = {"dataset": "tickets.csv", "split": {"dev": 0}, "shots": "all", "episodes": 30}
+    project.study |= {"tasks": {"tickets": hold_outs}, "protocol": {"shard_size": 30}}
+    wrong = {"most": [0, 1, 2, 3], "even": [10, 11, 12, 13, 14, 15]}
+    project.study["methods"] = {n: {"method": "rows.py:ByRow", "wrong": wrong[n]} for n in wrong}
     project.run_jobs()
-    verdict = recommend(project.results, Request()).verdict[-1]
-    assert "under half right in 1 of 2 classes: 'b' (25% of 4 tested rows)." in verdict
+    stages.statistics(project.results)
+
+
+def test_one_model_has_one_figure_and_its_lost_classes_are_named(project, capsys):
+    uneven(project)
+    found = recommend(project.results, Request())
+    figure = score_sentence(found, found.choice)
+    lost = "It gets under half right in 1 of 3 classes: 'b' (20% of 5 rows)."
+    doubt = "Too few rows show that it gets half right in 1 more: 'c' (100% of 2 rows)."
+    page = Page(written_page(project.results)).text["answer"]
+    print_results(project.results)
+    said = [page, capsys.readouterr().out, project.cli("recommend", "results/study")]
+    said += [project.cli(*shlex.split(found.export)[1:]), Path("model/README.txt").read_text()]
+    for text in (" ".join(text.split()) for text in said):
+        assert figure in text and lost in text and doubt in text
+    assert found.method == "most" and "always answering 'a'" in found.verdict[-1]
+    # Whatever the goal, and although it is the best of two.
+    aimed = recommend(project.results, Request.parse(target=0.1, predictions=9, cost="seconds"))
+    assert {c.method: c.utility for c in aimed.candidates}["most"] == found.choice.utility
+    assert found.choice.utility.value < project.log().query("method == 'most'").utility.mean()
+
+    by_f1 = recommend(project.results, Request(metric="macro_f1"))
+    assert (by_f1.method, by_f1.utility_name) == ("even", "macro_f1")
+    # Over all rows at once, `most` names a 64 times and b once.
+    assert by_f1.runners_up[0].utility.value == pytest.approx((120 / 124 + 2 / 6 + 1) / 3, abs=0.04)
+    assert score_sentence(by_f1, by_f1.choice) in project.cli(*shlex.split(by_f1.export)[1:])
+    with pytest.raises(UserError, match="Did you mean 'macro_f1'"):
+        recommend(project.results, Request(metric="macro-f1"))
+
+    def fresh():
+        return recommend(project.results, Request(), reads_data=True)
+
+    table = Path("tickets.csv").read_text().splitlines()
+    project.write("tickets.csv", "\n".join([table[0], *table[:0:-1]]))
+    assert fresh() == found, "the order of the rows is no change"
+    project.write("tickets.csv", "\n".join([*table, "b 7,b"]))
+    assert (fresh().data_changed, fresh().export) == (True, None)
+    assert project.cli("recommend", "results/study").startswith("tickets.csv has changed since")
+    Path("tickets.csv").unlink()
+    assert fresh().notes[-1].startswith("tickets.csv is not here")
 
 
 @pytest.mark.slow

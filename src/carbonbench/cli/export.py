@@ -26,7 +26,15 @@ def export(
     task: Task = None,
     shots: Annotated[
         int | None,
-        typer.Option(min=1, metavar="N", help="Fit on at most this many rows of a class."),
+        typer.Option(
+            min=1,
+            metavar="N",
+            help="Fit this many rows of the largest class, and the same share of the others.",
+        ),
+    ] = None,
+    metric: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="State its score in this utility. Default: the study's."),
     ] = None,
     device: Annotated[
         str, typer.Option(metavar="NAME", help="cpu, cuda, or auto: the study's, if it is here.")
@@ -56,6 +64,7 @@ def export(
 
     options = exporting.Options(
         shots=shots,
+        metric=metric,
         device=device,
         holdout=holdout,
         with_backbone=with_backbone,

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Collection
 from pathlib import Path
 
 from rich import box
@@ -14,11 +15,14 @@ from carbonbench.report.wording import energy_sentence
 _GAP = 3  # that a further column adds, in padding and its rule
 
 
-def print_leaderboard(folder: Path) -> None:
+def print_leaderboard(folder: Path, leaving_out: Collection[str] = ()) -> None:
+    """`leaving_out` are tasks."""
     from carbonbench.report.summary import Summary
 
     summary, console = Summary.read(folder), Console(highlight=False)
     for index, board in enumerate(summary.boards):
+        if board.task in leaving_out:
+            continue
         console.print()
         console.print(Text.assemble(_plain(board.task, "bold"), _plain(f" ({board.description})")))
         if not board.rows:

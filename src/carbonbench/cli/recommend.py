@@ -44,6 +44,13 @@ def recommend(
         str | None,
         typer.Option(metavar="NAME", help="One task. Default: the weighted mixture of all."),
     ] = None,
+    metric: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="Choose by this utility, such as macro_f1, with no new run. Default: the study's.",
+        ),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Say what to deploy, what it costs, and how sure that is."""
@@ -51,8 +58,8 @@ def recommend(
     from carbonbench.report.deciding.recommend import recommend as decide
     from carbonbench.report.deciding.request import Request
 
-    request = Request.parse(budget or [], target, cost, predictions, adaptations, task)
-    found = decide(results_folder(results), request)
+    request = Request.parse(budget or [], target, cost, predictions, adaptations, task, metric)
+    found = decide(results_folder(results), request, reads_data=True)
     if as_json:
         print(found.model_dump_json(indent=2, ensure_ascii=True))
     else:

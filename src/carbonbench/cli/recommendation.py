@@ -23,11 +23,8 @@ _STANDINGS = {
 
 
 def print_recommendation(found: Recommendation) -> None:
-    console = plain_console()
-    console.print(printable(found.headline), style="bold", soft_wrap=True)
-    if choice := found.choice:
-        console.print(printable(score_sentence(found, choice)), soft_wrap=True)
-    _paragraphs(console, found.verdict)
+    console, choice = plain_console(), found.choice
+    _answer(console, found)
     _paragraphs(console, [found.scope])
     if choice:
         _table(console, _bill_rows(found, choice))
@@ -40,6 +37,22 @@ def print_recommendation(found: Recommendation) -> None:
     if found.export:
         rows = "a task's rows" if found.by_task else "your rows"
         _paragraphs(console, [f"To fit it on {rows}, and save it:", found.export])
+
+
+def print_briefly(by_task: Iterable[Recommendation]) -> None:
+    console = plain_console()
+    for found in by_task:
+        _paragraphs(console, [f"For new rows of {found.tasks[0]}:"])
+        _answer(console, found)
+        _paragraphs(console, [found.scope])
+        _table(console, _config_rows(found))
+
+
+def _answer(console: Console, found: Recommendation) -> None:
+    console.print(printable(found.headline), style="bold", soft_wrap=True)
+    if found.choice:
+        console.print(printable(score_sentence(found, found.choice)), soft_wrap=True)
+    _paragraphs(console, found.verdict)
 
 
 def _bill_rows(found: Recommendation, choice: Candidate) -> Iterator[list[str]]:

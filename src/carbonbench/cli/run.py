@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -64,7 +65,7 @@ def run(
         print("Stopped. Finished shards are kept: the same command resumes.", file=sys.stderr)
         raise typer.Exit(_INTERRUPTED)
     if progress.planned and (progress.started or not status):
-        _print_results(**progress.planned)
+        _print_if_finished(**progress.planned)
     elif not (status or progress.mistakes):
         sys.stderr.write(snakemake.log.read_text(errors="replace"))
     if not status:
@@ -77,16 +78,29 @@ def run(
     raise typer.Exit(status if status > 0 else 1)
 
 
-def _print_results(folder: str, key: str) -> None:
-    from carbonbench.cli.leaderboard import print_leaderboard
+def _print_if_finished(folder: str, key: str) -> None:
     from carbonbench.harness.launching.stamps import stamp_path
-    from carbonbench.harness.merging.manifest import Manifest
 
-    results = Path(os.path.relpath(folder))
-    if stamp_path(results, key, "report").exists():
-        print_leaderboard(results)
-        print_warnings(Manifest.read(results).warnings)
-        print(f"Report: {results / 'report.html'}", flush=True)
+    if stamp_path(results := Path(os.path.relpath(folder)), key, "report").exists():
+        print_results(results)
+
+
+def print_results(results: Path) -> None:
+    from carbonbench.cli.leaderboard import print_leaderboard
+    from carbonbench.harness.merging.manifest import Manifest
+    from carbonbench.report.page.advice import recommendations
+
+    manifest = Manifest.read(results)
+    # A model to deploy has one interval, which is not the leaderboard's.
+    if advised := list(recommendations(results, manifest)):
+        from carbonbench.cli.recommendation import print_briefly
+
+        print_briefly(advised)
+    print_leaderboard(results, leaving_out=[found.tasks[0] for found in advised])
+    print_warnings(manifest.warnings)
+    if advised:
+        print(f"To choose and export: carbonbench recommend {shlex.quote(str(results))}")
+    print(f"Report: {results / 'report.html'}", flush=True)
 
 
 def _explain_failure(log: Path) -> None:

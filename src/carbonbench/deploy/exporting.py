@@ -6,27 +6,27 @@ from contextlib import chdir
 from dataclasses import dataclass
 from pathlib import Path
 
-from carbonbench.core.errors import UserError, listed, located
+from carbonbench.core.errors import UserError, listed, located, suggest
 from carbonbench.core.files import write_text
 from carbonbench.core.plugins import forgetting_modules
 from carbonbench.core.seeding import seed_global_generators
 from carbonbench.core.store import Store
 from carbonbench.core.types import Predictions
-from carbonbench.deploy import wording
+from carbonbench.deploy import expecting, holding_out, wording
 from carbonbench.deploy.choosing import Choice, choose, frozen_plan, measured
 from carbonbench.deploy.destination import check_destination, replacing_folder
 from carbonbench.deploy.fitted import Fitted
-from carbonbench.deploy.holding_out import hold_out
 from carbonbench.deploy.inputs import made_up
 from carbonbench.deploy.machine import hardware_here, software
-from carbonbench.deploy.manifest import README, Decision, Measured, ModelManifest
+from carbonbench.deploy.manifest import README, Decision, Expected, Measured, ModelManifest
 from carbonbench.deploy.own_code import OwnCode, named_code
 from carbonbench.deploy.parts import Parts, is_included, service_of, single_models
 from carbonbench.deploy.probabilities import CERTAIN, probabilities, scores_of
 from carbonbench.deploy.probes import Probes
 from carbonbench.deploy.rows import Rows
-from carbonbench.deploy.trimming import trimmed
+from carbonbench.deploy.trimming import Trimmed, trimmed
 from carbonbench.episodes.shift_settings import Shift
+from carbonbench.families.registry import FAMILIES
 from carbonbench.harness.jobs.switchboard import connect_for_export
 from carbonbench.harness.jobs.train_job import training_items
 from carbonbench.harness.launching.preparation import fetch_models
@@ -35,6 +35,7 @@ from carbonbench.harness.worker.live_gate import build_live_gate
 from carbonbench.metering.ledger import Ledger
 from carbonbench.methods.base import Method
 from carbonbench.methods.registry import inspect_method
+from carbonbench.report.deciding.freshness import working_folder
 from carbonbench.study.plan import Run
 
 # The most inputs that are held and predicted at once. A decoded photo can take 50 MB.
@@ -44,6 +45,7 @@ BATCH_SIZES = {"text": 256, "features": 1024, "image": 16, "audio": 16, "image_t
 @dataclass(frozen=True)
 class Options:
     shots: int | None = None  # the most rows of a class
+    metric: str | None = None  # in which its score is stated. None: the study's utility.
     device: str = "auto"
     holdout: bool | None = None  # None: unless that would send requests to a hosted model
     with_backbone: bool = False
@@ -64,15 +66,18 @@ def export(
     options, plan = options or Options(), frozen_plan(results)
     results, out = Path(os.path.normpath(results.absolute())), out.resolve()
     check_destination(out)
-    with chdir(_working_folder(results)):
+    with chdir(working_folder(results)):
         choice = choose(plan, results, method, config, task)
         found = measured(choice, results)
         rows = Rows(plan.tasks[choice.task], plan.study.seed, options.shots)
         changes = _changes(choice, rows, options.allow_changes)
+        expected, utility = None, _utility(choice, options.metric)
+        if found and not changes and len(rows.items) == rows.available:
+            expected = expecting.from_the_study(choice, results, utility)
         with replacing_folder(out) as folder, located(f"{choice.method} [{choice.config}]"):
             job = _Export(choice, rows, folder, options)
             try:
-                manifest = job.fit(found)
+                manifest = job.fit(found, expected, utility)
             except MemoryError:
                 cause = f"There is too little memory to fit {len(rows.items):,} rows."
                 raise UserError(cause, "Take fewer of each class, with --shots.") from None
@@ -84,11 +89,10 @@ def export(
     return manifest
 
 
-def _working_folder(results: Path) -> Path:
-    """Where the study ran, unless this is a copy that has left its store behind."""
-    above = results.parent.parent
-    store = above / Store().root
-    return above if store.parent == results.parent and store.is_dir() else Path.cwd()
+def _utility(choice: Choice, metric: str | None) -> str:
+    if metric and metric not in (known := FAMILIES["classification"].utilities):
+        raise UserError(f"There is no metric '{metric}' in classification.", suggest(metric, known))
+    return metric or choice.plan.study.tasks[choice.task].utility_name
 
 
 def _changes(choice: Choice, rows: Rows, allowed: bool) -> list[str]:
@@ -113,8 +117,8 @@ class _Export:
         self._gate: Decision | None = None
         self._runs = [self._as_deployed(run) for run in choice.runs]
 
-    def fit(self, found: Measured | None) -> ModelManifest:
-        """Writes all but the manifest and the README."""
+    def fit(self, found: Measured | None, expected: Expected | None, utility: str) -> ModelManifest:
+        """Writes all but the manifest and the README. `expected` is what the study says of it."""
         choice, rows, folder, options = self._choice, self._rows, self._folder, self._options
         run = self._gates_action() if choice.gate else self._runs[0]
         parts, code = Parts.gather(run.cell, folder, options.with_backbone), OwnCode(folder)
@@ -126,21 +130,28 @@ class _Export:
             if service:
                 connect_for_export(built.backbone, run.cell)
             batch_size = self._batch_size(built, found)
-            fitted = Fitted.fit(built, rows.part(range(len(rows.items))), self._seed)
-            self.probes = Probes(fitted, rows, hardware.precision, bool(service))
-            # A plug-in may read its examples for some inputs only, which no trial would show.
-            trial = None if is_plugin or options.keep_examples else self.probes.predicts_alike
-            state = trimmed(built, fitted, rows.is_example, trial, is_plugin)
+            holds_out = options.holdout or (options.holdout is None and not service)
+            jobs = run.cell.offline if holds_out else []
+            seen = [item for job in jobs for item in training_items(Store(), job)]
+            taken = rows.without([])
+            fitted, state = self._fitted(built, taken, parts)
+            prompts = [] if is_plugin else state.prompts  # it may use other rows besides
+            if holds_out and (kept_back := holding_out.to_keep_back(built, prompts, rows, seen)):
+                taken = rows.without(kept_back)
+                fitted, state = self._fitted(built, taken, parts)
+                prompts = state.prompts
             fitted.write(state.packed, folder)
             seed_global_generators(self._seed)
             check = Predictions([]) if service else fitted.predict(made_up(rows.form))
-            held_out, temperature = None, CERTAIN if check.scores is None else 1.0
-            if options.holdout or (options.holdout is None and not service):
+            tested, temperature = None, CERTAIN if check.scores is None else 1.0
+            if holds_out:
                 options.tell("Predicting held-out rows, to calibrate its probabilities.")
-                seen = [item for job in run.cell.offline for item in training_items(Store(), job)]
-                prompts = [] if is_plugin else state.prompts  # it may use other rows besides
-                if calibrated := hold_out(built, fitted, prompts, rows, seen, batch_size):
-                    held_out, temperature = calibrated
+                tested = holding_out.ask(built, fitted, prompts, rows, taken, seen, batch_size)
+        if tested:
+            temperature = tested.temperature(fitted.ways)
+            # The study's prompts showed other demonstrations.
+            if not expected or any(prompt.demonstrations for prompt in prompts):
+                expected = expecting.from_its_own_rows(tested, rows, choice, utility)
         if parts.setup.memory and not state.keeps_memory:
             parts.drop_memory(folder)
         parts.write(folder)
@@ -159,7 +170,7 @@ class _Export:
             ],
             classes=rows.classes,
             inputs=rows.form,
-            rows=len(rows.items),
+            rows=len(taken),
             data=rows.content,
             seed=self._seed,
             device=hardware.device,
@@ -169,17 +180,26 @@ class _Export:
             examples=examples,
             contains_code=is_plugin,
             service=service,
+            expected=expected,
             measured=found,
-            held_out=held_out,
+            held_out=tested.held_out() if tested else None,
             gives_scores=check.scores is not None,
             temperature=temperature,
             differences=[
-                *wording.differences(choice, run.cell, rows, built, batch_size),
+                *wording.differences(choice, run.cell, rows, len(taken), built, batch_size),
                 *wording.on_the_prompt(state, check, bool(service)),
             ],
             software=software(),
             check=probabilities(scores_of(check, fitted.ways), temperature).tolist(),
         )
+
+    def _fitted(self, built: Method, taken: list[int], parts: Parts) -> tuple[Fitted, Trimmed]:
+        rows, setup = self._rows, parts.setup
+        fitted, is_plugin = Fitted.fit(built, rows.part(taken), self._seed), bool(named_code(setup))
+        self.probes = Probes(fitted, rows, setup.hardware.precision, bool(service_of(setup)))
+        # A plug-in may read its examples for some inputs only, which no trial would show.
+        trial = None if is_plugin or self._options.keep_examples else self.probes.predicts_alike
+        return fitted, trimmed(built, fitted, rows.is_example, trial, is_plugin)
 
     def _as_deployed(self, run: Run) -> Run:
         """On this machine, and with no shift inside its backbone."""

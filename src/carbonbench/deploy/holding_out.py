@@ -1,11 +1,14 @@
-"""Predicting rows that a fit has not seen, for its accuracy and the meaning of its scores."""
+"""Predicting rows that a fit has not seen, for its score and the meaning of its scores."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
 
+from carbonbench.core.types import Predictions
 from carbonbench.data.items import Item
 from carbonbench.deploy.fitted import Fitted
 from carbonbench.deploy.manifest import HeldOut
@@ -19,57 +22,98 @@ from carbonbench.methods.base import Method
 ENOUGH_ROWS = 400
 
 
-class Trial(NamedTuple):
+class Exam(NamedTuple):
     fitted: Fitted
     rows: list[int]  # that it has not seen
 
 
-def hold_out(
+@dataclass(frozen=True)
+class Tested:
+    rows: list[int]
+    truth: np.ndarray
+    # They sum to 1, and restore each class's share where some of its rows could not be asked.
+    weights: np.ndarray
+    given: Predictions
+    learned_from: int | None  # the rows of a refit. None if the exported fit itself was asked.
+
+    def temperature(self, ways: int) -> float:
+        return fit_temperature(scores_of(self.given, ways), self.truth, self.weights)
+
+    def held_out(self) -> HeldOut:
+        from scipy.stats import binomtest
+
+        right, count = int(sum(self.truth == self.given.labels)), len(self.rows)
+        lo, hi = binomtest(right, count).proportion_ci(method="wilson")
+        refitted = self.learned_from is not None
+        return HeldOut(rows=count, refitted=refitted, accuracy=right / count, lo=lo, hi=hi)
+
+
+def _shown_by(prompts: Sequence[Prompt], rows: Rows) -> list[Item]:
+    quoted = {text for prompt in prompts for text, _ in prompt.demonstrations}
+    return [item for item in rows.items if item.input in quoted]
+
+
+def to_keep_back(
+    built: Method, prompts: Sequence[Prompt], rows: Rows, seen: Sequence[Item]
+) -> list[int]:
+    """Other demonstrations can score very differently, so a prompt is judged as it is.
+
+    One that shows most rows, or was tuned on all, must do without some for that.
+    """
+    if not any(prompt.demonstrations for prompt in prompts):
+        return []
+    if "trainable" in built.needs or 2 * len(_shown_by(prompts, rows)) > len(rows.items):
+        return _first_rows(next(rows.folds(seen), []), 0)
+    return []
+
+
+def ask(
     built: Method,
     fitted: Fitted,
     prompts: Sequence[Prompt],
     rows: Rows,
+    taken: Sequence[int],
     seen: Sequence[Item],
-    batch_size: int,
-) -> tuple[HeldOut, float] | None:
-    """With the temperature. `seen` are the rows of its trainings, and `prompts` the fit's own."""
-    from scipy.stats import binomtest
+    batch: int,
+) -> Tested | None:
+    """`fitted` has the `prompts`, from the rows `taken`. `seen` are the rows of its trainings."""
+    is_tuned = "trainable" in built.needs
+    if prompts and (not is_tuned or len(taken) < len(rows.items)):
+        known = [rows.items[at] for at in taken] if is_tuned else _shown_by(prompts, rows)
+        units = sorted(rows.units([*seen, *known]))
+        return _tested([Exam(fitted, _first_rows(units, 0))], rows, units, batch, refitted=False)
+    exams = _refits(built, rows, seen, fitted.seed)
+    return _tested(exams, rows, rows.units(seen), batch, refitted=True)
 
-    quoted = {text for prompt in prompts for text, _ in prompt.demonstrations}
-    shown = [item for item in rows.items if item.input in quoted]
-    # Another prompt can score very differently. But the rows that a long one leaves out are
-    # mostly of the large classes.
-    as_it_is = (
-        bool(prompts) and "trainable" not in built.needs and 2 * len(shown) <= len(rows.items)
-    )
-    trials: Iterable[Trial] = _refits(built, rows, seen, fitted.seed)
-    if as_it_is:
-        trials = [Trial(fitted, _first_rows(sorted(chain(*rows.folds([*seen, *shown]))), 0))]
-    scores, labels, truth = [], [], list[int]()
-    for trial in trials:
-        asked = rows.part(trial.rows[: ENOUGH_ROWS - len(truth)])
-        for start in range(0, len(asked.inputs), batch_size):
-            predicted = trial.fitted.predict(asked.inputs[start : start + batch_size])
-            scores.append(scores_of(predicted, fitted.ways))
-            labels += predicted.labels
-        truth += asked.labels
-    if not truth:
+
+def _tested(
+    exams: Iterable[Exam], rows: Rows, askable: list[list[int]], batch: int, refitted: bool
+) -> Tested | None:
+    asked, answers, most = list[int](), list[Predictions](), 0
+    for fitted, held in exams:
+        most, own = max(most, len(held)), held[: ENOUGH_ROWS - len(asked)]
+        inputs = rows.part(own).inputs
+        answers += [fitted.predict(inputs[at : at + batch]) for at in range(0, len(own), batch)]
+        asked += own
+    if not asked:
         return None
-    right = sum(label == true for label, true in zip(labels, truth, strict=True))
-    lo, hi = binomtest(right, len(truth)).proportion_ci(method="wilson")
-    found = HeldOut(
-        rows=len(truth), refitted=not as_it_is, accuracy=right / len(truth), lo=lo, hi=hi
-    )
-    return found, fit_temperature(np.concatenate(scores), np.array(truth))
+    labels, truth = rows.support.labels, rows.part(asked).labels
+    sizes, offered = Counter(labels), Counter(labels[at] for at in chain(*askable))
+    weights = np.array([sizes[label] / offered[label] for label in truth])
+    scores = None
+    if any(own.scores is not None for own in answers):
+        scores = np.concatenate([scores_of(own, len(rows.classes)) for own in answers]).tolist()
+    given = Predictions([label for own in answers for label in own.labels], scores)
+    learned_from = len(labels) - most if refitted else None
+    return Tested(asked, np.array(truth), weights / weights.sum(), given, learned_from)
 
 
-def _refits(built: Method, rows: Rows, seen: Sequence[Item], seed: int) -> Iterator[Trial]:
+def _refits(built: Method, rows: Rows, seen: Sequence[Item], seed: int) -> Iterator[Exam]:
     """What tunes or prompts is fitted once. Each fit replaces the last in the backbone."""
     is_dear, count = bool({"trainable", PROMPTING} & set(built.needs)), 0
     for fold in islice(rows.folds(seen), 1 if is_dear else FOLDS):
         if held := _first_rows(fold, count):
-            others = sorted({*range(len(rows.items))} - {*held})
-            yield Trial(Fitted.fit(built, rows.part(others), seed), held)
+            yield Exam(Fitted.fit(built, rows.part(rows.without(held)), seed), held)
             count += len(held)
 
 

@@ -59,8 +59,20 @@ class Measured(BaseModel):
     queries: int  # in an episode, on average
 
 
+class Expected(BaseModel):
+    """The model's score on new rows like those that it was fitted on."""
+
+    utility: str
+    value: float
+    lo: float
+    hi: float
+    confidence: float
+    source: Literal["study", "export"]  # whose hold-outs it rests on
+    sentences: list[str]  # in words, with the classes that it may lose
+
+
 class HeldOut(BaseModel):
-    """On rows that it had not seen."""
+    """The plain count on the rows that calibrated it."""
 
     rows: int
     refitted: bool  # without them. Otherwise they are rows that its prompt does not show.
@@ -91,6 +103,7 @@ class ModelManifest(BaseModel):
     examples: list[str]  # in words: where they are
     contains_code: bool
     service: Service | None
+    expected: Expected | None = None
     measured: Measured | None
     held_out: HeldOut | None
     gives_scores: bool  # or else bare labels

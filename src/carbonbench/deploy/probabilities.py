@@ -23,7 +23,9 @@ def probabilities(scores: np.ndarray, temperature: float) -> np.ndarray:
     return np.exp(log_softmax(scores / temperature))
 
 
-def fit_temperature(scores: np.ndarray, truth: np.ndarray) -> float:
+def fit_temperature(
+    scores: np.ndarray, truth: np.ndarray, weights: np.ndarray | None = None
+) -> float:
     """The divisor under which held-out labels are likeliest, whatever the scores' scale.
 
     As in Platt scaling, the true class's target is (n + 1) / (n + 2), so that a few rows that are
@@ -34,6 +36,8 @@ def fit_temperature(scores: np.ndarray, truth: np.ndarray) -> float:
     count, ways = scores.shape
     targets = np.full(scores.shape, 1 / (count + 2) / (ways - 1))
     targets[np.arange(count), truth] = (count + 1) / (count + 2)
+    if weights is not None:
+        targets *= weights[:, None]
     possible = np.isfinite(scores)
     below_top = (scores.max(axis=1, keepdims=True) - scores)[possible]
     if not (spread := below_top.mean()):

@@ -1,8 +1,8 @@
 """All of a task's rows as one support, and hold-outs from it."""
 
 import random
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -40,7 +40,6 @@ class Rows:
         every = distinct_items(data.target.examples, False, lambda _: False)
         self.available, self.classes = len(every), data.target.classes()
         self.items = capped(every, shots, pool.family, random.Random(seed))
-        # Of all shifts, only this is a choice that a deployment can make too.
         described = task.draws["test"].shift.labels == "described"
         descriptions = data.target.descriptions if described else {}
         self._shown = [descriptions.get(name, name) for name in self.classes]
@@ -68,10 +67,25 @@ class Rows:
         inputs, labels = ([side[at] for at in rows] for side in (whole.inputs, whole.labels))
         return replace(whole, inputs=inputs, labels=labels)
 
-    def folds(self, seen: Iterable[Item]) -> Iterator[list[list[int]]]:
-        """Each is a fifth of every class, as the rows of whole units.
+    def without(self, rows: Collection[int]) -> list[int]:
+        return sorted({*range(len(self.items))} - {*rows})
 
-        A class's only unit is in none, nor is one that a training or a memory has `seen`.
+    @property
+    def lone_share(self) -> float:
+        """Of the rows whose class has one unit, and so is never held out."""
+        units = Counter(label for label, _ in {(item.label, item.unit) for item in self.items})
+        return sum(units[item.label] == 1 for item in self.items) / len(self.items)
+
+    def folds(self, seen: Iterable[Item]) -> Iterator[list[list[int]]]:
+        """Each is a fifth of every class's `units`."""
+        dealt = self.units(seen)
+        # In the rows' own order, so that any first few are a fair sample.
+        return filter(None, (sorted(dealt[start::FOLDS]) for start in range(FOLDS)))
+
+    def units(self, seen: Iterable[Item]) -> list[list[int]]:
+        """The rows of each that can be held out, class by class.
+
+        A class's only unit cannot, nor one that a prompt, a training or a memory has `seen`.
         """
         known, units = {content_key(item.input) for item in seen}, defaultdict(list)
         for at, item in enumerate(self.items):
@@ -79,14 +93,12 @@ class Rows:
         by_class = defaultdict(list)
         for unit in units.values():
             by_class[self.items[unit[0]].label].append(unit)
-        dealt = [
+        return [
             unit
             for own in by_class.values()
             for unit in own * (len(own) > 1)
             if not any(content_key(self.items[at].input) in known for at in unit)
         ]
-        # In the rows' own order, so that any first few are a fair sample.
-        return filter(None, (sorted(dealt[start::FOLDS]) for start in range(FOLDS)))
 
     def is_example(self, value: Any) -> bool:
         """Whether a piece of a method's state is, or quotes, one of the user's inputs."""

@@ -10,6 +10,7 @@ from carbonbench.deploy.choosing import Choice
 from carbonbench.deploy.manifest import Decision, ModelManifest
 from carbonbench.deploy.rows import Rows
 from carbonbench.deploy.trimming import Trimmed
+from carbonbench.episodes.shift_settings import Shift
 from carbonbench.methods.base import Method
 from carbonbench.study.specs import Cell
 
@@ -38,18 +39,24 @@ def examples_in(state: Trimmed, method: Method, is_plugin: bool) -> Iterator[str
 
 
 def differences(
-    choice: Choice, cell: Cell, rows: Rows, method: Method, batch_size: int
+    choice: Choice, cell: Cell, rows: Rows, count: int, method: Method, batch_size: int
 ) -> Iterator[str]:
-    task, count = choice.plan.tasks[choice.task], len(rows.items)
+    """`count` is how many rows were fitted."""
+    task = choice.plan.tasks[choice.task]
     share = "all" if count == rows.available else f"{count:,} of the"
+    draws = task.draws["test"]
+    few_shot = (
+        " More rows tend to help, more classes to hurt, and the knobs were not tuned for this size."
+    )
     yield (
         f"It was fitted on {share} {rows.available:,} distinct rows and chooses among all "
-        f"{len(rows.classes):,} classes. The study's episodes were: {task.description}. More rows "
-        "tend to help, more classes to hurt, and the knobs were not tuned for this size."
+        f"{len(rows.classes):,} classes. The study's episodes were: {task.description}."
+        + few_shot
+        * (not draws.sampling.natural)
     )
-    draws = task.draws["test"]
-    kept = {"labels": None} if draws.shift.labels == "described" else {}
-    if shifts := draws.shift.model_copy(update=kept).active().describe():
+    if kept_back := len(rows.items) - count:
+        yield f"{kept_back:,} rows were kept back to judge its prompt. --no-holdout uses them too."
+    if shifts := dropped_shifts(draws.shift):
         yield f"The episodes were shifted ({listed(shifts)}). It was fitted without that."
     if draws.track != "independent":
         yield f"The episodes ran on the {draws.track} track. It was fitted once, in one place."
@@ -65,6 +72,12 @@ def differences(
             "It is transductive: a prediction depends on the other inputs of the same call, "
             f"which are taken {batch_size:,} at a time."
         )
+
+
+def dropped_shifts(shift: Shift) -> list[str]:
+    """Of all shifts, only described labels are a choice that a deployment can make too."""
+    kept = {"labels": None} if shift.labels == "described" else {}
+    return shift.model_copy(update=kept).active().describe()
 
 
 def on_the_prompt(state: Trimmed, sample: Predictions, is_hosted: bool) -> Iterator[str]:
@@ -105,7 +118,7 @@ def summary(about: ModelManifest) -> list[str]:
                 f"Loading takes {identity['name']} at revision {identity['commit']} from the "
                 "Hugging Face cache, or downloads it."
             )
-    return [*lines, _measured(about), _held_out(about), *about.differences]
+    return [*lines, *_expected(about), _calibration(about), *about.differences]
 
 
 def loading(about: ModelManifest, path: str) -> str:
@@ -138,27 +151,16 @@ def _decided(gate: Decision) -> str:
     return text
 
 
-def _measured(about: ModelManifest) -> str:
-    if (found := about.measured) is None:
-        return "The study has no finished results for this config."
-    text = f"The study measured {found.utility.replace('_', ' ')} {found.value:.3f}"
-    if found.lo is not None and found.hi is not None:
-        level = f"{100 * found.confidence:g}%"
-        text += f" (the report's {level} interval: {found.lo:.3f} to {found.hi:.3f})"
-    failures = f", of which {found.failures:,} failed" * bool(found.failures)
-    return f"{text} over {found.episodes:,} episodes{failures}. That is not this fit's figure."
+def _expected(about: ModelManifest) -> list[str]:
+    if about.expected is None:
+        return ["Its score is unknown: no hold-out, of the study or of the export, describes it."]
+    if about.expected.source == "study" or about.measured is None:
+        return about.expected.sentences
+    return [*about.expected.sentences, "The study's figures are of other fits than this one."]
 
 
-def _held_out(about: ModelManifest) -> str:
-    if (found := about.held_out) is None:
-        meaning = (
-            "only ranks the classes" if about.gives_scores else "gives its answer a share of 1"
-        )
-        return f"No rows were held out, so predict_proba is not calibrated: it {meaning}."
-    figure = (
-        f"an accuracy of {found.accuracy:.3f} (roughly {found.lo:.2f} to {found.hi:.2f}, at 95%)"
-    )
-    text = f"It had {figure} on {found.rows:,} rows that its prompt does not show."
-    if found.refitted:
-        text = f"Fitted without them, the config had {figure} on {found.rows:,} held-out rows."
-    return f"{text} predict_proba is calibrated on those."
+def _calibration(about: ModelManifest) -> str:
+    if about.held_out:
+        return f"predict_proba is calibrated on {about.held_out.rows:,} held-out rows."
+    meaning = "only ranks the classes" if about.gives_scores else "gives its answer a share of 1"
+    return f"No rows were held out, so predict_proba is not calibrated: it {meaning}."

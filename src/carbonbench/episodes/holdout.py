@@ -9,6 +9,8 @@ from carbonbench.data.items import Item, classes_of
 from carbonbench.episodes.chance import below, shuffled
 from carbonbench.episodes.strata import Units
 
+# Raise it when the same cap would keep other examples.
+VERSION = 2
 _ATTEMPTS = 200
 
 
@@ -73,14 +75,22 @@ class HoldOuts:
 
 
 def capped(items: Sequence[Item], most: int | None, family: str, rng: random.Random) -> list[Item]:
-    """In a random order, at most `most` of each class. A higher cap keeps a superset.
+    """In a random order: `most` of the largest class, and the same share of each other.
 
-    A tagged sentence is taken while any of its types lacks one, so common types can get more.
+    No class is lost, and a higher cap keeps a superset. A tagged sentence is taken while any of
+    its types lacks one, so common types can get more.
     """
+    sizes = Counter(name for item in items for name in classes_of(item, family) or [""])
+    wanted = sizes if most is None else quotas(sizes, most)
     taken, counts = [], Counter[str]()
     for item in shuffled(items, rng):
         names = classes_of(item, family) or [""]
-        if most is None or any(counts[name] < most for name in names):
+        if any(counts[name] < wanted[name] for name in names):
             taken.append(item)
         counts.update(names)
     return taken
+
+
+def quotas(sizes: Counter[str], most: int) -> Counter[str]:
+    share = min(most / max(sizes.values(), default=1), 1)
+    return Counter({name: max(round(share * size), min(most, 1)) for name, size in sizes.items()})

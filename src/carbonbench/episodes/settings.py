@@ -62,7 +62,8 @@ class Variable(Settings):
 
 class AtMost(Settings):
     max: PositiveCount
-    """The most examples of a class that a hold-out learns from."""
+    """The examples of its largest class that a hold-out learns from. The others keep their
+    shares."""
 
 
 Shots = Annotated[
@@ -145,7 +146,7 @@ class Sampling(Settings):
 
     @property
     def most_shots(self) -> int | None:
-        """A hold-out's cap on each class, if it has one."""
+        """A hold-out's cap on its largest class, if it has one."""
         return self.shots.max if isinstance(self.shots, AtMost) else None
 
     @property
@@ -195,6 +196,7 @@ class Sampling(Settings):
         each = "" if family in CLASSLESS else " a type" if family == "tagging" else " a class"
         asked = "the test part" if official else f"{self.holdout * 100:g}% of the rows"
         shown = f"at most {self.most_shots:,}{each} of the rest" if self.most_shots else "the rest"
+        shown += ", at their own shares" * bool(self.most_shots and each)
         unlabelled = f", with up to {self.unlabelled} unlabelled{each}" * bool(self.unlabelled)
         return f"{asked} held out, learning from {shown}{unlabelled}"
 

@@ -15,8 +15,6 @@ from scipy.special import ndtri, stdtrit
 
 # Where rows are asked fewer times than this on average, their part cannot be told from the rest.
 LEAST_REPEATS = 1.5
-# With fewer rows a class, hold-outs flatter a model, and these intervals cover less than they say.
-LEAST_ROWS_A_CLASS = 10
 # A plan is to decide with this chance, and may multiply the rows or episodes by up to this.
 POWER, MOST_GROWTH = 0.8, 25
 
@@ -28,25 +26,22 @@ class Estimate:
     from_episodes: float
     clusters: int
     episodes: int
+    from_fits: float = 0.0  # where it is to hold for one fit, and not for their mean
 
     @property
     def variance(self) -> float:
-        return self.from_rows + self.from_episodes
+        return self.from_rows + self.from_episodes + self.from_fits
 
     def critical(self, error_rate: float) -> float:
         """Student's quantile, with Satterthwaite's degrees of freedom."""
         if self.clusters < 2:
             return math.inf
-        by_row = self.clusters - 1
-        spread = self.from_rows**2 / by_row + self.from_episodes**2 / (self.episodes - 1 or by_row)
+        by_row, of_episodes = self.clusters - 1, self.from_episodes + self.from_fits
+        spread = self.from_rows**2 / by_row + of_episodes**2 / (self.episodes - 1 or by_row)
         return -float(stdtrit(self.variance**2 / spread if spread else by_row, error_rate / 2))
 
-    def of_utility(self, error_rate: float, untested: float = 0.0) -> tuple[float, float]:
-        """Wilson's interval at the effective number of rows, which holds up near 0 and 1.
-
-        `untested` is the share of the rows that were alone in their class. As many new rows can
-        be expected from classes never seen (Good, 1953), and the lower end counts those as wrong.
-        """
+    def of_utility(self, error_rate: float) -> tuple[float, float]:
+        """Wilson's interval at the effective number of rows, which holds up near 0 and 1."""
         mean, z = min(max(self.value, 0.0), 1.0), self.critical(error_rate)
         if z == math.inf:
             return 0.0, 1.0
@@ -54,7 +49,7 @@ class Estimate:
         pull = z * z * (self.variance / most if self.variance and most else 1 / self.clusters)
         centre, radius = mean + pull / 2, math.sqrt(pull * most + pull * pull / 4)
         low, high = (centre - radius) / (1 + pull), (centre + radius) / (1 + pull)
-        return max(0.0, min(low, mean)) * (1 - untested), min(1.0, max(high, mean))
+        return max(0.0, min(low, mean)), min(1.0, max(high, mean))
 
     def of_gap(self, error_rate: float) -> tuple[float, float]:
         radius = self.critical(error_rate) * math.sqrt(self.variance)
@@ -74,10 +69,7 @@ class Design:
     weights: np.ndarray
 
     def utility(self, values: np.ndarray) -> Estimate:
-        shares = np.bincount(self.tasks, self.weights)
-        shifted = values - values[0]  # so that a constant has no variance from rounding
-        means = np.bincount(self.tasks, self.weights * shifted) / shares
-        effects = self.weights * (shifted - means[self.tasks])
+        effects = self._effects(values)
         by_row, by_episode, by_both = (
             float(np.sum(np.bincount(groups, effects) ** 2))
             for groups in (self.clusters, self.episodes, self._cells)
@@ -91,7 +83,7 @@ class Design:
             from_episodes = by_episode * episodes / (episodes - 1)
         if not self._repeats_rows:
             from_rows, from_episodes = 0.0, from_rows + from_episodes
-        value = float(values[0] + means @ shares)
+        value = float(values[0] + self.weights @ (values - values[0]))
         return Estimate(value, from_rows, from_episodes, clusters, episodes)
 
     def gap(self, a: np.ndarray, b: np.ndarray) -> Estimate:
@@ -102,6 +94,34 @@ class Design:
         if self._repeats_rows:
             return replace(found, from_rows=found.from_rows + unseen)
         return replace(found, from_episodes=found.from_episodes + unseen)
+
+    def by_row(self, values: np.ndarray) -> np.ndarray:
+        """How far each row or group moves the mean."""
+        return np.bincount(self.clusters, self._effects(values))
+
+    def between_fits(self, values: np.ndarray) -> float:
+        """The variance of the episodes' models: how far they differ, beyond their queries' luck.
+
+        Each result is set against the same row's in other episodes, which removes most of that.
+        """
+        sums, counts = np.bincount(self._cells, values), np.bincount(self._cells)
+        firsts = np.unique(self._cells, return_index=True)[1]
+        rows, episodes = self.clusters[firsts], self.episodes[firsts]
+        other_sums, others = (np.bincount(rows, own)[rows] - own for own in (sums, counts))
+        gaps = sums - counts * (other_sums + values.mean()) / (others + 1)
+        gaps -= counts * gaps.sum() / counts.sum()
+        # What the gaps of different rows in one episode have in common.
+        common, pairs = (
+            np.sum(np.bincount(episodes, own) ** 2) - np.sum(own**2) for own in (gaps, counts)
+        )
+        fits = int(episodes.max()) + 1
+        return max(float(common / pairs), 0.0) * fits / (fits - 1) if pairs and fits > 1 else 0.0
+
+    def _effects(self, values: np.ndarray) -> np.ndarray:
+        shares = np.bincount(self.tasks, self.weights)
+        shifted = values - values[0]  # so that a constant has no variance from rounding
+        means = np.bincount(self.tasks, self.weights * shifted) / shares
+        return self.weights * (shifted - means[self.tasks])
 
     @cached_property
     def _cells(self) -> np.ndarray:
@@ -126,7 +146,7 @@ def growth_to_decide(found: Estimate, margin: float, error_rate: float) -> Growt
     factors = np.geomspace(1.1, MOST_GROWTH, 200)
     z, luck = -ndtri(error_rate / 2), ndtri(POWER)
     plans: list[tuple[Literal["episodes", "rows"], float]] = [("episodes", found.from_episodes)]
-    plans += [("rows", found.variance)] * bool(found.from_rows)
+    plans += [("rows", found.from_rows + found.from_episodes)] * bool(found.from_rows)
     for what, shrinking in plans:
         left = found.variance - shrinking + shrinking / factors
         # What is added also moves the estimate.

@@ -104,6 +104,7 @@ class Census:
             warnings=found["warnings"],
             round_size=task.continual.block if task.continual else found["round_size"],
             untested=found["untested"],
+            distinct_rows=found["distinct_rows"],
             modality=found["modality"],
             severity=only if task.severity is None else task.severity,
         )
@@ -193,6 +194,7 @@ class Census:
             "modality": target.modality,
             "splits": splits,
             "untested": feasibility.untested,
+            "distinct_rows": sum(len(pools[s]) for s in pools if data.of_split(s) is target),
             "round_size": strata["test"] if task.stratify else 1,
             "warnings": [warning for own in data.both for warning in own.warnings]
             + [f"{which[0].path}: {warning}" for warning in warnings],

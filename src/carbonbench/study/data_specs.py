@@ -9,7 +9,7 @@ from carbonbench.core.hashing import digest
 from carbonbench.data import splits
 from carbonbench.data.settings import Dataset
 from carbonbench.data.split_settings import Regime, Split
-from carbonbench.episodes import blocks, federation_settings, sampler, shifts
+from carbonbench.episodes import blocks, federation_settings, holdout, sampler, shifts
 from carbonbench.episodes.block_settings import Continual
 from carbonbench.episodes.federation_settings import Federation
 from carbonbench.episodes.settings import Sampling
@@ -89,6 +89,7 @@ class Draws(BaseModel):
     @cached_property
     def key(self) -> str:
         versions = [sampler.VERSION, *[shifts.VERSION] * (self.shift != Shift())]
+        versions += [holdout.VERSION] if self.sampling.most_shots else []
         versions += [blocks.VERSION] if self.continual else []
         versions += [federation_settings.VERSION] if self.federated else []
         return digest(["draws", self.model_dump(exclude_defaults=True), versions])

@@ -21,6 +21,7 @@ class PlannedTask(BaseModel):
     modality: Modality = "text"
     round_size: int = 1  # test episodes in a statistical unit
     untested: float = 0.0  # the share of the test split that hold-outs never ask
+    distinct_rows: int | None = None  # in all splits
     severity: float | None = None
 
     @property

@@ -20,6 +20,7 @@ from carbonbench.data.settings import Dataset
 from carbonbench.data.split_settings import Split
 from carbonbench.data.splits import Splitter
 from carbonbench.episodes.feasibility import Feasibility
+from carbonbench.episodes.holdout import quotas
 from carbonbench.episodes.settings import CLASSLESS, HOLDOUT, AtMost, Sampling
 from carbonbench.study.suitability import DEFAULT_BACKBONES
 from carbonbench.study.task import Task
@@ -35,7 +36,9 @@ _SIZES = {
 }
 # The share of the examples that may be skipped, before smaller episodes are preferred.
 _SKIPPABLE = 0.1
+_LEAST_HOLD_OUTS = 5
 # The most support examples and queries of a hold-out, which keep a study to minutes on a CPU.
+# A large table gets fewer hold-outs, each that much larger, to be nearer to a fit on all rows.
 _HOLD_OUT_SIZES = {"features": (2000, 1000), "text": (1000, 250), "slow": (100, 40)}
 
 
@@ -49,6 +52,7 @@ class Starter(NamedTuple):
 class Shape(NamedTuple):
     dev: float
     sampling: Sampling
+    episodes: int
     warnings: list[str]
 
 
@@ -67,7 +71,9 @@ def starter_study(dataset: Dataset, family: str | None, deploy: bool, file: str)
     sizes = _SIZES.get(family, _SIZES["slow" if is_slow else "quick"])
     try:
         if deploy:
-            shape = _hold_outs(data, family, *_HOLD_OUT_SIZES["slow" if is_slow else data.modality])
+            shape = _hold_outs(
+                data, family, episodes, *_HOLD_OUT_SIZES["slow" if is_slow else data.modality]
+            )
         else:
             shape = _first_that_fits(data, family, sizes, episodes)
     except UserError as error:
@@ -104,7 +110,7 @@ def starter_study(dataset: Dataset, family: str | None, deploy: bool, file: str)
         # A prompt with a whole hold-out's support would be slow, or would not fit.
         shots=8 if deploy else shape.sampling.shots,
         is_slow=is_slow,
-        episodes=episodes,
+        episodes=shape.episodes,
         encoder=DEFAULT_BACKBONES[kind],
         language_model=DEFAULT_BACKBONES["causal_lm"],
     )
@@ -112,9 +118,11 @@ def starter_study(dataset: Dataset, family: str | None, deploy: bool, file: str)
     return Starter(name, text, description, [*data.warnings, *shape.warnings])
 
 
-def _hold_outs(data: Data, family: str, most_shown: int, most_asked: int) -> Shape:
+def _hold_outs(data: Data, family: str, usual: int, shown: int, asked: int) -> Shape:
     pools = Splitter(Split(dev=0), family=data.family).pools(data.examples)
     pool = pools["test"]
+    episodes = min(max(int(usual * shown / (len(pool) * (1 - HOLDOUT))), _LEAST_HOLD_OUTS), usual)
+    most_shown, most_asked = usual * shown // episodes, usual * asked // episodes
     share = min(HOLDOUT, float(f"{most_asked / len(pool):.2g}"))
     shots: Any = "all"
     if len(pool) * (1 - share) > most_shown:
@@ -122,17 +130,17 @@ def _hold_outs(data: Data, family: str, most_shown: int, most_asked: int) -> Sha
         fitting = bisect_right(
             range(1, most_shown + 1),
             most_shown,
-            key=lambda cap: sum(min(cap, size) for size in sizes.values()),
+            key=lambda cap: quotas(sizes, cap).total(),
         )
         shots = AtMost(max=max(fitting, 1))
     sampling = Sampling(shots=shots, holdout=share)
     feasibility = Feasibility(pools, sampling, family=family)
     feasibility.check("test", 1)
     capped = (
-        f"To finish in minutes, each episode learns from at most {sampling.most_shots} examples"
-        f"{' a class' * (family not in CLASSLESS)}. `shots: all` uses every row, and takes longer."
+        f"To finish in minutes, each episode learns from about {most_shown:,} of the examples. An "
+        "export fits all of them. `shots: all` judges that more closely, and takes longer."
     )
-    return Shape(0, sampling, feasibility.warnings + [capped] * bool(sampling.most_shots))
+    return Shape(0, sampling, episodes, feasibility.warnings + [capped] * bool(sampling.most_shots))
 
 
 def _first_that_fits(data: Data, family: str, sizes: list[tuple[int, int]], episodes: int) -> Shape:
@@ -148,7 +156,7 @@ def _first_that_fits(data: Data, family: str, sizes: list[tuple[int, int]], epis
                     feasibility = Feasibility(pools, sampling, family=family)
                     try:
                         feasibility.check("test", episodes)
-                        return Shape(dev, sampling, feasibility.warnings)
+                        return Shape(dev, sampling, episodes, feasibility.warnings)
                     except UserError as error:
                         refusal = error
     smallest = Sampling(ways=2, shots=1, queries=1)

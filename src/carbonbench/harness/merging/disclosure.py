@@ -127,6 +127,7 @@ def _task(plan: Plan, run: Run) -> TaskInfo:
         continual=task.continual,
         hold_outs=task.natural,
         untested=plan.tasks[run.task].untested,
+        distinct_rows=plan.tasks[run.task].distinct_rows,
     )
 
 

@@ -49,6 +49,7 @@ class TaskInfo(BaseModel):
     continual: Continual | None = None
     hold_outs: bool = False  # whether episodes grow with the data, as under `queries: natural`
     untested: float = 0.0  # the share of its rows that they never ask, for their classes' rarity
+    distinct_rows: int | None = None  # in all splits: those that an export fits
 
 
 class ConfigInfo(BaseModel):

@@ -6,14 +6,16 @@ from carbonbench.core.errors import counted
 from carbonbench.harness.merging.manifest import Manifest, TaskInfo
 from carbonbench.metering.costs import LATENCIES
 from carbonbench.policy.recommendation import Goal, Line, Option, ranking
+from carbonbench.report.deciding.answers import rows_to_fit
 from carbonbench.report.deciding.result import Candidate, Recommendation
 from carbonbench.report.deciding.words import quantity
 from carbonbench.report.reading.log import Log
 from carbonbench.report.wording import joined
-from carbonbench.stats.new_rows import LEAST_ROWS_A_CLASS
 
 # With fewer requests in an episode, its slowest stands for the 95th percentile.
 _LEAST_REQUESTS = 19
+# Hold-outs that learn from a smaller share of the rows were capped, or left some to dev.
+_USUAL_SHARE = 0.75
 # On a CPU, this many times more wall-clock than CPU time means that the work waited its turn.
 _BUSY = 1.5
 
@@ -46,23 +48,28 @@ def _on_tasks(found: Recommendation, manifest: Manifest) -> Iterator[str]:
             "The scores and the cost of adapting are those of few-shot episodes. To judge a model "
             "of all your rows and classes, use `shots: all` with `queries: natural`."
         )
-    rows, classes = min(info.dataset.get("rows", 0) for info in infos), found.basis.classes or 0
-    if all(info.hold_outs for info in infos) and rows < LEAST_ROWS_A_CLASS * classes:
+    rows, shown = min(map(rows_to_fit, infos)), found.basis.learned_from
+    if shown and shown < _USUAL_SHARE * rows:
         yield (
-            f"With only {rows / classes:.1f} rows a class, hold-outs flatter every config, so "
-            "expect the lower part of each interval. The gaps suffer less."
+            f"The episodes learned from about {shown:,} rows, and an export fits all {rows:,}. So "
+            "expect the upper part of each interval, and a higher cost of adapting."
+        )
+    if found.choice and found.basis.hold_outs and found.choice.knobs.get("demos"):
+        yield (
+            "Prompts differ by their demonstrations, and the interval allows for any one of them. "
+            "`export` draws its own, and narrows this down by judging that very prompt."
         )
     if untested := max(info.untested for info in infos):
         yield (
             f"{untested:.1%} of the rows are the only example or group of their class, and were "
-            "never tested. Expect as many new rows from classes that the model has not seen: the "
-            "lower end of each interval counts them as wrong, and the estimate does not."
+            "never tested. Expect as many new rows from classes that the model has not seen: "
+            "each estimate counts them as wrong."
         )
     if any(info.continual for info in infos):
         yield "The scores assume updates through a block of episodes, whereas `export` fits once."
     if found.choice and "comm_rounds" in found.choice.costs:
         yield "The scores are those of federated clients, whereas `export` fits in one place."
-    if found.utility_name == "macro_f1":
+    if found.utility_name == "macro_f1" and not found.basis.hold_outs:
         yield "Macro-F1 is taken within each episode, over the classes that occur in it."
 
 
@@ -169,6 +176,6 @@ def hold_out_cautions(manifest: Manifest) -> Iterator[str]:
     """For the report, whose own advice is to add episodes."""
     if any(info.hold_outs for info in manifest.tasks.values()):
         yield (
-            "These intervals describe only the rows at hand, and more episodes cannot make up for "
-            "few rows. To choose a model for new rows, use `carbonbench recommend`."
+            "The benchmark's figures describe its episodes on the rows at hand, and no exported "
+            "model. For that, and to choose one, use `carbonbench recommend`."
         )

@@ -1,20 +1,23 @@
-"""The config to deploy, from a results folder alone."""
+"""The config to deploy, from a results folder."""
 
 import math
 import shlex
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 
-from carbonbench.core.config_file import ConfigFile
 from carbonbench.core.errors import UserError, listed, suggest
-from carbonbench.episodes.episode import Episode
 from carbonbench.harness.merging.manifest import Manifest, TaskInfo
 from carbonbench.policy.recommendation import Goal, Line, Option, ranking
 from carbonbench.report.axes import label_of
 from carbonbench.report.deciding import result, words
-from carbonbench.report.deciding.classes import missed_classes
-from carbonbench.report.deciding.evidence import evidence_of
+from carbonbench.report.deciding.answers import Answers
+from carbonbench.report.deciding.classes import on_classes, on_the_floor, weak_classes
+from carbonbench.report.deciding.evidence import Evidence
+from carbonbench.report.deciding.freshness import check_data
 from carbonbench.report.deciding.notes import notes_on
+from carbonbench.report.deciding.recorded import recorded_answers
 from carbonbench.report.deciding.request import Request
 from carbonbench.report.deciding.volumes import contenders, volumes_of
 from carbonbench.report.deciding.workload import (
@@ -27,15 +30,17 @@ from carbonbench.report.deciding.workload import (
 from carbonbench.report.gates.as_method import ranked_log
 from carbonbench.report.gates.findings import gate_findings
 from carbonbench.report.reading.log import Log, completed, read_parquet
-from carbonbench.report.reading.panels import Entry, Panel, panels_of
+from carbonbench.report.reading.panels import Entry, Key, Panel, panels_of
 from carbonbench.report.stages import LOG
+from carbonbench.stats.claims import Claim
 from carbonbench.stats.new_rows import Estimate, growth_to_decide
 from carbonbench.stats.scores import reaches, within
 
 _STUDY = "records/config.yaml"
 
 
-def recommend(folder: Path, request: Request) -> result.Recommendation:
+def recommend(folder: Path, request: Request, reads_data: bool = False) -> result.Recommendation:
+    """`reads_data` has it see whether the study's data has changed."""
     manifest = Manifest.read(folder)
     logged = completed(read_parquet(folder / LOG), manifest.analysis)
     log = ranked_log(logged, gate_findings(logged, manifest).replays, manifest)
@@ -48,20 +53,13 @@ def recommend(folder: Path, request: Request) -> result.Recommendation:
     found = decision.recommendation()
     infos = [manifest.tasks.get(task, TaskInfo()) for task in found.tasks]
     found.headline, found.scope = words.headline(found), words.scope(found, log)
-    found.verdict = list(words.verdict(found))
+    found.verdict = [*words.verdict(found), *decision.on_classes(found)]
     found.notes = list(notes_on(found, log, manifest))
-    if len(infos) == 1 and infos[0].hold_outs and infos[0].family == "classification":
-        found.verdict += missed_classes(folder, decision.answered_by(found), infos[0].utility)
     was_run = _STUDY in manifest.files and (folder / _STUDY).is_file()
     if found.choice and was_run and _exports_as_measured(found.choice, infos):
-        shots = _most_shots(folder, found.tasks[0])
-        found.export = _export_command(folder, found, len(manifest.tasks) > 1, shots)
-        if shots:
-            found.notes.append(
-                f"The episodes learned from at most {shots:,} rows a class, and so does the "
-                "command below. Without --shots it fits every row, which takes more time and "
-                "memory, and tends to score higher."
-            )
+        found.export = _export_command(folder, found, len(manifest.tasks) > 1, request.metric)
+    if reads_data:
+        check_data(found, folder, manifest)
     return found
 
 
@@ -77,20 +75,27 @@ class _Decision:
         self._panel = _one_panel(self._tasks, manifest, folder)
         self._scaled = _one_panel(scaled, manifest, folder)
         self._parts = {entry.key: entry for entry in self._scaled.entries}
-        self._evidence = evidence_of(folder, log, manifest, self._tasks)
-        self._infos = [manifest.tasks.get(panel.task, TaskInfo()) for panel in self._tasks]
-        self._untested = max(info.untested for info in self._infos)
+        answers = recorded_answers(folder, log, manifest, self._tasks, request.metric)
+        self._evidence, self._infos = Evidence(answers), [own.info for own in answers]
+        self._claims = self._claims_in(self._panel, self._evidence)
 
     def recommendation(self) -> result.Recommendation:
         goal, workload, design = self._goal, self._workload, self._evidence.design
-        ranked = _ranked(self._panel, goal)
+        ranked = _ranked(self._panel, self._claims, goal)
         best = ranked[0] if ranked else None
         rest = [entry for entry in self._panel.entries if entry not in ranked]
-        rest.sort(key=lambda entry: (entry.reference, -entry.utility.value))
+        rest.sort(key=lambda entry: (entry.reference, -self._claims[entry.key].value))
         meeting = [self._candidate(entry, best) for entry in ranked]
         utility, *other_utilities = {info.utility for info in self._infos}
         rows, adaptations = self._evidence.rows, workload.adaptations if workload else 1
         has_lines = set(goal.needs) <= set(scalable_costs(self._log, self._manifest))
+        utilities = {key: claim.value for key, claim in self._claims.items()}
+        volumes = (
+            volumes_of(self._scaled, utilities, goal, adaptations)
+            if has_lines and goal.needs
+            else []
+        )
+        trials = (trial for task in self._evidence.tasks for trial in task.trials)
         found = result.Recommendation(
             method=best.method if best else None,
             config=best.config if best else None,
@@ -105,8 +110,10 @@ class _Decision:
             choice=meeting[0] if meeting else None,
             runners_up=meeting[1:],
             others=[self._candidate(entry, best) for entry in rest],
-            volumes=volumes_of(self._scaled, goal, adaptations) if has_lines and goal.needs else [],
-            by_task=list(map(self._task_choice, self._tasks)) if len(self._tasks) > 1 else [],
+            volumes=volumes,
+            by_task=list(map(self._task_choice, self._tasks, self._evidence.tasks))
+            if len(self._tasks) > 1
+            else [],
             basis=result.Basis(
                 confidence=self._manifest.analysis.confidence,
                 rows=rows,
@@ -114,28 +121,46 @@ class _Decision:
                 clusters=rows and int(design.clusters.max()) + 1,
                 episodes=int(design.episodes.max()) + 1,
                 unit=self._panel.unit,
+                hold_outs=self._evidence.deploys,
+                learned_from=round(fmean(trial.learned_from for trial in trials)) or None,
             ),
             units={c: self._unit(c) for entry in self._panel.entries for c in entry.costs},
         )
         if best and goal.target is not None and not reaches(meeting[0].utility.lo, goal.target):
-            level = design.utility(self._evidence.values[best.key])
-            found.remedy = self._remedy(level, level.value * (1 - self._untested) - goal.target)
+            claim = self._claims[best.key]
+            found.remedy = self._remedy(claim.estimate, claim.value - goal.target)
         found.sure = _is_sure(found)
         return found
 
-    def answered_by(self, config: result.Named) -> dict[int, Episode]:
-        return self._evidence.answered.get((config.method or "", config.config or ""), {})
+    def on_classes(self, found: result.Recommendation) -> Iterator[str]:
+        """What the choice's score hides, on each task of hold-outs."""
+        if (choice := found.choice) is None:
+            return
+        key, rate = (str(choice.method), str(choice.config)), self._error_rate
+        for task, answers in zip(found.tasks, self._evidence.tasks, strict=True):
+            weak = weak_classes(answers, key, rate)
+            said = list(on_classes(weak, len(answers.classes)))
+            if said:
+                other = ", or choose by `--metric macro_f1`" * (answers.info.utility != "macro_f1")
+                said.append(f"If those classes matter, label more of them{other}.")
+            if not words.unbeaten_references(found):
+                said += on_the_floor(answers, key, rate)
+            yield from (f"On {task}: " * bool(found.by_task) + sentence for sentence in said)
+
+    def _claims_in(self, panel: Panel, evidence: Evidence) -> dict[Key, Claim]:
+        return evidence.claims([entry.key for entry in contenders(panel)], self._error_rate)
 
     def _candidate(self, entry: Entry, best: Entry | None) -> result.Candidate:
         design, values = self._evidence.design, self._evidence.values
-        low, high = design.utility(values[entry.key]).of_utility(self._error_rate, self._untested)
+        claim, (task, *more) = self._claims[entry.key], self._evidence.tasks
         found = result.Candidate(
             method=entry.method,
             config=entry.config,
             knobs=entry.knobs,
-            standing=self._goal.standing(_as_option(entry), 0),
+            standing=self._goal.standing(_as_option(entry, claim), 0),
             failures=self._panel.failures[entry.key],
-            utility=result.Interval(value=entry.utility.value, lo=low, hi=high),
+            utility=result.Interval(value=claim.value, lo=claim.low, hi=claim.high),
+            weak_classes=[] if more else weak_classes(task, entry.key, self._error_rate),
             costs={cost: self._bill(entry, cost) for cost in entry.costs},
         )
         if entry not in contenders(self._panel):
@@ -174,8 +199,9 @@ class _Decision:
         grows = all(info.hold_outs for info in self._infos)
         return result.Remedy(more="rows", rows=rows, episodes=None if grows else episodes)
 
-    def _task_choice(self, panel: Panel) -> result.TaskChoice:
-        method, config = ranked[0].key if (ranked := _ranked(panel, self._goal)) else (None, None)
+    def _task_choice(self, panel: Panel, answers: Answers) -> result.TaskChoice:
+        ranked = _ranked(panel, self._claims_in(panel, Evidence([answers])), self._goal)
+        method, config = ranked[0].key if ranked else (None, None)
         return result.TaskChoice(task=panel.task, method=method, config=config)
 
     def _unit(self, cost: str) -> result.Unit:
@@ -209,13 +235,13 @@ def _one_panel(panels: list[Panel], manifest: Manifest, folder: Path) -> Panel:
     return panel
 
 
-def _as_option(entry: Entry) -> Option:
-    return Option(entry.utility.value, {c: Line(mean.value) for c, mean in entry.costs.items()})
+def _as_option(entry: Entry, claim: Claim) -> Option:
+    return Option(claim.value, {cost: Line(mean.value) for cost, mean in entry.costs.items()})
 
 
-def _ranked(panel: Panel, goal: Goal) -> list[Entry]:
+def _ranked(panel: Panel, claims: Mapping[Key, Claim], goal: Goal) -> list[Entry]:
     entries = contenders(panel)
-    return [entries[at] for at in ranking(list(map(_as_option, entries)), goal)]
+    return [entries[at] for at in ranking([_as_option(e, claims[e.key]) for e in entries], goal)]
 
 
 def _is_sure(found: result.Recommendation) -> bool:
@@ -239,18 +265,12 @@ def _exports_as_measured(choice: result.Candidate, infos: list[TaskInfo]) -> boo
     return all(plain) and "comm_rounds" not in choice.costs
 
 
-def _most_shots(folder: Path, task: str) -> int | None:
-    """The k of `shots: {max: k}`."""
-    shots = ConfigFile.read(folder / _STUDY).data["tasks"][task].get("shots")
-    return shots.get("max") if isinstance(shots, dict) else None
-
-
 def _export_command(
-    folder: Path, found: result.Recommendation, names_task: bool, shots: int | None
+    folder: Path, found: result.Recommendation, names_task: bool, metric: str | None
 ) -> str:
     """For a mixture, on its first task."""
     parts = ["carbonbench", "export", str(folder), "--method", str(found.method)]
     parts += ["--config", str(found.config)] * (found.config != "default")
     parts += ["--task", found.tasks[0]] * names_task
-    parts += ["--shots", str(shots)] * bool(shots)
+    parts += ["--metric", metric] if metric else []
     return shlex.join([*parts, "--out", "model"])

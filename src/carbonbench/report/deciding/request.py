@@ -26,6 +26,7 @@ class Request:
     cost: str | None = None
     workload: Workload | None = None
     task: str | None = None
+    metric: str | None = None  # in place of the study's utility
 
     @classmethod
     def parse(
@@ -36,6 +37,7 @@ class Request:
         predictions: float | None = None,
         adaptations: float | None = None,
         task: str | None = None,
+        metric: str | None = None,
     ) -> "Request":
         if target is not None and not 0 <= target <= 1:
             raise UserError(f"The target {target:g} is outside [0, 1].", "Write 90% as 0.9.")
@@ -49,7 +51,7 @@ class Request:
         for name, limit in map(_budget, budgets):
             if limits.setdefault(name, limit) != limit:
                 raise UserError(f"There are two budgets for '{name}'.", "Keep one of them.")
-        return cls(limits, target, cost, workload, task)
+        return cls(limits, target, cost, workload, task, metric)
 
     def goal(self, log: Log, manifest: Manifest) -> Goal:
         analysis = manifest.analysis

@@ -34,6 +34,14 @@ class Remedy(BaseModel):
     episodes: int | None = None  # in all
 
 
+class Recall(BaseModel):
+    """The share of a class's tested rows that were given that class."""
+
+    name: str
+    rows: int
+    value: float | None
+
+
 class Named(BaseModel):
     method: str | None
     config: str | None
@@ -51,6 +59,7 @@ class Candidate(Named):
     failures: int
     utility: Interval
     costs: dict[str, Bill]
+    weak_classes: list[Recall] = []  # of which it does not surely get half right
     gap: Interval | None = None  # the choice's utility less this one's, paired
     remedy: Remedy | None = None  # where it is not known whether that gap is above 0
 
@@ -79,6 +88,8 @@ class Basis(BaseModel):
     classes: int | None  # the most in an episode
     episodes: int  # counted in `unit`
     unit: str  # episode, round or block
+    hold_outs: bool = False  # or else few-shot episodes
+    learned_from: int | None = None  # the rows of a hold-out's support, on average
 
 
 class Recommendation(Named):
@@ -87,6 +98,7 @@ class Recommendation(Named):
     format: int = FORMAT
     feasible: bool
     sure: bool = False
+    data_changed: bool = False  # since the study ran
     tasks: list[str]
     utility_name: str
     budgets: dict[str, float]

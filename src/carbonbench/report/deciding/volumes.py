@@ -1,6 +1,6 @@
 """The best config at each volume of predictions, for `recommend` and for the report."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import zip_longest
 
 from carbonbench.harness.merging.manifest import Manifest
@@ -17,7 +17,7 @@ from carbonbench.report.deciding.workload import (
     scalable_costs,
 )
 from carbonbench.report.reading.log import Log
-from carbonbench.report.reading.panels import Entry, Panel
+from carbonbench.report.reading.panels import Entry, Key, Panel
 from carbonbench.report.summary import Answer
 from carbonbench.report.wording import joined
 
@@ -31,10 +31,12 @@ def contenders(panel: Panel) -> list[Entry]:
     ]
 
 
-def volumes_of(panel: Panel, goal: Goal, adaptations: int) -> list[Volume]:
+def volumes_of(
+    panel: Panel, utilities: Mapping[Key, float], goal: Goal, adaptations: int
+) -> list[Volume]:
     """Of a panel from `panels_under`."""
     entries = contenders(panel)
-    found = stretches([by_volume(entry, adaptations) for entry in entries], goal)
+    found = stretches([by_volume(e, utilities[e.key], adaptations) for e in entries], goal)
     volumes = []
     for (start, at), following in zip_longest(found, found[1:]):
         method, config = (None, None) if at is None else entries[at].key
@@ -56,9 +58,9 @@ def workload_answers(log: Log, manifest: Manifest, plan: Plan) -> Iterator[Answe
         return
     panel, targets = mixture(panels, "overall", manifest), dict[str, list[str]]()
     asked = (q.score.at[0] for q in plan.questions if q.score.metric == "cost_at_utility")
-    reached = False
+    reached, means = False, {entry.key: entry.utility.value for entry in panel.entries}
     for target in dict.fromkeys(asked):
-        volumes = volumes_of(panel, Goal(axis.cost, target=target), adaptations=1)
+        volumes = volumes_of(panel, means, Goal(axis.cost, target=target), adaptations=1)
         targets.setdefault(volume_sentence(volumes), []).append(f"{target:g}")
         reached |= any(volume.method for volume in volumes)
     if reached:

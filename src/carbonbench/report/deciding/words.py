@@ -54,15 +54,23 @@ def scope(found: Recommendation, log: Log) -> str:
 
 
 def score_sentence(found: Recommendation, choice: Candidate) -> str:
-    basis, own = found.basis, choice.utility
-    where, rests_on = "", counted(basis.episodes, basis.unit)
+    basis, subject = found.basis, found.utility_name
+    rests_on = counted(basis.episodes, basis.unit)
     if basis.rows:
-        groups = f" of {counted(basis.clusters or 0, 'group')}" * (basis.clusters != basis.rows)
-        where, rests_on = " on new rows", f"{basis.rows:,} distinct rows{groups} in {rests_on}"
+        subject += " of a few-shot episode" * (not basis.hold_outs) + " on new rows"
+        rests_on = f"{distinct_rows(basis.rows, basis.clusters or 0)} in {rests_on}"
+    return expectation(subject, choice.utility, basis.confidence, rests_on)
+
+
+def expectation(subject: str, own: Interval, confidence: float, rests_on: str) -> str:
     return (
-        f"Expected {found.utility_name}{where}: {share(own.value)}, and between {share(own.lo)} "
-        f"and {share(own.hi)} with about {percent(basis.confidence)} confidence, from {rests_on}."
+        f"Expected {subject}: {share(own.value)}, and between {share(own.lo)} and "
+        f"{share(own.hi)} with about {percent(confidence)} confidence, from {rests_on}."
     )
+
+
+def distinct_rows(rows: int, clusters: int) -> str:
+    return f"{rows:,} distinct rows" + f" of {counted(clusters, 'group')}" * (clusters != rows)
 
 
 def volume_sentence(volumes: Sequence[Volume]) -> str:
@@ -84,12 +92,15 @@ def verdict(found: Recommendation) -> Iterator[str]:
     else:
         yield from _against_target(found, choice, found.target)
     yield from _against_budgets(found, choice)
-    for other in found.others:
-        if other.standing == "reference" and other.gap and other.gap.lo <= 0:
-            yield (
-                f"It is not surely better than the reference {other.name}, which scores "
-                f"{share(other.utility.value)}."
-            )
+    for other in unbeaten_references(found):
+        yield (
+            f"It is not surely better than the reference {other.name}, which scores "
+            f"{share(other.utility.value)}."
+        )
+
+
+def unbeaten_references(found: Recommendation) -> list[Candidate]:
+    return [o for o in found.others if o.standing == "reference" and o.gap and o.gap.lo <= 0]
 
 
 def _against_runners_up(found: Recommendation, choice: Candidate) -> Iterator[str]:

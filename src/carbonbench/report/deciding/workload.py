@@ -97,7 +97,7 @@ def mixture(panels: Sequence[Panel], name: str, manifest: Manifest) -> Panel:
     return replace(panel, entries=entries, failures=failures)
 
 
-def by_volume(entry: Entry, adaptations: int) -> Option:
+def by_volume(entry: Entry, utility: float, adaptations: int) -> Option:
     """Of an entry from `panels_under`."""
     lines = {
         cost: Line(mean.value)
@@ -105,4 +105,4 @@ def by_volume(entry: Entry, adaptations: int) -> Option:
         else Line(adaptations * entry.parts[f"{cost}_adapt"], entry.parts[f"{cost}_infer"])
         for cost, mean in entry.costs.items()
     }
-    return Option(entry.utility.value, lines)
+    return Option(utility, lines)

@@ -1,13 +1,17 @@
-"""What `recommend` says, with which the page of a study of hold-outs opens."""
+"""What `recommend` says, with which a study of hold-outs ends, and its page opens."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from carbonbench.core.errors import UserError
 from carbonbench.harness.merging.manifest import Manifest
 from carbonbench.report.wording import joined
+
+if TYPE_CHECKING:
+    from carbonbench.report.deciding.result import Recommendation
 
 PREDICTIONS = 1_000_000
 
@@ -20,22 +24,27 @@ class Advice:
     notes: list[str]
 
 
-def advice_of(folder: Path, manifest: Manifest) -> Iterator[Advice]:
+def recommendations(folder: Path, manifest: Manifest) -> Iterator["Recommendation"]:
     """A user's own task is there to be deployed, and the report's intervals are not for that."""
     for task in (name for name, info in manifest.tasks.items() if info.hold_outs):
+        # Other studies need neither pandas nor the statistics.
+        from carbonbench.report.deciding.recommend import recommend
+        from carbonbench.report.deciding.request import Request
+
         with suppress(UserError):  # such as a task whose every episode was excluded
-            yield from _advice_on(task, folder)
+            found = recommend(folder, Request.parse(predictions=PREDICTIONS, task=task))
+            if found.choice and found.basis.rows:
+                yield found
 
 
-def _advice_on(task: str, folder: Path) -> Iterator[Advice]:
-    # Other pages need neither pandas nor the statistics.
+def advice_of(folder: Path, manifest: Manifest) -> Iterator[Advice]:
+    return map(_advice_on, recommendations(folder, manifest))
+
+
+def _advice_on(found: "Recommendation") -> Advice:
     from carbonbench.report.deciding import words
-    from carbonbench.report.deciding.recommend import recommend
-    from carbonbench.report.deciding.request import Request
 
-    found = recommend(folder, Request.parse(predictions=PREDICTIONS, task=task))
-    if not (found.choice and found.basis.rows):
-        return
+    assert found.choice
     bills = [
         f"{words.quantity(found, cost, bill.value)} ({found.units[cost].label.lower()})"
         for cost in ("usd", "seconds", "joules")
@@ -43,4 +52,4 @@ def _advice_on(task: str, folder: Path) -> Iterator[Advice]:
     ]
     total = f"Adapting once and making {PREDICTIONS:,} predictions takes {joined(bills)}."
     sentences = [words.score_sentence(found, found.choice), total, *found.verdict]
-    yield Advice(task, found.headline, sentences, found.notes)
+    return Advice(found.tasks[0], found.headline, sentences, found.notes)

@@ -1,0 +1,74 @@
+"""The one figure that an export states: `recommend`'s or, if that is of other fits, its own."""
+
+from pathlib import Path
+
+from carbonbench.core.types import Support
+from carbonbench.deploy.choosing import Choice
+from carbonbench.deploy.holding_out import Tested
+from carbonbench.deploy.manifest import Expected
+from carbonbench.deploy.rows import Rows
+from carbonbench.deploy.wording import dropped_shifts
+from carbonbench.harness.merging.manifest import TaskInfo
+from carbonbench.report.deciding import words
+from carbonbench.report.deciding.answers import Answers, Trial
+from carbonbench.report.deciding.classes import on_classes, weak_classes
+from carbonbench.report.deciding.evidence import Evidence
+from carbonbench.report.deciding.recommend import recommend
+from carbonbench.report.deciding.request import Request
+from carbonbench.report.deciding.result import Interval
+
+
+def from_the_study(choice: Choice, results: Path, utility: str) -> Expected | None:
+    """None unless the episodes were hold-outs of the rows and classes that an export is for."""
+    task = choice.plan.tasks[choice.task]
+    draws = task.draws["test"]
+    plain = task.pool.regime == "in_domain" and draws.track == "independent"
+    if not (draws.sampling.natural and plain) or dropped_shifts(draws.shift):
+        return None
+    found = recommend(results, Request(task=choice.task, metric=utility))
+    own = next(
+        c for c in found.candidates if (c.method, c.config) == (choice.method, choice.config)
+    )
+    return Expected(
+        **own.utility.model_dump(),
+        utility=utility,
+        confidence=found.basis.confidence,
+        source="study",
+        sentences=[
+            words.score_sentence(found, own),
+            *on_classes(own.weak_classes, found.basis.classes or 0),
+        ],
+    )
+
+
+def from_its_own_rows(tested: Tested, rows: Rows, choice: Choice, utility: str) -> Expected:
+    """As `recommend` would judge a study of one config and one episode."""
+    analysis, key = choice.plan.study.analysis, (choice.method, choice.config)
+    items, count = [rows.items[at] for at in tested.rows], len(rows.items)
+    trial = Trial(
+        unit="",
+        rows=[item.id for item in items],
+        clusters=[str(item.unit) for item in items],
+        truth=tested.truth.tolist(),
+        support=Support([], [], rows.classes),
+        classes=rows.classes,
+        learned_from=tested.learned_from or count,
+    )
+    info = TaskInfo(family="classification", utility=utility, distinct_rows=count)
+    info.hold_outs, info.untested = True, rows.lone_share
+    answers = Answers(info, [trial], tested.weights)
+    answers.add(key, 0, tested.given)
+    claim = Evidence([answers]).claims([key], analysis.error_rate)[key]
+    figure = Interval(value=claim.value, lo=claim.low, hi=claim.high)
+    unseen = "a second fit had not seen" if tested.learned_from else "its prompt does not show"
+    rests_on = f"{words.distinct_rows(len(items), len(set(trial.clusters)))} that {unseen}"
+    return Expected(
+        **figure.model_dump(),
+        utility=utility,
+        confidence=analysis.confidence,
+        source="export",
+        sentences=[
+            words.expectation(f"{utility} on new rows", figure, analysis.confidence, rests_on),
+            *on_classes(weak_classes(answers, key, analysis.error_rate), len(rows.classes)),
+        ],
+    )

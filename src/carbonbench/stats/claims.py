@@ -1,0 +1,72 @@
+"""What a deployed model can be expected to score, from its config's results on held-out rows."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from carbonbench.stats.new_rows import Design, Estimate
+
+HALVINGS = 500
+# The odds of a right answer are taken to grow at most as this power of the rows learned from.
+LEARNING = 0.5
+
+
+class Claim(NamedTuple):
+    estimate: Estimate
+    low: float
+    high: float
+
+    @property
+    def value(self) -> float:
+        return min(max(self.estimate.value, 0.0), 1.0)
+
+
+def claim_of(tested: Estimate, error_rate: float, untested: float, growth: float) -> Claim:
+    """From the score on the tested rows, of models that had 1 / `growth` of the deployed one's.
+
+    `untested` is the share of the rows that were alone in their class. As many new rows can be
+    expected from classes never seen (Good, 1953). Only the upper end does not count them as wrong.
+    """
+    value, kept = tested.value, 1 - untested
+    from_rows = tested.from_rows * kept**2 + value**2 * untested * kept / tested.clusters
+    whole = replace(tested, value=value * kept, from_rows=from_rows)
+    high, gain = tested.of_utility(error_rate)[1], growth**LEARNING
+    return Claim(whole, whole.of_utility(error_rate)[0], gain * high / (1 - high + gain * high))
+
+
+def without_luck(design: Design, rivals: np.ndarray) -> np.ndarray:
+    """Each config's mean, less what it owes to being picked. `rivals` is [configs, queries].
+
+    Under some budget, a config is the best of all that scored no higher. So the best of those is
+    picked on a random half of the rows, and scored on the other half, many times over: bootstrap
+    bias correction (Tsamardinos, Greasidou and Borboudakis, 2018), with half-samples.
+    """
+    means = rivals @ design.weights
+    effects = np.array([design.by_row(values) for values in rivals])
+    rng = np.random.default_rng(0)
+    moves = np.array([effects @ rng.choice([-1.0, 1.0], effects.shape[1]) for _ in range(HALVINGS)])
+    # Each half takes both parts, so that a config that always wins keeps its mean.
+    moves = np.vstack([moves, -moves])
+    picking, scoring = (means + moves).round(12), means - moves
+    found, ranks, above = np.empty(len(means)), means.round(12), None
+    for at in np.argsort(-ranks):
+        picks = np.where(ranks <= ranks[at], picking, -np.inf).argmax(axis=1)
+        found[at] = min(scoring[np.arange(len(picks)), picks].mean(), means[at])
+        if above is not None:  # The order stays that of the means.
+            found[at] = min(found[at], found[above] - (ranks[above] - ranks[at]) / 2)
+        above = at
+    return found
+
+
+def pooled_f1(truth: np.ndarray, given: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Macro-F1 over all queries at once, plus each one's influence on it.
+
+    Their weighted mean is that F1, over the classes of `truth`. A `given` of -1 names no class.
+    """
+    size, shares, right = max(truth.max(), given.max()) + 2, weights / weights.sum(), truth == given
+    asked = np.bincount(truth, shares, size)
+    named = np.where(asked > 0, asked + np.bincount(given % size, shares, size), np.inf)
+    f1 = 2 * np.bincount(truth, shares * right, size) / named
+    influence = (2 * right - f1[truth]) / named[truth] - f1[given] / named[given]
+    return (f1.sum() + influence) / np.count_nonzero(asked)

@@ -1,0 +1,66 @@
+"""What is claimed of a deployed model, where the truth is known."""
+
+import numpy as np
+import pytest
+from sklearn.metrics import f1_score
+
+from carbonbench.stats.claims import claim_of, pooled_f1, without_luck
+from carbonbench.stats.new_rows import Design, Estimate
+
+
+def design_of(asked):
+    """`asked` is [episodes, queries] of rows."""
+    episodes, queries = asked.shape
+    clusters = np.unique(asked.ravel(), return_inverse=True)[1]
+    same = np.zeros(asked.size, int)
+    return Design(clusters, np.arange(episodes).repeat(queries), same, same + 1 / asked.size)
+
+
+def test_the_best_of_equals_loses_its_luck_and_a_clear_winner_nothing():
+    rng, design = np.random.default_rng(0), design_of(np.arange(100)[None])
+    draws = 1.0 * (rng.random((30, 20, 100)) < 0.7)
+    assert draws.mean(axis=2).max(axis=1).mean() > 0.77
+    best = [without_luck(design, equals).max() for equals in draws]
+    assert np.mean(best) == pytest.approx(0.7, abs=0.015)
+
+    rivals = np.vstack([np.ones(100), draws[0], draws[0, :1]])
+    found, means = without_luck(design, rivals), rivals.mean(axis=1)
+    assert found[0] == pytest.approx(1) and found[1] == pytest.approx(found[-1])
+    # Under a budget, the best of the rest is picked.
+    assert found[1:].max() < means[1:].max() - 0.02
+    assert (found[:, None] > found)[means[:, None] > means].all()
+
+
+def test_the_copies_of_a_group_have_its_luck():
+    rivals = 1.0 * (np.random.default_rng(0).random((10, 50)) < 0.7)
+    grouped = without_luck(design_of(np.arange(50).repeat(4)[None]), rivals.repeat(4, axis=1))
+    assert grouped == pytest.approx(without_luck(design_of(np.arange(50)[None]), rivals))
+
+
+@pytest.mark.parametrize("spread", [0, 0.1])
+def test_one_fit_is_as_uncertain_as_the_fits_differ(spread):
+    rng = np.random.default_rng(0)
+    asked = np.array([rng.choice(400, 80, replace=False) for _ in range(200)])
+    skills, hardness = rng.normal(0.6, spread, (200, 1)), rng.random(400)
+    found = design_of(asked).between_fits(1.0 * (hardness[asked] < skills).ravel())
+    assert found**0.5 == pytest.approx(skills.std(), abs=0.012)
+
+
+def test_unseen_classes_count_as_wrong_and_more_rows_raise_only_the_upper_end():
+    tested = Estimate(0.8, 0.8 * 0.2 / 400, 0, 400, 20)
+    plain, lone, grown = (claim_of(tested, 0.05, *own) for own in [(0, 1), (0.1, 1), (0, 4)])
+    assert (plain.low, plain.high) == pytest.approx(tested.of_utility(0.05))
+    assert (lone.value, lone.high) == pytest.approx((0.72, plain.high))
+    assert lone.low < 0.9 * plain.low
+    assert (grown.value, grown.low) == (plain.value, plain.low) and grown.high > 0.88
+
+
+def test_pooled_f1_has_scikit_learns_mean_and_the_bootstraps_spread():
+    rng = np.random.default_rng(0)
+    truth = rng.choice(4, 600, p=[0.7, 0.1, 0.1, 0.1])
+    given = np.where(rng.random(600) < 0.8, truth, rng.integers(-1, 5, 600))
+    values = pooled_f1(truth, given, np.ones(600))
+    assert values.mean() == pytest.approx(f1_score(truth, given, labels=range(4), average="macro"))
+    samples = rng.integers(600, size=(2000, 600))
+    again = [pooled_f1(truth[own], given[own], np.ones(600)).mean() for own in samples]
+    assert values.std() / 600**0.5 == pytest.approx(np.std(again), rel=0.1)
