@@ -3,7 +3,7 @@
 import random
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from importlib import metadata
 
@@ -61,10 +61,12 @@ def keeping_generators() -> Iterator[None]:
 
 @cache
 def software() -> dict[str, str]:
-    """All that could move a score."""
-    libraries = ("numpy", "scikit-learn", "torch", "transformers", "peft")
-    return {
+    """All that could move a score. A server may lack the libraries that its model does not use."""
+    found = {
         "carbonbench": __version__,
         "code": package_hash("backbones", "deploy", "families", "methods", "retrieval"),
-        **{name: metadata.version(name) for name in libraries},
     }
+    for name in ("numpy", "scikit-learn", "torch", "transformers", "peft"):
+        with suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
+    return found

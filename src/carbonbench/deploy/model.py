@@ -1,7 +1,6 @@
 """`carbonbench.load`, and the model that it gives."""
 
 import os
-import threading
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ from carbonbench.core.files import user_path
 from carbonbench.core.seeding import seed_global_generators
 from carbonbench.core.types import Predictions
 from carbonbench.deploy.fitted import Fitted
+from carbonbench.deploy.forking import PROCESS_LOCK, model_lock
 from carbonbench.deploy.inputs import made_up, read_inputs
 from carbonbench.deploy.machine import hardware_here, keeping_generators, software
 from carbonbench.deploy.manifest import ModelManifest
@@ -26,16 +26,14 @@ from carbonbench.study.specs import Setup
 
 # How far a probability may move under other software or on another device, without a warning.
 DRIFT = 0.01
-# Plug-ins' modules and the global generators belong to the whole process.
-_OWN_CODE_LOCK = threading.RLock()
 
 
 class Model:
-    """A fitted classifier. Threads may share it, and take turns."""
+    """A fitted classifier. Threads may share it, and take turns. It outlasts a fork."""
 
     def __init__(self, manifest: ModelManifest, fitted: Fitted, code: OwnCode | None) -> None:
         self.manifest, self._fitted, self._code = manifest, fitted, code
-        self._lock = _OWN_CODE_LOCK if code else threading.RLock()
+        self._lock = PROCESS_LOCK if code else model_lock()
 
     @property
     def classes(self) -> list[str]:
@@ -121,7 +119,7 @@ def restore(
             "If you trust where it came from, load it with trust_code=True.",
         )
     hardware = hardware_here(parts.setup, device, threads)
-    with _OWN_CODE_LOCK, keeping_generators(), code.active():
+    with PROCESS_LOCK, keeping_generators(), code.active():
         return Fitted.read(parts.build(folder, hardware, code), folder, bool(plugins)), code
 
 
@@ -143,6 +141,11 @@ def _explained(manifest: ModelManifest) -> Iterator[None]:
     try:
         yield
     except (AttributeError, ImportError, LookupError, TypeError, ValueError) as error:
+        if isinstance(error, ModuleNotFoundError) and error.name in manifest.software:
+            raise UserError(
+                f"This model needs {error.name}, which is not installed.",
+                f"Install it. The export had version {manifest.software[error.name]}.",
+            ) from error
         if manifest.software == software():
             raise
         versions = listed((f"{n} {v}" for n, v in manifest.software.items() if n != "code"), 9)
