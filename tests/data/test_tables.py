@@ -14,7 +14,7 @@ from user_files import fields, picture, read, write, write_media
 from carbonbench.core.errors import UserError
 from carbonbench.data import media
 from carbonbench.data.examples import Example
-from carbonbench.data.own import formats
+from carbonbench.data.own import sheet
 
 ROWS = [["où est ma carte ?", "NA"], ["two\nlines", "None"], ["1984", 7]]
 FRAME = pd.DataFrame([[text, str(label)] for text, label in ROWS], columns=["text", "label"])
@@ -61,7 +61,7 @@ def test_two_likely_sheets_must_be_told_apart():
     workbook(
         "b.xlsx", old=[["text", "label"], ["a", "x"]], new=[[], ["text", "label"], ["b", None]]
     )
-    with pytest.raises(UserError, match=r"Several sheets.*old, new.*sheet: NAME"):
+    with pytest.raises(UserError, match=r"Several sheets.*old .1 row., new.*sheet: NAME"):
         read("b.xlsx")
     assert read("b.xlsx", sheet="old").examples == [Example("a", "x")]
     with pytest.raises(UserError, match=r"b.xlsx, row 3: The label column 'label' is blank"):
@@ -304,7 +304,7 @@ def test_a_side_file_that_says_nothing(key, name, content, message):
         ("a.json", '[["a", "x"]]', {}, r"a.json, row 1: The row is not a JSON object"),
         ("a.json", "3", {}, r"not shaped like a table"),
         ("a.json", "[]", {}, r"has no rows"),
-        ("a.json", '[{"text": "a", "label": ["x", "y"]}]', {}, r"row 1: .*more than one value"),
+        ("a.json", '[{"text": "a", "label": ["x", "y"]}]', {}, r"row 1: .*Multi-label"),
         ("a.jsonl", '{"text": "a", "label": 1}\n\n{"text": "b"}', {}, r"jsonl:3: .*is blank"),
         ("a.jsonl", json.dumps({"text": "a" * 100_001, "label": 1}), {}, r"100,000 characters"),
     ],
@@ -316,7 +316,7 @@ def test_a_mistake_names_its_place_cause_and_fix(name, content, keys, message):
 
 
 def test_a_small_file_that_unpacks_past_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(formats, "LIMIT_MB", 1)
+    monkeypatch.setattr(sheet, "LIMIT_MB", 1)
     with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("xl/sharedStrings.xml", " " * 2_000_000)
     write("a.xlsx", buffer.getvalue())

@@ -1,6 +1,7 @@
 """The options by which `init` and `data inspect` say what a study's `dataset` would."""
 
 import re
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated, Any
@@ -59,5 +60,14 @@ def given_dataset(path: str, family: str | None, **keys: Any) -> Iterator["Datas
             rf"( in the study)?,? as in `dataset: {{path: \.\.\., ({'|'.join(keys)}): (\w+)}}`"
         )
         error.fix = re.sub(in_study, r" with `--\2 \3`", error.fix)
-        error.fix = re.sub(rf"`({'|'.join(keys)}): ([^`\[]+)`", r"`--\1 \2`", error.fix)
+        error.fix = re.sub(r"`input: \[(.+?)\]`", _as_options, error.fix)
+        error.fix = re.sub(rf"`({'|'.join(keys)}): ([^`]+)`", _as_option, error.fix)
         raise
+
+
+def _as_option(setting: re.Match[str]) -> str:
+    return f"`--{setting[1]} {shlex.quote(setting[2])}`"
+
+
+def _as_options(inputs: re.Match[str]) -> str:
+    return f"`{' '.join(f'--input {shlex.quote(name)}' for name in inputs[1].split(', '))}`"

@@ -1,6 +1,6 @@
 """Errors that are shown as one message, with no traceback."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 
@@ -24,6 +24,29 @@ def located(place: object) -> Iterator[None]:
     except UserError as error:
         error.place = error.place or place
         raise
+
+
+# Takes a mistake after which reading can go on.
+Report = Callable[[UserError], None]
+
+
+def fail(error: UserError) -> None:
+    raise error
+
+
+@contextmanager
+def all_at_once(place: object) -> Iterator[Report]:
+    """Raises what was reported, and what was raised, as one error."""
+    found: list[UserError] = []
+    try:
+        yield found.append
+    except UserError as error:
+        found.append(error)
+    if len(messages := dict.fromkeys(map(str, found))) > 1:
+        each = "".join(f"\n- {message}" for message in messages)
+        raise UserError(f"There are {len(messages)} problems.", f"Mend each:{each}", place)
+    if found:
+        raise found[0]
 
 
 def suggest(word: object, choices: Iterable[str]) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from carbonbench.core.errors import UserError
+from carbonbench.core.errors import UserError, listed
 
 
 def refuse_if_larger(path: Path, limit_mb: int) -> None:
@@ -44,10 +44,26 @@ def read_text(path: Path, limit_mb: int) -> str:
     encoding = chardet.detect(raw, max_bytes=len(raw), exclude_encodings=["hz", "utf-7"])[
         "encoding"
     ]
+    if not (encoding or "").lower().startswith(("utf", "ascii")):
+        _refuse_if_partly_utf8(raw, path)
     try:
         return raw.decode(encoding or "utf-8")
     except UnicodeError:
         raise UserError("This is not a text file.", "Save it as UTF-8 text.", path) from None
+
+
+def _refuse_if_partly_utf8(raw: bytes, path: Path) -> None:
+    """One bad byte makes chardet name a legacy encoding, as confidently as for a legacy file."""
+    lines = {n: line for n, line in enumerate(raw.splitlines(), 1) if not line.isascii()}
+    bad = [n for n, line in lines.items() if line.decode(errors="ignore").encode() != line]
+    # A short line of a legacy file can be UTF-8 by chance.
+    if bad and len(bad) < 0.95 * len(lines) and b"\0" not in raw:
+        raise UserError(
+            f"The file holds UTF-8, but on line {listed(bad)} it has another encoding, or a "
+            "character that is cut short.",
+            "Retype the special characters there, and save the file as UTF-8.",
+            f"{path}:{bad[0]}",
+        )
 
 
 def printable(value: object) -> str:

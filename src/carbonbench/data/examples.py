@@ -3,6 +3,7 @@
 import hashlib
 import json
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -38,6 +39,8 @@ class Data:
     warnings: list[str] = field(default_factory=list)
     sources: Mapping[str, Source] = field(default_factory=dict)  # by `Media.content`
     columns: Mapping[str, list[str]] = field(default_factory=dict)  # those of a table, by role
+    # How many rows were left out for having no label, by what stood in its place.
+    unlabelled: Counter[str] = field(default_factory=Counter)
     # By column, each example's value in those that may tell which rows belong together.
     ties: Mapping[str, list[str]] = field(default_factory=dict)
 

@@ -58,6 +58,6 @@ def _listed_files(path: Path, content: str, dataset: Dataset) -> list[Path]:
 
 
 def _media_names(path: Path, dataset: Dataset) -> list[str]:
-    sheet = read_sheet(path, expected_names(dataset), dataset.sheet)
+    sheet = read_sheet(path, expected_names(dataset), dataset.sheet, report=lambda _: None)
     columns = [column for column in range(len(sheet.header)) if holds_media(sheet, column)]
     return [cell for column in columns for cell in sheet.cells(column) if isinstance(cell, str)]

@@ -17,6 +17,7 @@ TEXTS = (
     *("message", "review", "content", "body", "document"),
 )
 CAPTIONS = ("caption", *TEXTS)
+TITLES = ("title", "subject", "headline", "heading")
 WORDS = ("tokens", "words")
 PAIRS = (
     *[("context", "question"), ("passage", "question"), ("premise", "hypothesis")],
@@ -32,7 +33,10 @@ LABELS = {
     "regression": (),
 }
 # Taken only where no column has one of the names above.
-LESSER_LABELS = ("labels", "class_name", "sentiment", "emotion", "score", "rating", "output", "y")
+LESSER_LABELS = (
+    *("labels", "class_name", "sentiment", "emotion", "score", "rating", "output", "y"),
+    *("cats", "choice"),
+)
 # The names of the classes that `label` numbers, as in SetFit's and MTEB's files.
 LABEL_NAMES = ("label_text", "label_name")
 # Rows are often grouped by a part of their input: the passage, the premise, the picture.
@@ -45,6 +49,8 @@ _SHARED_INPUTS = (
 )
 PART_COLUMNS = ("split", "part", "partition", "subset")
 _IDS = re.compile(r"|id|.*_id|idx|index|row|no\.?|#|unnamed:_\d+|_index_level_\d+_|fold")
+_WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u9fff]{2}|(?<!\S)[^\W\d]")
+_LINK = re.compile(r"\S+[/@]\S+", re.ASCII)
 _MARKS = (0, 1, "0", "1", "0.0", "1.0")
 _NAMED_ROLES = ("label", "domain", "group", "part", "language", "topic", "time")
 
@@ -69,10 +75,11 @@ def only(sheet: Sheet, role: str, found: list[int], usual: tuple[str, ...] = ())
         return found[0]
     declare = f"Name it in the study, as in `dataset: {{path: ..., {role}: COLUMN}}`."
     if not found:
+        _refuse_if_headerless(sheet)
         raise UserError(
             f"No column looks like the {role} ({listed(usual, 3)}); the header has: "
             f"{listed(_shown(sheet), 10)}.",
-            f"{declare} If the file has no header line, add one.",
+            declare + " If the file has no header line, add one." * sheet.is_typed,
             sheet.path,
         )
     rivals = [sheet.header[index] for index in found]
@@ -80,10 +87,26 @@ def only(sheet: Sheet, role: str, found: list[int], usual: tuple[str, ...] = ())
     raise UserError(f"Several columns could be the {role}: {listed(rivals)}.", fix, sheet.path)
 
 
+def _refuse_if_headerless(sheet: Sheet) -> None:
+    """A header's cell does not recur below it, as a class does, and is no sentence."""
+    recurs = (cell in map(text_of, sheet.cells(c)) for c, cell in enumerate(sheet.header) if cell)
+    is_named = sheet.called(*expected_names(Dataset(path=str(sheet.path))))
+    has_sentence = any(cell.count(" ") > 3 for cell in sheet.header)
+    if sheet.is_typed and not is_named and (any(recurs) or (has_sentence and not sheet.header[2:])):
+        lacks = "" if sheet.header[1:] else " Put each text's label beside it."
+        raise UserError(
+            f"The file has no header: its first {sheet.unit} is an example.",
+            f"Add a header that names its columns, such as `text` and `label`.{lacks}",
+            sheet.path,
+        )
+
+
 def label_columns(sheet: Sheet, dataset: Dataset, family: str | None, taken: set[int]) -> list[int]:
     """One column, or one for each class where the table marks a row's class with a 1."""
     if dataset.label:
         return [named(sheet, "label", dataset.label)]
+    if sheet.annotations:
+        return [only(sheet, "label", sheet.called(*sheet.annotations))]
     every = tuple(name for names in LABELS.values() for name in names)
     for usual in (LABELS[family] if family else every, ("label", "target"), LESSER_LABELS):
         if found := [column for column in sheet.called(*usual) if column not in taken]:
@@ -140,7 +163,11 @@ def _usual_inputs(sheet: Sheet, family: str | None, taken: set[int]) -> list[int
         return [only(sheet, "input", found) for found in (files, captions) if found]
     if pair := next((pair for pair in PAIRS if all(called(name) for name in pair)), None):
         return [only(sheet, "input", called(name)) for name in pair]
-    if found := called(*TEXTS) or called(*VECTORS) or called(*WORDS) or called(*FILES):
+    if found := called(*TEXTS):
+        return _with_title(sheet, only(sheet, "input", found), taken)
+    # Older releases of doccano call the text `data`.
+    data = [column for column in called("data") if _is_prose(sheet, column)]
+    if found := called(*VECTORS) or called(*WORDS) or called(*FILES) or data:
         return [only(sheet, "input", found)]
     # Beside the label that a study names, such a column is its number or its parent.
     free = _free(sheet, taken | set(sheet.called(*LABELS["classification"])))
@@ -150,6 +177,35 @@ def _usual_inputs(sheet: Sheet, family: str | None, taken: set[int]) -> list[int
     if len(numeric) > 1 and not has_prose:
         return numeric
     return [only(sheet, "input", [], TEXTS)]
+
+
+def _with_title(sheet: Sheet, text: int, taken: set[int]) -> list[int]:
+    """A title belongs to its text. Another column of text may, or may give the label away."""
+    titles = [c for c in sheet.called(*TITLES) if c not in taken and _is_prose(sheet, c, words=1)]
+    others = other_texts(sheet, {*taken, *titles, text})
+    if others and text not in sheet.called("text", "input"):
+        names = [sheet.header[column] for column in sorted([*titles, text, *others])]
+        raise UserError(
+            f"Several columns hold text: {listed(names, 10)}.",
+            f"Name those that new rows will have too: `input: {sheet.header[text]}`, or "
+            f"`input: [{', '.join(names)}]`.",
+            sheet.path,
+        )
+    return [*titles, text]
+
+
+def other_texts(sheet: Sheet, taken: set[int]) -> list[int]:
+    return [column for column in _free(sheet, taken) if _is_prose(sheet, column)]
+
+
+def _is_prose(sheet: Sheet, column: int, words: int = 3) -> bool:
+    """Whether many rows have words of their own there, unlike a category, a name or a date."""
+    texts = set(map(text_of, sheet.cells(column))) - {""}
+    # In a sample that the order of the rows does not change. Some scripts have no spaces.
+    sample = sorted(texts)[:: len(texts) // 200 + 1]
+    prose = [t for t in sample if len(_WORD.findall(t)) >= words and t[0] not in "[{"]
+    prose = [t for t in prose if 3 * sum(map(str.isdigit, t)) < len(t) and not _LINK.fullmatch(t)]
+    return 4 * len(texts) > len(sheet.rows) > 1 and 2 * len(prose) > len(sample)
 
 
 def _matching(sheet: Sheet, name: str) -> list[int]:

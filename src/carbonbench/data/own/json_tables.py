@@ -11,6 +11,7 @@ from carbonbench.core.text import read_text
 from carbonbench.data import squad
 from carbonbench.data.delimited import LIMIT_MB
 from carbonbench.data.own.sheet import Sheet
+from carbonbench.data.own.tool_formats import is_label_studio, read_label_studio
 from carbonbench.data.parts import PARTS
 
 _FIX = 'Write a list of objects, or one object a line, such as {"text": "...", "label": "..."}.'
@@ -29,6 +30,8 @@ def read_json(path: Path) -> Sheet:
     except (RecursionError, ValueError) as error:
         raise _invalid(error, path) from None
     try:
+        if is_label_studio(document):
+            return read_label_studio(document, path)
         return _sheet(path, enumerate(_records(path, document), 1), "row")
     except (KeyError, TypeError, ValueError, IndexError, AttributeError):
         raise UserError("The JSON is not shaped like a table.", _FIX, path) from None

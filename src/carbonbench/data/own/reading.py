@@ -1,9 +1,10 @@
 """A user's own data, in any layout, as examples."""
 
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from carbonbench.core.errors import UserError
+from carbonbench.core.errors import UserError, all_at_once, counted, listed
 from carbonbench.core.files import user_path
 from carbonbench.core.text import read_text
 from carbonbench.data import conll
@@ -32,7 +33,7 @@ def read_own(dataset: Dataset, family: str | None, by_domain: bool) -> Data:
     names = {"label": data.classes(), "domain": sorted({e.domain for e in data.examples})}
     for role, found in names.items():
         if twins := near_twins(found):
-            raise twins_error(role, twins, "in the same data", dataset.path)
+            raise twins_error(role, twins[0], "in the same data", dataset.path)
     return grouped(data, dataset)
 
 
@@ -45,15 +46,19 @@ def is_conll(path: Path) -> bool:
 
 def _from_files(files: list[File], dataset: Dataset, family: str | None, by_domain: bool) -> Data:
     pieces: list[Data] = []
+    unlabelled = Counter[str]()
     for file in files:
         if file.path.suffix.lower() not in WORKBOOKS:
             dataset.refuse(("sheet",), f"{file.path} is no workbook")
         try:
-            data = _from_file(file.path, dataset, family, by_domain)
+            data = _from_file(file, dataset, family, by_domain)
         except UserError as error:
             # A competition's test file has no labels.
             error.fix += f" Or name {files[0].path} alone." if file.part and pieces else ""
             raise
+        unlabelled += data.unlabelled
+        if not data.examples:
+            continue
         # The first file settles what the others must hold, in whatever order.
         family = data.family
         dataset = dataset.model_copy(
@@ -63,8 +68,18 @@ def _from_files(files: list[File], dataset: Dataset, family: str | None, by_doma
             cause = f"Its inputs are not of the same kind or length as those of {files[0].path}."
             raise UserError(cause, "Save all parts in the same way.", file.path)
         pieces.append(_placed(data, file) if file.part or file.domain else data)
+    held = listed(repr(mark) if mark else "nothing" for mark in sorted(unlabelled))
+    if not pieces:
+        cause = f"No row has a label: the label column holds {held}."
+        raise UserError(cause, "Label some rows, or name another `label`.", dataset.path)
+    left_out = (
+        f"{dataset.path}: left out as unlabelled: {counted(unlabelled.total(), 'row')} with {held} "
+        "for a label."
+    ) + " If that is a class, list it with the others in `classes`." * any(unlabelled)
     return replace(
         pieces[0],
+        warnings=pieces[0].warnings + [left_out] * bool(unlabelled),
+        unlabelled=unlabelled,
         examples=[example for data in pieces for example in data.examples],
         sources={name: source for data in pieces for name, source in data.sources.items()},
         ties={
@@ -74,11 +89,12 @@ def _from_files(files: list[File], dataset: Dataset, family: str | None, by_doma
     )
 
 
-def _from_file(path: Path, dataset: Dataset, family: str | None, by_domain: bool) -> Data:
-    if is_conll(path):
-        return _conll_data(path, dataset, family)
-    sheet = read_sheet(path, expected_names(dataset), dataset.sheet)
-    return table_data(sheet, dataset, family, by_domain)
+def _from_file(file: File, dataset: Dataset, family: str | None, by_domain: bool) -> Data:
+    if is_conll(file.path):
+        return _conll_data(file.path, dataset, family)
+    with all_at_once(file.path) as report:
+        sheet = read_sheet(file.path, expected_names(dataset), dataset.sheet, report)
+        return table_data(sheet, dataset, family, by_domain, bool(file.part))
 
 
 def _shape(data: Data) -> tuple[str, int]:

@@ -3,12 +3,12 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from carbonbench.core.errors import UserError, listed
-from carbonbench.data.delimited import MAX_CELL_CHARACTERS, column_name
+from carbonbench.core.errors import Report, UserError, fail, listed
+from carbonbench.data.delimited import LIMIT_MB, MAX_CELL_CHARACTERS, column_name
 from carbonbench.data.examples import comparable
 
 # What copying from web pages leaves behind. The joiners are not among them: they change a word.
@@ -26,10 +26,17 @@ class Sheet:
     numbers: Sequence[int]  # of each row's line in a text file, else of the row
     unit: str = "line"
     delimiter: str = ""
+    # Whether people type its header, which they may leave out.
+    is_typed: bool = False
+    # The columns of labels, where the format tells. Such a file also holds unlabelled rows.
+    annotations: Sequence[str] = ()
+    report: Report = fail
 
     def place(self, row: int) -> str:
         number = self.numbers[row]
-        return f"{self.path}:{number}" if self.unit == "line" else f"{self.path}, row {number}"
+        return (
+            f"{self.path}:{number}" if self.unit == "line" else f"{self.path}, {self.unit} {number}"
+        )
 
     def called(self, *names: str) -> list[int]:
         wanted = set(map(column_name, names))
@@ -41,24 +48,36 @@ class Sheet:
     def first(self, column: int) -> Any:
         return next((row[column] for row in self.rows if row[column] not in (None, "")), "")
 
+    def only(self, rows: Sequence[int]) -> "Sheet":
+        numbers = [self.numbers[row] for row in rows]
+        return replace(self, rows=[self.rows[row] for row in rows], numbers=numbers)
+
     def refuse(self, rows: Sequence[int], cause: str, fix: str) -> None:
         """Raises if there are any such rows. `cause` lacks its place and its full stop."""
         if rows:
-            where = f"{self.unit} {listed(self.numbers[row] for row in rows)}"
-            raise UserError(f"{cause} on {where}.", fix, self.place(rows[0]))
+            raise self._fault(rows, cause, fix)
+
+    def object_to(self, rows: Sequence[int], cause: str, fix: str) -> None:
+        """As `refuse`, where reading can go on to find the file's other problems."""
+        if rows:
+            self.report(self._fault(rows, cause, fix))
+
+    def _fault(self, rows: Sequence[int], cause: str, fix: str) -> UserError:
+        where = f"{self.unit} {listed((self.numbers[row] for row in rows), 10)}"
+        return UserError(f"{cause} on {where}.", fix, self.place(rows[0]))
 
     def texts(self, column: int, role: str, may_be_blank: bool = False) -> list[str]:
         cells, what = self.cells(column), f"The {role} column '{self.header[column]}'"
         nested = [row for row, cell in enumerate(cells) if isinstance(cell, list | dict | bytes)]
-        self.refuse(nested, f"{what} holds more than one value", "Give each row a single value.")
+        self.object_to(nested, f"{what} holds more than one value", "Give each row one value.")
         texts = list(map(text_of, cells))
-        self.refuse(
+        self.object_to(
             [row for row, text in enumerate(texts) if len(text) > MAX_CELL_CHARACTERS],
             f"{what} is over the limit of {MAX_CELL_CHARACTERS:,} characters",
             "Shorten the text.",
         )
         blank = [] if may_be_blank else [row for row, text in enumerate(texts) if not text]
-        self.refuse(blank, f"{what} is blank", "Fill it in, or remove the row.")
+        self.object_to(blank, f"{what} is blank", "Fill it in, or remove the row.")
         return texts
 
     def names(self, column: int, role: str, may_be_blank: bool = False) -> list[str]:
@@ -68,10 +87,10 @@ class Sheet:
         if all(map(_WHOLE.fullmatch, tidy.values())):
             tidy = {text: _WHOLE.sub(r"\1", name) for text, name in tidy.items()}
         names = [tidy[text] for text in texts]
-        if role != "group" and (twins := near_twins(names)):
+        for twins in near_twins(names)[:10] if role != "group" else []:
             first, second = map(names.index, twins)
             where = f"on {self.unit} {self.numbers[first]}"
-            raise twins_error(role, twins, where, self.place(second))
+            self.report(twins_error(role, twins, where, self.place(second)))
         return names
 
 
@@ -89,12 +108,10 @@ def text_of(cell: Any) -> str:
     return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)
 
 
-def near_twins(names: Sequence[str]) -> tuple[str, str] | None:
-    spelling: dict[str, str] = {}
-    for name in dict.fromkeys(names):
-        if (other := spelling.setdefault(comparable(name), name)) != name:
-            return other, name
-    return None
+def near_twins(names: Sequence[str]) -> list[tuple[str, str]]:
+    first: dict[str, str] = {}
+    pairs = ((first.setdefault(comparable(name), name), name) for name in dict.fromkeys(names))
+    return [(other, name) for other, name in pairs if other != name]
 
 
 def twins_error(role: str, twins: tuple[str, str], where: str, place: object) -> UserError:
@@ -103,3 +120,9 @@ def twins_error(role: str, twins: tuple[str, str], where: str, place: object) ->
         "Spell them alike if they are one, and tell them apart if they are two.",
         place,
     )
+
+
+def refuse_if_it_unpacks_larger(path: Path, size: int) -> None:
+    if size > LIMIT_MB * 1e6:
+        cause = f"The file unpacks to {size / 1e6:,.0f} MB, over the limit of {LIMIT_MB:,} MB."
+        raise UserError(cause, "Use a smaller file.", path)

@@ -1,14 +1,16 @@
 """Examples from a user's own table."""
 
+from collections import Counter
 from collections.abc import Sequence
 from itertools import repeat
 from typing import Any, NamedTuple
 
-from carbonbench.core.errors import UserError
+from carbonbench.core.errors import UserError, listed
 from carbonbench.core.inputs import Media, Modality
 from carbonbench.data.examples import Data, Example
 from carbonbench.data.own import columns, features, quantities, targets
 from carbonbench.data.own.grouping import ties_in
+from carbonbench.data.own.label_cells import labelled
 from carbonbench.data.own.media_cells import holds_media, sources_in
 from carbonbench.data.own.sheet import Sheet, text_of
 from carbonbench.data.parts import PARTS
@@ -24,13 +26,28 @@ class Inputs(NamedTuple):
     sources: dict[str, Source]
 
 
-def table_data(sheet: Sheet, dataset: Dataset, family: str | None, by_domain: bool) -> Data:
+def table_data(
+    sheet: Sheet, dataset: Dataset, family: str | None, by_domain: bool, is_part: bool = False
+) -> Data:
+    """`is_part`: whether the table is one official part of the data."""
     context = _context_columns(sheet, dataset, by_domain)
     given = columns.named_inputs(sheet, dataset)
     # A pattern such as `*` stands for the columns that are left.
     by_pattern = any("*" in name for name in dataset.input)
     taken = {*context.values(), *([] if by_pattern else given)}
-    labels = columns.label_columns(sheet, dataset, family, taken)
+    try:
+        labels = columns.label_columns(sheet, dataset, family, taken)
+    except UserError as error:
+        sheet.report(error)
+        _inputs(sheet, given or columns.usual_inputs(sheet, family, taken, None), dataset)
+        raise
+    unlabelled = Counter[str]()
+    if len(labels) == 1:
+        sheet, unlabelled = labelled(
+            sheet, labels[0], context.get("part"), is_part, dataset.classes
+        )
+    if not sheet.rows:
+        return Data([], unlabelled=unlabelled)
     is_guessed = not family
     family = family or ("classification" if labels[1:] else targets.natural_family(sheet, *labels))
     taken |= set(labels)
@@ -50,8 +67,13 @@ def table_data(sheet: Sheet, dataset: Dataset, family: str | None, by_domain: bo
         inputs = Inputs("text", [sentence.text for sentence in tagged], {})
         fields["target"] = [sentence.tags for sentence in tagged]
     else:
+        try:
+            fields |= _targets(sheet, labels, family, dataset)
+        except UserError as error:
+            sheet.report(error)
+            _inputs(sheet, given, dataset)
+            raise
         inputs = _inputs(sheet, given, dataset)
-        fields |= _targets(sheet, labels, family)
     others = (fields.get(f, repeat(blank)) for f, blank in Example._field_defaults.items())
     chosen = {"input": given, "label": labels, **{role: [c] for role, c in context.items()}}
     warnings = targets.doubts(sheet, labels[0], fields.get("label", [])) if is_guessed else []
@@ -59,6 +81,8 @@ def table_data(sheet: Sheet, dataset: Dataset, family: str | None, by_domain: bo
         warnings += [] if dataset.input else features.unused(sheet, {*taken, *given})
         answers = fields.get("label") or fields["target"]
         warnings += features.doubts(sheet, given, inputs.values, answers)
+    elif inputs.modality == "text" and family != "tagging" and not dataset.input:
+        warnings += _unused_texts(sheet, given, taken)
     return Data(
         list(map(Example, inputs.values, *others)),
         inputs.modality,
@@ -67,7 +91,17 @@ def table_data(sheet: Sheet, dataset: Dataset, family: str | None, by_domain: bo
         sources=inputs.sources,
         columns={role: [sheet.header[c] for c in found] for role, found in chosen.items()},
         ties=ties_in(sheet, {*taken, *given}) if dataset.group == AUTO else {},
+        unlabelled=unlabelled,
     )
+
+
+def _unused_texts(sheet: Sheet, given: list[int], taken: set[int]) -> list[str]:
+    names = listed(sheet.header[c] for c in columns.other_texts(sheet, {*taken, *given}))
+    warning = (
+        f"{sheet.path}: the text in {names} is no part of the input. If new rows will have it too, "
+        "list it in `input`."
+    )
+    return [warning] if names else []
 
 
 def _context_columns(sheet: Sheet, dataset: Dataset, by_domain: bool) -> dict[str, int]:
@@ -92,13 +126,15 @@ def _context(sheet: Sheet, role: str, column: int) -> list[Any]:
     parts = [PARTS.get(text.casefold()) for text in sheet.texts(column, role)]
     unknown = [row for row, part in enumerate(parts) if not part]
     cause = f"The part column '{sheet.header[column]}' holds an unknown name"
-    sheet.refuse(unknown, cause, "Write train, validation or test.")
+    sheet.object_to(unknown, cause, "Write train, validation or test.")
     return parts
 
 
-def _targets(sheet: Sheet, labels: list[int], family: str) -> dict[str, list[Any]]:
+def _targets(
+    sheet: Sheet, labels: list[int], family: str, dataset: Dataset
+) -> dict[str, list[Any]]:
     if family == "classification":
-        return {"label": targets.classes(sheet, labels)}
+        return {"label": targets.classes(sheet, labels, bool(dataset.classes))}
     column = columns.only(sheet, "label", labels)
     if family == "generation":
         return {"target": targets.answers(sheet, column)}
@@ -109,7 +145,7 @@ def _refuse_a_total(sheet: Sheet) -> None:
     """A spreadsheet's last row would pass for an example, and stretch the range."""
     if any(text_of(cell).casefold().rstrip(":") in _TOTALS for cell in sheet.rows[-1]):
         fix = "Remove it or, if it is an example, move it up."
-        sheet.refuse([len(sheet.rows) - 1], "The last row looks like a total", fix)
+        sheet.object_to([len(sheet.rows) - 1], "The last row looks like a total", fix)
 
 
 def _inputs(sheet: Sheet, given: list[int], dataset: Dataset) -> Inputs:
@@ -151,5 +187,5 @@ def _joined(sheet: Sheet, given: list[int]) -> list[str]:
     pieces = [sheet.texts(column, "input", may_be_blank=True) for column in given]
     texts = ["\n".join(filter(None, row)) for row in zip(*pieces, strict=True)]
     blank = [row for row, text in enumerate(texts) if not text]
-    sheet.refuse(blank, "Every input column is blank", "Fill one in, or remove the row.")
+    sheet.object_to(blank, "Every input column is blank", "Fill one in, or remove the row.")
     return texts
