@@ -9,7 +9,7 @@ from torch import Tensor
 
 from carbonbench.backbones.batching import runs
 from carbonbench.backbones.tuning.heads import Head, make_head
-from carbonbench.backbones.tuning.training import Pair, Training
+from carbonbench.backbones.tuning.training import Known, Pair, Training
 from carbonbench.backbones.tuning.tuner import TOKENS_PER_BACKWARD, Outputs, Tuned, Tuner
 from carbonbench.core.types import Support
 from carbonbench.families.base import Family
@@ -83,9 +83,14 @@ class EncoderTuner(Tuner):
 
             return self._train(losses, training)
 
-    def informed(self, examples: Support, family: Family, prompt: Any) -> HeadState:
+    def informed(
+        self, examples: Support, family: Family, prompt: Any, known: Known | None = None
+    ) -> HeadState:
         with self._ledger.span("embedding"), torch.no_grad():
-            features = self._backbone.features_of(examples.inputs, family.per_word)
+            parts = [torch.tensor(known.features, device=self.weights[0].device)] if known else []
+            if rest := examples.inputs[known.examples if known else 0 :]:
+                parts.append(self._backbone.features_of(rest, family.per_word))
+            features = torch.cat(parts)
             head = make_head(family, examples, features)
             self._ledger.count(flops=head.start_flops)
         return HeadState(head, family.per_word)

@@ -18,6 +18,13 @@ class Pair(NamedTuple):
     cosine: float
 
 
+class Known(NamedTuple):
+    """The features of the first `examples`, under the weights as they now are."""
+
+    examples: int
+    features: Any  # a NumPy array, with a row an example or a word
+
+
 class Regulariser(NamedTuple):
     """A penalty on the outputs for the unlabelled support, which is added to each step's loss."""
 
@@ -42,6 +49,8 @@ class Training:
     head: Mapping[str, Any] | None = None
     # An encoder's `fit` hands it the support's features, as they are before the first step.
     on_features: Callable[[Any], None] | None = None
+    # False where `Tuner.informed` will replace the state, so that no prompt is primed in vain.
+    predicts: bool = True
 
     @property
     def may_stop_early(self) -> bool:

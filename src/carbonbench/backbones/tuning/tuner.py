@@ -12,7 +12,7 @@ from carbonbench.backbones.neural.kernels import use_onednn_in
 from carbonbench.backbones.tuning.adapter_sites import rank_one_size
 from carbonbench.backbones.tuning.descent import Descent
 from carbonbench.backbones.tuning.regularisers import batches
-from carbonbench.backbones.tuning.training import Training
+from carbonbench.backbones.tuning.training import Known, Training
 from carbonbench.core.errors import UserError
 from carbonbench.core.types import Support
 from carbonbench.families.base import Family
@@ -113,7 +113,13 @@ class Tuner(ABC):
         return self.fit(support, family, training)
 
     @abstractmethod
-    def informed(self, examples: Support, family: Family, prompt: Callable[[Any], Any]) -> Any:
+    def informed(
+        self,
+        examples: Support,
+        family: Family,
+        prompt: Callable[[Any], Any],
+        known: Known | None = None,
+    ) -> Any:
         """A state in which the tuned model predicts from these examples, with no more training.
 
         An encoder fits its head to them. A language model is shown `prompt(backbone.room)`.
