@@ -1,6 +1,7 @@
 """Checks every table against the log that it was made from."""
 
 import json
+import re
 import tempfile
 from pathlib import Path
 
@@ -12,8 +13,26 @@ from carbonbench.report.stages import LOG
 from carbonbench.report.statistics import findings_of
 from carbonbench.report.tables.files import ALWAYS, TITLES, read_csv, table_paths
 
+_GATE_INTERVALS = "(gap|objective|approx_t).*_(lo|hi)|verdict|guarantee|episodes_to_decide"
+# By table: the `tables_version` that corrected it, and a pattern of the columns that this changed.
+_CORRECTED = {
+    "gate": (2, _GATE_INTERVALS),
+    "gate_weights": (2, _GATE_INTERVALS),
+    "portfolio": (2, ".*"),
+}
+
+
+def corrected_since(folder: Path, manifest: Manifest) -> dict[str, str]:
+    """Its tables that were made by a rule since corrected, each with its pattern of columns."""
+    return {
+        name: columns
+        for name, (version, columns) in _CORRECTED.items()
+        if manifest.tables_version < version and table_paths(folder, name)[0].exists()
+    }
+
 
 def check_tables(folder: Path, manifest: Manifest, check: Check) -> None:
+    corrected = corrected_since(folder, manifest)
     log = completed(read_parquet(folder / LOG), manifest.analysis)
     findings = findings_of(log, manifest, folder)
     with tempfile.TemporaryDirectory() as scratch:
@@ -30,7 +49,8 @@ def check_tables(folder: Path, manifest: Manifest, check: Check) -> None:
                     if a.exists() != b.exists()
                 ]
                 continue
-            _compare_rows(f"tables/{name}.csv", read_csv(stated[0]), read_csv(made[0]), check)
+            rows = read_csv(stated[0]), read_csv(made[0])
+            _compare_rows(f"tables/{name}.csv", *rows, check, corrected.get(name, ""))
             if not check.from_other_code and stated[1].read_bytes() != made[1].read_bytes():
                 check.mismatches.append(f"tables/{name}.tex does not follow from the log")
         for name in (*findings.files, *([] if check.from_other_code else [summary.NAME])):
@@ -46,14 +66,17 @@ def _compare_json(name: str, stated: Path, made: Path, check: Check) -> None:
     check.compare(name, *({"its content": json.loads(p.read_bytes())} for p in (stated, made)))
 
 
-def _compare_rows(name: str, stated: list[list[str]], made: list[list[str]], check: Check) -> None:
+def _compare_rows(
+    name: str, stated: list[list[str]], made: list[list[str]], check: Check, skipped: str = ""
+) -> None:
     if len(stated) != len(made) or not (stated[0] == made[0] or check.from_other_code):
         check.mismatches.append(f"{name} has other columns or rows than the log gives")
         return
     for line, rows in enumerate(zip(stated[1:], made[1:], strict=True), 2):
         named = zip((stated[0], made[0]), rows, strict=True)
         cells = (dict(zip(header, map(_value, row), strict=False)) for header, row in named)
-        check.compare(f"{name}:{line}", *cells)
+        kept = ({c: v for c, v in row.items() if not re.fullmatch(skipped, c)} for row in cells)
+        check.compare(f"{name}:{line}", *kept)
 
 
 def _value(cell: str) -> float | str:

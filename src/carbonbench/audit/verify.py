@@ -4,6 +4,7 @@ from pathlib import Path
 
 from carbonbench.audit import blocks, costs, outcomes, tables
 from carbonbench.audit.verification import Check, Verification
+from carbonbench.core.errors import listed
 from carbonbench.core.hashing import file_sha256
 from carbonbench.harness.merging import records
 from carbonbench.harness.merging.manifest import Manifest, this_writer
@@ -24,6 +25,11 @@ def verify(folder: Path) -> Verification:
         found.unchecked.append(
             "the LaTeX, summary.json, sentences, and tables or columns that only one side has: "
             f"{manifest.written_by} wrote the folder, and this is {this_writer()}"
+        )
+    if corrected := tables.corrected_since(folder, manifest):
+        found.unchecked.append(
+            f"the columns of {listed(corrected)} whose rule has been corrected since. "
+            "`analyze` gives them anew"
         )
     with found.check("files, by their hashes") as check:
         _check_files(folder, manifest, check)

@@ -38,7 +38,8 @@ class CostSettings(Settings):
     exact: Annotated[bool, Field(strict=True)] | None = None
     """The cost never varies within a config. Default: true for `params`."""
     timed: Annotated[bool, Field(strict=True)] | None = None
-    """Its noise is shared within a job. Default: true for built-in times and energies."""
+    """Its noise is shared within a job. Default: true for built-in times and energies, and for
+    `usd` under `prices.device_hour`."""
     variance_proxy: Positive | None = None
     """For `interval: subgaussian`. Default: from `cap`."""
     unit: str | None = None
@@ -175,7 +176,8 @@ class Analysis(Settings):
     portfolio: dict[str, Amount] = Field(default_factory=dict)
     """Mean budgets, as `{cost: budget}`, under which a mix of configs is chosen on dev."""
     portfolio_episodes: PositiveCount | None = None
-    """The episodes that share the portfolio's start-up costs. Default: all test episodes."""
+    """The episodes that share the portfolio's start-up and offline costs. Default: all test
+    episodes."""
     coverage: Coverage | None = None
     """Asks for a few configs, such that one of them does well on most episodes."""
     leaderboard: Leaderboard = Leaderboard()

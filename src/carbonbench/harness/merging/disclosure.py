@@ -30,11 +30,10 @@ def build_manifest(
     described = {job["key"]: job["backbone"] for job in jobs}
     configs = {(run.method, run.config): _config(plan, run, described) for run in plan.runs}
     libraries = sorted({library for job in jobs for library in job["versions"]})
-    return Manifest(
+    manifest = Manifest(
         name=study.name,
         suite=plan.suite,
         track=_track(plan),
-        analysis=study.analysis,
         on_failure=study.protocol.on_failure,
         tasks={r.task: _task(plan, r) for r in plan.runs if (r.split, r.repeat) == ("test", 0)},
         configs=list(configs.values()),
@@ -45,6 +44,7 @@ def build_manifest(
         calibration=findings(calibration),
         carbon=_carbon(plan, books.tariff.carbon, totals["whole"]["joules"]),
         idle_watts=study.hardware.idle_watts,
+        watts=study.hardware.model_dump(include={"cpu_watts", "gpu_watts"}),
         prices=study.prices,
         totals=totals,
         failures=dict(incidents.failures),
@@ -57,6 +57,8 @@ def build_manifest(
         warnings=list(incidents.warnings()),
         cautions=[*incidents.cautions(), *plan.advice],
     )
+    manifest.set_analysis(study.analysis)
+    return manifest
 
 
 def _track(plan: Plan) -> TrackInfo:

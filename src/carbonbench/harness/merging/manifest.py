@@ -21,6 +21,8 @@ from carbonbench.study.track_settings import DataTrack, Resource
 
 # Of the whole folder: the log, the tables and the records.
 FORMAT = 1
+# Raise it when a table is corrected, so that `verify` does not hold older folders to the new rule.
+TABLES_VERSION = 2
 
 
 def this_writer() -> str:
@@ -70,6 +72,7 @@ class TrainingInfo(BaseModel):
     jobs: int  # over 1 if it was resumed
     costs: dict[str, float | None]
     serves: list[tuple[str, str, str]] = []  # each task, method and config
+    for_dev: bool = False  # an index that only dev episodes search
     # Of an index: its `memories`, `index`, `device`, `rows`, `width`, `bytes` and recall `curve`.
     index: dict[str, Any] = {}
 
@@ -88,6 +91,7 @@ class Manifest(BaseModel):
 
     format: int = FORMAT
     written_by: str = "an unknown version"
+    tables_version: int = 1
     name: str
     suite: Standing | None = None
     track: TrackInfo = TrackInfo()
@@ -105,6 +109,7 @@ class Manifest(BaseModel):
     calibration: dict[str, Any] = {}
     carbon: dict[str, Any] = {}  # intensity_g_per_kwh, pue, source, scope and whole_study
     idle_watts: IdleWatts = IdleWatts()  # as declared
+    watts: dict[str, float | None] = {}  # the declared `cpu_watts` and `gpu_watts`
     prices: Prices | None = None
     # The Joules, net and gross, and the seconds of each stage, and of the `whole`.
     totals: dict[str, dict[str, float | None]] = {}
@@ -114,6 +119,14 @@ class Manifest(BaseModel):
     warnings: list[str] = []
     cautions: list[str] = []
     files: dict[str, str] = {}  # the SHA-256 of the log and of each record
+
+    def set_analysis(self, analysis: Analysis) -> None:
+        """A price shares the clock's noise only where the study prices time."""
+        usd, by_time = analysis.costs.get("usd"), self.prices and self.prices.device_hour
+        if usd and usd.timed is None and not by_time:
+            costs = analysis.costs | {"usd": usd.model_copy(update={"timed": False})}
+            analysis = analysis.model_copy(update={"costs": costs})
+        self.analysis = analysis
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest":
@@ -129,5 +142,5 @@ class Manifest(BaseModel):
         raise UserError(cause, "Run the study, or name its folder under results/.", folder)
 
     def write(self, folder: Path) -> None:
-        self.written_by = this_writer()
+        self.written_by, self.tables_version = this_writer(), TABLES_VERSION
         write_text(folder / "manifest.json", self.model_dump_json(indent=2, by_alias=True) + "\n")
