@@ -101,6 +101,55 @@ def test_the_gate_beats_the_best_fixed_policy_where_tasks_differ(whole):
     assert row_of(more, kind="gate")["verdict"] == "better"
 
 
+@pytest.mark.parametrize(
+    ("cost", "settings", "guarantee"),
+    [
+        ("tokens", {}, "approximate"),
+        ("tokens", {"cap": 2000}, "finite_sample"),
+        ("seconds", {"cap": 2000}, "approximate"),
+    ],
+)
+def test_a_sweep_of_lambda_has_one_rule(cost, settings, guarantee):
+    log = gate_log().assign(shard=lambda rows: rows["episode"] // 10)
+    log["tokens_infer"] += np.random.default_rng(0).integers(5, size=len(log))
+    log["tokens"] = log["tokens_adapt"] + log["tokens_infer"]
+    log = log.rename(columns=lambda name: name.replace("tokens", cost))
+    found = replayed(log, with_gate(cost=cost, lambdas=[0, 1e-9, 1e-5]), costs={cost: settings})
+    free, nearly, _ = rows = [row for row in found.tables["gate"] if row["kind"] == "gate"]
+    # A lambda that prices nothing used to turn a betting interval into a far narrower t interval.
+    for column in ("gap_lo", "gap_hi", "objective_lo", "objective_hi", "episodes_to_decide"):
+        assert nearly[column] == pytest.approx(free[column], abs=1e-4)
+    assert {(row["verdict"], row["guarantee"]) for row in rows} == {("undecided", guarantee)}
+    assert all(row["approx_t_hi"] < 0 for row in rows)
+
+
+def test_a_measured_cost_decides_a_gap_with_the_episodes_that_it_asks_for():
+    def gates(episodes):
+        log = gate_log(episodes)
+        log["tokens"] += np.random.default_rng(0).integers(5, size=len(log))
+        found = replayed(log, with_gate(cost="tokens", lambdas=[1e-5, 1]))
+        return [row for row in found.tables["gate"] if row["kind"] == "gate"]
+
+    tunes, never = gates(60)
+    assert gates(int(1.3 * tunes["episodes_to_decide"]))[0]["verdict"] == "better"
+    # It takes the best fixed policy's action, and so differs only by its score's cost.
+    assert (never["share_tuned"], never["verdict"]) == (0, "worse")
+
+
+def test_verify_holds_an_older_folder_only_to_the_rules_that_still_stand(tmp_path):
+    log, config, out = tmp_path / "log.csv", tmp_path / "gates.yaml", tmp_path / "out"
+    gate_log(4).to_csv(log, index=False)
+    config.write_text("gates: {g: {actions: [icl, lora], lambdas: 0.001}}")
+    analyze(log, out, config, tables_only=True)
+    table, manifest = pd.read_csv(out / "tables/gate.csv"), out / "manifest.json"
+    table.assign(gap_lo=-9, objective=0.1).to_csv(out / "tables/gate.csv", index=False)
+    older = {"written_by": "an older one", "tables_version": 1}
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | older))
+    found = verify(out)
+    assert {text.split()[1] for text in found.checks[-1].mismatches} == {"objective"}
+    assert any("corrected since" in text for text in found.unchecked)
+
+
 def test_each_config_of_a_gate_is_ranked_and_its_score_is_not(whole):
     assert set(whole["points"]["method"]) == {"icl", "lora", "g"}
     clean, shifted = whole.rows("points", config="lambda=0.001")

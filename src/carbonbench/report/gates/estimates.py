@@ -12,7 +12,7 @@ from carbonbench.report.reading.columns import is_energy, is_timed, may_be_exact
 from carbonbench.stats.means import Mean, weighted_sum
 from carbonbench.stats.outlook import GROWTH
 from carbonbench.stats.planning import Spread, expected_margin
-from carbonbench.stats.rules import Rule, cost_rule, utility_rule
+from carbonbench.stats.rules import Rule, cost_rule, utility_rule, weakest
 from carbonbench.stats.scores import TOLERANCE
 from carbonbench.stats.settings import Analysis, CostSettings
 from carbonbench.stats.units import Pooling
@@ -23,15 +23,38 @@ class Estimate:
     loss: Mean
     cost: Mean
 
-    def objective(self, lam: float) -> Mean:
-        return weighted_sum([self.loss, self.cost], [1.0, lam]) if lam else self.loss
-
     def minus(self, other: "Estimate", same_predictions: bool = False) -> "Estimate":
         """Two policies that always take the same action differ only in cost."""
         loss = self.loss.minus(other.loss)
         if same_predictions:
             loss = Mean(loss.values, replace(loss.rule, kind="exact", low=0.0, high=0.0))
         return Estimate(loss, self.cost.minus(other.cost))
+
+
+class SplitObjective(Mean):
+    """Loss + lambda x a cost that only has a t interval, each bounded at half the error rate.
+
+    A t interval of the sum would be several times narrower than that of the loss at lambda 0, and
+    too narrow where two policies differ in few episodes.
+    """
+
+    def __init__(self, estimate: Estimate, lam: float) -> None:
+        self.loss, self.cost, self.lam = estimate.loss, estimate.cost, lam
+        whole = weighted_sum([self.loss, self.cost], [1.0, lam]) if lam else self.loss
+        super().__init__(whole.values, whole.rule, whole.shards, whole.blocks, whole.value)
+
+    @property
+    def guarantee(self) -> str:
+        return weakest([self.loss.guarantee, "approximate"])
+
+    def lower(self, error_rate: float) -> float:
+        return self.loss.lower(error_rate / 2) + self._priced(self.cost.lower(error_rate / 2))
+
+    def upper(self, error_rate: float) -> float:
+        return self.loss.upper(error_rate / 2) + self._priced(self.cost.upper(error_rate / 2))
+
+    def _priced(self, cost: float) -> float:
+        return self.lam * cost if self.lam else 0.0  # the bound may be infinite
 
 
 class Estimator:
@@ -67,6 +90,10 @@ class Estimator:
             rule = self._cost_rule(values[rows], options[rows][:, actions], exact)
             means.append(Mean(values[rows], rule, shards, blocks, self._value(values, rows)))
         return self._pooling.mean(means, self._weights)
+
+    def is_bounded_apart(self, cost: Mean) -> bool:
+        """Whether a sum with this cost in it could not have the loss's kind of interval."""
+        return cost.rule.timed or (cost.rule.kind == "t" and self._analysis.interval != "t")
 
     def _cost_rule(self, values: np.ndarray, options: np.ndarray, exact: bool) -> Rule:
         """A choice among exact costs is bounded by the least and the greatest of them."""
@@ -109,9 +136,21 @@ def units_to_decide(gap: Mean, error_rate: float) -> float:
     """If the estimates stayed as they are."""
     if gap.value == 0 or len(gap.values) < 2:
         return math.inf
-    sizes, spread = len(gap.values) * GROWTH, Spread(abs(gap.value), float(gap.values.std(ddof=1)))
-    mirrored = replace(gap.rule, low=-gap.rule.high, high=-gap.rule.low)
-    decided = expected_margin(
-        sizes, gap.rule if gap.value > 0 else mirrored, spread, error_rate
-    ) < abs(gap.value)
+    sizes, side = len(gap.values) * GROWTH, np.sign(gap.value)
+    if isinstance(gap, SplitObjective):
+        low, high = gap.cost.interval(error_rate / 2)
+        margins = _margins(gap.loss, side, sizes, error_rate / 2)
+        margins += gap.lam * (high - low) / 2 / np.sqrt(GROWTH)
+    else:
+        margins = _margins(gap, side, sizes, error_rate)
+    decided = margins < abs(gap.value)
     return float(f"{sizes[decided.argmax()]:.2g}") if decided.any() else math.inf
+
+
+def _margins(mean: Mean, side: float, sizes: np.ndarray, error_rate: float) -> np.ndarray:
+    """From a mean to the bound that faces 0, for a gap on this `side` of it."""
+    if not mean.random:
+        return np.zeros(len(sizes))
+    rule = mean.rule if side > 0 else replace(mean.rule, low=-mean.rule.high, high=-mean.rule.low)
+    spread = Spread(side * mean.value, float(mean.values.std(ddof=1)))
+    return expected_margin(sizes, rule, spread, error_rate)

@@ -13,9 +13,9 @@ from carbonbench.policy.oracles import oracle, split_half_oracle
 from carbonbench.policy.rules import Rule, fitted_by, taken_by
 from carbonbench.policy.settings import Aim
 from carbonbench.policy.trials import Outcome, Trials
-from carbonbench.report.gates.estimates import Estimate, Estimator
+from carbonbench.report.gates.estimates import Estimate, Estimator, SplitObjective
 from carbonbench.report.gates.sheet import Price, Sheet
-from carbonbench.stats.means import Mean
+from carbonbench.stats.means import Mean, weighted_sum
 from carbonbench.stats.settings import Analysis
 
 ORACLE, SPLIT_HALF = "oracle", "split-half oracle"
@@ -134,7 +134,22 @@ class Replay:
             return None
         own, other = (taken_by(side.rule) if side.rule else [] for side in (policy, rival))
         same = len(own) == 1 and own == other and not np.isnan(self.plain.evidence.score).any()
-        return policy.estimate.minus(rival.estimate, same).objective(aim.lam)
+        return self.objective(aim, policy.estimate.minus(rival.estimate, same))
+
+    def objective(self, aim: Aim, estimate: Estimate) -> Mean:
+        """By one rule along the whole sweep of lambda, whichever actions each value takes."""
+        if aim.kind != "lambda" or not any(self.planned.settings.lambdas):
+            return estimate.loss
+        if any(map(self.estimator.is_bounded_apart, (self._any_cost, estimate.cost))):
+            return SplitObjective(estimate, aim.lam)
+        parts = [estimate.loss, estimate.cost]
+        return weighted_sum(parts, [1.0, aim.lam]) if aim.lam else estimate.loss
+
+    @cached_property
+    def _any_cost(self) -> Mean:
+        """That of a gate which may take every action."""
+        options = self.gated.cost
+        return self.estimator.cost(options[:, self.actions].min(axis=1), options, self.actions)
 
     def _gate_for(self, aim: Aim) -> Policy:
         return self._following(self.name, "gate", self._gate.rule_for(aim), self.gated)
