@@ -9,7 +9,7 @@ from carbonbench.policy.portfolio import Option, best_portfolio
 
 def options_of(utilities, costs, groups=None):
     return [
-        Option(stratum, utility, (costs[stratum][k],), groups[k] if groups else None)
+        Option(stratum, utility, (costs[stratum][k],), groups[k] if groups else ())
         for stratum, row in enumerate(utilities)
         for k, utility in enumerate(row)
     ]
@@ -31,12 +31,12 @@ def test_a_budget_is_not_stretched_by_the_solvers_tolerance():
 
 @pytest.mark.parametrize("seed", range(12))
 def test_portfolio_equals_brute_force_with_start_ups_paid_once(seed):
-    rng, groups = np.random.default_rng(seed), [0, 1, 1, 2]
+    rng, groups = np.random.default_rng(seed), [(0,), (1,), (1, 3), (2, 3)]
     utilities, costs = np.sort(rng.random((4, 4))), np.sort(rng.uniform(0, 10, (4, 4)))
-    weights, startups = rng.dirichlet(np.ones(4)), [[0.0], [1.5], [2.5]]
+    weights, startups = rng.dirichlet(np.ones(4)), [[0.0], [1.5], [2.5], [0.7]]
 
     def outcome(choice):
-        paid = sum(startups[group][0] for group in {groups[k] for k in choice})
+        paid = sum(startups[group][0] for group in {g for k in choice for g in groups[k]})
         fits = weights @ costs[range(4), choice] + paid <= 7
         return weights @ utilities[range(4), choice] if fits else -1
 

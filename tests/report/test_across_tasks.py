@@ -124,6 +124,31 @@ def test_a_portfolio_splits_a_task_by_domain_and_pays_a_shared_start_up_once():
     assert whole["joules_lo"] < 6.5 < whole["joules_hi"]
 
 
+def test_a_portfolio_pays_for_each_offline_job_once():
+    log = portfolio_log()
+    log["joules_offline"] = np.where(log["config"] == "2", 80.0, 0.0)
+
+    def chosen(budget, manifest=None, cost="joules", **analysis):
+        *strata, whole = Analysed(log, manifest, portfolio={cost: budget}, **analysis).rows(
+            "portfolio"
+        )
+        return [row["config"] for row in strata], whole[cost], whole[f"{cost}_offline"]
+
+    # Without its offline job, config 2 would fit on y.
+    assert chosen(5.5) == (["1", "1"], 4, 0)
+    assert chosen(6.5) == (["0", "2"], 6.5, 1)
+    assert chosen(11) == (["1", "2"], 8, 1)
+    half = {"half": {"joules": {"scale": 2}}}
+    assert chosen(2.75, cost="half", weighted_costs=half) == (["1", "1"], 2, 0)
+    job = {"label": "", "episodes": 0, "artefact": "", "error": None, "jobs": 1}
+    job |= {"costs": {"joules": 80}, "serves": [(task, "m", "2") for task in "xy"]}
+    shared = {"trainings": {"index": job, "dev's": job | {"for_dev": True}}}
+    assert chosen(11, shared) == (["2", "2"], 11, 1)
+    log.loc[log["config"] == "2", "joules_offline"] = np.nan
+    assert chosen(100)[0] == ["1", "1"]
+    assert "m (2), whose offline cost is null" in Analysed(log, portfolio={"joules": 9}).remarks
+
+
 def test_a_portfolio_keeps_a_costs_declared_variance():
     settings = {"interval": "subgaussian", "variance_proxy": 0.25, "portfolio": {"joules": 4}}
     log = portfolio_log().query("task == 'x'")

@@ -132,7 +132,7 @@ def findings_of(log: Log, manifest: Manifest, folder: Path | None = None) -> Fin
         if not rows:
             cautions.append(f"No two configs of {ablation.method} differ in {ablation.knob} alone.")
     if analysis.portfolio:
-        tables["portfolio"], remarks = portfolio_rows(panels, analysis)
+        tables["portfolio"], remarks = portfolio_rows(panels, manifest)
         cautions += remarks
     if analysis.coverage:
         tables["coverage"] = list(coverage_rows(panels, analysis.coverage, analysis))

@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from carbonbench.core.errors import UserError, suggest
+from carbonbench.harness.merging.manifest import Manifest
 from carbonbench.policy.coverage import greedy_coverage, greedy_guarantee
 from carbonbench.policy.portfolio import Option, best_portfolio
 from carbonbench.report.contest import having
 from carbonbench.report.reading.panels import Entry, Panel
+from carbonbench.report.tables.one_offs import PARTS, Name, one_offs_of
 from carbonbench.report.tables.points import mean_columns
 from carbonbench.report.tables.scores import Row
 from carbonbench.report.wording import joined
@@ -29,18 +31,27 @@ class _Stratum:
     candidates: list[tuple[Entry, Entry]]  # each config on dev and on test
 
 
-def portfolio_rows(panels: Sequence[Panel], analysis: Analysis) -> tuple[list[Row], list[str]]:
+def portfolio_rows(panels: Sequence[Panel], manifest: Manifest) -> tuple[list[Row], list[str]]:
     """A row for each stratum and a last one for the whole, and notes."""
+    analysis = manifest.analysis
     costs, budget = list(analysis.portfolio), list(analysis.portfolio.values())
-    strata = [stratum for panel in panels for stratum in _strata(panel, costs)]
+    needs = {e: one_offs_of(p.task, e, manifest) for p in panels for e in having(p.entries, costs)}
+    unknown = [entry for entry, own in needs.items() if np.isnan([*own.values()]).any()]
+    strata = [stratum for panel in panels for stratum in _strata(panel, costs, unknown)]
     used = list(dict.fromkeys(stratum.panel for stratum in strata))
     left_out = joined(panel.task for panel in panels if panel not in used)
     notes = [f"The portfolio leaves out {left_out}: no config has dev episodes and its costs."]
     notes = notes if left_out else []
+    if names := joined(dict.fromkeys(entry.name for entry in unknown)):
+        notes.append(f"The portfolio leaves out {names}, whose offline cost is null or NaN.")
     if not strata:
         return [], notes
     episodes = analysis.portfolio_episodes or sum(len(panel.episodes) for panel in used)
-    startups = _startups([dev for s in strata for dev, _ in s.candidates], costs, episodes)
+    borne: dict[Name, np.ndarray] = {}  # by one episode
+    for _, test in (candidate for stratum in strata for candidate in stratum.candidates):
+        for name, amount in needs[test].items():
+            borne[name] = np.maximum(borne.get(name, 0.0), amount / episodes)
+    places = {name: place for place, name in enumerate(borne)}
     total = sum(panel.weight for panel in used)
     weights = [stratum.panel.weight / total * float(stratum.on_dev.mean()) for stratum in strata]
     options, on_test = [], []
@@ -48,9 +59,10 @@ def portfolio_rows(panels: Sequence[Panel], analysis: Analysis) -> tuple[list[Ro
         for dev, test in stratum.candidates:
             means = [dev.utility, *(dev.costs[cost] for cost in costs)]
             utility, *spent = (float(mean.values[stratum.on_dev].mean()) for mean in means)
-            options.append(Option(index, utility, tuple(spent), list(startups).index(_group(dev))))
+            needed = tuple(places[name] for name in needs[test])
+            options.append(Option(index, utility, tuple(spent), needed))
             on_test.append(test)
-    picks = best_portfolio(options, weights, budget, list(startups.values()))
+    picks = best_portfolio(options, weights, budget, [own.tolist() for own in borne.values()])
     if picks is None:
         limits = joined(f"{cost} {limit:g}" for cost, limit in analysis.portfolio.items())
         return [], [*notes, f"No portfolio fits a mean budget of {limits} on dev."]
@@ -63,19 +75,23 @@ def portfolio_rows(panels: Sequence[Panel], analysis: Analysis) -> tuple[list[Ro
         rows.append(
             row | _scored([m.take(np.flatnonzero(stratum.on_test)) for m in means], analysis)
         )
-    startup = np.sum([startups[group] for group in dict.fromkeys(map(_group, chosen))], axis=0)
-    whole = _whole(used, list(zip(strata, chosen, strict=True)), startup, analysis)
+    paid = {part: np.zeros(len(costs)) for part in PARTS}
+    for name in dict.fromkeys(name for entry in chosen for name in needs[entry]):
+        paid[name[0]] += borne[name]
+    pairs = list(zip(strata, chosen, strict=True))
+    whole = _whole(used, pairs, np.sum([*paid.values()], axis=0), analysis)
     fits = all(within(mean.value, limit) for mean, limit in zip(whole[1:], budget, strict=True))
     row = {"task": "overall", "stratum": "portfolio", "weight": 1.0, **_scored(whole, analysis)}
-    row |= {f"{cost}_startup": float(paid) for cost, paid in zip(costs, startup, strict=True)}
+    for part, amounts in paid.items():
+        row |= {f"{cost}_{part}": float(own) for cost, own in zip(costs, amounts, strict=True)}
     return [*rows, row | {"within_budget": fits}], notes
 
 
-def _strata(panel: Panel, costs: list[str]) -> list[_Stratum]:
+def _strata(panel: Panel, costs: list[str], left_out: list[Entry]) -> list[_Stratum]:
     """A task is split by its domains and severities only if dev and test have the same ones."""
     if panel.dev is None:
         return []
-    tested = {entry.key: entry for entry in having(panel.entries, costs) if not entry.reference}
+    tested = {e.key: e for e in having(panel.entries, costs) if not (e.reference or e in left_out)}
     candidates = [(e, tested[e.key]) for e in having(panel.dev.entries, costs) if e.key in tested]
     varying = [name for name, levels in panel.strata.items() if len(set(levels)) > 1]
     on_test, on_dev = (
@@ -97,32 +113,16 @@ def _strata(panel: Panel, costs: list[str]) -> list[_Stratum]:
     ]
 
 
-def _group(entry: Entry) -> str:
-    return entry.backbone or entry.name
-
-
-def _startups(entries: list[Entry], costs: list[str], episodes: int) -> dict[str, list[float]]:
-    """For each backbone, the start-up cost that one episode bears."""
-    logged: dict[str, list[list[float]]] = {}
-    for entry in entries:
-        paid = [entry.parts.get(f"{cost}_startup", 0.0) for cost in costs]
-        logged.setdefault(_group(entry), []).append(paid)
-    return {
-        group: (np.nan_to_num(paid).max(axis=0) / episodes).tolist()
-        for group, paid in logged.items()
-    }
-
-
 def _whole(
     panels: list[Panel],
     chosen: list[tuple[_Stratum, Entry]],
-    startup: np.ndarray,
+    paid_once: np.ndarray,
     analysis: Analysis,
 ) -> list[Mean]:
     """The portfolio's utility and costs on test, each episode under its stratum's config."""
     pooling = Pooling.of([panel.episodes for panel in panels], analysis.interval == "anytime")
     found = []
-    for cost, extra in zip([None, *analysis.portfolio], [0.0, *startup], strict=True):
+    for cost, extra in zip([None, *analysis.portfolio], [0.0, *paid_once], strict=True):
         by_task = []
         for panel in panels:
             own = [(stratum, entry) for stratum, entry in chosen if stratum.panel is panel]
