@@ -94,7 +94,7 @@ def print_precision(
     for task in tasks:
         alike[
             f"{counted(task.episodes, 'episode')}, "
-            f"{'by the last results' if task.pilot else 'at worst (a first run tells more)'}:\n"
+            f"{'by its cached shards' if task.pilot else 'at worst (a first run tells more)'}:\n"
             f"    a config's mean +/- {task.half_width:.3f}, and a method's score +/- "
             f"{task.score_half_width:.3f};\n"
             f"    a mean +/- {half_width:g} takes {task.episodes_for_half_width:,} episodes, and "

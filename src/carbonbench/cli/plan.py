@@ -42,6 +42,7 @@ def plan(
     from carbonbench.core.store import Store
     from carbonbench.harness.jobs.variables import REMEASURE
     from carbonbench.harness.launching.preparation import shards_to_run, trainings_to_run
+    from carbonbench.harness.trials.pilot import pilots
     from carbonbench.study.forecast import forecast, forecast_trainings
     from carbonbench.study.inventory import Inventory
     from carbonbench.study.planner import default_config, make_plan
@@ -55,7 +56,7 @@ def plan(
     to_train = trainings_to_run(inventory, redo)
     trainings = forecast_trainings(inventory, store, to_train, resumes=redo != REMEASURE)
     hosted = _hosted(planned, store, shards_to_run(inventory, redo))
-    precision = expected_precision(planned, half_width, gap)
+    precision = expected_precision(planned, pilots(planned, store), half_width, gap)
     warnings = [*planned.warnings, *inventory.warnings(), *planned.advice]
     warnings += planned.suite.cautions if planned.suite else []
     if as_json:

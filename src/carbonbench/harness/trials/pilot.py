@@ -1,0 +1,76 @@
+"""The utilities that the store already holds for a plan's tasks, whichever run left them."""
+
+from collections.abc import Iterator
+from functools import cache
+
+import pandas as pd
+
+from carbonbench.core.store import Store
+from carbonbench.episodes.episode import Episode
+from carbonbench.harness.merging.log_rows import scored
+from carbonbench.policy.settings import is_score_entry
+from carbonbench.study.data_specs import Span
+from carbonbench.study.plan import Plan, Run
+
+# Fewer units show no spread, and more would only make planning slow.
+LEAST_UNITS, ENOUGH_UNITS = 10, 300
+
+
+def pilots(plan: Plan, store: Store) -> dict[str, pd.DataFrame]:
+    """By task: [episodes or rounds, (method, config)], with NaN where a config has not run.
+
+    A method with no shard now, as after an edit, is stood in for by what it ran last time.
+    """
+    last, found = Plan.frozen(plan.folder), {}
+    for task, planned in plan.tasks.items():
+        pilot, draws = _Pilot(plan, task, store), planned.draws["test"]
+        present = [run for run in _scored(plan) if run.task == task]
+        columns = pilot.columns(present)
+        lacking = {run.method for run in present} - {method for method, _ in columns}
+        earlier = (run for run in _scored(last) if run.cell.draws.key == draws.key)
+        columns |= pilot.columns([run for run in earlier if run.method in lacking])
+        if columns:
+            found[task] = pd.DataFrame(columns)
+    return found
+
+
+def _scored(plan: Plan | None) -> Iterator[Run]:
+    for run in plan.runs if plan else ():
+        if (run.split, run.repeat) == ("test", 0) and not is_score_entry(run.method):
+            yield run
+
+
+class _Pilot:
+    def __init__(self, plan: Plan, task: str, store: Store) -> None:
+        self._task, self._planned, self._store = plan.study.tasks[task], plan.tasks[task], store
+        self._episodes = cache(self._read_episodes)
+
+    def columns(self, runs: list[Run]) -> dict[tuple[str, str], pd.Series]:
+        found = {(run.method, run.config): self._by_unit(run) for run in runs}
+        return {key: own for key, own in found.items() if len(own) >= LEAST_UNITS}
+
+    def _by_unit(self, run: Run) -> pd.Series:
+        task, size, rows = self._task, self._planned.round_size, {}
+        for episode, record in self._records(run):
+            utility = scored(task.family, task.utility_name, episode, record)["utility"]
+            unit = episode.index if episode.round is None else episode.round
+            rows[episode.index] = (unit, utility, record["status"] == "ok")
+            if len(rows) == ENOUGH_UNITS * size:
+                break
+        frame = pd.DataFrame(rows.values(), columns=["unit", "utility", "ok"])
+        units = frame.groupby("unit")["utility"]
+        # A config that has only failed says nothing of the spread.
+        return units.mean()[(units.size() == size) & frame["ok"].any()]
+
+    def _records(self, run: Run) -> Iterator[tuple[Episode, dict]]:
+        """Of shards of any size, since the count or the size may have changed since."""
+        folder = run.cell.address(Span(0, 0)).rpartition("/")[0]
+        names = (address.rpartition("/")[2] for address in self._store.addresses(folder))
+        for span in sorted(Span.parse(name) for name in names if "." not in name):
+            shard = self._store.recall(run.cell.address(span))
+            if shard and (episodes := self._episodes(span)):
+                yield from zip(episodes, shard["records"], strict=True)
+
+    def _read_episodes(self, span: Span) -> list[Episode]:
+        stored = self._store.recall(self._planned.draws["test"].address(span)) or []
+        return list(map(Episode.from_json, stored[1:]))  # The first is the warm-up.
