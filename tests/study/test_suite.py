@@ -60,6 +60,12 @@ def test_the_suite_has_each_regime_and_the_full_grids():
         ("methods: {mine: {method: ridge, backbone: tfidf}}", []),
         ("hardware: {name: cluster}\ncarbon: {pue: 1.4}\nname: other", []),
         ("seed: 0\nmethods: {lora: }\nprotocol:", []),
+        ("hardware: {device: cpu, precision: fp32, sensor: model}", []),
+        ("hardware: {gpu_model: NVIDIA A100*, precision: bf16}", []),
+        ("hardware: {device: cpu, precision: bf16}", ["hardware.precision"]),
+        ("hardware: {gpu_model: NVIDIA A100*, precision: fp32}", ["hardware.precision"]),
+        ("hardware: {cpu_watts: 0.1}", ["hardware.cpu_watts"]),
+        ("hardware: {idle_watts: {gpu: 300}}", ["hardware.idle_watts.gpu"]),
         ("seed: 1", ["seed"]),
         ("tasks: {text_in_domain: {episodes: 9}}", ["tasks.text_in_domain.episodes"]),
         ("tasks: {audio_in_domain: false}", ["tasks.audio_in_domain"]),
@@ -76,6 +82,11 @@ def test_the_suite_has_each_regime_and_the_full_grids():
 def test_added_methods_keep_it_official_and_other_changes_do_not(text, changes):
     _, found = extended(text)
     assert (found.changes, bool(found.cautions)) == (changes, bool(changes))
+
+
+def test_a_folder_in_a_pinned_models_place_makes_it_custom():
+    Path("openai/whisper-tiny").mkdir(parents=True)
+    assert extended("")[1].changes == ["the folder openai/whisper-tiny"]
 
 
 def test_a_grid_is_replaced_and_a_removed_task_takes_its_methods():

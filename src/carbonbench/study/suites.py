@@ -7,13 +7,17 @@ from pydantic import BaseModel
 
 from carbonbench.core.config_file import ConfigFile
 from carbonbench.core.errors import listed
+from carbonbench.core.files import user_path
 from carbonbench.core.hashing import digest
+from carbonbench.metering.profile import ProfileResolver
 from carbonbench.study.extending import SUITES, suite_path
 from carbonbench.study.reading import read_study
 from carbonbench.study.settings import Study
 
-# They say where a study ran, and every report discloses them.
-_FREE = {"name", "hardware", "carbon", "prices"}
+# They say where a study ran and how it was read, which every report discloses. The rest of
+# `hardware` changes utilities, or rescales the Joules that a suite ranks by.
+_MACHINE = {"name", "device", "cpu_model", "gpu_model", "sensor", "calibration_s"}
+_FREE: dict[str, Any] = {"name": True, "carbon": True, "prices": True, "hardware": _MACHINE}
 # A method may be added, with what it alone needs.
 _MAY_GROW = ("methods", "memories", "revisions")
 
@@ -46,8 +50,16 @@ def standing(file: ConfigFile, study: Study) -> Standing | None:
     theirs, ours = (each.model_dump(mode="json", exclude=_FREE) for each in (suite, study))
     for section in _MAY_GROW:
         ours[section] = {key: v for key, v in ours[section].items() if key in theirs[section]}
+    if (pinned := suite.hardware.precision) != study.hardware.precision:
+        for side, precision in ((theirs, pinned), (ours, study.hardware.precision)):
+            here = ProfileResolver(
+                study.hardware.model_copy(update={"precision": precision}), 1, None
+            )
+            side["hardware"]["precision"] = here.for_job(runs_model=True).precision
+    # A folder of a model's name is loaded in its place, whatever its pin.
+    local = [f"the folder {model}" for model in suite.revisions if user_path(model).is_dir()]
     edited = ["the suite's own file"] * (digest(file.data) != SUITES[name])
-    return Standing(suite=name, changes=[*edited, *_differences(theirs, ours)])
+    return Standing(suite=name, changes=[*edited, *local, *_differences(theirs, ours)])
 
 
 def _differences(theirs: Any, ours: Any, place: tuple[str, ...] = ()) -> Iterator[str]:
