@@ -170,3 +170,11 @@ def test_the_results_can_be_shown_and_verified(finished):
     assert f"{view['queries'][0]['prediction'][0]:.3g}," in shown.output
     assert not [m for check in verify(finished.results).checks for m in check.mismatches]
     assert set(finished.log().proxy_retrieved) == {0, 16}
+
+
+def test_further_draws_are_logged_and_named_as_extra_labels(project):
+    project.in_process = True
+    project.study["tasks"] = {"it": {"simulator": "bottleneck", "further": 8, "episodes": 1}}
+    project.study["methods"] = {"reduced_rank": {"grid": {"retrieved": [0, 8]}}}
+    assert project.run_jobs()["extra_labels"].tolist() == [0, 8]
+    assert any("Extra labels: reduced_rank." in text for text in project.manifest()["cautions"])

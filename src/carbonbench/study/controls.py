@@ -7,6 +7,7 @@ from carbonbench.core.errors import listed
 from carbonbench.methods.base import Method
 from carbonbench.policy.settings import PlannedGate
 from carbonbench.study.plan import Run
+from carbonbench.study.settings import Study
 
 
 def uses_extra_labels(run: Run) -> bool:
@@ -15,13 +16,17 @@ def uses_extra_labels(run: Run) -> bool:
 
 
 def extra_labels(
-    runs: list[Run], methods: dict[str, type[Method]], gates: Mapping[str, PlannedGate]
+    study: Study,
+    runs: list[Run],
+    methods: dict[str, type[Method]],
+    gates: Mapping[str, PlannedGate],
 ) -> Iterator[str]:
     marked = [run for run in runs if uses_extra_labels(run)]
-    if not marked:
+    # A simulator's further draws are random extra shots already, and so need no control.
+    further = [r for r in runs if study.tasks[r.task].simulator and r.knobs.get("retrieved")]
+    configs = {(run.method, run.config) for run in (*marked, *further)}
+    if not (users := list(dict.fromkeys(run.method for run in (*marked, *further)))):
         return
-    configs = {(run.method, run.config) for run in marked}
-    users = list(dict.fromkeys(run.method for run in marked))
     for name, gate in gates.items():
         users += [name] * any((action.name, action.config) in configs for action in gate.actions)
     yield (

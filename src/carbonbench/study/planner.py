@@ -104,7 +104,7 @@ def make_plan(path: Path, store: Store, overrides: Mapping[str, Any] | None = No
             *hosted_advice(study, runs),
             *transductive(runs, classes),
             *uncontrolled(runs, classes),
-            *extra_labels(runs, classes, gates),
+            *extra_labels(study, runs, classes, gates),
             *on_privacy,
         ],
         resource_users=check_resources(study.track, runs, classes, file),
