@@ -1,19 +1,15 @@
 """A results folder from any per-episode table, with no model."""
 
 import json
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
 import pandas as pd
-from pydantic import BaseModel, Field
 
-from carbonbench.core.errors import UserError, listed, located, suggest
+from carbonbench.core.errors import UserError, listed
 from carbonbench.core.files import replacing
 from carbonbench.core.hashing import file_sha256
-from carbonbench.core.settings import Positive
-from carbonbench.harness.merging.manifest import ConfigInfo, Manifest, TaskInfo, TrackInfo
-from carbonbench.policy.settings import Gate, GateName, PlannedGate
+from carbonbench.harness.merging.manifest import Manifest
 from carbonbench.report import stages, summary
 from carbonbench.report.data_track import logged_track
 from carbonbench.report.figures.files import (
@@ -23,59 +19,35 @@ from carbonbench.report.figures.files import (
     keep_only,
     listed_figures,
 )
-from carbonbench.report.gates.declared import planned_on
+from carbonbench.report.given_study import GivenStudy
 from carbonbench.report.reading.foreign import read_log
 from carbonbench.report.reading.log import Log, completed
 from carbonbench.report.statistics import Findings, findings_of
 from carbonbench.report.tables.files import TITLES, table_paths
 from carbonbench.stats.settings import PROXY, Analysis
-from carbonbench.study.extending import read_config
-from carbonbench.study.track_settings import Track
 
 # In the manifest's protocol, this marks a folder that `analyze` wrote and so may replace.
 SOURCE = "analysed_log"
 
 
-class _Task(BaseModel):
-    weight: Positive | None = None
-
-
-class _Method(BaseModel):
-    role: Literal["competitor", "reference"] | None = None
-
-
-class _Protocol(BaseModel):
-    on_failure: Literal["zero", "exclude"] | None = None
-
-
-class _Study(BaseModel):
-    """The parts of a study that bear on its analysis. The rest is not read, and not checked."""
-
-    analysis: Analysis | None = None
-    track: Track | None = None
-    tasks: dict[str, _Task | None] = Field(default_factory=dict)
-    methods: dict[str, _Method | None] = Field(default_factory=dict)
-    protocol: _Protocol | None = None
-    gates: dict[GateName, Gate] | None = None
-
-
 def analyze(path: Path, out: Path, config: Path | None = None, tables_only: bool = False) -> None:
     """Nothing is written until the whole log has been checked and analysed."""
     path = path / stages.LOG if (path / stages.LOG).is_file() else path
-    study = _read_study(config) if config else _Study()
+    study = GivenStudy(config) if config else None
     beside = path.name == stages.LOG and _is_results_folder(path.parent)
     manifest = Manifest.read(path.parent) if beside else Manifest(name=path.stem)
-    gates = study.gates or {name: gate.settings for name, gate in manifest.gates.items()}
-    analysis = study.analysis or manifest.analysis
-    before = manifest.model_copy(deep=True)
-    manifest.analysis = analysis.with_proxy_for(gate.cost for gate in gates.values())
-    owned = _owned_files(out)
+    manifest.set_analysis(manifest.analysis)
+    before, owned = _judged_by(manifest), _owned_files(out)
+    if study:
+        manifest.set_analysis(study.analysis(manifest))
     log = completed(read_log(path, manifest.analysis), manifest.analysis)
-    _apply(study, manifest, log)
-    if manifest.suite and _judged_otherwise(before, manifest):
+    if study:
+        study.apply(manifest, log)
+    manifest.track.data = manifest.track.data or logged_track(log)
+    manifest.protocol = {**manifest.protocol, SOURCE: log.path.name}
+    manifest.protocol.pop("on_failure", None)
+    if manifest.suite and _judged_by(manifest) != before:
         manifest.suite.changes.append("the config given to `analyze`")
-    if config and study.gates is not None:
-        manifest.gates = dict(_planned_gates(study.gates, log, manifest, config))
     findings = findings_of(log, manifest)
     _refuse_to_overwrite(out, findings, owned, [path, *([config] if config else [])])
     try:
@@ -85,65 +57,9 @@ def analyze(path: Path, out: Path, config: Path | None = None, tables_only: bool
         raise UserError(cause, "Name another folder with --out.", out) from None
 
 
-def _judged_otherwise(before: Manifest, after: Manifest) -> bool:
-    judging = {"analysis", "on_failure", "tasks", "configs", "track"}
-    return before.model_dump(include=judging) != after.model_dump(include=judging)
-
-
-def _read_study(path: Path) -> _Study:
-    file = read_config(path)
-    if not file.data.keys() & _Study.model_fields.keys():
-        return _Study(analysis=file.validate(Analysis, file.data))
-    others = (
-        "name",
-        "seed",
-        "hardware",
-        "carbon",
-        "revisions",
-        "memories",
-        "prices",
-    )
-    for key in file.data.keys() - {*_Study.model_fields, *others}:
-        fix = suggest(key, [*_Study.model_fields, *others])
-        fix = "Indent it under `analysis`." if key in Analysis.model_fields else fix
-        raise UserError(f"Unknown key '{key}'.", fix, file.place(key))
-    return file.validate(_Study, file.data)
-
-
-def _apply(study: _Study, manifest: Manifest, log: Log) -> None:
-    if study.protocol and study.protocol.on_failure:
-        manifest.on_failure = study.protocol.on_failure
-    # A run's own list is kept, since it also says which methods use each resource.
-    if study.track and not (manifest.track.resources and study.track.resources):
-        manifest.track = TrackInfo(**study.track.model_dump())
-    manifest.track.data = manifest.track.data or logged_track(log)
-    manifest.protocol = {**manifest.protocol, SOURCE: log.path.name}
-    manifest.protocol.pop("on_failure", None)
-    weights = {name: task.weight for name, task in study.tasks.items() if task and task.weight}
-    roles = {name: method.role for name, method in study.methods.items() if method and method.role}
-    for column, names in (("task", weights), ("method", roles)):
-        logged = log.frame[column].unique()
-        for name in names.keys() - set(logged):
-            cause = f"The config sets the {column} '{name}', which is not in the log."
-            raise UserError(cause, suggest(name, logged), log.path)
-    for name, weight in weights.items():
-        manifest.tasks.setdefault(name, TaskInfo()).weight = weight
-    for name, role in roles.items():
-        own = [info for info in manifest.configs if info.method == name]
-        if not own:
-            labels = sorted(log.frame["config"][log.frame["method"] == name].unique())
-            own = [ConfigInfo(method=name, config=label) for label in labels]
-            manifest.configs += own
-        for info in own:
-            info.role = role
-
-
-def _planned_gates(
-    gates: dict[str, Gate], log: Log, manifest: Manifest, config: Path
-) -> Iterator[tuple[str, PlannedGate]]:
-    for name, gate in gates.items():
-        with located(read_config(config).place("gates", name)):
-            yield name, planned_on(log, manifest, name, gate)
+def _judged_by(manifest: Manifest) -> dict[str, Any]:
+    judging = manifest.model_dump(include={"analysis", "on_failure", "tasks", "configs", "track"})
+    return judging | {"gates": {name: gate.settings for name, gate in manifest.gates.items()}}
 
 
 def _is_results_folder(folder: Path) -> bool:

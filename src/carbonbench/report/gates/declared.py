@@ -22,19 +22,31 @@ def planned_on(log: Log, manifest: Manifest, name: str, gate: Gate) -> PlannedGa
         raise UserError("The log has no `shift_score` column.", "Add it, or remove the gate.")
     order = [task for task in manifest.tasks if task in tasks]
     weights = gate.weights({t: manifest.tasks.get(t, TaskInfo()).weight for t in (*order, *tasks)})
+    backbones = {c.method: c.knobs.get("backbone") for c in reversed(manifest.configs)}
+
+    def has_same_backbone(known: PlannedGate, choice: ScoreChoice) -> bool:
+        """A score that names none takes it from the gate's actions."""
+        first, then = (
+            next(filter(None, map(backbones.get, own.actions)), None)
+            for own in (gate, known.settings)
+        )
+        named = "backbone" in (choice.model_extra or {})
+        return named or first in (then, known.score.knobs.get("backbone"))
+
     earlier = next(
         (
             known
             for known in (manifest.gates.get(name), *manifest.gates.values())
             if known
             and known.settings.score == gate.score
+            and has_same_backbone(known, gate.score)
             and weights.keys() <= known.weights.keys()
         ),
         None,
     )
     if earlier is None and (name in manifest.gates or f"{name}:score" not in methods):
         raise UserError(
-            "The log has no runs of this gate's score on its tasks.",
+            "No gate of the log decides by this score, on these tasks and with this backbone.",
             f"Run the study with this gate, or add rows of the method '{name}:score' with a "
             "`shift_score`.",
         )
@@ -67,7 +79,8 @@ def planned_on(log: Log, manifest: Manifest, name: str, gate: Gate) -> PlannedGa
         for known in manifest.gates.values():
             choices = known.settings.score_entries(name).values()
             for ran, member in zip(choices, (known.score, *known.other_scores), strict=True):
-                if ran == choice and weights.keys() <= known.weights.keys():
+                alike = ran == choice and has_same_backbone(known, choice)
+                if alike and weights.keys() <= known.weights.keys():
                     return member
         if name in manifest.gates or entry not in methods:
             raise UserError(
@@ -81,7 +94,9 @@ def planned_on(log: Log, manifest: Manifest, name: str, gate: Gate) -> PlannedGa
     actions = [member for member in every if member.name not in references]
     if len(actions) < 2:
         raise UserError("The gate has nothing to choose between.", "Give it two or more configs.")
-    shifted = earlier.shifted if earlier else most_shifted(_severities(frame, list(weights)))
+    shifted = [task for task in earlier.shifted if task in weights] if earlier else None
+    if shifted is None or len(shifted) == len(weights):  # The least shifted task is another now.
+        shifted = most_shifted(_severities(frame, list(weights)))
     planned = PlannedGate(
         settings=gate,
         weights=weights,
