@@ -174,6 +174,29 @@ def test_a_whole_study_gives_its_rule_weights_and_roles(run, tmp_path):
     assert np.isnan(overall.loc["b", "rank_lo"])
 
 
+@pytest.mark.parametrize("kind", ["exact: true", "cap: 1"])
+@pytest.mark.parametrize(
+    ("cost", "guarantee"), [("usd", "finite_sample"), ("seconds", "approximate")]
+)
+def test_a_price_is_no_time(run, cost, kind, guarantee):
+    rows = [f"{method},{episode},0.5,0.25" for method in "ab" for episode in range(2)]
+    points = run(f"method,episode,utility,{cost}", *rows, config=f"costs: {{{cost}: {{{kind}}}}}")
+    assert set(points[f"{cost}_guarantee"]) == {guarantee}
+
+
+@pytest.mark.parametrize("rule", ["zero", "exclude"])
+def test_a_config_that_only_ever_raised_has_no_result(run, tmp_path, rule):
+    rows = [*(f"{row},ok" for row in ROWS), "c,0,0,1,error", "c,1,0,1,error"]
+    points = run(f"{HEADER},status", *rows, config=f"protocol: {{on_failure: {rule}}}")
+    assert points[["n", "failures", "utility"]].to_numpy().tolist() == [
+        [2, 0, "0.6"],
+        [2, 0, "0.5"],
+        [2, 2, ""],
+    ]
+    assert set(pd.read_csv(tmp_path / "out/tables/scores.csv")["method"]) == {"a", "b"}
+    assert "ended in an error: c (default)" in (tmp_path / "out/summary.json").read_text()
+
+
 def test_a_results_folder_brings_its_manifest(tmp_path):
     log = make_log({"a": (0.5, 1)}, 5)
     study = results_folder(

@@ -57,7 +57,7 @@ class Entry:
 
 @dataclass(frozen=True, eq=False)
 class Panel:
-    """When every episode is excluded there are no entries, and only `failures` names configs."""
+    """Only `failures` names a `broken` config, or any config once all episodes are excluded."""
 
     task: str
     episodes: list[str]
@@ -72,6 +72,8 @@ class Panel:
     by_episode: "Panel | None" = None
     # Of a mixture of tasks: the one with the largest unit, in whose units it is counted.
     coarsest: "Panel | None" = None
+    # The configs that ended in `error` on every episode, which is a mistake and no result.
+    broken: frozenset[Key] = frozenset()
 
     @property
     def in_blocks(self) -> bool:
@@ -137,8 +139,9 @@ class Panel:
 
 def panels_of(log: Log, manifest: Manifest, on_failure: str) -> list[Panel]:
     """The test panel of each task, in the study's order or else by name."""
+    broken = _broken(log.frame)
     splits = {
-        key: _panel(replace(log, frame=rows), manifest, on_failure)
+        key: _panel(replace(log, frame=rows), manifest, on_failure, broken[key[0]])
         for key, rows in log.frame.groupby(["task", "split"], sort=False)
     }
     tasks = _ordered([task for task, split in splits if split == "test"], list(manifest.tasks))
@@ -184,25 +187,36 @@ def _ordered(names: Sequence[Any], declared: list[Any]) -> list[Any]:
     return known + sorted(set(names) - set(known), key=natural_key)
 
 
-def _panel(log: Log, manifest: Manifest, on_failure: str) -> Panel:
+def _broken(frame: pd.DataFrame) -> dict[Any, frozenset[Key]]:
+    """By task. Where that would be all of its configs they stay, so that there is a report."""
+    configs = [frame[column] for column in ("task", "method", "config")]
+    raised = (frame["status"] == "error").groupby(configs).all()
+    return {
+        task: frozenset(() if own.all() else (key[1:] for key in own.index[own]))
+        for task, own in raised.groupby(level=0)
+    }
+
+
+def _panel(log: Log, manifest: Manifest, on_failure: str, broken: frozenset[Key]) -> Panel:
     rows, task = log.frame, log.frame["task"].iloc[0]
     codes, ids = pd.factorize(rows["episode"])
     failed = (rows["status"] != "ok").to_numpy()
     order = episode_order(ids.tolist(), manifest.analysis.interval == "anytime")
+    groups = rows.groupby(["method", "config"], sort=False).indices
     if on_failure == "exclude":
-        order = order[~np.isin(order, codes[failed])]
+        spoiled = [codes[own][failed[own]] for key, own in groups.items() if key not in broken]
+        order = order[~np.isin(order, np.concatenate([[], *spoiled]))]
     position = np.full(len(ids), -1)
     position[order] = np.arange(len(order))
     positions = position[codes]
     repeats = pd.factorize(rows["repeat"], sort=True)[0]
-    groups = rows.groupby(["method", "config"], sort=False).indices
     entries, failures = [], {}
     for key in _ordered(list(groups), [(info.method, info.config) for info in manifest.configs]):
         own = groups[key]
         failures[key] = len(np.unique(codes[own][failed[own]]))
         own = own[positions[own] >= 0]
         own = own[np.lexsort((repeats[own], positions[own]))]
-        if len(own):
+        if len(own) and key not in broken:
             entries.append(_entry(replace(log, frame=rows.iloc[own]), positions[own], manifest))
     strata = {
         stratum: rows[stratum].groupby(codes).first().to_numpy(object, na_value="")[order]
@@ -212,17 +226,18 @@ def _panel(log: Log, manifest: Manifest, on_failure: str) -> Panel:
     weight = manifest.tasks.get(task, TaskInfo()).weight
     excluded = len(ids) - len(order)
     panel = Panel(task, ids[order].tolist(), entries, weight, failures, excluded, strata)
+    panel = replace(panel, broken=broken)
     if "round" not in rows or rows["round"].isna().any():
         return panel
     rounds = rows["round"].groupby(codes).first().to_numpy(object)
-    broken = set(np.delete(rounds, order))
+    partial = set(np.delete(rounds, order))
     if POSITION in rows and rows[POSITION].notna().all():
         strata |= {"round": rounds[order]}
         strata |= {POSITION: rows[POSITION].groupby(codes).first().to_numpy(object)[order]}
         # What follows a failure in a block is changed by it, so all of the block is left out.
-        whole = np.array([name not in broken for name in rounds[order]], bool)
+        whole = np.array([name not in partial for name in rounds[order]], bool)
         panel = replace(panel, strata={n: np.where(whole, own, "") for n, own in strata.items()})
-    return _in_rounds(panel, rounds[order], broken, manifest.analysis)
+    return _in_rounds(panel, rounds[order], partial, manifest.analysis)
 
 
 def _in_rounds(panel: Panel, rounds: np.ndarray, broken: set[str], analysis: Analysis) -> Panel:

@@ -20,7 +20,10 @@ def failure_cautions(panels: Sequence[Panel], rule: str, changes: list[Row]) -> 
     if not any(any(panel.failures.values()) for panel in panels):
         return
     for panel in panels:
-        failed = [f"{m} ({c}) {count:,}" for (m, c), count in panel.failures.items() if count]
+        counts = {key: count for key, count in panel.failures.items() if key not in panel.broken}
+        failed = [f"{m} ({c}) {count:,}" for (m, c), count in counts.items() if count]
+        if broken := joined(f"{m} ({c})" for m, c in sorted(panel.broken)):
+            yield f"No result on {panel.task}, where every episode ended in an error: {broken}."
         total = counted(len(panel.episodes) + panel.excluded, panel.unit)
         total = f"the episodes in {total}" if panel.in_blocks else total
         outcome = "Each scores 0."
