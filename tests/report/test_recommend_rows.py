@@ -80,9 +80,7 @@ def uneven(project):
     project.in_process = True
     sizes = (("a", range(10, 70)), ("b", range(5)), ("c", range(70, 72)))
     project.write_table([(f"{c} {n}", c) for c, numbers in sizes for n in numbers])
-    project.write(
-        "rows.py", BY_ROW
-    )
+    project.write("rows.py", BY_ROW)
     hold_outs = {"dataset": "tickets.csv", "split": {"dev": 0}, "shots": "all", "episodes": 30}
     project.study |= {"tasks": {"tickets": hold_outs}, "protocol": {"shard_size": 30}}
     wrong = {"most": [0, 1, 2, 3], "even": [10, 11, 12, 13, 14, 15]}

@@ -1,9 +1,12 @@
 """A linear probe: logistic regression on frozen features, with scikit-learn's objective."""
 
+from typing import Any
+
 import numpy as np
 
 from carbonbench.core.settings import Positive
 from carbonbench.methods.base import Context
+from carbonbench.methods.common.class_weight import ClassWeightKnobs, row_weights
 from carbonbench.methods.common.linear import Linear, LinearKnobs, LinearMethod, Penalty
 from carbonbench.methods.common.regularisers import RegulariserKnobs, Weights
 
@@ -15,26 +18,30 @@ TOLERANCE = 2e-5  # of the mean loss's gradient
 class LinearProbe(LinearMethod):
     regulariser_weights = Weights(entropy=0.03, consistency=30.0, squared_output=1.0)
 
-    class Knobs(RegulariserKnobs, LinearKnobs):
+    class Knobs(ClassWeightKnobs, RegulariserKnobs, LinearKnobs):
         C: Positive = 1.0
         """The inverse penalty, as in scikit-learn."""
 
     def fit(self, features: np.ndarray, targets: np.ndarray) -> Linear:
-        return fit_logistic(features, targets, self.knobs.C, self.context)
+        return fit_logistic(features, targets, self.knobs, self.context)
 
     def fit_regularised(
         self, features: np.ndarray, targets: np.ndarray, penalty: Penalty
     ) -> Linear:
-        return fit_logistic(features, targets, self.knobs.C, self.context, penalty)
+        return fit_logistic(features, targets, self.knobs, self.context, penalty)
 
 
 def fit_logistic(
     features: np.ndarray,
     targets: np.ndarray,
-    C: float,
+    knobs: Any,
     context: Context,
     penalty: Penalty | None = None,
 ) -> Linear:
+    """It reads the knobs `C` and `class_weight`."""
+    C = knobs.C
+    if (weighed := row_weights(knobs, targets)) is not None:
+        targets = targets * weighed[:, None, None]  # a row's loss is linear in its targets
     centre = features.mean(axis=0, dtype=float)
     x = np.concatenate([features, *(penalty.views if penalty else ())]) - centre
     (rows, width), outputs = x.shape, targets[0].size

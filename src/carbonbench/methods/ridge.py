@@ -6,6 +6,7 @@ import numpy as np
 
 from carbonbench.core.settings import Positive
 from carbonbench.core.types import Predictions, Queries, Support
+from carbonbench.methods.common.class_weight import ClassWeightKnobs, row_weights
 from carbonbench.methods.common.linear import Linear, LinearKnobs, LinearMethod, Penalty, Seen
 from carbonbench.methods.common.regularisers import RegulariserKnobs, Weights
 from carbonbench.methods.common.retrieving import RetrievingMethod, waits_for_queries
@@ -17,7 +18,7 @@ class Ridge(RetrievingMethod, LinearMethod):
     gives_logits = False
     regulariser_weights = Weights(consistency=3.0, squared_output=0.3)
 
-    class Knobs(RegulariserKnobs, LinearKnobs, Request):
+    class Knobs(ClassWeightKnobs, RegulariserKnobs, LinearKnobs, Request):
         penalty: Positive = 1.0
         """The weight of the squared weights against the summed squared error: scikit-learn's
         `alpha`."""
@@ -52,11 +53,15 @@ class Ridge(RetrievingMethod, LinearMethod):
         With one question, that is a free intercept. With several, a few rows each would give
         intercepts that are mostly noise.
         """
-        answered = targets.sum(axis=2) > 0
-        centre, mean = features.mean(axis=0, dtype=float), targets[answered].mean(axis=0)
+        answered, weighed = targets.sum(axis=2) > 0, row_weights(self.knobs, targets)
+        centre = np.average(features.astype(float), axis=0, weights=weighed)
+        mean = np.average(targets[answered], axis=0, weights=weighed)
         weights = np.zeros((features.shape[1], *targets.shape[1:]))
         for question, rows in enumerate(answered.T):
             x, y = features[rows] - centre, targets[rows, question] - mean
+            if weighed is not None:
+                x, y = x * weighed[:, None] ** 0.5, y * weighed[:, None] ** 0.5
+                self.context.declare(flops=2 * x.size)
             if to_zero is not None:
                 # The error is summed, so the mean penalty counts once for each labelled row.
                 x = np.concatenate([x, len(x) ** 0.5 * to_zero])

@@ -15,6 +15,7 @@ from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.families.base import FEATURES, Family
 from carbonbench.families.classification import Classification
 from carbonbench.methods.base import Method
+from carbonbench.methods.common.class_weight import ClassWeightKnobs
 from carbonbench.methods.common.tuning import StepKnobs
 from carbonbench.methods.linear_probe import fit_logistic
 
@@ -26,7 +27,7 @@ class SetFit(Method):
     needs_classes = True
     main_knob = "steps"
 
-    class Knobs(StepKnobs):
+    class Knobs(ClassWeightKnobs, StepKnobs):
         steps: Count = 16
         """Adam updates, each on one batch of pairs."""
         lr: Positive = 2e-5
@@ -56,7 +57,7 @@ class SetFit(Method):
         batches = (list(islice(pairs, size)) for size in repeat(knobs.batch))
         losses = self.tuner.contrast(support.inputs, batches, training)
         targets = np.array(self.context.family.targets(support))
-        head = fit_logistic(self.backbone.embed(support.inputs), targets, knobs.C, self.context)
+        head = fit_logistic(self.backbone.embed(support.inputs), targets, knobs, self.context)
         return head, losses, support
 
     def evaluate(self, queries: Queries, state: Any, seed: int) -> Predictions:

@@ -12,6 +12,7 @@ from carbonbench.backbones.tuning.heads import Head, make_head
 from carbonbench.backbones.tuning.training import Known, Pair, Training
 from carbonbench.backbones.tuning.tuner import TOKENS_PER_BACKWARD, Outputs, Tuned, Tuner
 from carbonbench.core.types import Support
+from carbonbench.families.balance import balancing_weights
 from carbonbench.families.base import Family
 
 Labelled = tuple[Any, Any]  # a prepared input, and its target
@@ -38,13 +39,13 @@ class EncoderTuner(Tuner):
             state = HeadState(make_head(family, support, held[0].detach()), family.per_word)
             self._ledger.count(flops=state.head.start_flops)
             state.head.resume(training.head or {})
-            rows = len(held[0])
+            rows, weights = len(held[0]), self._class_weights(support, family, training)
             if len(groups) > 1:
                 held.clear()
 
             def losses() -> Iterator[Tensor]:
                 for group in groups:
-                    yield self._loss(state, group, held.pop() if held else None) / rows
+                    yield self._loss(state, group, held.pop() if held else None, weights) / rows
 
             penalties = self._penalties(state, support, training)
             return Tuned(state, self._train(losses, training, state.head.parameters(), penalties))
@@ -54,7 +55,8 @@ class EncoderTuner(Tuner):
 
     def resume(self, state: Any, support: Support, family: Family, training: Training) -> Tuned:
         with self._ledger.span("tuning"):
-            losses = partial(self._losses, state, support, family)
+            weights = self._class_weights(support, family, training)
+            losses = partial(self._losses, state, support, family, weights)
             penalties = self._penalties(state, support, training)
             return Tuned(state, self._train(losses, training, state.head.parameters(), penalties))
 
@@ -102,10 +104,12 @@ class EncoderTuner(Tuner):
             self._ledger.count(flops=state.head.flops(len(features), trained=False))
             return Outputs(state.head(features).tolist(), {})
 
-    def _losses(self, state: HeadState, examples: Support, family: Family) -> Iterator[Tensor]:
+    def _losses(
+        self, state: HeadState, examples: Support, family: Family, weights: Tensor | float = 1
+    ) -> Iterator[Tensor]:
         rows = len(family.targets(examples))
         for group in self._groups(self._backbone.prepare(examples.inputs), examples):
-            yield self._loss(state, group, None) / rows
+            yield self._loss(state, group, None, weights) / rows
 
     def _penalty(self, state: HeadState, name: str, views: list[list[Any]]) -> Iterator[Tensor]:
         encoder = self._backbone
@@ -117,13 +121,29 @@ class EncoderTuner(Tuner):
             outputs = state.head(features).unflatten(0, (len(views), -1))
             yield state.head.penalty(name, outputs) * (len(group) / len(inputs))
 
+    def _class_weights(
+        self, support: Support, family: Family, training: Training
+    ) -> Tensor | float:
+        if not training.balanced:
+            return 1
+        shares = torch.tensor(family.targets(support))[:, 0]
+        weights = balancing_weights(shares.argmax(1).tolist())
+        every = [weights.get(own, 0.0) for own in range(shares.shape[1])]
+        return torch.tensor(every, device=self.weights[0].device)
+
     def _groups(self, prepared: Sequence[Any], examples: Support) -> list[list[Labelled]]:
         labelled = zip(prepared, examples.targets, strict=True)
         return list(runs(labelled, lambda pair: self._backbone.size(pair[0]), TOKENS_PER_BACKWARD))
 
-    def _loss(self, state: HeadState, group: list[Labelled], features: Tensor | None) -> Tensor:
+    def _loss(
+        self,
+        state: HeadState,
+        group: list[Labelled],
+        features: Tensor | None,
+        weights: Tensor | float,
+    ) -> Tensor:
         inputs, targets = map(list, zip(*group, strict=True))
         if features is None:
             features = self._backbone.features(inputs, state.per_word)
         self._ledger.count(flops=state.head.flops(len(features), trained=True))
-        return state.head.loss(features, targets)
+        return state.head.loss(features, targets, weights)

@@ -36,9 +36,9 @@ class Head(nn.Module, ABC):
     def penalty(self, name: str, views: Tensor) -> Tensor:
         """A regulariser's mean over unlabelled rows, from [views, rows, outputs]."""
 
-    def loss(self, features: Tensor, labels: Sequence[Any]) -> Tensor:
-        """Summed over the rows of some of the support's examples."""
-        return self.error(self(features), self._targets(labels, features))
+    def loss(self, features: Tensor, labels: Sequence[Any], weights: Tensor | float = 1) -> Tensor:
+        """Summed over the rows of some of the support's examples. `weights` has one a class."""
+        return self.error(self(features), weights * self._targets(labels, features))
 
     def tensors(self) -> dict[str, Tensor]:
         """All that it has learnt, by name."""

@@ -45,6 +45,8 @@ class Training:
     patience: int | None = None
     max_gradient_norm: float | None = None
     regulariser: Regulariser | None = None
+    # Whether each class weighs the same in the loss, however few its rows.
+    balanced: bool = False
     # An earlier head to go on from, as `Tuner.copy_of_head` gave it.
     head: Mapping[str, Any] | None = None
     # An encoder's `fit` hands it the support's features, as they are before the first step.

@@ -14,6 +14,7 @@ from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.episodes.perturbation import perturbed
 from carbonbench.families.base import FEATURES, Family
 from carbonbench.methods.base import DevUse, Method
+from carbonbench.methods.common.class_weight import class_weight_obstacle
 from carbonbench.methods.common.regularisers import (
     Weights,
     regulariser_obstacle,
@@ -92,7 +93,7 @@ class LinearMethod(Method):
     def obstacle(cls, knobs: Mapping[str, Any], family: Family) -> tuple[str, str] | None:
         if knobs.get("regulariser") == "entropy" and not cls.gives_logits:
             return "`entropy` needs probabilities, which it does not give", "`linear_probe`"
-        return regulariser_obstacle(knobs, family)
+        return regulariser_obstacle(knobs, family) or class_weight_obstacle(cls, knobs, family)
 
     @classmethod
     def is_transductive(cls, knobs: Any) -> bool:

@@ -12,6 +12,11 @@ from carbonbench.core.settings import Count, Positive, PositiveCount, Settings
 from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.families.base import Family
 from carbonbench.methods.base import DevUse
+from carbonbench.methods.common.class_weight import (
+    ClassWeightKnobs,
+    class_weight_obstacle,
+    is_balanced,
+)
 from carbonbench.methods.common.meta_train import MetaTrain
 from carbonbench.methods.common.prompting import PromptingMethod, TemplateName
 from carbonbench.methods.common.regularisers import (
@@ -41,7 +46,7 @@ class StartTraining(MetaTrain):
     """The rate of those updates. Default: by method and backbone."""
 
 
-class InnerKnobs(RegulariserKnobs, StepKnobs):
+class InnerKnobs(ClassWeightKnobs, RegulariserKnobs, StepKnobs):
     """All that only an episode's own steps read."""
 
     unlabelled_batch: PositiveCount = 16
@@ -110,7 +115,7 @@ class TuningMethod(PromptingMethod):
 
     @classmethod
     def obstacle(cls, knobs: Mapping[str, Any], family: Family) -> tuple[str, str] | None:
-        return regulariser_obstacle(knobs, family)
+        return regulariser_obstacle(knobs, family) or class_weight_obstacle(cls, knobs, family)
 
     @classmethod
     def dev_use(cls, knobs: Any) -> DevUse | None:
@@ -156,7 +161,14 @@ class TuningMethod(PromptingMethod):
 
     def _training(self, seed: int = 0) -> Training:
         knobs, rates = self.knobs, [self._rate()] * self.knobs.steps
-        plain = Training(rates, self.template, knobs.max_tokens, knobs.stop_loss, knobs.patience)
+        plain = Training(
+            rates,
+            self.template,
+            knobs.max_tokens,
+            knobs.stop_loss,
+            knobs.patience,
+            balanced=is_balanced(knobs),
+        )
         if not (name := regulariser_of(knobs)):
             return plain
         weight = weight_of(knobs, self.regulariser_weights)
