@@ -91,14 +91,44 @@ def test_hybrid_tunes_on_the_support_alone_and_the_control_on_both(models, model
     assert control.scores == run(lora, enlarged(control)).scores
 
 
-def test_hybrid_takes_its_keys_from_the_first_pass_of_tuning(models):
-    method = retrieving(Hybrid, models["encoder"], shared=True, retrieved=3, steps=2, lr=0.01)
-    found, tokens = run(method, KEYED), cost(method.backbone, "tokens")
-    method.context.memory.shares_backbone = False  # so it embeds them before it tunes
-    apart = run(method, KEYED)
-    assert found.artefacts == apart.artefacts and found.scores == apart.scores
-    support_tokens = sum(map(method.backbone.size, method.backbone.prepare(KEYED.inputs)))
-    assert cost(method.backbone, "tokens") - tokens == support_tokens
+@pytest.mark.parametrize("keys_from", ["support", "none", "queries"])
+def test_hybrid_embeds_the_support_once_with_the_frozen_weights(models, keys_from):
+    def ran(shares):
+        knobs = {"retrieved": 3, "steps": 2, "lr": 0.01, "keys_from": keys_from}
+        method = retrieving(Hybrid, models["encoder"], "unlabelled", shared=True, **knobs)
+        memory = method.context.memory
+        if keys_from == "queries" or not shares:  # as in a study, it has a frozen copy
+            frozen = load(models["encoder"])
+            frozen.ledger, memory._embed = method.backbone.ledger, frozen.embed
+            memory.shares_backbone, memory.gives_features = False, False
+        memory.same_encoder = shares
+        return run(method, KEYED), cost(method.backbone, "tokens"), method.backbone
+
+    (found, tokens, backbone), (apart, more, _) = ran(True), ran(False)
+    assert found.artefacts["retrieved"] == apart.artefacts["retrieved"]
+    np.testing.assert_allclose(found.scores, apart.scores, atol=1e-5)
+    assert more - tokens == sum(map(backbone.size, backbone.prepare(KEYED.inputs)))
+
+
+@pytest.mark.parametrize("retrieved", [0, 3])
+def test_hybrid_without_steps_embeds_no_more_than_ridge(models, retrieved):
+    knobs = {"shared": True, "retrieved": retrieved}
+    hybrid = retrieving(Hybrid, models["encoder"], steps=0, **knobs)
+    found, ridge = run(hybrid, KEYED), retrieving(Ridge, models["encoder"], **knobs)
+    run(ridge, KEYED)
+    assert cost(hybrid.backbone, "tokens") == cost(ridge.backbone, "tokens")
+    means = run(prepare(SimpleShot, ridge.backbone), enlarged(found) if retrieved else KEYED)
+    np.testing.assert_allclose(found.scores, means.scores, atol=1e-4)
+
+
+def test_hybrid_primes_only_the_prompt_that_it_uses(models):
+    knobs = {"retrieved": 3, "template": "instructed"}
+    hybrid, icl = (
+        retrieving(Hybrid, models["lm"], steps=0, **knobs),
+        retrieving(Icl, models["lm"], **knobs),
+    )
+    run(hybrid, KEYED), run(icl, KEYED)
+    assert cost(hybrid.backbone, "tokens") == cost(icl.backbone, "tokens")
 
 
 def test_hybrid_without_steps_is_icl_or_class_means_of_both(models):

@@ -7,8 +7,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from pydantic import model_validator
 
+from carbonbench.backbones.tuning.training import Known
 from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.methods.base import DevUse
 from carbonbench.methods.common.demonstrations import DEFAULT_ORDER, check_order, draw_orders
@@ -38,32 +40,55 @@ class Hybrid(RetrievingMethod, Lora):
 
     @classmethod
     def retrieves_when_tuned(cls, knobs: Any) -> bool:
-        return knobs.start != "zero" or waits_for_queries(knobs)
+        return knobs.start != "zero" or (waits_for_queries(knobs) and knobs.steps > 0)
 
     def adapt(self, support: Support, seed: int) -> Any:
-        training, keys = self._training(seed), list[Any]()
-        if self._tuning_gives_the_keys():
-            tuned = self._tuned(support, seed, replace(training, on_features=keys.append))
-            found: Retrieved | None = self.retrieve(support, seed, support_vectors=keys[0])
-        else:
-            found = None if waits_for_queries(self.knobs) else self.retrieve(support, seed)
-            tuned = self._tuned(support, seed, training)
-        return (self._informed(tuned, support, found, seed) if found else tuned), support, found
+        found: Retrieved | None = None
+        first_pass: np.ndarray | None = None
+
+        def before_the_first_step(features: np.ndarray) -> None:
+            nonlocal found, first_pass
+            first_pass = features
+            if not waits_for_queries(self.knobs):
+                found = self.retrieve(support, seed, support_vectors=self._as_keys(features))
+
+        training = replace(self._training(seed), on_features=before_the_first_step, predicts=False)
+        tuned = self._tuned(support, seed, training)
+        if waits_for_queries(self.knobs):
+            return tuned, support, None, first_pass
+        found = found or self.retrieve(support, seed)  # A language model has no such pass.
+        return self._informed(tuned, support, found, seed, first_pass), support, found
 
     def evaluate(self, queries: Queries, state: Any, seed: int) -> Predictions:
-        tuned, support, found = state
+        tuned, support, found, first_pass = (*state, None)[:4]
         if found is None:
-            found = self.retrieve(support, seed, queries)
-            tuned = self._informed(tuned, support, found, seed)
+            found = self.retrieve(support, seed, queries, self._as_keys(first_pass))
+            tuned = self._informed(tuned, support, found, seed, first_pass)
         return found.noted_in(super().evaluate(queries, (tuned, support), seed))
 
-    def _tuning_gives_the_keys(self) -> bool:
-        """Its first pass is the frozen encoder's, which may be the one that built the index."""
-        memory, knobs = self.context.memory, self.knobs
-        is_searched = knobs.retrieved and knobs.keys_from == "support" and memory is not None
-        return bool(is_searched and memory.shares_backbone and not self.context.family.per_word)
+    def _as_keys(self, first_pass: np.ndarray | None) -> np.ndarray | None:
+        """From a `zero` start it is the frozen encoder's, which may have built the index."""
+        memory = self.context.memory
+        if memory is None or self.knobs.start != "zero" or self.context.family.per_word:
+            return None
+        return first_pass if memory.shares_backbone or memory.same_encoder else None
 
-    def _informed(self, tuned: Any, support: Support, found: Retrieved, seed: int) -> Any:
+    def _known(
+        self, support: Support, found: Retrieved, first_pass: np.ndarray | None
+    ) -> Known | None:
+        """What need not be embedded again. After a step, all features are new."""
+        if first_pass is None or self.knobs.steps:
+            return None
+        stored = found.vectors is not None and self.context.memory.gives_features
+        if not stored or self.context.family.per_word:
+            return Known(len(support.inputs), first_pass)
+        return Known(
+            len(support.inputs) + len(found.inputs), np.vstack([first_pass, found.vectors])
+        )
+
+    def _informed(
+        self, tuned: Any, support: Support, found: Retrieved, seed: int, first_pass: Any
+    ) -> Any:
         family, both = self.context.family, found.after(support)
 
         def prompt(room: Any) -> Any:
@@ -77,4 +102,5 @@ class Hybrid(RetrievingMethod, Lora):
             (order,) = draw_orders(self.knobs.order, 1, shown, family.groups(both), seed, found)
             return replace(showing(order), left_out=len(chosen) - len(shown))
 
-        return tuned._replace(state=self.tuner.informed(both, family, prompt))
+        known = self._known(support, found, first_pass)
+        return tuned._replace(state=self.tuner.informed(both, family, prompt, known))

@@ -20,6 +20,7 @@ class CentralMemory:
     def __init__(self, memory: Memory, channel: Channel) -> None:
         self._memory, self._channel, self.settings = memory, channel, memory.settings
         self.shares_backbone, self.gives_features = memory.shares_backbone, memory.gives_features
+        self.same_encoder = memory.same_encoder
 
     def retrieve(
         self,

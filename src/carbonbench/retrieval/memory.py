@@ -50,10 +50,12 @@ class Memory:
         ledger: Ledger,
         shares_backbone: bool = False,
         gives_features: bool = False,
+        same_encoder: bool = False,
     ) -> None:
         """The method's backbone may be what embeds, and then the index may hold its features."""
         self.settings = settings
         self.shares_backbone, self.gives_features = shares_backbone, gives_features
+        self.same_encoder = same_encoder  # though it may be a copy, which is never tuned
         self._shelf, self._index, self._embed = shelf, index, embed
         self._family, self._ledger, self._selector = family, ledger, cache(find_selector)
         self._classes = shelf.classes

@@ -131,6 +131,7 @@ class Memories:
             encoder=encoder,
             shares_backbone=same and not tuned,
             gives_features=same and not tuned and exact,
+            same_encoder=same and not pairing.task.rotation,
             plugins=plugin.recorded() if plugin else {},
         )
 

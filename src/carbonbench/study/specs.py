@@ -165,6 +165,7 @@ class MemorySpec(BaseModel):
     encoder: BackboneSpec | None  # None where nothing is embedded
     shares_backbone: bool  # the method's own embeds the keys
     gives_features: bool  # the index holds just what that would give for its rows
+    same_encoder: bool = False  # the method's own, untuned, would give the same keys
     plugins: dict[str, str]  # a selector's source, as in `Plan.plugins`
 
     @property

@@ -33,11 +33,15 @@ class AnswerTuner(Tuner):
             penalties, losses = self._penalties(prompt, support, training), []
             if examples:
                 losses = self._train(lambda: self._mean_loss(examples), training, (), penalties)
+        if not training.predicts:
+            return Tuned(None, losses)
         max_tokens = training.max_tokens or prompt.max_tokens
         primed = self._backbone.prime(replace(prompt, demonstrations=[], max_tokens=max_tokens))
         return Tuned(PromptState(training.template, primed), losses)
 
-    def informed(self, examples: Support, family: Family, prompt: Any) -> PromptState:
+    def informed(
+        self, examples: Support, family: Family, prompt: Any, known: Any = None
+    ) -> PromptState:
         shown = prompt(self._backbone.room)
         return PromptState(shown.template, self._backbone.prime(shown))
 

@@ -51,8 +51,8 @@ def open_memory(
     def embed(inputs: list[Any]) -> Any:
         return encoder.embed(inputs, True)
 
-    shelf, sharing = Shelf(**stored["shelf"]), (spec.shares_backbone, spec.gives_features)
-    return Memory(spec.settings, shelf, index, embed, family, ledger, *sharing)
+    sharing = (spec.shares_backbone, spec.gives_features, spec.same_encoder)
+    return Memory(spec.settings, Shelf(**stored["shelf"]), index, embed, family, ledger, *sharing)
 
 
 def load_encoder(spec: BackboneSpec | None, runtime: Runtime, ledger: Ledger) -> Any:
