@@ -37,20 +37,37 @@ def right_label(body):
     return max(TOPICS, key=lambda topic: len(words & set(TOPICS[topic].split())))
 
 
+def cutting(context, middle=False, written=1, **more):
+    """An `answer` that drops messages until the rest fit, and then words, as Ollama does."""
+
+    def answer(body):
+        sizes = [len(message["content"].split()) + 4 for message in body["messages"]]
+        while sum(sizes) > context and len(sizes) > 1:
+            del sizes[middle * (len(sizes) - 1) // 2]
+        usage = {"prompt_tokens": min(sum(sizes), context), "completion_tokens": written}
+        return Response(completion(right_label(body), usage=usage).body | more)
+
+    return answer
+
+
 class ChatService:
     """Each request takes the next of `script`, and once that is empty what `answer` gives."""
 
     def __init__(self):
         self.script, self.bodies, self.headers, self.paths = [], [], [], []
         self.answer = lambda body: completion(right_label(body))
+        self.keep_alive, self.ports = False, []
         service = self
 
         class Handler(BaseHTTPRequestHandler):
+            protocol_version = property(lambda _: "HTTP/1.1" if service.keep_alive else "HTTP/1.0")
+
             def do_POST(self):
                 body = json.loads(self.rfile.read(int(self.headers["content-length"])))
                 service.bodies.append(body)
                 service.headers.append({k.lower(): v for k, v in self.headers.items()})
                 service.paths.append(self.path)
+                service.ports.append(self.client_address[1])
                 response = service.script.pop(0) if service.script else service.answer(body)
                 time.sleep(response.delay)
                 if response.body is not None:

@@ -6,7 +6,17 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from chat_service import KEY, PRICES, USAGE, USD_A_REQUEST, Response, completion, error, right_label
+from chat_service import (
+    KEY,
+    PRICES,
+    USAGE,
+    USD_A_REQUEST,
+    Response,
+    completion,
+    cutting,
+    error,
+    right_label,
+)
 
 from carbonbench.backbones.hosted.reply import Reply
 from carbonbench.cli.plan import plan as plan_command
@@ -17,6 +27,7 @@ from carbonbench.harness.jobs.spending import paying, spent_usd
 from carbonbench.harness.jobs.switchboard import Switchboard
 from carbonbench.harness.launching import preparation
 from carbonbench.harness.merging import records
+from carbonbench.harness.merging.verdict import refuse_broken_configs
 from carbonbench.harness.trials.trial import try_config
 from carbonbench.metering.settings import TokenPrices
 from carbonbench.study.garbage import unused_files
@@ -137,7 +148,6 @@ def test_each_kind_of_reply_is_billed_and_counted_apart(study, service, capfd):
 def test_a_wait_is_logged_apart_and_fails_nothing_and_missing_usage_is_null(study, service):
     study.study["protocol"]["timeout_s"] = 2
     service.script = [error(429, headers={"retry-after": "2.2"}), completion("a", usage=None)]
-    service.script.append(completion("a", usage={"prompt_tokens": 9, "completion_tokens": 1}))
     log = study.run_jobs()
     assert list(log.status) == ["ok", "ok"]
     assert log.seconds[0] < 2 < log.seconds_waiting[0] and log.seconds_waiting[1] == 0
@@ -145,7 +155,34 @@ def test_a_wait_is_logged_apart_and_fails_nothing_and_missing_usage_is_null(stud
     assert log.tokens_cached.isna().all()
     warnings = " ".join(study.manifest()["warnings"])
     assert "no `usage` for 1 of 12" in warnings and "`seconds_waiting`" in warnings
-    assert "too few tokens for its prompt in 1 of 12" in warnings
+
+
+def test_a_cut_prompt_stops_the_job_and_is_not_kept(study, service):
+    service.answer = cutting(64, system_fingerprint="fp_ollama")
+    with pytest.raises(UserError, match="cuts such a prompt"):
+        study.run_jobs()
+    assert not study.shards() and not Store().addresses("replies")
+    service.answer, before = cutting(4096, system_fingerprint="fp_ollama"), len(service.bodies)
+    log = study.run_jobs()
+    assert list(log.utility) == [1, 1] and log.requests.sum() == 12 < len(service.bodies) - before
+    assert spent_usd(Store(), "study") > log.usd.sum(), "probes are paid for, by no episode"
+
+
+def test_a_config_whose_every_reply_is_cut_off_has_no_result(study, service):
+    replies = {
+        "tagged": lambda _: "<think>\nHm",
+        "untagged": lambda _: "Okay, let me see.\nThe user",
+        "chatty": lambda body: f"{right_label(body)}\nbecause",
+    }
+    service.answer = lambda body: completion(replies[body["model"]](body), "length")
+    study.study["methods"] = {
+        name: {"method": "icl", "backbone": service.backbone | {"model": name}} for name in replies
+    }
+    log = study.run_jobs()
+    assert list(log.status) == ["error"] * 4 + ["ok"] * 2 and list(log.utility[4:]) == [1, 1]
+    assert (log.tokens > 0).all()
+    with pytest.raises(UserError, match=r"(?s)^tagged.*no result. Raise.*untagged"):
+        refuse_broken_configs(study.results)
 
 
 def test_an_outage_and_the_limit_stop_the_job_and_lose_nothing(study, service):
@@ -263,7 +300,7 @@ def files_holding(folder, secret):
 def echo_the_key(study, service):
     """In a reply, a model's name and a passing error, and then in one that stops the run."""
     echo = f"Your key is {KEY}"
-    service.script = [completion(echo, model=KEY), error(429, echo), error(400, echo)]
+    service.script = [completion(echo, model=KEY), error(429, echo), error(404, echo)]
     study.environment["OPENAI_LOG"] = "debug"
 
 

@@ -1,5 +1,6 @@
 """The backbone alone, against a service that misbehaves as real ones do."""
 
+import multiprocessing
 import os
 import time
 import traceback
@@ -7,7 +8,7 @@ from email.utils import formatdate
 from unittest.mock import ANY
 
 import pytest
-from chat_service import KEY, USAGE, Response, completion, error
+from chat_service import KEY, USAGE, Response, completion, cutting, error
 
 from carbonbench.backbones import registry
 from carbonbench.backbones.hosted import client, patience
@@ -19,12 +20,22 @@ from carbonbench.families.prompts import Prompt, Template
 from carbonbench.metering.ledger import Ledger
 
 ASKED = [{"role": "user", "content": "refund"}]
+NO_PENALTIES = {
+    **{"repetition_penalty": 1, "repeat_penalty": 1},
+    **{"frequency_penalty": 0, "presence_penalty": 0},
+}
+OLLAMA = {"system_fingerprint": "fp_ollama"}
+HARMONY = "<|channel|>analysis<|message|>Or billing?\nNo."
 OVER_THE_RATE = "Request too large for mock on tokens per minute (TPM): Limit 6000, Requested 10338"
 
 
 def load(service, **settings):
     spec = registry.resolve_hosted(Service.model_validate(service.backbone | settings))
     return registry.load(spec, Runtime(), Ledger())
+
+
+def no_message(reason):
+    return Response({"choices": [{"finish_reason": reason, "index": 0}], "usage": USAGE})
 
 
 def ask(service, **settings):
@@ -48,12 +59,99 @@ def test_the_request_holds_what_the_study_says(service):
     assert ask(service).text == "billing"
     other = {"temperature": None, "limit_field": "max_completion_tokens"}
     ask(service, **other, extra={"reasoning_effort": "low"}, api=f"{service.url}/chat/completions")
-    common = {"model": "mock", "messages": ASKED}
+    common = {"model": "mock", "messages": ASKED, **NO_PENALTIES}
     assert service.bodies == [
         common | {"max_tokens": 20, "temperature": 0},
         common | {"max_completion_tokens": 20, "reasoning_effort": "low"},
     ]
     assert service.paths == ["/v1/chat/completions"] * 2
+
+
+@pytest.mark.parametrize(
+    ("known", "refusal", "attempts"),
+    [
+        (NO_PENALTIES, None, 1),
+        (["frequency_penalty"], lambda unknown: error(422, f"Unexpected fields: {unknown}"), 2),
+        (["frequency_penalty"], lambda unknown: error(400, f"Unknown name {unknown[0]}"), 4),
+        ([], lambda unknown: error(500, f"Upstream: {unknown}"), 2),
+        ([], lambda _: error(400, "Penalty is not enabled for this model"), 2),
+    ],
+)
+def test_each_penalty_that_a_service_knows_is_switched_off(service, known, refusal, attempts):
+    def answer(body):
+        unknown = [field for field in NO_PENALTIES if field in body and field not in known]
+        return refusal(unknown) if unknown else completion("a")
+
+    service.answer, model = answer, load(service, retries=0)
+    assert [model.send(ASKED, 20, 0).text for _ in range(2)] == ["a", "a"]
+    assert len(service.bodies) == attempts + 1, "it asks only once what is refused"
+    assert service.bodies[-1].keys() & NO_PENALTIES == set(known)
+
+
+def test_a_penalty_that_the_study_asks_for_is_never_dropped(service):
+    service.answer = lambda _: error(400, "Unknown name repetition_penalty")
+    with pytest.raises(UserError, match="Unknown name"):
+        ask(service, extra={"repetition_penalty": 1.2})
+    assert {body["repetition_penalty"] for body in service.bodies} == {1.2}
+
+
+def chat(demonstrations, query="refund"):
+    """To `cutting`, 20 tokens a demonstration, and 30 more."""
+    template = Template("{input}", instruction="Choose one of these classes. " * 5)
+    return Prompt(template, [("a " * 11, "b")] * demonstrations, []).turns(query, demonstrations)
+
+
+@pytest.mark.parametrize(
+    ("server", "whole", "cut"),
+    [
+        (cutting(4096), chat(202), chat(204)),
+        (cutting(4096), chat(202), chat(202, "long " * 30)),
+        (cutting(4096), chat(3), chat(360)),
+        (cutting(4096, middle=True), chat(202), chat(204)),
+        (cutting(4096), chat(0, "a " * 4000), chat(0, "a " * 4100)),
+        (cutting(4096, written=500), chat(170), chat(180)),
+        (cutting(256, **OLLAMA), chat(10), chat(12)),
+    ],
+)
+def test_a_prompt_that_the_server_cuts_gives_no_reply(service, server, whole, cut):
+    service.answer, seasoned = server, load(service)
+    assert seasoned.send(whole, 600, 0).ending == "whole"
+    for model in (seasoned, load(service)):
+        with pytest.raises(UserError, match=r"cuts such a prompt.*OLLAMA_CONTEXT_LENGTH"):
+            model.send(cut, 600, 0)
+
+
+def refusing(response):
+    return lambda body: response if "word word" in str(body) else cutting(10**6)(body)
+
+
+@pytest.mark.parametrize(
+    ("server", "demonstrations", "probes"),
+    [
+        (cutting(10**6), 20, 0),
+        (cutting(10**6), 200, 1),
+        (cutting(4096), 200, 3),
+        (refusing(error(400, "", "context_length_exceeded")), 200, 1),
+        (refusing(error(413, OVER_THE_RATE, "rate_limit_exceeded")), 200, 1),
+        (lambda _: completion("a", usage={"prompt_tokens": 999, "total_tokens": 1000}), 200, 3),
+    ],
+)
+def test_whole_prompts_cost_few_probes(service, server, demonstrations, probes):
+    service.answer, model = server, load(service)
+    for words in range(1, 9):
+        model.send(chat(demonstrations, "a " * words), 20, 0)
+    assert len(service.bodies) == 8 + probes
+
+
+def test_a_forked_child_has_a_connection_of_its_own(service):
+    service.keep_alive, model = True, load(service)
+    model.send(ASKED, 20, 0)
+    child = multiprocessing.get_context("fork").Process(target=model.send, args=[ASKED, 20, 0])
+    child.start()
+    child.join()
+    model.send(ASKED, 20, 0)
+    before, in_the_child, after = service.ports
+    assert before == after != in_the_child
 
 
 def test_nothing_ambient_is_sent(service, monkeypatch):
@@ -74,19 +172,36 @@ def test_nothing_ambient_is_sent(service, monkeypatch):
     ("response", "text", "ending"),
     [
         (completion("\n billing \nbecause"), "billing", "whole"),
-        (completion("billing\nbecause the", "length"), "billing", "whole"),
+        (completion("billing\nbecause the", "length"), "billing", "cut_off"),
+        (completion("Okay, let me see.\nThe user", "length"), "Okay, let me see.", "cut_off"),
         (completion("bill", "length"), "bill", "cut_off"),
         (completion(None, "length"), "", "cut_off"),
         (completion("<think>\nhm\n</think>\n\nlogin"), "login", "whole"),
         (completion("<think>\nlogin\nor", "length"), "", "cut_off"),
         (completion([{"type": "thinking"}, {"type": "text", "text": "login"}]), "login", "whole"),
+        (completion("Hm.\n</think>\nlogin"), "login", "whole"),
+        (completion("[THINK]Hm.\n[/THINK]login"), "login", "whole"),
+        (completion("<reasoning>Hm.</reasoning>login"), "login", "whole"),
+        (completion("<|channel>thought\nHm.<channel|>login"), "login", "whole"),
+        (
+            completion(f"{HARMONY}<|end|><|channel|>final<|message|>login<|return|>"),
+            "login",
+            "whole",
+        ),
+        (completion(HARMONY, "length"), "", "cut_off"),
+        (completion("analysisOr billing?\nNo.assistantfinallogin"), "login", "whole"),
+        (completion("analysis"), "analysis", "whole"),
         (completion(None), "", "whole"),
+        (completion("bil", "SAFETY"), "", "refused"),
+        (no_message("content_filter: PROHIBITED_CONTENT"), "", "refused"),
+        (no_message("length"), "", "cut_off"),
         (completion(None, refusal="I can't."), "", "refused"),
         (completion("bil", "content_filter"), "", "refused"),
     ],
 )
-def test_how_a_reply_is_read(response, text, ending):
-    reply = read_reply(response.body)
+def test_how_a_reply_is_read(service, response, text, ending):
+    service.script = [response]
+    reply = ask(service)
     assert (reply.text, reply.ending, reply.output) == (text, ending, 4)
 
 
@@ -128,15 +243,16 @@ def test_tokens_are_those_of_usage_or_unknown(usage, counts):
     ],
 )
 def test_what_waiting_cannot_mend_stops_at_once(service, response, advice):
-    service.script = [response]
+    service.answer = lambda _: response
     with pytest.raises(UserError, match=advice):
         ask(service)
-    assert len(service.bodies) == 1
+    assert len(service.bodies) == 1 + (response.status == 400 and advice != "Add credit")
 
 
 def test_passing_faults_are_tried_again(service):
     service.script = [
         *(error(500), error(408), Response(None), Response('{"choices": [{"mess')),
+        no_message("stop"),
         *(Response({"choices": []}), completion("bil", "error"), completion("late", delay=1.5)),
         Response({"error": {"code": 429, "message": "Upstream is busy"}}),
     ]
@@ -209,7 +325,7 @@ def test_a_limit_that_is_reported_as_an_error_is_a_cut_off_reply(service):
 def test_no_error_holds_a_part_of_the_key(service, status):
     escaped = "".join(f"\\u{ord(character):04x}" for character in KEY)
     echoes = f"Bearer {KEY}, {KEY[:14]}... {KEY[:5]}****{KEY[-4:]} {escaped} {'x ' * 120}{KEY}"
-    service.script = [Response(f'{{"error": "{echoes}"}}', status)]
+    service.answer = lambda _: Response(f'{{"error": "{echoes}"}}', status)
     with pytest.raises(UserError) as raised:
         ask(service, retries=0)
     told = "".join(traceback.format_exception(raised.value)) + repr(raised.value.__context__)

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -20,8 +20,13 @@ HIDDEN = "[key]"
 _TELLING = 8  # this many characters of a key are taken to come from it
 _QUOTED = 300  # characters of an error
 _CONNECT_S = 10.0
-# Values of `finish_reason` by which OpenRouter, DeepSeek (twice) and vLLM say that they broke off.
-_BROKEN_OFF = ("error", "insufficient_system_resource", "aborted", "abort")
+# Local decoding has no penalty, and servers apply the model's own or theirs unless told otherwise.
+_NO_PENALTIES = {
+    "repetition_penalty": 1,  # vLLM, SGLang
+    "repeat_penalty": 1,  # llama.cpp, LM Studio
+    "frequency_penalty": 0,  # which `transformers serve` takes for the first
+    "presence_penalty": 0,
+}
 
 
 def check_access(service: Service) -> None:
@@ -39,23 +44,37 @@ class Client:
 
     def __init__(self, service: Service) -> None:
         self._service = service
+        self._penalties: dict[str, int] | None = None  # those that it has accepted
+        # By process: a forked child that used its parent's connection could get another's reply.
+        self._posts: dict[int, Any] = {}
 
     def attempt(self, messages: Messages, max_tokens: int) -> Reply:
         """Or a `Fault`, which is raised out here so that it holds none of the library's errors."""
-        post = self._post
-        began = time.monotonic()
-        if isinstance(found := self._outcome(post, self._body(messages, max_tokens)), Fault):
-            raise found
+        post, penalties = self._post, self._penalties
+        if penalties is None:
+            penalties = _without(_NO_PENALTIES, self._service.extra)
+        while True:
+            began = time.monotonic()
+            found = self._outcome(post, self._body(messages, max_tokens, penalties))
+            if isinstance(found, Reply):
+                break
+            if self._penalties is not None or not (refused := _refused(penalties, found)):
+                raise found
+            penalties = _without(penalties, refused)
+        if found.ending == "whole" or found.input:  # Another error may have come first.
+            self._penalties = penalties
         model = found.model and self._without_key(found.model)
         text, seconds = self._without_key(found.text), time.monotonic() - began
         return replace(found, text=text, model=model, seconds=seconds)
 
-    def _body(self, messages: Messages, max_tokens: int) -> dict[str, Any]:
+    def _body(
+        self, messages: Messages, max_tokens: int, penalties: dict[str, int]
+    ) -> dict[str, Any]:
         service = self._service
         body = {"model": service.model, "messages": messages, service.limit_field: max_tokens}
         if service.temperature is not None:
             body["temperature"] = service.temperature
-        return body | {"extra_body": service.extra}
+        return body | {"extra_body": penalties | service.extra}
 
     def _outcome(self, post: Any, body: dict[str, Any]) -> Reply | Fault:
         import httpx2
@@ -81,9 +100,8 @@ class Client:
         match body := _json(response):
             case {"error": {"code": int(status)}} if 400 <= status < 600:
                 return self._error(status, response)
-            case {"choices": [{"message": dict()} as choice, *_]}:
-                if choice.get("finish_reason") not in _BROKEN_OFF:
-                    return read_reply(body)
+            case {"choices": [dict(), *_]} if reply := read_reply(body):
+                return reply
         what = f"sent no chat completion: {self._quote(_said(response))}"
         is_a_page = "html" in response.headers.get("content-type", "")
         return Fault(what, passing=not is_a_page, maybe_billed=not is_a_page)
@@ -112,8 +130,13 @@ class Client:
     def _key(self) -> str:
         return _read_key(self._service)
 
-    @cached_property
+    @property
     def _post(self) -> Any:
+        if (process := os.getpid()) not in self._posts:
+            self._posts[process] = self._connect()
+        return self._posts[process]
+
+    def _connect(self) -> Any:
         check_access(service := self._service)
         key = self._key
         with _no_ambient_settings():
@@ -129,6 +152,16 @@ class Client:
         create = client.chat.completions.with_raw_response.create
         headers = {} if key else {"Authorization": openai.omit}
         return lambda **body: create(**body, extra_headers=headers)
+
+
+def _refused(fields: dict[str, int], fault: Fault) -> list[str]:
+    """Those that the error names. Any of them could be behind a bad request that names none."""
+    named = [name for name in fields if name in fault.what and not fault.maybe_billed]
+    return named or (list(fields) if fault.bad_request else [])
+
+
+def _without(fields: dict[str, int], names: Container[str]) -> dict[str, int]:
+    return {name: value for name, value in fields.items() if name not in names}
 
 
 def _read_key(service: Service) -> str:

@@ -49,6 +49,7 @@ class Fault(Exception):
     rate_limit: bool = False
     retry_after: float | None = None
     maybe_billed: bool = False
+    bad_request: bool = False  # as for a field that the service does not know
 
 
 def outcome_of(service: Service, status: int, said: str) -> Reply | None:
@@ -88,7 +89,7 @@ def fault_of(
         # A gateway that gave up may have left the model at work.
         gave_up = status in (504, 524)
         return Fault(what, passing=True, retry_after=_retry_after(headers), maybe_billed=gave_up)
-    return Fault(what, _fix(service, status, said))
+    return Fault(what, _fix(service, status, said), bad_request=status in (400, 422))
 
 
 def _fix(service: Service, status: int, said: str) -> str:

@@ -8,9 +8,9 @@ from typing import Any
 
 from carbonbench.backbones.base import Backbone, as_texts
 from carbonbench.backbones.hosted.client import Client
-from carbonbench.backbones.hosted.patience import persist
 from carbonbench.backbones.hosted.reply import Messages, Reply
 from carbonbench.backbones.hosted.settings import Service
+from carbonbench.backbones.hosted.whole_prompts import WholePrompts
 from carbonbench.backbones.language.answers import Answers
 from carbonbench.backbones.spec import BackboneSpec, Runtime
 from carbonbench.core.errors import UserError
@@ -34,7 +34,7 @@ class HostedModel(Backbone):
     def __init__(self, spec: BackboneSpec, runtime: Runtime, ledger: Ledger) -> None:
         super().__init__(ledger)
         self.name, self._service = spec.name, Service.model_validate(spec.service)
-        self._client = Client(self._service)
+        self._directly = WholePrompts(self._service, Client(self._service).attempt)
         self._asked: Counter[str] = Counter()
         # In a study the harness replaces this, to keep the replies and hold the spending limit.
         self.send: Send = self._send_directly
@@ -123,7 +123,7 @@ class HostedModel(Backbone):
         return reply
 
     def _send_directly(self, messages: Messages, max_tokens: int, repeat: int) -> Reply:
-        return persist(self._service, lambda: self._client.attempt(messages, max_tokens))
+        return self._directly.ask(messages, max_tokens)
 
     def _too_long(self, subject: str) -> UserError:
         return UserError(

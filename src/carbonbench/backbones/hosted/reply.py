@@ -6,8 +6,31 @@ from typing import Any, Literal
 
 Messages = list[dict[str, str]]
 Ending = Literal["whole", "cut_off", "refused", "too_long"]
-# Some servers leave a model's reasoning in the text. If it was cut off, the tag is never closed.
-_REASONING = re.compile(r"\A.*</think>|\A\s*<think>.*", re.DOTALL)
+# Some servers leave a model's reasoning in the text. A chat template may have opened it already,
+# and if it was cut off it is never closed.
+_REASONING_MARKS = (
+    *((f"<{tag}>", f"</{tag}>") for tag in ("think", "thinking", "thought", "reasoning")),
+    ("<seed:think>", "</seed:think>"),
+    ("[THINK]", "[/THINK]"),  # Mistral
+    ("◁think▷", "◁/think▷"),  # Kimi
+    ("<|channel>thought", "<channel|>"),  # Gemma
+    ("<|channel|>", "<|channel|>final<|message|>"),  # gpt-oss
+)
+_OPENS, _CLOSES = ("|".join(map(re.escape, marks)) for marks in zip(*_REASONING_MARKS, strict=True))
+_NOT_THE_ANSWER = re.compile(
+    rf"\A.*(?:{_CLOSES})|\A\s*(?:{_OPENS}).*"
+    # gpt-oss's channels without their special tokens, and the end of its turn with them.
+    r"|\Aanalysis.*assistantfinal|<\|(?:return|end)\|>\s*\Z",
+    re.DOTALL,
+)
+# Values of `finish_reason`, in lower case and up to any colon.
+_FILTERED = (
+    *("content_filter", "refusal", "sensitive"),  # OpenAI and Gemini, Anthropic, Z.ai
+    *("safety", "recitation", "blocklist", "prohibited_content", "spii"),  # Gemini's own
+)
+_AT_THE_LIMIT = ("length", "model_length", "max_tokens", "model_context_window_exceeded")
+# By which OpenRouter, DeepSeek (twice), vLLM and Z.ai say that they broke off.
+_BROKEN_OFF = ("error", "insufficient_system_resource", "aborted", "abort", "network_error")
 
 
 @dataclass(frozen=True)
@@ -21,6 +44,7 @@ class Reply:
     output: int | None = None
     reasoning: int | None = None
     model: str | None = None  # the version that answered
+    from_ollama: bool = False
     seconds: float = 0.0  # of the attempt that succeeded
     waited: float = 0.0  # before that one: failed attempts and pauses
 
@@ -29,18 +53,28 @@ def text_bytes(messages: Messages) -> int:
     return sum(len(message["content"].encode(errors="replace")) for message in messages)
 
 
-def read_reply(body: dict[str, Any]) -> Reply:
-    """Of a body that has a choice with a message."""
+def read_reply(body: dict[str, Any]) -> Reply | None:
+    """Of a body that has a choice. None if that is neither an answer nor a reason for none."""
     choice = body["choices"][0]
-    message, reason = choice["message"], choice.get("finish_reason")
-    line, newline, _ = _REASONING.sub("", _text(message.get("content"))).lstrip().partition("\n")
+    reason = str(choice.get("finish_reason")).partition(":")[0].lower()
+    # Gemini leaves the message out where it would be empty.
+    if not isinstance(message := choice.get("message"), dict):
+        message = {}
+    line = _NOT_THE_ANSWER.sub("", _text(message.get("content"))).lstrip().partition("\n")[0]
     ending: Ending = "whole"
-    if message.get("refusal") or reason in ("content_filter", "refusal"):
+    if message.get("refusal") or reason in _FILTERED:
         line, ending = "", "refused"
-    elif reason in ("length", "model_length") and not newline:
+    elif reason in _AT_THE_LIMIT:  # also past the first line, which may be untagged reasoning
         ending = "cut_off"
-    model = body.get("model") if isinstance(body.get("model"), str) else None
-    return Reply(line.strip(), ending, **_tokens(body.get("usage")), model=model)
+    elif reason in _BROKEN_OFF or not message:
+        return None
+    return Reply(
+        line.strip(),
+        ending,
+        **_tokens(body.get("usage")),
+        model=body.get("model") if isinstance(body.get("model"), str) else None,
+        from_ollama=body.get("system_fingerprint") == "fp_ollama",
+    )
 
 
 def _text(content: Any) -> str:

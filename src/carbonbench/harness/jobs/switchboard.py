@@ -13,8 +13,8 @@ from typing import Any
 
 from carbonbench.backbones.hosted.client import Client
 from carbonbench.backbones.hosted.model import HostedModel
-from carbonbench.backbones.hosted.patience import persist
 from carbonbench.backbones.hosted.reply import Messages, Reply, text_bytes
+from carbonbench.backbones.hosted.whole_prompts import WholePrompts
 from carbonbench.core import events
 from carbonbench.core.errors import UserError
 from carbonbench.core.hashing import digest
@@ -35,9 +35,10 @@ class Switchboard:
         self._store, self._cell, self._service = Store(), cell, service
         self.without_key = {service.key_env: ""} if service.key_env else {}  # for an environment
         self._replies = replies_address(cell)
-        self._attempt = Client(service).attempt
+        attempt: Callable[[Messages, int], Reply] = Client(service).attempt
         if cell.allowance:
-            self._attempt = partial(paying, self._store, cell.allowance, self._attempt)
+            attempt = partial(paying, self._store, cell.allowance, attempt)
+        self._ask = WholePrompts(service, attempt).ask
         self._told_of_reasoning = False
         self.begin(episode)
 
@@ -75,7 +76,7 @@ class Switchboard:
         if run and (stopped := self._store.recall(stop)) and stopped["run"] == run:
             raise UserError(stopped["cause"], stopped["fix"])
         try:
-            reply = persist(self._service, lambda: self._attempt(messages, max_tokens))
+            reply = self._ask(messages, max_tokens)
         except UserError as error:
             error.fix = f"{error.fix} {_KEPT}"
             if not error.place:

@@ -1,13 +1,32 @@
 """What a service did that a reader of the results should know."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from carbonbench.core.errors import listed
+from carbonbench.families.replies import UNANSWERED
+from carbonbench.harness.jobs.shard_log import ShardLog
 
-# A token of prose has about four bytes, so at this many the service has not read them all.
-_MOST_BYTES_A_TOKEN = 8
+_ALL_CUT_OFF = (
+    "Every reply reached `max_tokens` before it ended, as when a model reasons, so this config has "
+    "no result. Raise that knob, to some thousands for a reasoning model."
+)
+
+
+def no_result(shards: Iterable[ShardLog]) -> dict[str, str]:
+    """What replaces the status of each of a config's episodes, if it never got to an answer."""
+    cut_off = False
+    for shard in shards:
+        meters = {meter["episode"]: meter for job in shard.jobs for meter in job["raw"]["meters"]}
+        for record in (record for record in shard.records if record["status"] == "ok"):
+            endings = {request["ending"] for request in meters[record["episode"]]["requests"]}
+            # A reply that matches a class is an answer, however it ends.
+            unanswered = (record["artefacts"] or {}).get(UNANSWERED, record["labels"])
+            if "whole" in endings or len(unanswered) < len(record["labels"]):
+                return {}
+            cut_off |= "cut_off" in endings
+    return {"status": "error", "error": _ALL_CUT_OFF} if cut_off else {}
 
 
 class HostedIncidents:
@@ -21,7 +40,6 @@ class HostedIncidents:
             self._counts[label].update(
                 sent=1,
                 uncounted=request["input"] is None,
-                shortened=0 < (request["input"] or 0) < request["bytes"] / _MOST_BYTES_A_TOKEN,
                 retried=request["waited"] > 0,
                 replayed=request["replayed"],
             )
@@ -33,13 +51,8 @@ class HostedIncidents:
             if counts["uncounted"]:
                 yield (
                     f"{label} got no `usage` for {counts['uncounted']:,} of {counts['sent']:,} "
-                    "requests, so those episodes' tokens and price are null."
-                )
-            if counts["shortened"]:
-                yield (
-                    f"{label} was counted too few tokens for its prompt in "
-                    f"{counts['shortened']:,} of {counts['sent']:,} requests. The server may be "
-                    "cutting prompts silently, as Ollama does: raise its context, or lower `demos`."
+                    "requests, so those episodes' tokens and price are null, and a prompt that the "
+                    "server cut would go unnoticed."
                 )
             if counts["retried"]:
                 yield (

@@ -11,12 +11,14 @@ from carbonbench.core.errors import UserError
 from carbonbench.core.files import write_text
 from carbonbench.core.hashing import file_sha256
 from carbonbench.core.store import Store
+from carbonbench.data.split_settings import DEV_MEMORY
 from carbonbench.episodes.episode import Episode
 from carbonbench.harness.jobs.data_jobs import read_episodes
 from carbonbench.harness.jobs.shard_log import ShardLog, start_up
 from carbonbench.harness.jobs.train_log import TrainLog
 from carbonbench.harness.merging import example_records, log_rows, records
 from carbonbench.harness.merging.disclosure import build_manifest
+from carbonbench.harness.merging.hosted_incidents import no_result
 from carbonbench.harness.merging.incidents import Incidents
 from carbonbench.harness.merging.manifest import TrainingInfo
 from carbonbench.metering.books import Books
@@ -42,8 +44,7 @@ def merge(plan: Plan, store: Store) -> list[Path]:
             for training in plan.trainings.values():
                 write(merger.add_training(training))
         for run in plan.runs:
-            for span in plan.spans(run):
-                merger.add(run, span)
+            merger.add_run(run)
     write_text(folder / records.JOBS, "".join(json.dumps(job) + "\n" for job in merger.jobs))
     write_text(folder / records.CALIBRATION, json.dumps(merger.calibration) + "\n")
     names = [Path(LOG), example_records.EXAMPLES, records.PREDICTIONS, records.TRAININGS]
@@ -97,17 +98,30 @@ class _Merger:
             jobs=len(jobs),
             costs=self.books.add_training(record),
             serves=sorted({(r.task, r.method, r.config) for r in self._plan.served_by(training)}),
+            for_dev=training.memory_split == DEV_MEMORY,
             index=log.facts and {"memories": self._plan.memories_in(training), **log.facts},
         )
         return record
 
-    def add(self, run: Run, span: Span) -> None:
+    def add_run(self, run: Run) -> None:
+        spans = self._plan.spans(run)
+        shards = (self._shard(run, span) for span in spans)
+        failure = no_result(shards) if run.cell.setup.is_hosted else {}
+        for span in spans:
+            self._add(run, span, failure)
+
+    def _shard(self, run: Run, span: Span) -> ShardLog:
+        return ShardLog(**self._store.read(run.cell.address(span)))
+
+    def _add(self, run: Run, span: Span, failure: dict[str, str]) -> None:
         _, episodes = read_episodes(self._store, run.cell.draws, span)
-        shard = ShardLog(**self._store.read(run.cell.address(span)))
+        shard = self._shard(run, span)
         first_job = len(self.jobs)
         costs = [self._add_job(run, span, job) for job in shard.jobs]
         for episode, record in zip(episodes, shard.records, strict=True):
             _check_pairing(run, episode, record)
+            if record["status"] == "ok":
+                record |= failure
             if (run.task, run.split, episode.index) not in self._recorded:
                 self._recorded.add((run.task, run.split, episode.index))
                 self._examples.add(example_records.example_row(run, episode))
