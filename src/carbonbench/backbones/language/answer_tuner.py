@@ -1,5 +1,6 @@
 """Tuning a language model through the tokens of its answers."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from carbonbench.backbones.tuning.regularisers import on_logits
 from carbonbench.backbones.tuning.training import Training
 from carbonbench.backbones.tuning.tuner import Outputs, Tuned, Tuner
 from carbonbench.core.types import Support
+from carbonbench.families.balance import balancing_weights
 from carbonbench.families.base import Family
 from carbonbench.families.prompts import Prompt, Template
 
@@ -32,7 +34,10 @@ class AnswerTuner(Tuner):
             examples = self._examples(prompt) if training.rates else []
             penalties, losses = self._penalties(prompt, support, training), []
             if examples:
-                losses = self._train(lambda: self._mean_loss(examples), training, (), penalties)
+                weighed = (
+                    _balanced(examples, support, family) if training.balanced else {1.0: examples}
+                )
+                losses = self._train(lambda: self._mean_loss(weighed), training, (), penalties)
         if not training.predicts:
             return Tuned(None, losses)
         max_tokens = training.max_tokens or prompt.max_tokens
@@ -50,7 +55,7 @@ class AnswerTuner(Tuner):
         return Outputs(answers.outputs, answers.artefacts)
 
     def _losses(self, state: PromptState, examples: Support, family: Family) -> Iterator[Tensor]:
-        return self._mean_loss(self._examples(_prompt(state.template, examples, family)))
+        return self._mean_loss({1.0: self._examples(_prompt(state.template, examples, family))})
 
     def _penalty(self, state: Prompt, name: str, views: list[list[Any]]) -> Iterator[Tensor]:
         """The logits are the choices' scores. A pack could part them, so each input runs alone."""
@@ -62,10 +67,24 @@ class AnswerTuner(Tuner):
     def _examples(self, prompt: Prompt) -> list[Question]:
         return [self._backbone.example(prompt, *shown) for shown in prompt.demonstrations]
 
-    def _mean_loss(self, examples: list[Question]) -> Iterator[Tensor]:
-        for scores in self._backbone.log_likelihoods(examples):
-            yield -scores.sum() / len(examples)
+    def _mean_loss(self, by_weight: dict[float, list[Question]]) -> Iterator[Tensor]:
+        """Scores come in no fixed order, so examples of different weights run apart."""
+        count = sum(map(len, by_weight.values()))
+        for weight, examples in by_weight.items():
+            for scores in self._backbone.log_likelihoods(examples):
+                yield -scores.sum() * weight / count
 
 
 def _prompt(template: Template, examples: Support, family: Family) -> Prompt:
     return family.prompt(template, examples, family.demonstrations(examples, 0))
+
+
+def _balanced(
+    examples: list[Question], support: Support, family: Family
+) -> dict[float, list[Question]]:
+    """By their weight. They are in `_prompt`'s order."""
+    classes, by_weight = family.groups(support), defaultdict(list)
+    weights = balancing_weights(classes)
+    for at, example in zip(family.demonstrations(support, 0), examples, strict=True):
+        by_weight[weights[classes[at]]].append(example)
+    return by_weight
