@@ -39,7 +39,7 @@ def test_utf8_with_a_bad_line_is_refused(good, bad):
 
 
 def test_a_legacy_file_with_a_line_that_happens_to_be_utf8():
-    texts = ["联通", *(f"我的银行卡丢了怎么办{number}" for number in range(30))]
+    texts = ["联通", *(f"我的银行卡丢了怎么办{number}" for number in range(9))]
     write("a.csv", "\n".join(["text,label", *(f"{t},x" for t in texts)]).encode("gbk"))
     assert [example.input for example in read("a.csv").examples] == texts
 
@@ -155,6 +155,7 @@ def test_a_text_of_several_lines_with_commas_is_one_cell():
         ("a.tsv", ["text\tlabel", "a\tb\tc", "d\te"], "tsv:2: .*text that holds a tab"),
         ("a.jsonl", ['{"text": "a", "queue": "x"}'], r"label: COLUMN}`.$"),
         ("a.csv", ["text,label", "a,?", "b,?"], r"No row has a label: .* holds '\?'"),
+        ("a.csv", ["text,label", *LINES, "a,login."], "csv:6: .*only in a full stop from"),
         ("a.yml", ["stories: []"], "read as Rasa's NLU data"),
         ("a.yml", ["nlu:", "- intent: a", "  examples: |", "    - b", "    c"], "yml:5: .*no exa"),
         ("a.yml", ["nlu:", "\t- intent: a"], "yml:2: This is not valid YAML"),

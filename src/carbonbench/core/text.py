@@ -44,20 +44,23 @@ def read_text(path: Path, limit_mb: int) -> str:
     encoding = chardet.detect(raw, max_bytes=len(raw), exclude_encodings=["hz", "utf-7"])[
         "encoding"
     ]
-    if not (encoding or "").lower().startswith(("utf", "ascii")):
-        _refuse_if_partly_utf8(raw, path)
     try:
-        return raw.decode(encoding or "utf-8")
+        text = raw.decode(encoding or "utf-8")
     except UnicodeError:
-        raise UserError("This is not a text file.", "Save it as UTF-8 text.", path) from None
+        text = None
+    if not (encoding or "").lower().startswith(("utf", "ascii")):
+        _refuse_if_partly_utf8(raw, path, is_multibyte=len(text or raw) < len(raw))
+    if text is None:
+        raise UserError("This is not a text file.", "Save it as UTF-8 text.", path)
+    return text
 
 
-def _refuse_if_partly_utf8(raw: bytes, path: Path) -> None:
+def _refuse_if_partly_utf8(raw: bytes, path: Path, is_multibyte: bool) -> None:
     """One bad byte makes chardet name a legacy encoding, as confidently as for a legacy file."""
     lines = {n: line for n, line in enumerate(raw.splitlines(), 1) if not line.isascii()}
     bad = [n for n, line in lines.items() if line.decode(errors="ignore").encode() != line]
-    # A short line of a legacy file can be UTF-8 by chance.
-    if bad and len(bad) < 0.95 * len(lines) and b"\0" not in raw:
+    # A short line of a legacy file can be UTF-8 by chance, and most easily in the likes of GBK.
+    if bad and len(bad) < (0.6 if is_multibyte else 0.95) * len(lines) and b"\0" not in raw:
         raise UserError(
             f"The file holds UTF-8, but on line {listed(bad)} it has another encoding, or a "
             "character that is cut short.",

@@ -18,7 +18,8 @@ _GRAM = 4
 _MOST_GRAMS = 256
 # Two texts are copies at this cosine. The lower one will do where one holds nearly all the other.
 _COSINE, _COSINE_IF_HELD, _HELD = 0.8, 0.6, 0.95
-_HASHES = 32
+# Copies share a third of their MinHashes or more, so a pair with very few needs no closer look.
+_HASHES, _FEWEST_SHARED = 32, 5
 _CHARACTERS_AT_ONCE, _PAIRS_AT_ONCE = 1_000_000, 20_000
 _NOT_WORDS = re.compile(r"[\W_]+")
 
@@ -60,8 +61,7 @@ def _hashed_grams(texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
     hashes = np.zeros(count, np.uint64)
     for offset in range(_GRAM):
         hashes = _mixed(hashes + letters[offset : offset + count])
-    keys = np.sort((rows[:count] << 32 | hashes >> 32)[rows[:count] == rows[_GRAM - 1 :]])
-    keys = keys[np.r_[True, keys[1:] != keys[:-1]]]
+    keys = _distinct((rows[:count] << 32 | hashes >> 32)[rows[:count] == rows[_GRAM - 1 :]])
     owners = (keys >> 32).astype(np.int64)
     sizes = np.bincount(owners)
     kept = np.arange(len(keys)) - (sizes.cumsum() - sizes)[owners] < _MOST_GRAMS
@@ -83,14 +83,21 @@ def _candidates(grams: csr_array) -> tuple[np.ndarray, np.ndarray]:
         clocks = (-np.log(uniform / 2**52) / rarity).astype(np.float32)
         firsts = np.minimum.reduceat(clocks[grams.indices], grams.indptr[:-1])
         marks[seed] = firsts.view(np.uint32) & 0xFFFF
-    pairs = []
+    pairs, by_text = [], marks.T.astype(np.uint16, order="C")
     for seed in range(_HASHES):
-        key = sum(marks[seed - step] << 16 * (3 - step) for step in range(4))
+        key = marks[seed] << 48 | marks[seed - 1] << 32 | marks[seed - 2] << 16 | marks[seed - 3]
         order = np.argsort(key, kind="stable")
         agree = np.diff(key[order] >> 32) == 0
         one, other = order[:-1][agree], order[1:][agree]
-        pairs.append(np.minimum(one, other) * count + np.maximum(one, other))
-    return np.divmod(np.unique(np.concatenate(pairs)), count)
+        likely = (by_text[one] == by_text[other]).sum(axis=1) >= _FEWEST_SHARED
+        pairs.append((np.minimum(one, other) * count + np.maximum(one, other))[likely])
+    return np.divmod(_distinct(np.concatenate(pairs)), count)
+
+
+def _distinct(values: np.ndarray) -> np.ndarray:
+    """In rising order. `np.unique` hashes them first, which takes many times as long."""
+    values = np.sort(values)
+    return np.r_[values[:1], values[1:][values[1:] != values[:-1]]]
 
 
 def _mixed(values: np.ndarray) -> np.ndarray:

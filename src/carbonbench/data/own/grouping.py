@@ -60,7 +60,7 @@ def grouped(data: Data, dataset: Dataset) -> Data:
         keys, notes = keys + [copies] * any(copies), notes + said
     if keys:
         notes[-1] += " `group: none` joins nothing."
-        names = {}
+        names: dict[int, str] = {}
         for rows in _members(linked(contents, given, *keys)):
             # By content, so that the order of the rows changes no key.
             names |= dict.fromkeys(rows, digest(min(contents[r] for r in rows))) if rows[1:] else {}

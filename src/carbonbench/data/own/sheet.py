@@ -110,13 +110,15 @@ def text_of(cell: Any) -> str:
 
 def near_twins(names: Sequence[str]) -> list[tuple[str, str]]:
     first: dict[str, str] = {}
-    pairs = ((first.setdefault(comparable(name), name), name) for name in dict.fromkeys(names))
+    plain = {name: comparable(name).removesuffix(".") for name in dict.fromkeys(names)}
+    pairs = ((first.setdefault(key, name), name) for name, key in plain.items())
     return [(other, name) for other, name in pairs if other != name]
 
 
 def twins_error(role: str, twins: tuple[str, str], where: str, place: object) -> UserError:
+    how = "case or Unicode form" if len(set(map(comparable, twins))) == 1 else "a full stop"
     return UserError(
-        f"The {role} '{twins[1]}' differs only in case or Unicode form from '{twins[0]}' {where}.",
+        f"The {role} '{twins[1]}' differs only in {how} from '{twins[0]}' {where}.",
         "Spell them alike if they are one, and tell them apart if they are two.",
         place,
     )

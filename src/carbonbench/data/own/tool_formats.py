@@ -47,7 +47,7 @@ def read_rasa(path: Path, report: Report) -> Sheet:
         raise UserError(cause, fix, f"{path}:{mark.line + 1}" if mark else path) from None
     rows, lines = [], []
     for block in map(_fields, _items(_fields(root).get("nlu"))):
-        intent = block.get("intent")
+        intent: Any = block.get("intent")
         for line, text in _rasa_examples(block.get("examples")) if intent else ():
             if text is None or intent.id != "scalar":
                 report(UserError("This is no example of an intent.", _RASA_FIX, f"{path}:{line}"))
@@ -89,7 +89,8 @@ def read_label_studio(tasks: list[Any], path: Path) -> Sheet:
     found: list[tuple[int, dict[str, Any], dict[str, list[Any]] | None]] = []
     for number, task in enumerate(tasks, 1):
         done = [_results(a) for a in task["annotations"] if not a.get("was_cancelled")]
-        found += [(number, task["data"], results) for results in done or [None]]
+        found += [(number, task["data"], results) for results in done]
+        found += [] if done else [(number, task["data"], None)]
     labels = list(dict.fromkeys(name for *_, results in found for name in results or ()))
     if not labels:
         cause = "No task of this Label Studio export has a choice, a rating or a labelled span."
