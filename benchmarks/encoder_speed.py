@@ -63,23 +63,5 @@ def beside_plain() -> None:
         print(f"| `{name}` | {gflops:.1f} | {theirs:.2f} s | {ours:.2f} s | {theirs / ours:.2f} |")
 
 
-def counter_overhead() -> None:
-    [episode] = dev_episodes(1, ways=5, shots=2, queries=2)
-    print(
-        "\n| Method | Formula | Counter | Added | FLOPs' ratio |\n| --- | --- | --- | --- | --- |"
-    )
-    for method_class, name in ((SimpleShot, ENCODER), (Lora, ENCODER), (Icl, LANGUAGE_MODEL)):
-        methods = [prepared(method_class, name) for _ in range(2)]
-        methods[1].backbone.meter.use_counter()
-        formula, counter = least_seconds(*(partial(run, method, episode) for method in methods))
-        costs = [method.backbone.ledger.read() for method in methods]
-        flops = [cost["flops_adapt"] + cost["flops_infer"] for cost in costs]
-        print(
-            f"| `{method_class.__name__.lower()}`, {name.partition('/')[2]} | {formula:.2f} s "
-            f"| {counter:.2f} s | {counter / formula - 1:.0%} | {flops[1] / flops[0]:.3f} |"
-        )
-
-
 if __name__ == "__main__":
     beside_plain()
-    counter_overhead()

@@ -1,4 +1,4 @@
-"""A Hugging Face Hub on this machine, with the real one's statuses and headers, and its Xet store."""
+"""A Hugging Face Hub on this machine, with the real one's statuses, headers and Xet store."""
 
 import json
 import threading

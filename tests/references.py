@@ -3,7 +3,7 @@
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
-from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModel, AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
 
 
 @torch.no_grad()
@@ -21,6 +21,30 @@ def whole_text_scores(folder, prompts, candidates, add_special_tokens=True):
         return sum(log_probabilities[at - 1, ids[at]].item() for at in range(start, len(ids)))
 
     return [[score(prompt, candidate) for candidate in candidates] for prompt in prompts]
+
+
+def own_replies(backbone, prompts, allowance):
+    """(text, tokens, whether cut off) by transformers' `generate`, on each prompt alone."""
+    folder, two_stacks = backbone.model.name_or_path, backbone.model.config.is_encoder_decoder
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    auto_class = AutoModelForSeq2SeqLM if two_stacks else AutoModelForCausalLM
+    model = auto_class.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
+    ends = torch.tensor(model.config.eos_token_id).view(-1).tolist()
+    opening = [2, 0] if model.config.model_type == "bart" else []
+    forced = {"decoder_input_ids": torch.tensor([opening])} if opening else {}
+    replies = []
+    for prompt in prompts:
+        ids = torch.tensor(
+            [tokenizer.encode(prompt, add_special_tokens=not tokenizer.chat_template)]
+        )
+        settings = {"attention_mask": torch.ones_like(ids), "max_new_tokens": allowance, **forced}
+        whole = model.generate(ids, do_sample=False, **settings)[0].tolist()
+        reply = whole[max(1, len(opening)) if two_stacks else ids.numel() :]
+        stops = [at for at, id_ in enumerate(reply) if id_ in ends or "\n" in tokenizer.decode(id_)]
+        reply = reply[: stops[0] + 1] if stops else reply
+        text = tokenizer.decode([t for t in reply if t not in ends], skip_special_tokens=True)
+        replies.append((text.split("\n")[0].strip(), len(reply), not stops))
+    return replies
 
 
 @torch.no_grad()

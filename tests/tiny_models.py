@@ -24,6 +24,7 @@ CHAT_TEMPLATE = (
     "{% endfor %}{% if add_generation_prompt %}<assistant>\n{% endif %}"
 )
 SPECIAL = {"bos_token": "<s>", "pad_token": "<pad>", "eos_token": "</s>", "unk_token": "<unk>"}
+IDS = {"bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2}
 SIZES = {
     "hidden_size": 32,
     "num_hidden_layers": 2,
@@ -62,6 +63,20 @@ def tiny_lm(
     return _save(path, AutoModelForCausalLM, architecture, backend, seed, config, chat)
 
 
+def tiny_multimodal(path, architecture="gemma3", **text) -> Path:
+    """A language model with a tower for images, as Gemma 3 4B is."""
+    from transformers import AutoModelForImageTextToText
+
+    backend = _byte_bpe()
+    text = SIZES | IDS | {"vocab_size": backend.get_vocab_size(), "num_key_value_heads": 2} | text
+    vision = SIZES | {"image_size": 8, "patch_size": 4}
+    config = dict.fromkeys([*SIZES, "vocab_size"], "unset") | {"mm_tokens_per_image": 4}
+    config |= {"text_config": text, "vision_config": vision}
+    _save(path, AutoModelForImageTextToText, architecture, backend, 0, config)
+    (path / "preprocessor_config.json").write_text("{}")
+    return path
+
+
 def _save(path, auto_class, architecture, backend, seed, config, chat=False) -> Path:
     from transformers import AutoConfig, PreTrainedTokenizerFast, logging
 
@@ -69,7 +84,7 @@ def _save(path, auto_class, architecture, backend, seed, config, chat=False) -> 
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend, **SPECIAL)
     if chat:
         tokenizer.chat_template = CHAT_TEMPLATE
-    ids = {"bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2, "vocab_size": len(tokenizer)}
+    ids = IDS | {"vocab_size": len(tokenizer)}
     settings = {key: value for key, value in (SIZES | ids | config).items() if value != "unset"}
     model = auto_class.from_config(AutoConfig.for_model(architecture, **settings))
     redraw(model, seed).save_pretrained(path)

@@ -1,3 +1,6 @@
+import json
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -12,11 +15,15 @@ from sentence_transformers.sentence_transformer.modules import (
     Pooling,
     Transformer,
 )
-from tiny_models import tiny_encoder
+from tiny_models import tiny_encoder, tiny_lm
 
+from carbonbench.backbones import registry
 from carbonbench.backbones.encoders.packing import cheapest_rows
 from carbonbench.backbones.neural.kernels import use_onednn
+from carbonbench.backbones.spec import Runtime
 from carbonbench.core.errors import UserError
+from carbonbench.core.store import Store
+from carbonbench.metering.ledger import Ledger
 from carbonbench.methods.simpleshot import SimpleShot
 
 TEXTS = SUPPORT.inputs + QUERIES
@@ -109,6 +116,60 @@ def test_a_declared_recipe_is_followed(modes, dense, prefix, pool_prefix, folder
     reference = SentenceTransformer(str(tmp_path), device="cpu")
     expected = reference.encode(TEXTS, normalize_embeddings=True)
     np.testing.assert_allclose(load(tmp_path).embed(TEXTS), expected, atol=1e-5)
+
+
+def saved_with(source, folder, prefix=None, truncate_dim=None, **module):
+    modules = [Transformer(str(source), **module), Pooling(32, "lasttoken")]
+    prompts = {"prompts": {"query": prefix}, "default_prompt_name": "query"} if prefix else {}
+    model = SentenceTransformer(modules=modules, device="cpu", truncate_dim=truncate_dim, **prompts)
+    model.save(str(folder), create_model_card=False)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("chat", "settings"),
+    [
+        (False, {"truncate_dim": 8}),
+        (False, {"processing_kwargs": {"text": {"max_length": 6}}}),
+        (True, {"max_seq_length": 30}),
+        (
+            True,
+            {
+                "prefix": "Find its topic.",
+                "processing_kwargs": {"chat_template": {"add_generation_prompt": True}},
+            },
+        ),
+    ],
+)
+def test_newer_parts_of_a_recipe_are_followed(chat, settings, tmp_path):
+    saved = saved_with(tiny_lm(tmp_path / "lm", chat=chat), tmp_path / "saved", **settings)
+    expected = SentenceTransformer(str(saved), device="cpu").encode(TEXTS, batch_size=1)
+    backbone = load(saved)
+    assert bool(backbone.recipe.message) is chat
+    np.testing.assert_allclose(backbone.embed(TEXTS, unit=False), expected, atol=1e-5)
+
+
+def test_an_export_from_before_those_parts_were_followed_keeps_its_vectors(folder, tmp_path):
+    spec = registry.resolve(str(saved_with(folder, tmp_path, truncate_dim=8)), Store(tmp_path))
+    stored = replace(spec, capabilities=spec.capabilities | {"embed": 2})
+    assert registry.load(stored, Runtime(), Ledger()).embed(TEXTS).shape == (len(TEXTS), 32)
+
+
+@pytest.mark.parametrize(
+    ("settings", "named"),
+    [
+        ({"processing_kwargs": {"text": {"padding": "max_length"}}}, "processing_kwargs.text.pad"),
+        ({"processing_kwargs": {"common": {"add_special_tokens": False}}}, "add_special_tokens"),
+        ({"modality_config": {"text": {"method": "get_text_features"}}}, "modality_config.text"),
+        ({"transformer_task": "fill-mask"}, "transformer_task"),
+        ({"config_args": {"is_causal": False}}, "config_args"),
+    ],
+)
+def test_any_other_setting_is_refused_by_name(settings, named, folder, tmp_path):
+    path = saved_with(folder, tmp_path) / "sentence_bert_config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | settings))
+    with pytest.raises(UserError, match=named):
+        registry.resolve(str(tmp_path), Store(tmp_path))
 
 
 @pytest.mark.parametrize(("name", "limit"), [("bert", 40), ("roberta", 38)])

@@ -1,5 +1,8 @@
 """Billed FLOPs against torch's counter, forward and backward."""
 
+import sys
+from collections import Counter
+
 import numpy as np
 import pytest
 import torch
@@ -13,7 +16,9 @@ from tiny_media import (
     tiny_joined,
 )
 from tiny_models import tiny_encoder, tiny_lm
+from transformers import AutoModelForCausalLM
 
+from carbonbench.backbones.neural.flops import FlopMeter
 from carbonbench.backbones.neural.kernels import use_onednn
 from carbonbench.backbones.tuning.adapter_sites import block_layers
 
@@ -118,3 +123,55 @@ def test_the_counter_stops_when_a_pass_fails(tmp_path):
         backbone.model(torch.tensor([[10**6]]))
     torch.ones(4, 4) @ torch.ones(4, 4)
     assert backbone.meter.take() == 0
+
+
+def test_counting_takes_no_operator_but_the_products_through_python(tmp_path):
+    backbone = load(tiny_lm(tmp_path, "mixtral", num_local_experts=4))
+    called = Counter()
+    sys.setprofile(
+        lambda frame, event, _: called.update([frame.f_code.co_name] * (event == "call"))
+    )
+    try:
+        backbone.model(torch.tensor([[5, 6, 7]]), use_cache=False)
+    finally:
+        sys.setprofile(None)
+    # In each block attention's four layers and itself, the router and the experts' two products.
+    # Then the output layer, and perhaps the positions' angles.
+    assert 2 * 8 + 1 <= called["_counted"] <= 2 * 8 + 2
+    assert not called["__torch_dispatch__"] and not called["__torch_function__"]
+
+
+class Packed(torch.nn.Module):
+    """Holds two weights in each byte, as 4-bit layers do, and multiplies where torch cannot see."""
+
+    def __init__(self, layer):
+        super().__init__()
+        self.in_features, self.out_features = layer.in_features, layer.out_features
+        self.register_buffer("weight", torch.zeros(layer.weight.numel() // 2, 1, dtype=torch.uint8))
+        self._values = layer.weight.detach().numpy()
+
+    def forward(self, inputs):
+        return torch.from_numpy(inputs.numpy() @ self._values.T)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "mixtral"])
+def test_quantised_weights_cost_the_flops_of_whole_ones(architecture, tmp_path):
+    def flops(quantised):
+        model = AutoModelForCausalLM.from_pretrained(tmp_path).requires_grad_(False)
+        for block in model.model.layers if quantised else ():
+            block.self_attn.q_proj = Packed(block.self_attn.q_proj)
+        meter = FlopMeter(model)
+        model(torch.tensor([[5, 6, 7]]))
+        return meter.take()
+
+    tiny_lm(tmp_path, architecture)
+    assert flops(quantised=True) == flops(quantised=False) > 0
+
+
+def test_quantised_experts_have_unknown_flops(tmp_path):
+    from transformers.integrations.mxfp4 import Mxfp4GptOssExperts
+
+    model = AutoModelForCausalLM.from_pretrained(tiny_lm(tmp_path, "gpt_oss", num_local_experts=4))
+    model.model.layers[0].mlp.experts = Mxfp4GptOssExperts(model.config)
+    meter = FlopMeter(model)
+    assert np.isnan(meter.take()) and meter.estimator is None

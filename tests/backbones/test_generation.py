@@ -1,10 +1,8 @@
 import pytest
-import torch
 from model_bench import QUERIES, SUPPORT, cost, load
-from references import torch_flops
+from references import own_replies, torch_flops
 from tiny_models import tiny_lm
 from tiny_seq2seq import tiny_seq2seq
-from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
 
 from carbonbench.core.errors import UserError
 from carbonbench.families.prompts import Prompt, Template
@@ -24,7 +22,7 @@ CAUSAL = {
     "llama-chat": {"chat": True, "adds": "<s> $A"},
     "llama-sentencepiece": {"tokens": "sentencepiece", "adds": "<s> $A"},
     "gpt2": {},
-    "mistral": {"sliding_window": 88},  # the longer prompts alone take the plain path
+    "mistral": {"sliding_window": 88},  # the longer prompts alone pass it
     "mistral-narrow": {"sliding_window": 4},
     "bloom": {},
     "mamba": {"state_size": 4, "num_key_value_heads": "unset", "max_position_embeddings": "unset"},
@@ -50,35 +48,11 @@ def answer(backbone, prompt=PROMPT, queries=TEXTS, cache=True):
         return backbone.answer(primed, queries)
 
 
-def own_replies(backbone, prompts, allowance=ALLOWANCE):
-    """(text, tokens, whether cut off) by transformers' `generate`, on each prompt alone."""
-    folder, two_stacks = backbone.model.name_or_path, backbone.model.config.is_encoder_decoder
-    tokenizer = AutoTokenizer.from_pretrained(folder)
-    auto_class = AutoModelForSeq2SeqLM if two_stacks else AutoModelForCausalLM
-    model = auto_class.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
-    ends = torch.tensor(model.config.eos_token_id).view(-1).tolist()
-    opening = [2, 0] if model.config.model_type == "bart" else []
-    forced = {"decoder_input_ids": torch.tensor([opening])} if opening else {}
-    replies = []
-    for prompt in prompts:
-        ids = torch.tensor(
-            [tokenizer.encode(prompt, add_special_tokens=not tokenizer.chat_template)]
-        )
-        settings = {"attention_mask": torch.ones_like(ids), "max_new_tokens": allowance, **forced}
-        whole = model.generate(ids, do_sample=False, **settings)[0].tolist()
-        reply = whole[max(1, len(opening)) if two_stacks else ids.numel() :]
-        stops = [at for at, id_ in enumerate(reply) if id_ in ends or "\n" in tokenizer.decode(id_)]
-        reply = reply[: stops[0] + 1] if stops else reply
-        text = tokenizer.decode([t for t in reply if t not in ends], skip_special_tokens=True)
-        replies.append((text.split("\n")[0].strip(), len(reply), not stops))
-    return replies
-
-
 @pytest.mark.parametrize("name", [*CAUSAL, "t5", "bart"])
 def test_replies_equal_transformers_own_on_each_prompt_alone(name, tiny):
     backbone = load(tiny(name))
     answers = answer(backbone)
-    texts, lengths, cut_off = zip(*own_replies(backbone, answers.prompts), strict=True)
+    texts, lengths, cut_off = zip(*own_replies(backbone, answers.prompts, ALLOWANCE), strict=True)
     assert any(texts)
     assert answers.outputs == list(texts)
     assert answers.cut_off == [at for at, cut in enumerate(cut_off) if cut]
@@ -88,7 +62,7 @@ def test_replies_equal_transformers_own_on_each_prompt_alone(name, tiny):
         assert len(set(lengths)) > 2 and 0 < sum(cut_off) < len(TEXTS)
     if name == "mistral":
         needed = [len(backbone.tokenizer.encode(text)) + ALLOWANCE for text in answers.prompts]
-        assert min(needed) <= backbone.packed_tokens < max(needed)
+        assert min(needed) <= 88 < max(needed)
 
 
 @pytest.mark.slow
@@ -142,7 +116,9 @@ def test_a_reply_needs_room_so_demonstrations_are_dropped_for_it(tiny):
     backbone.max_tokens = backbone.hard_limit = min(lengths) + ALLOWANCE
     answers = answer(backbone)
     assert [count > 0 for count in answers.dropped] == [n > min(lengths) for n in lengths]
-    assert answers.outputs == [text for text, _, _ in own_replies(backbone, answers.prompts)]
+    assert answers.outputs == [
+        text for text, _, _ in own_replies(backbone, answers.prompts, ALLOWANCE)
+    ]
     with pytest.raises(UserError, match="with room for its reply"):
         answer(backbone, queries=["my card " * 60])
     with pytest.raises(TypeError, match="max_tokens"):

@@ -24,7 +24,6 @@ LONGROPE = {
     "short_factor": [1.0] * 4,
     "long_factor": [4.0] * 4,
 }
-WINDOWED = "packed up to 48 tokens, then plain"
 ARCHITECTURES = {
     "llama": ({}, "packed"),
     "llama-sentencepiece": ({"tokens": "sentencepiece", "adds": "<s> $A"}, "packed"),
@@ -32,13 +31,13 @@ ARCHITECTURES = {
     "gpt_neox": ({}, "packed"),
     "opt": ({"ffn_dim": 64, "word_embed_proj_dim": 16}, "packed"),
     "mixtral": ({"num_local_experts": 2}, "packed"),
-    "gemma2": ({"head_dim": 8, "sliding_window": 48, "final_logit_softcapping": 2.0}, WINDOWED),
-    "mistral": ({"sliding_window": 48}, WINDOWED),
-    "mistral-narrow": ({"sliding_window": 4}, "plain"),
-    "phi3": ({"rope_parameters": LONGROPE, "original_max_position_embeddings": 48}, WINDOWED),
-    "bloom": ({}, "plain"),
-    "mamba": (MAMBA, "plain"),
-    "lfm2": ({"layer_types": ["conv", "full_attention"]}, "plain"),
+    "gemma2": ({"head_dim": 8, "sliding_window": 48, "final_logit_softcapping": 2.0}, "packed"),
+    "mistral": ({"sliding_window": 48}, "packed"),
+    "mistral-narrow": ({"sliding_window": 4}, "packed"),
+    "phi3": ({"rope_parameters": LONGROPE, "original_max_position_embeddings": 48}, "packed"),
+    "bloom": ({}, "branched"),
+    "mamba": (MAMBA, "branched"),
+    "lfm2": ({"layer_types": ["conv", "full_attention"]}, "branched"),
 }
 
 
@@ -53,14 +52,15 @@ def test_scores_equal_the_models_own_on_each_whole_text(name, tmp_path):
     folder = tiny_lm(tmp_path, name.split("-")[0], **config)
     backbone = load(folder)
     lengths = [backbone.format.question(p, CANDIDATES, False).length for p in PROMPTS]
-    if path == WINDOWED:
+    if 48 in config.values():
         assert min(lengths) <= 48 < max(lengths)
     expected = whole_text_scores(folder, PROMPTS, CANDIDATES)
 
     assert backbone.describe()["path"] == path
     np.testing.assert_allclose(backbone.score(PROMPTS, CANDIDATES), expected, atol=1e-3)
-    backbone.packed_tokens = 0
-    np.testing.assert_allclose(backbone.score(PROMPTS, CANDIDATES), expected, atol=1e-3)
+    backbone.scorer.packed_tokens = 0
+    for backbone.branches in (True, False):
+        np.testing.assert_allclose(backbone.score(PROMPTS, CANDIDATES), expected, atol=1e-3)
 
 
 @pytest.fixture(scope="module")
@@ -89,7 +89,7 @@ def test_real_models_agree_on_every_path(name, smollm, monkeypatch):
 
     assert backbone.describe()["path"] == "packed"
     np.testing.assert_allclose(backbone.score(prompts, candidates), expected, atol=1e-3)
-    monkeypatch.setattr(backbone, "packed_tokens", 0)
+    monkeypatch.setattr(backbone.scorer, "packed_tokens", 0)
     np.testing.assert_allclose(backbone.score(prompts, candidates), expected, atol=1e-3)
 
 
@@ -106,7 +106,7 @@ def test_a_tokenizer_that_pads_on_the_left_changes_no_score(folder, tmp_path):
     settings.write_text(json.dumps(json.loads(settings.read_text()) | {"padding_side": "left"}))
     backbone, expected = load(settings.parent), whole_text_scores(folder, PROMPTS, CANDIDATES)
     np.testing.assert_allclose(backbone.score(PROMPTS, CANDIDATES), expected, atol=1e-3)
-    backbone.packed_tokens = 0
+    backbone.scorer.packed_tokens = 0
     np.testing.assert_allclose(backbone.score(PROMPTS, CANDIDATES), expected, atol=1e-3)
 
 
@@ -119,7 +119,7 @@ def test_the_start_up_check_catches_a_model_that_only_claims_to_take_a_mask(fold
     )
     backbone = load(folder)
     assert backbone.takes_any_mask
-    assert backbone.describe()["path"] == "plain"
+    assert backbone.describe()["path"] == "branched"
 
 
 @pytest.mark.parametrize("tokens", ["bpe", "sentencepiece"])
@@ -152,7 +152,7 @@ def test_a_token_that_spans_the_join_belongs_to_the_label(tokens, tmp_path):
 @pytest.mark.parametrize("packed", [True, False])
 def test_the_start_token_is_sent_exactly_as_asked(adds, chat, starts, packed, tmp_path):
     backbone = load(tiny_lm(tmp_path, adds=adds, chat=chat))
-    backbone.packed_tokens *= packed
+    backbone.scorer.packed_tokens *= packed
     sent = []
     backbone.model.get_input_embeddings().register_forward_pre_hook(
         lambda _, inputs: sent.append(inputs[0][0].tolist())

@@ -5,7 +5,6 @@ from tiny_models import tiny_lm
 from transformers import AutoTokenizer
 
 from carbonbench.backbones.language.prompt_format import PromptFormat
-from carbonbench.families.prompts import Prompt, Template
 
 PIECES = st.sampled_from(
     ["my", " card", "card", "c", "ard", " ", "\n", ":", "é", "</s>", "at" * 40]
@@ -37,14 +36,3 @@ def test_a_tail_that_is_cut_differently_is_not_trusted(tokenizer, monkeypatch):
     monkeypatch.setattr("carbonbench.backbones.language.prompt_format.TAIL_CHARACTERS", 2)
     question = PromptFormat(tokenizer).question("I lost my car", ["d"], templated=False)
     assert question.context + question.continuations[0] == tokenizer.encode("I lost my card")
-
-
-def test_a_chat_templates_spacing_is_kept_and_its_date_is_fixed(tokenizer, monkeypatch):
-    template = (
-        "{{ strftime_now('%Y') }}{% for turn in messages %}{% if turn.role == 'user' %}"
-        "[INST] {{ turn.content }} [/INST]{% else %} {{ turn.content }} </s>{% endif %}{% endfor %}"
-    )
-    monkeypatch.setattr(tokenizer, "chat_template", template)
-    form, prompt = PromptFormat(tokenizer), Prompt(Template("{input}"), [], ["top", "top up"])
-    assert form.render(prompt, "Help", 0) == "01 Jan 2025[INST] Help [/INST]"
-    assert form.candidates(prompt) == [" top </s>", " top up </s>"]

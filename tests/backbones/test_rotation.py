@@ -88,7 +88,7 @@ def test_a_language_model_is_rotated_alike_on_both_its_paths(architecture, tmp_p
     np.testing.assert_array_equal(scores(rotated(folder, 0)), plain)
     packed = scores(turned)
     assert np.abs(packed - plain).max() > 0.1
-    turned.packed_tokens = 0
+    turned.scorer.packed_tokens = 0
     np.testing.assert_allclose(scores(turned), packed, atol=1e-3)
 
 

@@ -56,7 +56,7 @@ def test_a_model_without_a_prefix_pass_scores_each_label_and_pays_for_it(tmp_pat
     backbone = load(tiny_lm(tmp_path))
     job = prepare(PromptScore, backbone)
     packed = job.seen(job.adapt(SUPPORT, 0)).losses
-    backbone.packed_tokens = 0
+    backbone.scorer.packed_tokens = 0
     value = run(job).artefacts["shift_score"]
     assert value == pytest.approx(np.mean(packed), abs=1e-3)
     costs = backbone.ledger.read()

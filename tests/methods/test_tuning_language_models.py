@@ -102,7 +102,7 @@ def test_packed_training_equals_training_on_each_example_alone(name, folders):
     if name == "t5":
         alone.passes.packs = False
     else:
-        alone.packed_tokens = 0
+        alone.scorer.packed_tokens = 0
     got, expected = (run(prepare(Lora, model, steps=3, lr=1e-3)) for model in (packed, alone))
     np.testing.assert_allclose(got.scores, expected.scores, atol=2e-3)
     assert cost(packed, "backward_passes") < cost(alone, "backward_passes")
@@ -116,7 +116,7 @@ def test_packed_training_equals_training_on_each_example_alone(name, folders):
 @pytest.mark.parametrize("packed", [True, False])
 def test_training_sends_the_start_token_exactly_as_asked(adds, chat, starts, packed, tmp_path):
     backbone = load(tiny_lm(tmp_path, adds=adds, chat=chat))
-    backbone.packed_tokens *= packed
+    backbone.scorer.packed_tokens *= packed
     sent = []
     backbone.model.get_input_embeddings().register_forward_pre_hook(
         lambda _, inputs: sent.append(inputs[0][0].tolist()) if torch.is_grad_enabled() else None

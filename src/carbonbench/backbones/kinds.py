@@ -23,12 +23,18 @@ AUDIO_MODELS = ("hubert", "wav2vec2", "whisper")
 CONV4_WIDTHS = [64] * 4
 
 _ENCODER = {"embed": 1, "trainable": 1, "rotate": 1, "learnable": 1}
-_TEXT_ENCODER = _ENCODER | {"embed": 2, "embed_tokens": 2, "trainable": 2, "contrast": 1}
+_TEXT_ENCODER = _ENCODER | {
+    "embed": 3,
+    "embed_tokens": 3,
+    "trainable": 3,
+    "learnable": 2,
+    "contrast": 2,
+}
 _LANGUAGE_MODEL = {"score": 1, "generate": 1, "trainable": 1, "rotate": 1}
-_CAUSAL = _LANGUAGE_MODEL | {"score": 2, "generate": 2, "trainable": 2}
+_CAUSAL = _LANGUAGE_MODEL | {"score": 3, "generate": 3, "trainable": 3}
 _SIMULATED = {"embed": 1, "hidden": 1}
 KINDS = {
-    "tfidf": Kind("text", "tfidf:Tfidf", {"embed": 1, "embed_tokens": 1}, uses_torch=False),
+    "tfidf": Kind("text", "tfidf:Tfidf", {"embed": 2, "embed_tokens": 2}, uses_torch=False),
     "identity": Kind(
         "features", "identity:Identity", {"embed": 1, "learnable": 1}, uses_torch=False
     ),
@@ -41,5 +47,5 @@ KINDS = {
     "joined": Kind("image_text", "encoders.joined:Joined", _ENCODER),
     "causal_lm": Kind("text", "language.language_model:LanguageModel", _CAUSAL),
     "seq2seq_lm": Kind("text", "language.seq2seq:Seq2SeqModel", _LANGUAGE_MODEL),
-    "hosted": Kind("text", "hosted.model:HostedModel", {"generate": 1}, uses_torch=False),
+    "hosted": Kind("text", "hosted.model:HostedModel", {"generate": 2}, uses_torch=False),
 }

@@ -4,6 +4,9 @@ from typing import Any
 
 from carbonbench.methods.common.tuning import Rates, TuningMethod
 
+# Named so, but added to no layer's output: a recurrence's step size, and a router's balance.
+_OTHERS = ("dt_bias", "correction_bias", "expert_bias")
+
 
 class BitFit(TuningMethod):
     rates = Rates(
@@ -17,17 +20,25 @@ class BitFit(TuningMethod):
     )
 
     def inject(self, model: Any) -> None:
-        """A model with no bias at all, such as Llama or T5, first gets zeros in its blocks."""
+        """A model whose layers mostly lack a bias, such as Llama or T5, first gets zeros there."""
         from torch import nn
 
+        from carbonbench.backbones.neural.flops import is_linear
         from carbonbench.backbones.tuning.adapter_sites import block_layers, widths
 
-        if not _biases(model):
-            for layer in map(model.get_submodule, block_layers(model)):
-                layer.bias = nn.Parameter(layer.weight.new_zeros(widths(layer)[1]))
+        layers = [model.get_submodule(name) for name in block_layers(model)]
+        bare = [layer for layer in layers if layer.bias is None]
+        # A convolution's bias lies in the norm that follows it.
+        if 2 * sum(map(is_linear, bare)) > len(layers) or not _biases(model):
+            like = next(weight for weight in model.parameters() if weight.is_floating_point())
+            for layer in bare:
+                layer.bias = nn.Parameter(like.new_zeros(widths(layer)[1]))
         for bias in _biases(model):
             bias.requires_grad_()
 
 
 def _biases(model: Any) -> list[Any]:
-    return [weight for name, weight in model.named_parameters() if name.endswith("bias")]
+    named = model.named_parameters()
+    return [
+        weight for name, weight in named if name.endswith("bias") and not name.endswith(_OTHERS)
+    ]

@@ -8,6 +8,9 @@ from carbonbench.core.settings import PositiveCount
 from carbonbench.methods.common.saved_lora import SavedKnobs, SavedStart
 from carbonbench.methods.common.tuning import Rates, TuningMethod
 
+# Peft refuses the output layer of their mixers, which a fused kernel may pass over.
+_MAMBA = {"falcon_h1", "mamba", "mamba2", "falcon_mamba", "nemotron_h"}
+
 
 class Lora(SavedStart, TuningMethod):
     class Knobs(SavedKnobs):
@@ -27,6 +30,8 @@ class Lora(SavedStart, TuningMethod):
     def peft_config(self, layers: list[str]) -> Any:
         from peft import LoraConfig
 
+        if self.backbone.kind == "causal_lm" and self.backbone.model.config.model_type in _MAMBA:
+            layers = [name for name in layers if not name.endswith(".out_proj")]
         # With alpha equal to the rank, BA is added unscaled.
         return LoraConfig(r=self.knobs.rank, lora_alpha=self.knobs.rank, target_modules=layers)
 

@@ -10,7 +10,7 @@ from carbonbench.core.types import Support
 from carbonbench.families.base import PROMPTING
 from carbonbench.families.prompts import Prompt
 from carbonbench.methods.common.icl_knobs import PREFIX_KNOBS, IclKnobs
-from carbonbench.methods.common.prompting import PromptingMethod, TemplateName
+from carbonbench.methods.common.prompting import FormatName, PromptingMethod, TemplateName
 from carbonbench.methods.icl import Icl
 from carbonbench.methods.score_jobs import DEFAULTS, ScoreJob, ScoreKnobs
 from carbonbench.retrieval.shift_scores import Demonstrated
@@ -31,6 +31,8 @@ class PromptScore(ScoreJob, PromptingMethod):
         """As for `icl`."""
         template: TemplateName = None
         """As for `icl`. Default: the family's."""
+        format: FormatName = "auto"
+        """As for `icl`."""
 
         @field_validator("demos", "selection", "order", mode="before")
         @classmethod
@@ -55,7 +57,7 @@ class PromptScore(ScoreJob, PromptingMethod):
         super().setup()
         self._icl = Icl()
         self._icl.knobs = IclKnobs(**self.knobs.model_dump(include=set(PREFIX_KNOBS)))
-        self._icl.context = self.context
+        self._icl.context, self._icl.backbone = self.context, self.backbone
         self._icl.setup()
 
     def adapt(self, support: Support, seed: int) -> tuple[Support, list[int], Any]:

@@ -34,6 +34,8 @@ def hosted_knobs(pairing: Pairing, knobs: dict[str, Any], name: str) -> dict[str
         changed["decoding"] = "generate"
     # A model that writes its answer must be told the classes.
     prompts = issubclass(pairing.method, PromptingMethod)
+    if prompts and knobs.get("format") == "plain":
+        raise pairing.refusal(f"'{name}' takes only a chat", "`format: auto` or a local model")
     if prompts and isinstance(pairing.family, Choice) and not knobs.get(TEMPLATE):
         changed[TEMPLATE] = _LISTS_THE_CLASSES
     return changed

@@ -34,7 +34,7 @@ class Pooling(nn.Module):
 
     def __init__(self, recipe: Recipe, folder: Path, skipped: int) -> None:
         super().__init__()
-        self.modes, self.skipped = recipe.pooling, skipped
+        self.modes, self.skipped, self.dimensions = recipe.pooling, skipped, recipe.dimensions
         self.layers = nn.Sequential(
             *(
                 _Dense(folder / path) if kind == "Dense" else _Unit()
@@ -43,7 +43,8 @@ class Pooling(nn.Module):
         )
 
     def forward(self, texts: Sequence[Tensor]) -> Tensor:
-        return self.layers(torch.stack([self._pool(states.float()) for states in texts]))
+        vectors = self.layers(torch.stack([self._pool(states.float()) for states in texts]))
+        return vectors[:, : self.dimensions]
 
     def _pool(self, states: Tensor) -> Tensor:
         skipped = min(self.skipped, len(states) - 1)

@@ -42,7 +42,9 @@ class TextEncoder(Pretrained, Encoder):
 
     def __init__(self, spec: BackboneSpec, folder: Path, runtime: Runtime, ledger: Ledger) -> None:
         super().__init__(spec, folder, runtime, ledger)
-        self.recipe = read_recipe(folder)
+        # An export whose head was fitted before version 3 needs the vectors of that time.
+        self.recipe = read_recipe(folder, whole=spec.capabilities["embed"] >= 3)
+        self._ending = self._chat_ending() if self.recipe.message else None
         self.pooling = Pooling(self.recipe, folder, self._unpooled_tokens())
         self.pooling.to(self.device).requires_grad_(False)
         self.meter.watch(self.pooling)
@@ -90,12 +92,15 @@ class TextEncoder(Pretrained, Encoder):
         prefix, texts = self.recipe.prefix, as_texts(texts, "texts")
         if self.recipe.lower_case:
             prefix, texts = prefix.lower(), [text.lower() for text in texts]
-        encoded = self.tokenizer([prefix + text for text in texts])["input_ids"]
+        if self.recipe.message:
+            encoded = self._as_messages(prefix, texts)
+        else:
+            encoded = self.tokenizer([prefix + text for text in texts])["input_ids"]
         for text, ids in zip(texts, encoded, strict=True):
             if not ids:
                 raise UserError(f"The input {text!r:.60} has no tokens.", "Remove its row.")
         return [
-            Tokenised(self.tokenizer, self.max_tokens, prefix, text, ids)
+            Tokenised(self.tokenizer, self.max_tokens, prefix, text, ids, self._ending)
             for text, ids in zip(texts, encoded, strict=True)
         ]
 
@@ -177,6 +182,20 @@ class TextEncoder(Pretrained, Encoder):
             return "single"
         finally:
             self.meter.take()
+
+    def _as_messages(self, prefix: str, texts: Sequence[str]) -> list[Ids]:
+        def message(role: str, text: str) -> dict[str, Any]:
+            is_flat = self.recipe.message == "flat"
+            return {"role": role, "content": text if is_flat else [{"type": "text", "text": text}]}
+
+        system = [message("system", prefix)] if prefix else []
+        chats = [[*system, message("user", text)] for text in texts]
+        options = self.recipe.chat_options
+        return self.tokenizer.apply_chat_template(chats, return_dict=True, **options)["input_ids"]
+
+    def _chat_ending(self) -> int:
+        one, other = self._as_messages(self.recipe.prefix, ["0", "1 2"])
+        return next((n for n in range(len(one)) if one[~n] != other[~n]), 0)
 
     def _token_limit(self) -> int:
         declared = self.recipe.max_tokens or self.tokenizer.model_max_length

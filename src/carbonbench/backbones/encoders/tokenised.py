@@ -27,6 +27,7 @@ class Tokenised:
     prefix: str
     text: str
     ids: Ids  # of the prefix and the whole text
+    ending: int | None = None  # in a chat, how many of those close it, and so outlast any cut
 
     @property
     def words(self) -> int:
@@ -35,7 +36,11 @@ class Tokenised:
     @cached_property
     def head(self) -> Ids:
         """As much as the model reads, with its special tokens."""
-        return self.ids if len(self.ids) <= self.limit else self._cut()["input_ids"]
+        if len(self.ids) <= self.limit:
+            return self.ids
+        if self.ending is None:
+            return self._cut()["input_ids"]
+        return self.ids[: self.limit - self.ending] + self.ids[len(self.ids) - self.ending :]
 
     @cached_property
     def windows(self) -> Windows:

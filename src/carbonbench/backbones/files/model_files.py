@@ -96,15 +96,26 @@ def read_kind(name: str, folder: Path, listing: list[str]) -> str:
         return _MEDIA_KINDS[model_type]
     if re.search(r"ForCausalLM$|(?<!With)(?<!XLNet)LMHeadModel$", architecture):
         return "text_encoder" if "modules.json" in listing else "causal_lm"
+    if _holds_a_causal_model(config, architecture) and "modules.json" not in listing:
+        return "causal_lm"
     if "vocab_size" not in config or _PROCESSORS & set(listing):
         raise UserError(
             f"'{name}' is not a text-only model, and there is no recipe for its architecture "
             f"({model_type}).",
-            f"For images or audio, choose one of {', '.join(_MEDIA_KINDS)}.",
+            "For text, choose a text encoder or a language model. For images or audio, choose one "
+            f"of {', '.join(_MEDIA_KINDS)}.",
         )
     if config.get("is_encoder_decoder") and not architecture.endswith("EncoderModel"):
         return "seq2seq_lm"
     return "text_encoder"
+
+
+def _holds_a_causal_model(config: dict[str, Any], architecture: str) -> bool:
+    """As Gemma 3 does, beside a tower for images. Older checkpoints have no `text_config`."""
+    text = config.get("text_config") or config
+    has_tower = "vision_config" in config or "audio_config" in config
+    two_stacks = config.get("is_encoder_decoder") or text.get("is_encoder_decoder")
+    return has_tower and architecture.endswith("ForConditionalGeneration") and not two_stacks
 
 
 def read_widths(folder: Path) -> list[int]:

@@ -1,6 +1,6 @@
 """How an encoder turns a text into one vector, as its sentence-transformers files declare."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,14 @@ _POOLING_FLAGS = {
     "weightedmean": "pooling_mode_weightedmean_tokens",
     "lasttoken": "pooling_mode_lasttoken",
 }
+# A Transformer module's settings that are followed, or that cannot change a text's vector.
+_KNOWN = {"max_seq_length", "do_lower_case", "modality_config", "processing_kwargs"}
+_KNOWN |= {"unpad_inputs", "query_length", "document_length", "query_expansion"}
+# Any other setting must be empty, or as it is here.
+_USUAL = {"transformer_task": "feature-extraction", "module_output_name": "token_embeddings"}
+_USUAL_PASS = {"method": "forward", "method_output_name": "last_hidden_state"}
+_USUAL_LAYER = dict.fromkeys(("module_input_name", "module_output_name"), "sentence_embedding")
+_TOKENIZING = {"padding": (True, "longest"), "truncation": (True, "longest_first")}
 
 
 @dataclass(frozen=True)
@@ -28,9 +36,14 @@ class Recipe:
     pooling: tuple[str, ...] = ("mean",)
     pool_prefix: bool = True
     layers: tuple[tuple[str, str], ...] = ()  # after pooling: (Dense or Normalize, its folder)
+    dimensions: int | None = None  # the vector is cut to these
+    # Where a text is a chat's message: `flat` or `structured`, and the template's arguments.
+    message: str | None = None
+    chat_options: dict[str, Any] = field(default_factory=dict)
 
 
-def read_recipe(folder: Path) -> Recipe:
+def read_recipe(folder: Path, whole: bool = True) -> Recipe:
+    """Unless `whole`, it passes over `truncate_dim` and how the module processes its input."""
     if not (folder / "modules.json").exists():
         return Recipe()
     modules = [
@@ -47,13 +60,59 @@ def read_recipe(folder: Path) -> Recipe:
     pooling = read_json(folder / modules[1][1] / "config.json")
     inputs = _optional(folder, "sentence_*_config.json")
     model = _optional(folder, "config_sentence_transformers.json")
-    return Recipe(
+    recipe = Recipe(
         prefix=(model.get("prompts") or {}).get(model.get("default_prompt_name")) or "",
         lower_case=inputs.get("do_lower_case", False),
         max_tokens=inputs.get("max_seq_length"),
         pooling=_pooling_modes(pooling),
         pool_prefix=pooling.get("include_prompt", True),
         layers=tuple(modules[2:]),
+    )
+    if not whole:
+        return recipe
+    for _, path in recipe.layers:
+        layer = _optional(folder / path, "config.json")
+        _require(_USUAL_LAYER, {key: layer.get(key) for key in _USUAL_LAYER}, f"{path}.")
+    _require(_USUAL, {key: value for key, value in inputs.items() if key not in _KNOWN})
+    return _with_processing(replace(recipe, dimensions=model.get("truncate_dim")), inputs)
+
+
+def _with_processing(recipe: Recipe, inputs: dict[str, Any]) -> Recipe:
+    modalities = inputs.get("modality_config") or {"text": _USUAL_PASS}
+    used = "message" if "message" in modalities else "text"
+    reading = dict(modalities.get(used) or {"method": "none"})
+    form = reading.pop("format", None)
+    _require(_USUAL_PASS, reading, f"modality_config.{used}.")
+
+    processing = inputs.get("processing_kwargs") or {}
+    options = {**processing.get("text", {}), **processing.get("common", {})}
+    chat = dict(processing.get("chat_template", {})) if used == "message" else {}
+    options |= {key: chat.pop(key) for key in ("max_length", *_TOKENIZING) if key in chat}
+    max_tokens = options.pop("max_length", None) or recipe.max_tokens
+    if chat.pop("restore_suffix", True) is not True:
+        raise _not_followed("processing_kwargs.chat_template.restore_suffix", False)
+    for key, value in options.items():
+        if value not in _TOKENIZING.get(key, ()):
+            raise _not_followed(f"processing_kwargs.text.{key}", value)
+    if used == "text":
+        return replace(recipe, max_tokens=max_tokens)
+    if form not in ("flat", "structured"):
+        raise _not_followed("modality_config.message.format", form)
+    # The prefix is then a message of its own, and is always pooled.
+    return replace(recipe, max_tokens=max_tokens, message=form, chat_options=chat, pool_prefix=True)
+
+
+def _require(usual: dict[str, Any], settings: dict[str, Any], place: str = "") -> None:
+    for key, value in settings.items():
+        if value and value != usual.get(key):
+            raise _not_followed(place + key, value)
+
+
+def _not_followed(setting: str, value: Any) -> UserError:
+    return UserError(
+        f"The model's sentence-transformers files set `{setting}` to {value!r}, which "
+        "CarbonBench cannot follow.",
+        "Choose another model, or embed your texts with that library and use `backbone: identity`.",
     )
 
 

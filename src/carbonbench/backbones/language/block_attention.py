@@ -1,6 +1,6 @@
 """Attention that skips what a mask hides, for a CPU, whose fused kernel computes it all."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -50,7 +50,7 @@ class Blocks:
 
 
 def accept_blocks(model: Any) -> bool:
-    """Lets a pass take `blocks=`, where that helps. Other passes run as they did."""
+    """Lets a pass take `blocks=`, for all layers or for each, where that helps."""
     if model.device.type != "cpu" or model.config._attn_implementation != "sdpa":
         return False
     AttentionInterface.register(NAME, _attention)
@@ -71,9 +71,10 @@ def _attention(
     value: Tensor,
     attention_mask: Tensor | None,
     *more: Any,
-    blocks: Blocks | None = None,
+    blocks: Sequence[Blocks] = (),
     **options: Any,
 ) -> tuple[Tensor, None]:
-    if blocks is None or options.get("position_bias") is not None:
+    if not blocks or options.get("position_bias") is not None:
         return sdpa_attention_forward(module, query, key, value, attention_mask, *more, **options)
-    return blocks.attend(query, key, value, options.get("scaling")), None
+    own = blocks[module.layer_idx if len(blocks) > 1 else 0]
+    return own.attend(query, key, value, options.get("scaling")), None

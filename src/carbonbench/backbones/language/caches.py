@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 from transformers import DynamicCache, DynamicLayer
 
 from carbonbench.backbones.language.label_rows import LabelRows
@@ -26,6 +27,17 @@ def branched(cache: Any) -> Any:
     branch = copy.copy(cache)
     branch.layers = [copy.copy(layer) for layer in cache.layers]
     return branch
+
+
+def copied(cache: Any) -> Any:
+    """As `branched`, for any cache: recurrent states are edited in place, and so are copied."""
+    shared = (getattr(layer, name, None) for layer in cache.layers for name in ("keys", "values"))
+    return copy.deepcopy(cache, {id(tensor): tensor for tensor in shared})
+
+
+def size_in_bytes(cache: Any) -> int:
+    held = tree_leaves([vars(layer) for layer in cache.layers])
+    return sum(part.nbytes for part in held if isinstance(part, Tensor))
 
 
 class RoomyCache(DynamicCache):

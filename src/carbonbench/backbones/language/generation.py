@@ -35,6 +35,7 @@ class Generator:
         owners = tensor([_PREFIX] * len(prefix.tokens) + _each_nodes_tree(trees))
         cache = RoomyCache(len(owners) + sum(question.allowance for question in questions))
         replies = [[token] for token in self._read_prompts(trees, prefix, cache)]
+        places = tensor([*range(len(prefix.tokens)), *(at for t in trees for at in t.positions)])
         shared = tensor([tree.cached for tree in trees])
         while going := [
             index
@@ -45,16 +46,18 @@ class Generator:
             needed = torch.isin(owners, active) | (owners == _PREFIX)
             if needed.sum() <= (1 - STALE_SHARE) * len(owners):
                 cache.keep(needed.nonzero()[:, 0])
-                owners = owners[needed]
-            owners = torch.cat([owners, active])
-            places = torch.arange(len(owners), device=owners.device)
-            visible = (owners == active[:, None]) | (places < shared[active, None])
-            positions = [len(questions[i].context) + len(replies[i]) - 1 for i in going]
+                owners, places = owners[needed], places[needed]
+            positions = tensor([len(questions[i].context) + len(replies[i]) - 1 for i in going])
+            owners, places = torch.cat([owners, active]), torch.cat([places, positions])
+            visible = (owners == active[:, None]) | (
+                (owners == _PREFIX) & (places < shared[active, None])
+            )
+            masks = self._scorer.windows.masks(visible, positions, places)
             tokens = backbone.read_out.likeliest(
                 range(len(going)),
                 input_ids=tensor([[replies[index][-1] for index in going]]),
-                position_ids=tensor([positions]),
-                attention_mask=backbone.additive_mask(visible),
+                position_ids=positions[None],
+                attention_mask=self._scorer.attention_mask(masks),
                 cache=cache,
                 use_cache=True,
             )
@@ -82,7 +85,7 @@ class Generator:
         reply = whole[0, length:].tolist()
         self._scorer.bill(length, pairs=length**2)
         for step in range(1, len(reply)):
-            self._scorer.bill(1, pairs=self._mean_keys(length + step))
+            self._scorer.bill(1, pairs=self._scorer.mean_keys(length + step, 1))
         return reply
 
     def _read_prompts(self, trees: list[Tree], prefix: Prefix, cache: RoomyCache) -> Ids:
@@ -96,15 +99,9 @@ class Generator:
             ends = [rows[0] for rows, _ in paths]
             with self._scorer.last_mlp.only(ends):
                 first += self._backbone.read_out.likeliest(ends, **inputs)
-            self._scorer.bill_pack(inputs)
+            self._scorer.bill_pack(inputs, len(prefix.tokens) + sum(map(len, pack)))
             cache.extend(inputs["cache"], start=len(prefix.tokens))
         return first
-
-    def _mean_keys(self, length: int) -> int:
-        """A layer with a window keeps only that many keys."""
-        layers = DynamicCache(config=self._backbone.model.config).layers
-        keys = [min(length, getattr(layer, "sliding_window", length)) for layer in layers]
-        return round(sum(keys) / len(keys))
 
 
 def _each_nodes_tree(trees: list[Tree]) -> list[int]:

@@ -1,6 +1,7 @@
 """Causal language models. What a set of prompts begins with is run once."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,10 @@ import transformers
 from torch import Tensor
 
 from carbonbench.backbones.batching import runs
+from carbonbench.backbones.language.answer_tuner import AnswerTuner
+from carbonbench.backbones.language.branching import Brancher
 from carbonbench.backbones.language.caches import Prefix
+from carbonbench.backbones.language.format_choice import choose_format
 from carbonbench.backbones.language.generation import Generator
 from carbonbench.backbones.language.label_rows import LabelRows
 from carbonbench.backbones.language.prompt_format import PromptFormat
@@ -18,52 +22,90 @@ from carbonbench.backbones.language.prompted import PROBE_TOKENS, TOLERANCE, Pro
 from carbonbench.backbones.language.replies import Endings
 from carbonbench.backbones.language.scoring import Scorer
 from carbonbench.backbones.language.token_tree import Ids, Question, Tree, shared_length
-from carbonbench.backbones.neural.flops import ATTENTION_LAYERS
+from carbonbench.backbones.neural.flops import ATTENTION_LAYERS, text_config
 from carbonbench.backbones.spec import BackboneSpec, Runtime
+from carbonbench.backbones.tuning.experts import split_experts
+from carbonbench.backbones.tuning.tuner import Edit
 from carbonbench.metering.ledger import Ledger
+
+_PROBE_WINDOW = 5
+_ERROR_RATIO, _FP32_ROUNDING = 4, 1e-4
 
 
 class LanguageModel(PromptedModel):
+    formats: Mapping[str, PromptFormat]
     format: PromptFormat
 
     def __init__(self, spec: BackboneSpec, folder: Path, runtime: Runtime, ledger: Ledger) -> None:
         super().__init__(spec, folder, runtime, ledger)
-        config = self.model.config.get_text_config()
-        self.format = PromptFormat(self.tokenizer)
-        self.endings = Endings(self.tokenizer, config, self.format.after_answer)
-        self.scorer = Scorer(self)
-        self.generator = Generator(self, self.scorer)
+        config = text_config(self.model)
         limits = (getattr(config, key, None) for key in ("max_position_embeddings", "max_seq_len"))
         self.max_tokens = next(filter(None, limits), self.tokenizer.model_max_length)
         self.hard_limit = self.max_tokens
-        # The longest text that takes the packed path. Longer ones take the plain path.
-        self.packed_tokens = self._packed_reach(config)
-        if self.packed_tokens < PROBE_TOKENS or not self._paths_agree():
-            self.packed_tokens = 0
+        self.scorer = Scorer(self)
+        self.generator = Generator(self, self.scorer)
+        with torch.inference_mode():
+            self._choose_paths(config)
+            self.formats, self.format, self._format_reason = choose_format(self, self.scorer)
+        turn = self.formats.get("chat", self.format)
+        self.endings = Endings(self.tokenizer, config, turn.after_answer)
+        # An export from before version 3 holds weights for the adapters' sites of that time.
+        self.model.has_first_sites = spec.capabilities["trainable"] < 3
         self.meter.take()
 
     def model_class(self, config: Any) -> Any:
-        return transformers.AutoModelForCausalLM
+        if type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+            return transformers.AutoModelForCausalLM
+        return transformers.AutoModelForMultimodalLM
+
+    def trim_model(self) -> None:
+        """Drops the parts that text never reaches, such as a tower that reads images."""
+        if any(name.startswith(("vision", "audio")) for name in self.model.config.sub_configs):
+            body, called = self.model.base_model, set()
+            hooks = [
+                module.register_forward_pre_hook(lambda *_, name=name: called.add(name))
+                for name, part in body.named_children()
+                for module in part.modules()
+            ]
+            self.model(input_ids=self.tensor([self._probe_ids()]), use_cache=False)
+            for hook in hooks:
+                hook.remove()
+            for name in {name for name, _ in body.named_children()} - called:
+                setattr(body, name, None)
+        super().trim_model()
+
+    def trainable(self, inject: Edit) -> AnswerTuner:
+        if not self.model.has_first_sites:
+            split_experts(self.model)
+        return super().trainable(inject)
+
+    def use_format(self, name: str) -> None:
+        super().use_format(name)
+        self._format_reason = "the study asks for it"
 
     def describe(self) -> dict[str, Any]:
-        path = "packed" if self.packed_tokens else "plain"
-        if 0 < self.packed_tokens < self.max_tokens:
-            path = f"packed up to {self.packed_tokens} tokens, then plain"
+        path = other = "branched" if self.branches else "plain"
+        if self.scorer.packed_tokens >= self.max_tokens:
+            path = "packed"
+        elif self.scorer.packed_tokens:
+            path = f"packed up to {self.scorer.packed_tokens} tokens, then {other}"
         start = [] if self.format.is_chat else self.format.start
         recipe = {
             "chat_template": self.format.is_chat,
+            "format": f"{self.format.name}, since {self._format_reason}",
             "start_tokens": self.tokenizer.convert_ids_to_tokens(start),
             "max_tokens": self.max_tokens,
         }
         return super().describe() | {"recipe": recipe, "path": path}
 
     def log_likelihoods(self, examples: Sequence[Question]) -> Iterator[Tensor]:
+        reach = min(self.scorer.packed_tokens, self.scorer.rope_switch)
         # The weights change at each step, so the prefix opens each pack and is never cached.
-        prefix = Prefix(self._common_start(examples))
+        prefix = Prefix(self._common_start([e for e in examples if e.length <= reach]))
         trees = []
         for example in examples:
             self.ledger.count(tokens_stateless=example.distinct_tokens)
-            if example.length > self.packed_tokens:
+            if example.length > reach:
                 yield self.scorer.plain(example)
             else:
                 trees += self.scorer.trees(example, prefix)
@@ -73,15 +115,18 @@ class LanguageModel(PromptedModel):
 
     def _scores(self, questions: Iterable[Question], prefix: Prefix) -> list[list[float]]:
         scores: list[list[float]] = []
+        brancher = self._brancher(prefix)
 
         def trees() -> Iterator[tuple[list[float], Tree]]:
             for question in questions:
                 self.ledger.count(tokens_stateless=question.distinct_tokens)
-                if question.length > self.packed_tokens:
-                    scores.append(self.scorer.plain(question).tolist())
-                else:
+                if self._packs(question, prefix):
                     scores.append([])
                     yield from ((scores[-1], tree) for tree in self.scorer.trees(question, prefix))
+                elif self._can_branch(question):
+                    scores.append(brancher.scores(question))
+                else:
+                    scores.append(self.scorer.plain(question).tolist())
 
         for pack in runs(trees(), lambda item: len(item[1]), self.scorer.pack_tokens):
             read = iter(self.scorer.packed([tree for _, tree in pack], prefix).tolist())
@@ -91,15 +136,18 @@ class LanguageModel(PromptedModel):
 
     def _replies(self, questions: Iterable[Question], prefix: Prefix) -> list[Ids]:
         replies: list[Ids] = []
+        brancher = self._brancher(prefix)
 
         def packable() -> Iterator[tuple[Ids, Question]]:
             for question in questions:
                 self.ledger.count(tokens_stateless=len(question.context))
-                if question.length > self.packed_tokens:
-                    replies.append(self.generator.plain(question))
-                else:
+                if self._packs(question, prefix):
                     replies.append([])
                     yield replies[-1], question
+                elif self._can_branch(question):
+                    replies.append(brancher.reply(question))
+                else:
+                    replies.append(self.generator.plain(question))
 
         def keys(item: tuple[Ids, Question]) -> int:
             return item[1].length - shared_length(item[1].context, prefix.tokens)
@@ -116,35 +164,74 @@ class LanguageModel(PromptedModel):
     def _shared_prefix(
         self, questions: list[Question], labelled: Sequence[Question] = ()
     ) -> Prefix:
-        tokens = self._common_start(questions)
+        tokens = self._common_start([q for q in questions if self._reuses_a_prefix(q)])
+        if not self.scorer.packed_tokens:
+            tokens = tokens[:-1]  # a query may join its last token, which a state cannot give back
         return self.scorer.run_prefix(tokens, LabelRows(labelled, tokens) if labelled else None)
 
     def _common_start(self, questions: Sequence[Question]) -> Ids:
-        contexts = [q.context[:-1] for q in questions if q.length <= self.packed_tokens]
+        contexts = [q.context[:-1] for q in questions]
         return reduce(lambda a, b: a[: shared_length(a, b)], contexts) if contexts else []
 
-    def _packed_reach(self, config: Any) -> int:
-        """A pack's mask replaces the model's own, which is right only inside any window."""
-        layers = set(getattr(config, "layer_types", None) or ())
-        if not self.takes_any_mask or not layers <= ATTENTION_LAYERS:
-            return 0
-        windows = [getattr(config, key, None) for key in ("sliding_window", "attention_chunk_size")]
-        rope = getattr(config, "rope_parameters", None) or {}
-        if rope.get("rope_type") == "longrope":  # past this, a pass's length moves every position
-            windows.append(rope["original_max_position_embeddings"])
-        return min([self.max_tokens, *filter(None, windows)])
+    def _reuses_a_prefix(self, question: Question) -> bool:
+        return self.branches or question.length <= self.scorer.packed_tokens
 
-    @torch.inference_mode()
-    def _paths_agree(self) -> bool:
-        """Tries a small pack with a prefix, two trees and shared stems against the plain path."""
+    def _packs(self, question: Question, prefix: Prefix) -> bool:
+        longest, switch = self.scorer.packed_tokens, self.scorer.rope_switch
+        if len(prefix.tokens) > switch:
+            return switch < len(question.context) and question.length <= longest
+        return question.length <= min(longest, switch)
+
+    def _can_branch(self, question: Question) -> bool:
+        straddles = len(question.context) <= self.scorer.rope_switch < question.length
+        return self.branches and not straddles
+
+    def _brancher(self, prefix: Prefix) -> Brancher:
+        # With a switch, what is not packed lies on its other side from the prefix.
+        switches = self.scorer.rope_switch < math.inf
+        return Brancher(self, self.scorer, Prefix() if switches else prefix)
+
+    def _choose_paths(self, config: Any) -> None:
+        """Each path is taken only where a short probe agrees with the plain one."""
+        scorer, windows = self.scorer, self.scorer.windows
+        longest = getattr(config, "attention_chunk_size", None) or self.max_tokens
+        scorer.packed_tokens = longest = min(longest, self.max_tokens)
+        takes_packs = self.takes_any_mask and set(windows.layer_types) <= ATTENTION_LAYERS
+        if not (takes_packs and longest >= PROBE_TOKENS and self._packs_agree()):
+            scorer.packed_tokens = 0
+        elif (width := windows.width) and width < longest:
+            with windows.narrowed(_PROBE_WINDOW):
+                scorer.packed_tokens = longest if self._packs_agree() else width
+        needed = min(scorer.packed_tokens, scorer.rope_switch) < self.max_tokens
+        self.branches = needed and self._can_resume()
+
+    def _can_resume(self) -> bool:
+        """A token a pass is how every model decodes, so its error is the rounding to expect."""
+        at_once = self._error(self._branched)
+        self.scorer.resumes = False
+        stepwise = self._error(self._branched)
+        self.scorer.resumes = at_once <= _ERROR_RATIO * stepwise + _FP32_ROUNDING
+        return (at_once if self.scorer.resumes else stepwise) <= TOLERANCE[self.runtime.precision]
+
+    def _packed(self, questions: list[Question], prefix: Prefix) -> list[float]:
+        trees = [tree for question in questions for tree in self.scorer.trees(question, prefix)]
+        return self.scorer.packed(trees, prefix).tolist()
+
+    def _branched(self, questions: list[Question], prefix: Prefix) -> list[float]:
+        brancher = Brancher(self, self.scorer, prefix)
+        return [score for question in questions for score in brancher.scores(question)]
+
+    def _packs_agree(self) -> bool:
+        return self._error(self._packed) <= TOLERANCE[self.runtime.precision]
+
+    def _error(self, path: Callable[[list[Question], Prefix], list[float]]) -> float:
+        """Tries a prefix, a question that leaves it early, and labels that share a stem."""
         ids = self._probe_ids()
         continuations = [ids[9:12], [*ids[9:10], *ids[13:15]], ids[2:4]]
         questions = [Question(ids[:3] + ids[6:], [ids[4:6]]), Question(ids[:9], continuations)]
         plain = torch.cat([self.scorer.plain(question) for question in questions])
         try:
-            prefix = self.scorer.run_prefix(ids[:5])
-            trees = [tree for question in questions for tree in self.scorer.trees(question, prefix)]
-            packed = self.scorer.packed(trees, prefix)
-        except (RuntimeError, ValueError, TypeError, IndexError, AttributeError):
-            return False
-        return torch.allclose(packed, plain, rtol=0, atol=TOLERANCE[self.runtime.precision])
+            found = path(questions, self.scorer.run_prefix(ids[:7]))
+        except (RuntimeError, ValueError, TypeError, LookupError, AttributeError):
+            return math.inf
+        return float((torch.tensor(found, dtype=plain.dtype) - plain).abs().max())

@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
+from carbonbench.backbones.neural.flops import is_linear, text_config, weight_count
 from carbonbench.backbones.neural.pretrained import Pretrained
 
 
@@ -16,12 +17,12 @@ class LastMlp:
         self._length = 0
         self.row_flops = 0  # what each row that is read adds
         if backbone.meter.has_formula:  # so it has no experts, whose layers return more than rows
-            ending = f".{backbone.model.config.num_hidden_layers - 1}.mlp"
+            ending = f".{text_config(backbone.model).num_hidden_layers - 1}.mlp"
             for name, module in backbone.model.named_modules():
                 if name.endswith(ending):
                     module.register_forward_pre_hook(self._narrow)
                     module.register_forward_hook(self._widen)
-                    self.row_flops = 2 * sum(w.numel() for w in module.parameters() if w.ndim > 1)
+                    self.row_flops = 2 * sum(map(weight_count, filter(is_linear, module.modules())))
 
     @contextmanager
     def only(self, rows: Iterable[int]) -> Iterator[None]:

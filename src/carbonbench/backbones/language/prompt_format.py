@@ -1,4 +1,4 @@
-"""A language model's own way to be prompted: its start token, its chat template, its tokens."""
+"""A language model's own way to be prompted: its start token, and the tokens of its answers."""
 
 from abc import ABC, abstractmethod
 from typing import Any
@@ -7,14 +7,12 @@ from carbonbench.backbones.language.token_tree import Ids, Question, shared_leng
 from carbonbench.core.errors import UserError
 from carbonbench.families.prompts import Prompt
 
-# Some chat templates state today's date, which would change the scores overnight.
-_FIXED_DATE = "{% macro strftime_now(format) %}01 Jan 2025{% endmacro %}"
 TAIL_CHARACTERS = 128
 OVERLAP_TOKENS = 8
-_MARKER = "ANSWER"
 
 
 class Format(ABC):
+    name = "plain"
     is_chat = False
 
     def render(self, prompt: Prompt, query: str, shown: int) -> str:
@@ -35,25 +33,16 @@ class Format(ABC):
 
 
 class PromptFormat(Format):
-    """For causal models."""
+    """For causal models: text that the answer continues, after a space and to its line's end."""
 
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer
-        self.is_chat = bool(tokenizer.chat_template)
         # An end token that the tokenizer puts after a text is not wanted.
         bare = self._encode(["a"])[0]
         self.start = _before(bare, tokenizer("a")["input_ids"])
-        if self.is_chat:
-            self._before_answer, self.after_answer = self._around_a_reply()
-        else:
-            keeps_newlines = self._encode(["a\n"])[0] != bare
-            self._before_answer = " "
-            self.after_answer = "\n" if keeps_newlines else tokenizer.eos_token or "."
-
-    def render(self, prompt: Prompt, query: str, shown: int) -> str:
-        if self.is_chat:
-            return self._chat(prompt.turns(query, shown), add_generation_prompt=True)
-        return prompt.text(query, shown)
+        keeps_newlines = self._encode(["a\n"])[0] != bare
+        self._before_answer = " "
+        self.after_answer = "\n" if keeps_newlines else tokenizer.eos_token or "."
 
     def candidates(self, prompt: Prompt) -> list[str]:
         end = self.after_answer if prompt.answers_need_an_end else ""
@@ -103,24 +92,6 @@ class PromptFormat(Format):
     def _encode(self, texts: list[str]) -> list[Ids]:
         encoded = self._tokenizer(texts, add_special_tokens=False, return_attention_mask=False)
         return encoded["input_ids"]
-
-    def _chat(self, turns: list[dict[str, str]], add_generation_prompt: bool) -> str:
-        return self._tokenizer.apply_chat_template(
-            turns,
-            chat_template=_FIXED_DATE + self._tokenizer.get_chat_template(),
-            tokenize=False,
-            add_generation_prompt=add_generation_prompt,
-            enable_thinking=False,
-        )
-
-    def _around_a_reply(self) -> tuple[str, str]:
-        """What the chat template puts between the prompt and a reply, and after the reply."""
-        asked = [{"role": "user", "content": "a"}]
-        opening = self._chat(asked, add_generation_prompt=True)
-        whole = self._chat([*asked, {"role": "assistant", "content": _MARKER}], False)
-        before, _, after = whole.rpartition(_MARKER)
-        gap = before[len(opening) :] if before.startswith(opening) else ""
-        return gap, after.rstrip() or after or "\n"
 
 
 class Seq2SeqFormat(Format):

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -38,15 +38,17 @@ class Primed:
     """A prompt that is ready for queries."""
 
     prompt: Prompt
-    candidates: list[str]  # none, where replies are generated
     shown: int  # how many demonstrations fit beside the shortest query
     prefix: Prefix
     # With `keep_labels`: each demonstration's label, after all that comes before it.
     labelled: Sequence[Question] = ()
+    # An export keeps the format that it was fitted in. One that names none used any chat template.
+    format: str = "chat"
 
 
 class PromptedModel(Pretrained):
-    format: Format
+    formats: Mapping[str, Format]  # by name
+    format: Format  # the one in use
     endings: Endings
     max_tokens: int  # demonstrations are dropped to stay within this
     hard_limit: int  # a prompt that passes this is an error
@@ -67,6 +69,14 @@ class PromptedModel(Pretrained):
         self.meter.take()
         if self._tuner:
             self._tuner.restore()
+
+    def use_format(self, name: str) -> None:
+        if name not in self.formats:
+            raise UserError(
+                f"'{self.name}' has no chat template that can show a question and its answer.",
+                "Leave out `format: chat`, or choose a chat model.",
+            )
+        self.format = self.formats[name]
 
     def trainable(self, inject: Edit) -> AnswerTuner:
         """Lets `inject` add or unfreeze parameters of the model, once for all episodes."""
@@ -106,7 +116,8 @@ class PromptedModel(Pretrained):
             primed = self._unprimed(prompt)
             shown, _, question = self._fitted(primed, SHORTEST_QUERY)
             # What two different queries' prompts share is what precedes any query.
-            probes = [question, self._question(prompt, "Z", shown, primed.candidates[:1])[1]]
+            first = self.format.candidates(prompt)[:1]
+            probes = [question, self._question(prompt, "Z", shown, first)[1]]
             labelled = [self._labelled(prompt, at) for at in range(shown if keep_labels else 0)]
             prefix = self._shared_prefix(probes, labelled) if cache else Prefix()
             self.ledger.add_to_note("demonstrations", shown)
@@ -122,8 +133,9 @@ class PromptedModel(Pretrained):
             scores = prefix.labels.read(self) if prefix.labels else {}
             self.ledger.count(tokens_stateless=len(prefix.tokens) if scores else 0)
             places = range(len(primed.labelled))
-            for at in set(places) - set(scores):
-                [[scores[at]]] = self._scores([primed.labelled[at]], prefix)
+            rest = sorted(set(places) - set(scores))
+            rows = self._scores([primed.labelled[at] for at in rest], prefix)
+            scores |= {at: score for at, [score] in zip(rest, rows, strict=True)}
             return [-scores[at] for at in places]
 
     def answer(self, primed: Primed, queries: Iterable[str]) -> Answers:
@@ -140,9 +152,9 @@ class PromptedModel(Pretrained):
                 yield question
 
         with self.ledger.span("scoring"), torch.inference_mode():
-            if primed.candidates:
+            if candidates := self._format_of(primed).candidates(primed.prompt):
                 scores = self._scores(questions(), primed.prefix)
-                return Answers(scores, texts, seen, dropped, primed.candidates, [])
+                return Answers(scores, texts, seen, dropped, candidates, [])
             replies = self._replies(questions(), primed.prefix)
             cut_off = [at for at, reply in enumerate(replies) if not self.endings.is_end(reply[-1])]
             return Answers(list(map(self.endings.text, replies)), texts, seen, dropped, [], cut_off)
@@ -184,7 +196,10 @@ class PromptedModel(Pretrained):
         """Each reply's tokens, with the one that ended it."""
 
     def _unprimed(self, prompt: Prompt) -> Primed:
-        return Primed(prompt, self.format.candidates(prompt), len(prompt.demonstrations), Prefix())
+        return Primed(prompt, len(prompt.demonstrations), Prefix(), format=self.format.name)
+
+    def _format_of(self, primed: Primed) -> Format:
+        return self.formats.get(primed.format) or self.formats["plain"]
 
     def _labelled(self, prompt: Prompt, at: int) -> Question:
         text, answer = prompt.demonstrations[at]
@@ -212,16 +227,24 @@ class PromptedModel(Pretrained):
         return questions, self._shared_prefix(questions) if len(questions) > 1 else Prefix()
 
     def _question(
-        self, prompt: Prompt, query: str, shown: int, candidates: list[str]
+        self,
+        prompt: Prompt,
+        query: str,
+        shown: int,
+        candidates: list[str],
+        form: Format | None = None,
     ) -> tuple[str, Question]:
-        text, allowance = self.format.render(prompt, query, shown), prompt.max_tokens
-        return text, self.format.question(text, candidates, self.format.is_chat, allowance)
+        form = form or self.format
+        text = form.render(prompt, query, shown)
+        return text, form.question(text, candidates, form.is_chat, prompt.max_tokens)
 
     def _fitted(self, primed: Primed, query: str) -> tuple[int, str, Question]:
         """The most demonstrations that fit beside this query, with the text and tokens of that."""
+        form = self._format_of(primed)
+        candidates = form.candidates(primed.prompt)
 
         def attempt(shown: int) -> tuple[int, str, Question]:
-            return shown, *self._question(primed.prompt, query, shown, primed.candidates)
+            return shown, *self._question(primed.prompt, query, shown, candidates, form)
 
         def overflows(shown: int) -> bool:
             return self._length(attempt(shown)[2]) > self.max_tokens

@@ -12,13 +12,13 @@ class Endings:
     def __init__(self, tokenizer: Any, config: Any, after_answer: str = "") -> None:
         self._tokenizer = tokenizer
         declared = getattr(config, "eos_token_id", None)
-        # A chat's turn may end with a special token that is not the tokenizer's end token.
-        special = {id_ for id_, token in tokenizer.added_tokens_decoder.items() if token.special}
+        # A chat's turn may end with an added token that is not the tokenizer's end token.
+        added = {id_ for token, id_ in tokenizer.get_added_vocab().items() if token.strip()}
         closing = tokenizer(after_answer, add_special_tokens=False)["input_ids"]
         self._ends = {
             *(declared if isinstance(declared, list) else [declared]),
             tokenizer.eos_token_id,
-            *special.intersection(closing),
+            *added.intersection(closing),
         }
         self.is_end = cache(lambda token: token in self._ends or "\n" in self._decode([token]))
 

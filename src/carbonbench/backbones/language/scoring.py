@@ -1,7 +1,10 @@
 """A causal model's log-probabilities of continuations, on the packed path and on the plain one."""
 
+import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 from itertools import groupby
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -11,12 +14,14 @@ from transformers import DynamicCache
 
 from carbonbench.backbones.batching import runs
 from carbonbench.backbones.language.block_attention import Blocks, accept_blocks
-from carbonbench.backbones.language.caches import Prefix, branched
+from carbonbench.backbones.language.caches import Prefix, branched, copied
 from carbonbench.backbones.language.label_rows import LabelRows
 from carbonbench.backbones.language.last_mlp import LastMlp
 from carbonbench.backbones.language.prompted import PromptedModel
 from carbonbench.backbones.language.read_out import Path
 from carbonbench.backbones.language.token_tree import Ids, Question, Tree, pack_mask
+from carbonbench.backbones.language.windows import SLIDING, Windows
+from carbonbench.backbones.neural.flops import text_config
 
 # Attention over a pack grows with its square, which a CPU feels early.
 PACK_TOKENS = {"cpu": 256, "cuda": 2048}
@@ -35,28 +40,50 @@ class Scorer:
         self._limit = backbone.runtime.batch_tokens
         self._takes_blocks = backbone.takes_any_mask and accept_blocks(backbone.model)
         self.last_mlp = LastMlp(backbone)
+        config = text_config(backbone.model)
+        self.windows = Windows(config)
+        self.packed_tokens = 0  # the longest text that a pack may hold
+        # Whether a pass of several tokens goes on from the cache. Mamba's starts its state anew.
+        self.resumes = True
+        # Past this length a whole text's positions change, so its prefix must be past it too.
+        rope = getattr(config, "rope_parameters", None) or {}
+        switches = rope.get("rope_type") == "longrope"
+        self.rope_switch = rope["original_max_position_embeddings"] if switches else math.inf
 
-    def run_prefix(self, tokens: Ids, labels: LabelRows | None = None) -> Prefix:
+    def run_prefix(
+        self, tokens: Ids, labels: LabelRows | None = None, start: Prefix | None = None
+    ) -> Prefix:
+        """`start` holds some of the first tokens already."""
         if not tokens:
             return Prefix()
+        backbone = self._backbone
         # Without a config every layer keeps all its keys, as a pack's mask expects.
-        cache, step = DynamicCache(), self._limit or PREFIX_TOKENS[self._backbone.device.type]
-        for start in range(0, len(tokens), step):
-            chunk = tokens[start : start + step]
-            keys = start + len(chunk)
-            inputs: dict[str, Any] = {"input_ids": self._backbone.tensor([chunk])}
-            if self._in_blocks:
-                visible = np.tri(len(chunk), keys, start, dtype=bool)
-                inputs["blocks"] = Blocks(visible, self._backbone.additive_mask)
-            rows = labels.within(start, keys) if labels else []
-            with self.last_mlp.only(rows or [0]):  # not every kernel takes no rows
-                output = self._backbone.model.base_model(**inputs, cache=cache, use_cache=True)
+        cache, done = (
+            DynamicCache(config=None if self.packed_tokens else backbone.model.config),
+            0,
+        )
+        if start and start.cache and self.resumes:
+            cache, done = copied(start.cache), len(start.tokens)
+        step = self._limit or PREFIX_TOKENS[backbone.device.type]
+        if len(tokens) > self.rope_switch or not self.resumes:
+            step = len(tokens)
+        for begin in range(done, len(tokens), step):
+            chunk = tokens[begin : begin + step]
+            keys = begin + len(chunk)
+            inputs: dict[str, Any] = {"input_ids": backbone.tensor([chunk])}
+            if self._in_blocks and len(tokens) <= self.packed_tokens:
+                visible, places = np.tri(len(chunk), keys, begin, dtype=bool), np.arange(keys)
+                inputs["blocks"] = self._blocks(self.windows.masks(visible, places[begin:], places))
+            rows = labels.within(begin, keys) if labels else []
+            # Not every kernel takes no rows, and only a pack's probe shows that rows can be spared.
+            with self.last_mlp.only(rows or [0]) if self.packed_tokens else nullcontext():
+                output = backbone.model.base_model(**inputs, cache=cache, use_cache=True)
             if labels and rows:
                 # So the pass is billed as it is without them, and can be shared at that price.
-                added = (len(rows) - 1) * self.last_mlp.row_flops
-                self._backbone.meter.add(-added)
+                added = (len(rows) - 1) * self.last_mlp.row_flops * bool(self.packed_tokens)
+                backbone.meter.add(-added)
                 labels.keep(output, rows, added)
-            self.bill(len(chunk), inputs["blocks"].pairs if self._in_blocks else len(chunk) * keys)
+            self.bill_pack(inputs, keys if self.packed_tokens else self.mean_keys(keys, len(chunk)))
         return Prefix(tokens, cache, labels)
 
     def trees(self, question: Question, prefix: Prefix) -> list[Tree]:
@@ -80,23 +107,30 @@ class Scorer:
             paths += [([len(tokens) + node for node in nodes], ids) for nodes, ids in tree.paths]
             tokens += tree.tokens
             positions += tree.positions
+        cached = range(len(prefix.tokens) if prefix.cache else 0)
+        masks = self.windows.masks(visible, np.array(positions), np.array([*cached, *positions]))
         inputs = {
             "input_ids": backbone.tensor([tokens]),
             "position_ids": backbone.tensor([positions]),
-            "attention_mask": backbone.additive_mask(torch.from_numpy(visible)),
+            "attention_mask": self.attention_mask(masks),
             "cache": branched(prefix.cache) if prefix.cache else None,
             "use_cache": bool(prefix.cache),
         }
         if self._in_blocks:
-            inputs["blocks"] = Blocks(visible, backbone.additive_mask)
+            inputs["blocks"] = self._blocks(masks)
         return paths, inputs
+
+    def attention_mask(self, masks: dict[str, Any]) -> Any:
+        """As the model takes it: one for all its layers, or one for each type of them."""
+        made = {kind: self._backbone.additive_mask(torch.as_tensor(m)) for kind, m in masks.items()}
+        return made if len(made) > 1 else made.popitem()[1]
 
     def packed(self, trees: Sequence[Tree], prefix: Prefix) -> Tensor:
         """One pass over all the trees, after the prefix. One score for each of their paths."""
         paths, inputs = self.pack(trees, prefix)
         with self.last_mlp.only(row for rows, _ in paths for row in rows):
             scores = self._backbone.read_out.sums(paths, **inputs)
-        self.bill_pack(inputs)
+        self.bill_pack(inputs, len(prefix.tokens) + sum(map(len, trees)))
         return scores
 
     def plain(self, question: Question) -> Tensor:
@@ -120,13 +154,22 @@ class Scorer:
                 self.bill(inputs.numel(), pairs=len(batch) * width**2)
         return torch.stack([scores[tuple(ids)] for ids in continuations])
 
-    def bill(self, tokens: int, pairs: int) -> None:
+    def bill(self, tokens: int, pairs: float) -> None:
         self._backbone.meter.attention(pairs, torch.is_grad_enabled())
         self._backbone.bill_pass(tokens)
 
-    def bill_pack(self, inputs: dict[str, Any]) -> None:
-        pairs = inputs["blocks"].pairs if self._in_blocks else inputs["attention_mask"].numel()
-        self.bill(inputs["input_ids"].numel(), pairs)
+    def bill_pack(self, inputs: dict[str, Any], keys: float) -> None:
+        tokens, blocks = inputs["input_ids"].numel(), inputs.get("blocks")
+        self.bill(tokens, fmean(each.pairs for each in blocks) if blocks else tokens * keys)
+
+    def mean_keys(self, length: int, new: int) -> float:
+        """What a pass meets in the model's own cache, where a window's layers forget the rest."""
+        kinds, width = self.windows.layer_types, self.windows.width or length
+        return fmean(min(length, width - 1 + new) if kind == SLIDING else length for kind in kinds)
+
+    def _blocks(self, masks: dict[str, np.ndarray]) -> list[Blocks]:
+        made = {kind: Blocks(mask, self._backbone.additive_mask) for kind, mask in masks.items()}
+        return [made[kind] for kind in (self.windows.layer_types if len(made) > 1 else made)]
 
     @property
     def _in_blocks(self) -> bool:

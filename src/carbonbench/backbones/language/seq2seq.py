@@ -42,6 +42,7 @@ class Seq2SeqModel(PromptedModel):
                 "Set decoder_start_token_id in its config.json, or choose another model.",
             )
         self.format = Seq2SeqFormat(self.tokenizer)
+        self.formats = {self.format.name: self.format}
         self.endings = Endings(self.tokenizer, config)
         self.passes = Seq2SeqPasses(self, self._start)
         positions = getattr(config, "max_position_embeddings", None)

@@ -8,7 +8,7 @@ import numpy as np
 Ids = list[int]
 
 
-def shared_length(first: Ids, second: Ids) -> int:
+def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
     length = min(len(first), len(second))
     if first[:length] == second[:length]:
         return length

@@ -3,6 +3,7 @@
 Only matrix products count, at two operations for each multiply-add.
 """
 
+import math
 import re
 from statistics import fmean
 from typing import Any
@@ -11,7 +12,7 @@ import torch
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
-from carbonbench.backbones.neural.flop_counter import OperatorCounter
+from carbonbench.backbones.neural.flop_counter import ProductCounter
 
 LINEAR = (nn.Linear, Conv1D)
 CONVOLUTION = (nn.Conv1d, nn.Conv2d)
@@ -32,7 +33,7 @@ class FlopMeter:
         """`has_formula` vouches for a model. Otherwise its structure decides."""
         self._model, self._flops = model, 0
         self._watched: set[nn.Module] = set()
-        self._counter: OperatorCounter | None = None
+        self._counter: ProductCounter | None = None
         # For each attention layer of this pass, whether a gradient will come back through it.
         self._recorded: list[bool] = []
         for layer in filter(_is_innermost_attention, model.modules()):
@@ -43,6 +44,7 @@ class FlopMeter:
             else:
                 layer.register_forward_hook(lambda _, inputs, output: self._attended(output))
         self.watch(model)
+        self._is_blind = any(map(_are_quantised_experts, model.modules()))
         if not (has_formula or _has_formula(model)):
             self.use_counter()
 
@@ -51,30 +53,36 @@ class FlopMeter:
         return self._counter is None
 
     @property
-    def estimator(self) -> str:
+    def estimator(self) -> str | None:
+        if self._is_blind:
+            return None
         return "analytic" if self.has_formula else "torch counter"
 
     def use_counter(self) -> None:
         """For a model that computes where the formula does not look."""
-        self._counter = self._counter or OperatorCounter(self._model, self.add)
+        if self._counter is None:
+            self._counter = ProductCounter(self._model, self.add)
+            for layer in filter(_is_quantised, self._model.modules()):
+                self._counter.switch(layer, on=False)  # its kernel is its own, so its hook counts
 
     def watch(self, model: nn.Module) -> None:
         """Counts the linear layers and convolutions of this module too."""
         for layer in model.modules():
-            if isinstance(layer, LINEAR + CONVOLUTION) and layer not in self._watched:
+            multiplies = isinstance(layer, CONVOLUTION) or is_linear(layer)
+            if multiplies and layer not in self._watched:
                 self._watched.add(layer)
                 layer.register_forward_hook(self._product)
 
     def attention(
-        self, pairs: int, trained: bool = False, decoder: bool = False, spared: int = 0
+        self, pairs: float, trained: bool = False, decoder: bool = False, spared: int = 0
     ) -> None:
         """`pairs` of a query and a key in each layer, masked ones included, less `spared` in all.
 
         In a model with two stacks, `decoder` means the second: its own pairs and its cross pairs.
         """
         if self.has_formula:
-            layers, per_pair = _attention_sizes(self._model.config, decoder)
-            forward = layers * pairs - spared
+            layers, per_pair = _attention_sizes(text_config(self._model), decoder)
+            forward = round(layers * pairs) - spared
             # The backward pass stops at the first layer that is trained.
             unreached = layers * (1 - fmean(self._recorded or [True]))
             backward = 2 * max(0, forward - round(unreached * pairs)) if trained else 0
@@ -84,9 +92,10 @@ class FlopMeter:
     def add(self, flops: int) -> None:
         self._flops += flops
 
-    def take(self) -> int:
+    def take(self) -> float:
+        """NaN, which a ledger takes for unknown, where some products cannot be seen."""
         flops, self._flops, self._recorded = self._flops, 0, []
-        return flops
+        return math.nan if self._is_blind else flops
 
     def _attended(self, output: Any) -> None:
         self._recorded.append((output[0] if isinstance(output, tuple) else output).requires_grad)
@@ -97,8 +106,39 @@ class FlopMeter:
         # Each weight is used once for each row, or for each place in a convolution's output.
         uses = output.numel() // output.shape[1 if isinstance(layer, CONVOLUTION) else -1]
         # Backward repeats the product for each operand that needs a gradient.
-        gradients = inputs[0].requires_grad + layer.weight.requires_grad
-        self._flops += 2 * uses * layer.weight.numel() * (1 + gradients * torch.is_grad_enabled())
+        trained = getattr(getattr(layer, "weight", None), "requires_grad", False)
+        gradients = inputs[0].requires_grad + trained
+        self._flops += 2 * uses * weight_count(layer) * (1 + gradients * torch.is_grad_enabled())
+
+
+def is_linear(layer: nn.Module) -> bool:
+    """Some quantised layers are of no type of torch's. An adapter's wrapper has children."""
+    is_leaf = next(layer.children(), None) is None
+    return isinstance(layer, LINEAR) or (is_leaf and hasattr(layer, "in_features"))
+
+
+def weight_count(layer: Any) -> int:
+    """By a linear layer's declared widths, since quantising packs several weights into one."""
+    if hasattr(layer, "in_features"):
+        return layer.in_features * layer.out_features
+    return layer.weight.numel()
+
+
+def text_config(model: Any) -> Any:
+    """The model's own, or that of the language model inside it."""
+    return getattr(model.config, "text_config", None) or model.config
+
+
+def _is_quantised(layer: nn.Module) -> bool:
+    tensors = [*layer.parameters(recurse=False), *layer.buffers(recurse=False)]
+    packed = (not tensor.is_floating_point() or tensor.itemsize < 2 for tensor in tensors)
+    return is_linear(layer) and any(packed)
+
+
+def _are_quantised_experts(module: nn.Module) -> bool:
+    """Transformers puts its own class in the model's place, with a kernel outside torch."""
+    kind = type(module)
+    return "Expert" in kind.__name__ and kind.__module__.startswith("transformers.integrations.")
 
 
 def _is_innermost_attention(module: nn.Module) -> bool:
@@ -118,7 +158,7 @@ def _attention_sizes(config: Any, decoder: bool) -> tuple[int, int]:
 
 def _has_formula(model: Any) -> bool:
     """False for experts, convolutions in a text model, state-space layers and unusual attention."""
-    config = model.config
+    config = text_config(model)
     ordinary = model._supports_attention_backend or config.model_type in _OLDER_MODELS
     return (
         ordinary
@@ -128,7 +168,7 @@ def _has_formula(model: Any) -> bool:
         and not hasattr(config, "kv_lora_rank")
         and set(getattr(config, "layer_types", None) or ()) <= ATTENTION_LAYERS
         and all(
-            isinstance(layer, (*LINEAR, nn.Embedding))
+            is_linear(layer) or isinstance(layer, nn.Embedding)
             for layer in model.modules()
             if any(weight.ndim > 1 for weight in layer.parameters(recurse=False))
         )

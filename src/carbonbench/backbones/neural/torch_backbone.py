@@ -14,6 +14,7 @@ from carbonbench.core.errors import UserError
 from carbonbench.metering.ledger import Ledger
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_FIRST_PROCESS = os.getpid()
 
 
 class TorchBackbone(Backbone):
@@ -96,4 +97,5 @@ def _set_threads(threads: int) -> None:
     threadpool_limits(threads)
     # Tokenizers would otherwise start a thread for each of the machine's cores.
     os.environ["RAYON_NUM_THREADS"] = str(threads)
-    os.environ["TOKENIZERS_PARALLELISM"] = "true" if threads > 1 else "false"
+    has_pool = threads > 1 and os.getpid() == _FIRST_PROCESS  # a forked child has lost it
+    os.environ["TOKENIZERS_PARALLELISM"] = "true" if has_pool else "false"

@@ -1,15 +1,22 @@
 """Where adapters go, found from a model's structure and never from its name."""
 
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
-from carbonbench.backbones.neural.flops import ATTENTION_OUTPUT, CONVOLUTION, LINEAR
+from carbonbench.backbones.neural.flops import (
+    ATTENTION_OUTPUT,
+    CONVOLUTION,
+    is_linear,
+    weight_count,
+)
 
 # Attention's layers have like shapes, so only their own names tell them apart.
 _QUERY = re.compile(r"(q|query)(_proj|_lin)?")
+# The classes that mix tokens: attention, and what hybrids have in its place.
+_MIXER = re.compile(r"Attention|DeltaNet|Mixer|ShortConv")
 
 
 class Roles(NamedTuple):
@@ -28,7 +35,12 @@ def block_layers(model: nn.Module) -> list[str]:
     and needs no backward pass.
     """
     layers = _inside(model, nn.ModuleList) or _inside(model, nn.Sequential)
-    linear = {name: layer for name, layer in layers.items() if isinstance(layer, LINEAR)}
+    linear = {
+        name: layer
+        for name, layer in layers.items()
+        # Some routers are linear layers that return their choice of experts too.
+        if is_linear(layer) and "Router" not in type(layer).__name__
+    }
     convolutions = {
         name: layer
         for name, layer in layers.items()
@@ -40,32 +52,42 @@ def block_layers(model: nn.Module) -> list[str]:
 
 def rank_one_size(model: nn.Module) -> int:
     """The parameters that LoRA of rank 1 adds to `block_layers`."""
-    weights = (model.get_parameter(f"{name}.weight") for name in block_layers(model))
-    return sum(len(weight) + weight[0].numel() for weight in weights)
+    layers = map(model.get_submodule, block_layers(model))
+    return sum(widths(layer)[1] + weight_count(layer) // widths(layer)[1] for layer in layers)
 
 
 def roles(model: nn.Module) -> Roles:
     layers = {name: model.get_submodule(name) for name in block_layers(model)}
     if any(isinstance(layer, CONVOLUTION) for layer in layers.values()):
         return Roles([], [], [], list(layers))
+    is_first = getattr(model, "has_first_sites", False)
+    mixer = re.compile("Attention") if is_first else _MIXER
     attention = tuple(
-        f"{name}." for name, module in model.named_modules() if "Attention" in type(module).__name__
+        f"{name}." for name, module in model.named_modules() if mixer.search(type(module).__name__)
     )
     leaves = {name: name.rpartition(".")[2] for name in layers if name.startswith(attention)}
     outputs = [name for name, leaf in leaves.items() if ATTENTION_OUTPUT.fullmatch(leaf)]
     read = [n for n, leaf in leaves.items() if n not in outputs and not _QUERY.fullmatch(leaf)]
     shapes = {name: widths(layer) for name, layer in layers.items() if name not in leaves}
-    # It undoes another layer's widening, of which a gate may have taken half.
-    narrowing = [
-        name
-        for name, (wide, narrow) in shapes.items()
-        if wide > narrow and {(narrow, wide), (narrow, 2 * wide)} & set(shapes.values())
-    ]
-    return Roles(read, outputs, narrowing, [])
+    # An expert may be narrower than the model, and only its name then tells its last layer.
+    named = {name.removesuffix("down_proj") for name in shapes if name.endswith(".down_proj")}
+
+    def ends_a_feed_forward(name: str) -> bool:
+        parent, dot, leaf = name.rpartition(".")
+        if parent + dot in named and not is_first:
+            return leaf == "down_proj"
+        # It undoes another layer's widening, of which a gate may have taken half.
+        wide, narrow = shapes[name]
+        return wide > narrow and bool({(narrow, wide), (narrow, 2 * wide)} & known)
+
+    known = set(shapes.values())
+    return Roles(read, outputs, list(filter(ends_a_feed_forward, shapes)), [])
 
 
-def widths(layer: nn.Module) -> tuple[int, int]:
+def widths(layer: Any) -> tuple[int, int]:
     """Of a linear layer's or a convolution's input and output."""
+    if hasattr(layer, "in_features"):
+        return layer.in_features, layer.out_features
     first, second = layer.get_parameter("weight").shape[:2]
     return (first, second) if isinstance(layer, Conv1D) else (second, first)
 
@@ -79,4 +101,4 @@ def _inside(model: nn.Module, container: type) -> dict[str, nn.Module]:
 
 
 def _weights(layers: dict) -> int:
-    return sum(layer.weight.numel() for layer in layers.values())
+    return sum(map(weight_count, layers.values()))

@@ -14,12 +14,12 @@ from carbonbench.methods.common.demonstrations import (
     SELECTIONS,
     check_order,
 )
-from carbonbench.methods.common.prompting import TemplateName
+from carbonbench.methods.common.prompting import FormatName, TemplateName
 from carbonbench.retrieval.settings import Request
 
 MAX_VOTES = 100  # each holds a prefix cache of its own
 # What the first voter's prefix depends on, where nothing is retrieved or generated.
-PREFIX_KNOBS = ("demos", "selection", "order", "template")
+PREFIX_KNOBS = ("demos", "selection", "order", "template", "format")
 
 
 class IclKnobs(Request):
@@ -34,6 +34,8 @@ class IclKnobs(Request):
     """How many orders are asked."""
     template: TemplateName = None
     """A shipped prompt template, or a `.toml` file. Default: the family's."""
+    format: FormatName = "auto"
+    """A chat's turns, or plain text. `auto` is `chat` for a model trained on its template."""
     decoding: Literal["auto", "score", "generate"] = "auto"
     """`auto` scores where the family has a fixed list of answers."""
     max_tokens: PositiveCount | None = None

@@ -1,8 +1,8 @@
-"""What the methods that can prompt a language model share: the knob `template`."""
+"""What the methods that can prompt a language model share: the knobs `template` and `format`."""
 
 import json
 from dataclasses import asdict
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator
 
@@ -25,11 +25,14 @@ def _can_be_read(name: str | None) -> str | None:
 
 # None is the family's own. A study writes that in, so that its text enters the key.
 TemplateName = Annotated[str | None, AfterValidator(_can_be_read)]
+FormatName = Literal["auto", "chat", "plain"]
 
 
 class PromptingKnobs(Settings):
     template: TemplateName = None
     """A shipped prompt template, or a `.toml` file. Default: the family's."""
+    format: FormatName = "auto"
+    """A chat's turns, or plain text. `auto` is `chat` for a model trained on its template."""
 
 
 class PromptingMethod(Method):
@@ -46,3 +49,7 @@ class PromptingMethod(Method):
 
     def setup(self) -> None:
         self.template = read_template(self.knobs.template or self.context.family.template)
+        # A plug-in's own knobs may lack it, or mean something else by it.
+        name = getattr(self.knobs, "format", None)
+        if name in ("chat", "plain") and hasattr(self.backbone, "use_format"):
+            self.backbone.use_format(name)
