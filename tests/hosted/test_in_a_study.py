@@ -336,3 +336,13 @@ def test_the_workflow_stops_resumes_reports_and_hides_the_key(study, service):
     page = (study.results / "report.html").read_text()
     assert "left off that axis" in page and "A service does not tell its energy" in page
     assert KEY[8:] not in output and not files_holding(study.folder, KEY[8:])
+
+
+@pytest.mark.slow
+def test_a_config_without_a_result_is_not_ranked_and_its_folder_verifies(study, service):
+    service.answer = lambda _: completion("Okay, let me see.\nThe user", "length")
+    study.study["methods"]["simpleshot"] = {"backbone": "tfidf"}
+    assert "no result. Raise that knob" in study.cli("run", "study.yaml", status=2)
+    scores = (study.results / "tables" / "scores.csv").read_text()
+    assert "simpleshot" in scores and "icl" not in scores
+    study.cli("verify", study.results)

@@ -80,7 +80,7 @@ def _attempted(attempt: Callable[[], bool], path: Path) -> bool:
 
 def _holders(paths: list[Path]) -> set[psutil.Process]:
     """Linux lists those on this machine."""
-    found = set()
+    found = set[psutil.Process]()
     for path in paths:
         with suppress(OSError, psutil.Error):
             stat = path.stat()
