@@ -103,7 +103,7 @@ def test_odd_names_stay_text():
 
 def test_the_study_runs_as_it_stands(project):
     project.in_process = True
-    rows = [f"{n % 3 * 9 + n / 50},{9 - n % 3 * 4},c{n % 3}" for n in range(45)]
+    rows = [f"{n % 3 * 9 + n / 50},{9 - n % 3 * 4 + n / 99},c{n % 3}" for n in range(45)]
     write("a.csv", "\n".join(["x,z,label", *rows]))
     command("init", "--data", "a.csv")
     project.study = ConfigFile.read(Path("study.yaml")).data | {"protocol": {"shard_size": 100}}

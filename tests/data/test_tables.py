@@ -94,7 +94,8 @@ def test_a_label_does_not_pass_for_a_feature():
     rows = [f"{n / 7},{n % 5},{n % 2},{n % 2 * 3},c{n % 2}" for n in range(8)]
     write("a.csv", "\n".join(["a,b,target,code,species", *rows]))
     data = read("a.csv", label="species")
-    assert data.columns["input"] == ["a", "b", "code"]
+    assert data.columns["input"] == ["a", "b"]
+    assert data.examples[1].input == (1 / 7, 1)
     assert "these are not: target" in data.warnings[0] and "give it away: code." in data.warnings[1]
     assert read("a.csv", label="species", input=["a", "b"]).warnings == []
 

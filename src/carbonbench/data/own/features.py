@@ -20,23 +20,27 @@ def unused(sheet: Sheet, used: set[int]) -> list[str]:
     return [f"{warning} To choose others, list them in `input`."] if left else []
 
 
-def doubts(
-    sheet: Sheet, columns: list[int], rows: Sequence[Sequence[float]], answers: Sequence[Hashable]
-) -> list[str]:
+def copies_of_label(rows: Sequence[Sequence[float]], answers: Sequence[Hashable]) -> list[int]:
+    """The features that have one value for each label, by their place in a row."""
+    # Where answers hardly recur, any column of distinct numbers would pair off with them.
+    if not 1 < (count := len(set(answers))) <= len(answers) / 2:
+        return []
+    few = (at for at, top in enumerate(zip(*rows[:_SAMPLE], strict=True)) if len({*top}) <= count)
+    return [at for at in few if one_to_one([row[at] for row in rows], answers)]
+
+
+def giveaways(sheet: Sheet, columns: list[int], are_used: bool) -> list[str]:
+    names = listed(sheet.header[column] for column in columns)
+    warning = f"{sheet.path}: these features have one value for each label, so they give it away: "
+    outcome = "List only the others in `input`." if are_used else "They are left out."
+    return [f"{warning}{names}. {outcome}"] if columns else []
+
+
+def doubts(sheet: Sheet, columns: list[int], rows: Sequence[Sequence[float]]) -> list[str]:
     if len(columns) < 2:
         return []
-    step = len(rows) // _SAMPLE + 1
-    answers, warnings = answers[::step], []
-    names = (sheet.header[column] for column in columns)
-    sample = dict(zip(names, zip(*rows[::step], strict=True), strict=True))
-    # Where answers hardly recur, any column of distinct numbers would pair off with them.
-    if 1 < len(set(answers)) <= len(answers) / 2 and (
-        copies := [name for name, values in sample.items() if one_to_one(values, answers)]
-    ):
-        warnings.append(
-            f"{sheet.path}: these features have one value for each label, so they give it away: "
-            f"{listed(copies)}. List the others in `input`."
-        )
+    warnings, names = [], (sheet.header[column] for column in columns)
+    sample = dict(zip(names, zip(*rows[:: len(rows) // _SAMPLE + 1], strict=True), strict=True))
     ranges = {name: max(values) - min(values) for name, values in sample.items()}
     usual = median([*filter(None, ranges.values())] or [0])
     if wide := [name for name, size in ranges.items() if size > _WIDE * usual]:

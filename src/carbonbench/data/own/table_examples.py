@@ -74,15 +74,21 @@ def table_data(
             _inputs(sheet, given, dataset)
             raise
         inputs = _inputs(sheet, given, dataset)
-    others = (fields.get(f, repeat(blank)) for f, blank in Example._field_defaults.items())
-    chosen = {"input": given, "label": labels, **{role: [c] for role, c in context.items()}}
     warnings = targets.doubts(sheet, labels[0], fields.get("label", [])) if is_guessed else []
     if inputs.modality == "features":
         warnings += [] if dataset.input else features.unused(sheet, {*taken, *given})
         answers = fields.get("label") or fields["target"]
-        warnings += features.doubts(sheet, given, inputs.values, answers)
+        copies = features.copies_of_label(inputs.values, answers) if given[1:] else []
+        are_used = bool(dataset.input) or len(copies) == len(given)
+        warnings += features.giveaways(sheet, [given[at] for at in copies], are_used)
+        if copies and not are_used:
+            given = [column for at, column in enumerate(given) if at not in copies]
+            inputs = _inputs(sheet, given, dataset)
+        warnings += features.doubts(sheet, given, inputs.values)
     elif inputs.modality == "text" and family != "tagging" and not dataset.input:
         warnings += _unused_texts(sheet, given, taken)
+    others = (fields.get(f, repeat(blank)) for f, blank in Example._field_defaults.items())
+    chosen = {"input": given, "label": labels, **{role: [c] for role, c in context.items()}}
     return Data(
         list(map(Example, inputs.values, *others)),
         inputs.modality,
