@@ -1,4 +1,4 @@
-"""CPU time of image and audio encoders beside plain transformers, and of torch's FLOP counter.
+"""CPU time of image and audio encoders beside plain transformers.
 
 Each pair runs in turns on one thread, and each figure is the least of its repeats.
 """
@@ -11,12 +11,10 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
-from in_process import ENCODER, LANGUAGE_MODEL, dev_episodes, prepared, run
+from in_process import prepared
 from PIL import Image
 
 from carbonbench.core.inputs import Audio
-from carbonbench.methods.icl import Icl
-from carbonbench.methods.lora import Lora
 from carbonbench.methods.simpleshot import SimpleShot
 
 REPEATS = 3
