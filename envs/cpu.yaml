@@ -29,6 +29,7 @@ dependencies:
       - psutil==7.2.2
       - pyarrow==27.0.0
       - pydantic==2.14.4
+      - openpyxl==3.1.5
       - python-calamine==0.11.0
       - RapidFuzz==4.0.1
       - requests==2.34.2

@@ -20,7 +20,7 @@ class LoopbackHub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.models, self.requests, self.commit = models, [], "a" * 40
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.by_xet_hash, self.xorbs = {}, {}
+        self.by_xet_hash, self.xorbs, self.blocks_xet = {}, {}, False
         threading.Thread(target=self.serve_forever, args=(0.01,)).start()
 
     def stop(self):
@@ -37,6 +37,8 @@ class _Handler(BaseHTTPRequestHandler):
             token = {"X-Xet-Cas-Url": hub.url, "X-Xet-Access-Token": "token"}
             body = {"casUrl": hub.url, "accessToken": "token", "exp": 2**33}
             self.reply(200, token | {"X-Xet-Token-Expiration": 2**33}, body)
+        elif "/reconstructions/" in path and hub.blocks_xet:
+            self.reply(403, {})
         elif path.startswith("/v1/reconstructions/"):
             self.reconstruction(hub.by_xet_hash[path.rpartition("/")[2]])
         elif path.startswith("/xorbs/"):

@@ -1,3 +1,4 @@
+import errno
 import json
 import os
 import shutil
@@ -161,20 +162,41 @@ def test_a_joined_backbone_follows_its_folders_content(folder, store):
     assert resolve(f"conv4 + {folder}", store).identity["content"] != before
 
 
-def test_a_model_downloads_once_under_the_clients_own_defaults(hub, tmp_path):
-    """They use Xet, whose cache names a file by another hash than its SHA-256."""
+def fetch_as_a_user(hub, folder):
+    """With none of the hub client's settings. It reads them as it starts, and then uses Xet."""
     code = (
         "import pathlib, sys; from carbonbench.backbones import registry as r\n"
         "spec = r.resolve('owner/model', r.Store(pathlib.Path(sys.argv[1])))\n"
         "r.fetch(spec); assert r.is_fetched(spec); r.fetch(spec)"
     )
     environment = {k: v for k, v in os.environ.items() if not k.startswith("HF_")}
-    environment |= {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path / "home")}
-    subprocess.run([sys.executable, "-c", code, tmp_path / "store"], env=environment, check=True)
+    environment |= {"HF_ENDPOINT": hub.url, "HF_HOME": str(folder / "home")}
+    command = [sys.executable, "-c", code, folder / "store"]
+    return subprocess.run(command, env=environment, capture_output=True, text=True)
 
+
+def test_a_model_downloads_once_though_xet_names_it_by_another_hash(hub, tmp_path):
+    assert (done := fetch_as_a_user(hub, tmp_path)).returncode == 0, done.stderr
     [weights] = (tmp_path / "home").rglob("model.safetensors")
     assert weights.read_bytes() == hub.models["owner/model"]["model.safetensors"]
     assert sum(path.startswith("/xorbs/") for path in hub.requests) == 1
+
+
+def test_a_blocked_xet_store_is_explained(hub, tmp_path):
+    hub.blocks_xet = True
+    assert "UserError: The weights of 'owner/model'" in fetch_as_a_user(hub, tmp_path).stderr
+
+
+@pytest.mark.parametrize("fault", [errno.EACCES, errno.ENOSPC, errno.ENOLCK])
+def test_a_cache_that_cannot_be_written_is_not_blamed_on_the_network(
+    fault, hub, store, monkeypatch
+):
+    def refuse(*_, **__):
+        raise OSError(fault, os.strerror(fault))
+
+    monkeypatch.setattr(huggingface_hub.file_download, "WeakFileLock", refuse)
+    with pytest.raises(UserError, match=r"cannot be written to the cache.* set HF_HOME"):
+        resolve("owner/model", store)
 
 
 def test_weights_that_were_cut_short_in_the_cache_name_the_command_that_mends_them(

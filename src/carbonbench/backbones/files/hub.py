@@ -1,5 +1,6 @@
 """Models on the Hugging Face Hub, and in its local cache."""
 
+import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from carbonbench.backbones.files.model_files import files_in, is_settings, weigh
 from carbonbench.core.errors import UserError
 
 LISTING_TIMEOUT_S = 30
+_CACHE_FAULTS = (errno.EACCES, errno.EROFS, errno.ENOSPC, errno.EDQUOT, errno.ENOLCK)
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,14 @@ def download(repository: str, commit: str, files: list[str]) -> Path:
     """Fetches the files that the cache lacks. The hub's client keeps only a whole download."""
     fetch = partial(huggingface_hub.hf_hub_download, repository, revision=commit)
     with _explained(repository):
-        paths = {file: Path(fetch(file)) for file in files}
+        try:
+            paths = {file: Path(fetch(file)) for file in files}
+        except RuntimeError as error:  # as Xet's client raises
+            raise UserError(
+                f"The weights of '{repository}' could not be downloaded ({error}).",
+                "They come from Xet, on other hosts than the hub's. Let those through your "
+                "firewall or proxy, or set HF_HUB_DISABLE_XET=1.",
+            ) from None
     return paths["config.json"].parent
 
 
@@ -88,6 +97,11 @@ def _explained(repository: str) -> Iterator[None]:
                 f"There is no folder '{repository}', and Hugging Face offers no such model "
                 f"(HTTP {status}).",
                 f"{spelling} For a private model, run `hf auth login`.",
+            ) from None
+        if getattr(error, "errno", None) in _CACHE_FAULTS:
+            raise UserError(
+                f"The model '{repository}' cannot be written to the cache ({error}).",
+                "Mend that, or set HF_HOME to a folder of your own, with room and with locks.",
             ) from None
         reason = getattr(error, "strerror", None) or type(error.__cause__ or error).__name__
         raise UserError(

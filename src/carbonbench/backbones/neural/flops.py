@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.utils.hooks import RemovableHandle
 from transformers.pytorch_utils import Conv1D
 
 from carbonbench.backbones.neural.flop_counter import ProductCounter
@@ -32,7 +33,7 @@ class FlopMeter:
     def __init__(self, model: Any, has_formula: bool = False) -> None:
         """`has_formula` vouches for a model. Otherwise its structure decides."""
         self._model, self._flops = model, 0
-        self._watched: set[nn.Module] = set()
+        self._watched: dict[nn.Module, RemovableHandle] = {}
         self._counter: ProductCounter | None = None
         # For each attention layer of this pass, whether a gradient will come back through it.
         self._recorded: list[bool] = []
@@ -62,16 +63,19 @@ class FlopMeter:
         """For a model that computes where the formula does not look."""
         if self._counter is None:
             self._counter = ProductCounter(self._model, self.add)
-            for layer in filter(_is_quantised, self._model.modules()):
-                self._counter.switch(layer, on=False)  # its kernel is its own, so its hook counts
+            output = self._model.get_output_embeddings()  # which also runs by itself
+            for layer in filter(self._watched.__contains__, self._model.modules()):
+                if _is_quantised(layer):
+                    self._counter.switch(layer, on=False)  # its kernel is its own: its hook counts
+                elif layer is not output:
+                    self._watched[layer].remove()
 
     def watch(self, model: nn.Module) -> None:
         """Counts the linear layers and convolutions of this module too."""
         for layer in model.modules():
             multiplies = isinstance(layer, CONVOLUTION) or is_linear(layer)
             if multiplies and layer not in self._watched:
-                self._watched.add(layer)
-                layer.register_forward_hook(self._product)
+                self._watched[layer] = layer.register_forward_hook(self._product)
 
     def attention(
         self, pairs: float, trained: bool = False, decoder: bool = False, spared: int = 0
