@@ -42,17 +42,33 @@ def test_one_fit_is_as_uncertain_as_the_fits_differ(spread):
     rng = np.random.default_rng(0)
     asked = np.array([rng.choice(400, 80, replace=False) for _ in range(200)])
     skills, hardness = rng.normal(0.6, spread, (200, 1)), rng.random(400)
-    found = design_of(asked).between_fits(1.0 * (hardness[asked] < skills).ravel())
-    assert found**0.5 == pytest.approx(skills.std(), abs=0.012)
+    found = design_of(asked).of_one_fit(1.0 * (hardness[asked] < skills).ravel())
+    assert found.from_fits**0.5 == pytest.approx(skills.std(), abs=0.012)
+
+
+def test_asking_the_same_rows_again_makes_one_fit_no_surer():
+    design = design_of(np.tile(np.arange(100), (50, 1)))
+    guesses = 1.0 * (np.random.default_rng(0).random(5000) < 0.5)
+    assert design.utility(guesses).variance < 0.25 / 1000
+    found = design.of_one_fit(guesses)
+    assert found.from_rows + found.from_episodes == pytest.approx(0.25 / 100, rel=0.1)
 
 
 def test_unseen_classes_count_as_wrong_and_more_rows_raise_only_the_upper_end():
     tested = Estimate(0.8, 0.8 * 0.2 / 400, 0, 400, 20)
-    plain, lone, grown = (claim_of(tested, 0.05, *own) for own in [(0, 1), (0.1, 1), (0, 4)])
+    plain, lone, grown = (claim_of(tested, 0.05, 0, *own) for own in [(0, 1), (0.1, 1), (0, 2)])
     assert (plain.low, plain.high) == pytest.approx(tested.of_utility(0.05))
     assert (lone.value, lone.high) == pytest.approx((0.72, plain.high))
     assert lone.low < 0.9 * plain.low
+    lucky = claim_of(tested, 0.05, 0.04, 0, 1)
+    assert lucky.value == pytest.approx(0.76) and lucky.low < plain.low - 0.05
     assert (grown.value, grown.low) == (plain.value, plain.low) and grown.high > 0.88
+
+
+def test_a_little_luck_does_not_make_a_perfect_score_certain():
+    perfect = Estimate(1, 0, 0, 100, 20)
+    plain, lucky = (claim_of(perfect, 0.05, luck, 0, 1) for luck in (0, 0.001))
+    assert 0.95 < lucky.low < plain.low < 0.97
 
 
 def test_pooled_f1_has_scikit_learns_mean_and_the_bootstraps_spread():

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from carbonbench.core.types import Support
 from carbonbench.deploy.choosing import Choice
-from carbonbench.deploy.holding_out import Tested
+from carbonbench.deploy.holding_out import Result, Tested
 from carbonbench.deploy.manifest import Expected
 from carbonbench.deploy.rows import Rows
 from carbonbench.deploy.wording import dropped_shifts
@@ -44,24 +44,15 @@ def from_the_study(choice: Choice, results: Path, utility: str) -> Expected | No
 def from_its_own_rows(tested: Tested, rows: Rows, choice: Choice, utility: str) -> Expected:
     """As `recommend` would judge a study of one config and one episode."""
     analysis, key = choice.plan.study.analysis, (choice.method, choice.config)
-    items, count = [rows.items[at] for at in tested.rows], len(rows.items)
-    trial = Trial(
-        unit="",
-        rows=[item.id for item in items],
-        clusters=[str(item.unit) for item in items],
-        truth=tested.truth.tolist(),
-        support=Support([], [], rows.classes),
-        classes=rows.classes,
-        learned_from=tested.learned_from or count,
-    )
-    info = TaskInfo(family="classification", utility=utility, distinct_rows=count)
+    info = TaskInfo(family="classification", utility=utility, distinct_rows=len(rows.items))
     info.hold_outs, info.untested = True, rows.lone_share
-    answers = Answers(info, [trial], tested.weights)
-    answers.add(key, 0, tested.given)
+    answers = Answers(info, [_as_trial(own, rows) for own in tested.results], tested.weights)
+    for at, result in enumerate(tested.results):
+        answers.add(key, at, result.given)
     claim = Evidence([answers]).claims([key], analysis.error_rate)[key]
     figure = Interval(value=claim.value, lo=claim.low, hi=claim.high)
-    unseen = "a second fit had not seen" if tested.learned_from else "its prompt does not show"
-    rests_on = f"{words.distinct_rows(len(items), len(set(trial.clusters)))} that {unseen}"
+    unseen = "were held out of a refit" if tested.refitted else "its prompt does not show"
+    rests_on = f"{words.distinct_rows(len(answers.rows), len(set(answers.clusters)))} that {unseen}"
     return Expected(
         **figure.model_dump(),
         utility=utility,
@@ -71,4 +62,17 @@ def from_its_own_rows(tested: Tested, rows: Rows, choice: Choice, utility: str) 
             words.expectation(f"{utility} on new rows", figure, analysis.confidence, rests_on),
             *on_classes(weak_classes(answers, key, analysis.error_rate), len(rows.classes)),
         ],
+    )
+
+
+def _as_trial(result: Result, rows: Rows) -> Trial:
+    items = [rows.items[at] for at in result.asked]
+    return Trial(
+        unit="",
+        rows=[item.id for item in items],
+        clusters=[str(item.unit) for item in items],
+        truth=rows.part(result.asked).labels,
+        support=Support([], [], rows.classes),
+        classes=rows.classes,
+        shown=rows.part(result.taken).labels,
     )

@@ -40,6 +40,8 @@ from carbonbench.study.plan import Run
 
 # The most inputs that are held and predicted at once. A decoded photo can take 50 MB.
 BATCH_SIZES = {"text": 256, "features": 1024, "image": 16, "audio": 16, "image_text": 16}
+# A shift score takes time as the cube of its rows.
+GATE_ROWS = 2000
 
 
 @dataclass(frozen=True)
@@ -216,11 +218,12 @@ class _Export:
         """A gate decides by the support alone, so in a deployment it decides once."""
         choice = self._choice
         assert choice.gate
-        self._options.tell(f"Running the gate on {len(self._rows.items):,} rows.")
+        rows = self._rows.sample(GATE_ROWS)
+        self._options.tell(f"Running the gate on {len(rows):,} rows.")
         fetch_models(run.cell.setup for run in self._runs)
         plan = choice.plan.model_copy(update={"runs": self._runs})
         live = build_live_gate(choice.gate, choice.config, plan, choice.task, Ledger())
-        decision = live.decide(self._rows.part(range(len(self._rows.items))), self._seed)
+        decision = live.decide(self._rows.part(rows), self._seed)
         member = choice.gate.actions[decision.action]
         self._gate = Decision(
             method=member.name,

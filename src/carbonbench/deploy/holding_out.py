@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,28 +24,35 @@ ENOUGH_ROWS = 400
 
 class Exam(NamedTuple):
     fitted: Fitted
-    rows: list[int]  # that it has not seen
+    taken: Sequence[int]  # the rows that it was fitted on
+    held: list[int]  # and those that it has not seen
+
+
+class Result(NamedTuple):
+    taken: Sequence[int]
+    asked: list[int]
+    given: Predictions
 
 
 @dataclass(frozen=True)
 class Tested:
-    rows: list[int]
+    results: list[Result]
     truth: np.ndarray
     # They sum to 1, and restore each class's share where some of its rows could not be asked.
     weights: np.ndarray
-    given: Predictions
-    learned_from: int | None  # the rows of a refit. None if the exported fit itself was asked.
+    refitted: bool  # or else the exported fit itself was asked
 
     def temperature(self, ways: int) -> float:
-        return fit_temperature(scores_of(self.given, ways), self.truth, self.weights)
+        scores = np.concatenate([scores_of(own.given, ways) for own in self.results])
+        return fit_temperature(scores, self.truth, self.weights)
 
     def held_out(self) -> HeldOut:
         from scipy.stats import binomtest
 
-        right, count = int(sum(self.truth == self.given.labels)), len(self.rows)
+        labels = [label for own in self.results for label in own.given.labels]
+        right, count = int(sum(self.truth == labels)), len(labels)
         lo, hi = binomtest(right, count).proportion_ci(method="wilson")
-        refitted = self.learned_from is not None
-        return HeldOut(rows=count, refitted=refitted, accuracy=right / count, lo=lo, hi=hi)
+        return HeldOut(rows=count, refitted=self.refitted, accuracy=right / count, lo=lo, hi=hi)
 
 
 def _shown_by(prompts: Sequence[Prompt], rows: Rows) -> list[Item]:
@@ -81,7 +88,9 @@ def ask(
     if prompts and (not is_tuned or len(taken) < len(rows.items)):
         known = [rows.items[at] for at in taken] if is_tuned else _shown_by(prompts, rows)
         units = sorted(rows.units([*seen, *known]))
-        return _tested([Exam(fitted, _first_rows(units, 0))], rows, units, batch, refitted=False)
+        return _tested(
+            [Exam(fitted, taken, _first_rows(units, 0))], rows, units, batch, refitted=False
+        )
     exams = _refits(built, rows, seen, fitted.seed)
     return _tested(exams, rows, rows.units(seen), batch, refitted=True)
 
@@ -89,23 +98,24 @@ def ask(
 def _tested(
     exams: Iterable[Exam], rows: Rows, askable: list[list[int]], batch: int, refitted: bool
 ) -> Tested | None:
-    asked, answers, most = list[int](), list[Predictions](), 0
-    for fitted, held in exams:
-        most, own = max(most, len(held)), held[: ENOUGH_ROWS - len(asked)]
-        inputs = rows.part(own).inputs
-        answers += [fitted.predict(inputs[at : at + batch]) for at in range(0, len(own), batch)]
-        asked += own
+    results, asked = [], list[int]()
+    for fitted, taken, held in exams:
+        if own := held[: ENOUGH_ROWS - len(asked)]:
+            results.append(Result(taken, own, _predicted(fitted, rows.part(own).inputs, batch)))
+            asked += own
     if not asked:
         return None
     labels, truth = rows.support.labels, rows.part(asked).labels
     sizes, offered = Counter(labels), Counter(labels[at] for at in chain(*askable))
     weights = np.array([sizes[label] / offered[label] for label in truth])
-    scores = None
-    if any(own.scores is not None for own in answers):
-        scores = np.concatenate([scores_of(own, len(rows.classes)) for own in answers]).tolist()
-    given = Predictions([label for own in answers for label in own.labels], scores)
-    learned_from = len(labels) - most if refitted else None
-    return Tested(asked, np.array(truth), weights / weights.sum(), given, learned_from)
+    return Tested(results, np.array(truth), weights / weights.sum(), refitted)
+
+
+def _predicted(fitted: Fitted, inputs: list[Any], batch: int) -> Predictions:
+    parts = [fitted.predict(inputs[at : at + batch]) for at in range(0, len(inputs), batch)]
+    scores = [row for part in parts for row in part.scores or ()]
+    labels = [label for part in parts for label in part.labels]
+    return Predictions(labels, scores if len(scores) == len(labels) else None)
 
 
 def _refits(built: Method, rows: Rows, seen: Sequence[Item], seed: int) -> Iterator[Exam]:
@@ -113,7 +123,8 @@ def _refits(built: Method, rows: Rows, seen: Sequence[Item], seed: int) -> Itera
     is_dear, count = bool({"trainable", PROMPTING} & set(built.needs)), 0
     for fold in islice(rows.folds(seen), 1 if is_dear else FOLDS):
         if held := _first_rows(fold, count):
-            yield Exam(Fitted.fit(built, rows.part(rows.without(held)), seed), held)
+            taken = rows.without(held)
+            yield Exam(Fitted.fit(built, rows.part(taken), seed), taken, held)
             count += len(held)
 
 

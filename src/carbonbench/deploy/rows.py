@@ -1,5 +1,6 @@
 """All of a task's rows as one support, and hold-outs from it."""
 
+import math
 import random
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -66,6 +67,13 @@ class Rows:
         whole = self.support
         inputs, labels = ([side[at] for at in rows] for side in (whole.inputs, whole.labels))
         return replace(whole, inputs=inputs, labels=labels)
+
+    def sample(self, count: int) -> list[int]:
+        """About that many rows, of every class, at the classes' shares."""
+        largest = max(Counter(self.support.labels).values())
+        most = math.ceil(largest * count / len(self.items))
+        taken = {item.id for item in capped(self.items, most, "classification", random.Random(0))}
+        return [at for at, item in enumerate(self.items) if item.id in taken]
 
     def without(self, rows: Collection[int]) -> list[int]:
         return sorted({*range(len(self.items))} - {*rows})

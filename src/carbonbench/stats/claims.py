@@ -8,31 +8,32 @@ import numpy as np
 from carbonbench.stats.new_rows import Design, Estimate
 
 HALVINGS = 500
-# The odds of a right answer are taken to grow at most as this power of the rows learned from.
-LEARNING = 0.5
 
 
 class Claim(NamedTuple):
-    estimate: Estimate
+    value: float
     low: float
     high: float
-
-    @property
-    def value(self) -> float:
-        return min(max(self.estimate.value, 0.0), 1.0)
+    tested: Estimate  # what it rests on
 
 
-def claim_of(tested: Estimate, error_rate: float, untested: float, growth: float) -> Claim:
-    """From the score on the tested rows, of models that had 1 / `growth` of the deployed one's.
+def claim_of(
+    tested: Estimate, error_rate: float, luck: float, untested: float, gain: float
+) -> Claim:
+    """From the score on the tested rows. More rows may multiply its odds by up to `gain`.
 
+    `luck` is taken off. It could be anything from none to twice that, which widens the interval.
     `untested` is the share of the rows that were alone in their class. As many new rows can be
     expected from classes never seen (Good, 1953). Only the upper end does not count them as wrong.
     """
-    value, kept = tested.value, 1 - untested
-    from_rows = tested.from_rows * kept**2 + value**2 * untested * kept / tested.clusters
-    whole = replace(tested, value=value * kept, from_rows=from_rows)
-    high, gain = tested.of_utility(error_rate)[1], growth**LEARNING
-    return Claim(whole, whole.of_utility(error_rate)[0], gain * high / (1 - high + gain * high))
+    value, kept = min(max(tested.value - luck, 0.0), 1.0), 1 - untested
+    # A lower score varies more, even if no tested row was wrong.
+    variance = max(value * (1 - value) / tested.effective_rows, tested.variance) + (luck / 2) ** 2
+    fair = replace(tested, value=value, from_rows=tested.from_rows + variance - tested.variance)
+    from_rows = fair.from_rows * kept**2 + value**2 * untested * kept / tested.clusters
+    low = replace(fair, value=value * kept, from_rows=from_rows).of_utility(error_rate)[0]
+    high = fair.of_utility(error_rate)[1]
+    return Claim(value * kept, low, gain * high / (1 - high + gain * high), tested)
 
 
 def without_luck(design: Design, rivals: np.ndarray) -> np.ndarray:

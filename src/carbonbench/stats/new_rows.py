@@ -32,6 +32,12 @@ class Estimate:
     def variance(self) -> float:
         return self.from_rows + self.from_episodes + self.from_fits
 
+    @property
+    def effective_rows(self) -> float:
+        """How many independent rows, each right or wrong, would tell as much."""
+        most = self.value * (1 - self.value)
+        return most / self.variance if self.variance and most > 0 else self.clusters
+
     def critical(self, error_rate: float) -> float:
         """Student's quantile, with Satterthwaite's degrees of freedom."""
         if self.clusters < 2:
@@ -46,7 +52,7 @@ class Estimate:
         if z == math.inf:
             return 0.0, 1.0
         most = mean * (1 - mean)
-        pull = z * z * (self.variance / most if self.variance and most else 1 / self.clusters)
+        pull = z * z / self.effective_rows
         centre, radius = mean + pull / 2, math.sqrt(pull * most + pull * pull / 4)
         low, high = (centre - radius) / (1 + pull), (centre + radius) / (1 + pull)
         return max(0.0, min(low, mean)), min(1.0, max(high, mean))
@@ -99,7 +105,18 @@ class Design:
         """How far each row or group moves the mean."""
         return np.bincount(self.clusters, self._effects(values))
 
-    def between_fits(self, values: np.ndarray) -> float:
+    def of_one_fit(self, values: np.ndarray) -> Estimate:
+        """For one model, and not the mean of the episodes' models.
+
+        Asking a row again evens out the fits' mistakes, which one fit cannot. So the variance is
+        at least that of asking each row once.
+        """
+        found, cells = self.utility(values), np.bincount(self._cells, self._effects(values))
+        once = float(cells @ cells) * len(cells) / found.clusters
+        from_rows = max(found.from_rows, once - found.from_episodes)
+        return replace(found, from_rows=from_rows, from_fits=self._between_fits(values))
+
+    def _between_fits(self, values: np.ndarray) -> float:
         """The variance of the episodes' models: how far they differ, beyond their queries' luck.
 
         Each result is set against the same row's in other episodes, which removes most of that.

@@ -36,6 +36,8 @@ _SIZES = {
 }
 # The share of the examples that may be skipped, before smaller episodes are preferred.
 _SKIPPABLE = 0.1
+# Past this ratio of the largest class to the smallest, class weights are worth their time.
+_UNEVEN = 1.25
 _LEAST_HOLD_OUTS = 5
 # The most support examples and queries of a hold-out, which keep a study to minutes on a CPU.
 # A large table gets fewer hold-outs, each that much larger, to be nearer to a fit on all rows.
@@ -86,7 +88,7 @@ def starter_study(dataset: Dataset, family: str | None, deploy: bool, file: str)
     check_fit(Task.model_validate({"dataset": dataset}), family, data)
     name = re.sub(r"\W+", "_", Path(dataset.path).absolute().stem).strip("_")[:60] or "data"
     name = "my_store" if name.lower() == "store" else name
-    classes = len(data.classes())
+    classes, labels = len(data.classes()), Counter(example.label for example in data.examples)
     noun = "entity type" + "s" * (classes > 1) if family == "tagging" else "classes"
     holds = f"{len(data.examples):,} examples" + f" of {classes:,} {noun}" * bool(classes)
     kind = next(k for k in DEFAULT_BACKBONES if KINDS[k].modality == data.modality)
@@ -110,6 +112,7 @@ def starter_study(dataset: Dataset, family: str | None, deploy: bool, file: str)
         # A prompt with a whole hold-out's support would be slow, or would not fit.
         shots=8 if deploy else shape.sampling.shots,
         is_slow=is_slow,
+        is_uneven=max(labels.values()) > _UNEVEN * min(labels.values()),
         episodes=shape.episodes,
         encoder=DEFAULT_BACKBONES[kind],
         language_model=DEFAULT_BACKBONES["causal_lm"],

@@ -17,6 +17,8 @@ from carbonbench.report.reading.panels import Key
 from carbonbench.stats.claims import pooled_f1
 
 NO_CLASS = -1
+# The odds of a right answer are taken to grow at most as this power of the rows learned from.
+LEARNING = 0.5
 
 
 def rows_to_fit(info: TaskInfo) -> int:
@@ -32,22 +34,22 @@ class Trial(NamedTuple):
     truth: list[Any]
     support: Support  # without its examples
     classes: list[str]  # by their true names
-    learned_from: int
+    shown: list[Any]  # the labels of a hold-out's support
 
     @classmethod
-    def of(cls, episode: Episode, unit: str, data: str, learned_from: int) -> "Trial":
+    def of(cls, episode: Episode, unit: str, data: str, shown: list[Any]) -> "Trial":
         """Tasks on the same `data` can share their rows, and then share their clusters."""
         rows = [query.id for query in episode.queries]
         grouped = {row: f"{data} {number}" for row, number in episode.query_units.items()}
         clusters = [grouped.get(row, row) for row in rows]
         support = Support([], [], episode.classes, language=episode.language, range=episode.range)
         classes = episode.true_classes or episode.classes
-        return cls(unit, rows, clusters, episode.truth, support, classes, learned_from)
+        return cls(unit, rows, clusters, episode.truth, support, classes, shown)
 
     @classmethod
     def without_rows(cls, unit: str) -> "Trial":
         """The whole episode stands for one."""
-        return cls(unit, [], [unit], [], Support([], [], []), [], 0)
+        return cls(unit, [], [unit], [], Support([], [], []), [], [])
 
 
 class Answers:
@@ -116,11 +118,20 @@ class Answers:
         return self.info.untested
 
     @property
-    def growth(self) -> float:
-        """How many times more rows an export learns from."""
+    def gain(self) -> float:
+        """By what factor the odds of a right answer may be higher for a fit on all rows."""
         if not (self.info.hold_outs and self.rows):
             return 1.0
-        return rows_to_fit(self.info) / fmean(trial.learned_from for trial in self.trials)
+        gain = (rows_to_fit(self.info) / fmean(len(own.shown) for own in self.trials)) ** LEARNING
+        if not self.classes:
+            return gain
+        # A small class is asked just when it is short of a row, which the others are not.
+        labels = (self._numbered(trial, trial.shown) for trial in self.trials)
+        sizes = np.array([np.bincount(own, minlength=len(self.classes)) for own in labels]).clip(1)
+        when_asked = np.concatenate(
+            [own[self.truth[at]] for own, at in zip(sizes, self._queries, strict=True)]
+        )
+        return gain * float(self.weights @ (sizes.mean(axis=0)[self.truth] / when_asked))
 
     def _numbered(self, trial: Trial, labels: Sequence[int | None]) -> np.ndarray:
         names = (None if label is None else trial.classes[label] for label in labels)

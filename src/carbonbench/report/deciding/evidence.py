@@ -1,7 +1,6 @@
 """Each config's result on each query row, and what may be claimed from that."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -40,11 +39,12 @@ class Evidence:
             means = without_luck(design, np.array([self.values[key] for key in rivals]))
             fair = dict(zip(rivals, means.tolist(), strict=True))
         untested = float(self._shares @ [task.untested for task in self.tasks])
-        growth = float(self._shares @ [task.growth for task in self.tasks])
+        gain = float(self._shares @ [task.gain for task in self.tasks])
         found = {}
         for key, values in self.values.items():
-            mean = design.utility(values)
-            from_fits = design.between_fits(values) if self.deploys else 0.0
-            tested = replace(mean, value=fair.get(key, mean.value), from_fits=from_fits)
-            found[key] = claim_of(tested, error_rate, untested, growth if key in rivals else 1.0)
+            tested = design.of_one_fit(values) if self.deploys else design.utility(values)
+            luck = round(tested.value - fair.get(key, tested.value), 12)
+            found[key] = claim_of(
+                tested, error_rate, luck, untested, gain if key in rivals else 1.0
+            )
         return found

@@ -122,13 +122,13 @@ class _Decision:
                 episodes=int(design.episodes.max()) + 1,
                 unit=self._panel.unit,
                 hold_outs=self._evidence.deploys,
-                learned_from=round(fmean(trial.learned_from for trial in trials)) or None,
+                learned_from=round(fmean(len(trial.shown) for trial in trials)) or None,
             ),
             units={c: self._unit(c) for entry in self._panel.entries for c in entry.costs},
         )
         if best and goal.target is not None and not reaches(meeting[0].utility.lo, goal.target):
             claim = self._claims[best.key]
-            found.remedy = self._remedy(claim.estimate, claim.value - goal.target)
+            found.remedy = self._remedy(claim.tested, claim.value - goal.target)
         found.sure = _is_sure(found)
         return found
 

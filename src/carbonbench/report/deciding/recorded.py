@@ -94,6 +94,6 @@ def _recorded(folder: Path, manifest: Manifest, units: dict[Place, str]) -> dict
     for row in stream_rows(folder / EXAMPLES):
         if row["split"] == "test" and (place := (row["task"], str(row["episode"]))) in units:
             info, episode = manifest.tasks[row["task"]], recorded_episode(row | {"support": "[]"})
-            shown = len(json.loads(row["support"])) if info.hold_outs else 0
+            shown = [own["label"] for own in json.loads(row["support"])] if info.hold_outs else []
             trials[place] = Trial.of(episode, units[place], info.dataset["content_hash"], shown)
     return trials
