@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from model_bench import QUERIES, cost, load, prepare, run
+from model_bench import QUERIES, SUPPORT, cost, load, prepare, run
 from references import own_replies, whole_text_scores
 from tiny_models import tiny_lm, tiny_multimodal
 
@@ -19,6 +19,7 @@ from carbonbench.methods.bitfit import BitFit
 from carbonbench.methods.ia3 import Ia3
 from carbonbench.methods.icl import Icl
 from carbonbench.methods.lora import Lora
+from carbonbench.methods.prompt_score import PromptScore
 
 # Every prompt below is longer than this.
 WINDOW = {"sliding_window": 24, "head_dim": 8}
@@ -102,6 +103,15 @@ def test_a_hybrid_is_right_with_one_branch_a_pass_and_for_queries_that_leave_the
     expected = whole_text_scores(folders["qwen3_5_text"], record["prompts"], record["candidates"])
     np.testing.assert_allclose(predictions.scores, expected, atol=1e-3)
     assert cost(backbone, "tokens") < 0.8 * cost(backbone, "tokens_stateless")
+
+
+@pytest.mark.parametrize("name", ["gemma3", "qwen3_5_text"])
+def test_the_prefix_pass_gives_each_demonstrations_loss(name, folders):
+    backbone = load(folders[name])
+    job = prepare(PromptScore, backbone)
+    from_the_prefix = job.seen(job.adapt(SUPPORT, 0)).losses
+    backbone.scorer.packed_tokens, backbone.branches = 0, False
+    assert from_the_prefix == pytest.approx(job.seen(job.adapt(SUPPORT, 0)).losses, abs=1e-3)
 
 
 def test_a_window_that_the_model_does_not_apply_is_not_applied_to_a_pack(tmp_path):

@@ -1,7 +1,7 @@
 """Causal language models. What a set of prompts begins with is run once."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -17,19 +17,17 @@ from carbonbench.backbones.language.caches import Prefix
 from carbonbench.backbones.language.format_choice import choose_format
 from carbonbench.backbones.language.generation import Generator
 from carbonbench.backbones.language.label_rows import LabelRows
+from carbonbench.backbones.language.path_choice import PathProbe
 from carbonbench.backbones.language.prompt_format import PromptFormat
-from carbonbench.backbones.language.prompted import PROBE_TOKENS, TOLERANCE, PromptedModel
+from carbonbench.backbones.language.prompted import PromptedModel
 from carbonbench.backbones.language.replies import Endings
 from carbonbench.backbones.language.scoring import Scorer
 from carbonbench.backbones.language.token_tree import Ids, Question, Tree, shared_length
-from carbonbench.backbones.neural.flops import ATTENTION_LAYERS, text_config
+from carbonbench.backbones.neural.flops import text_config
 from carbonbench.backbones.spec import BackboneSpec, Runtime
 from carbonbench.backbones.tuning.experts import split_experts
 from carbonbench.backbones.tuning.tuner import Edit
 from carbonbench.metering.ledger import Ledger
-
-_PROBE_WINDOW = 5
-_ERROR_RATIO, _FP32_ROUNDING = 4, 1e-4
 
 
 class LanguageModel(PromptedModel):
@@ -45,7 +43,9 @@ class LanguageModel(PromptedModel):
         self.scorer = Scorer(self)
         self.generator = Generator(self, self.scorer)
         with torch.inference_mode():
-            self._choose_paths(config)
+            probe = PathProbe(self, self.scorer)
+            probe.set_up_packing()
+            self.branches = probe.set_up_branching()
             self.formats, self.format, self._format_reason = choose_format(self, self.scorer)
         turn = self.formats.get("chat", self.format)
         self.endings = Endings(self.tokenizer, config, turn.after_answer)
@@ -67,7 +67,7 @@ class LanguageModel(PromptedModel):
                 for name, part in body.named_children()
                 for module in part.modules()
             ]
-            self.model(input_ids=self.tensor([self._probe_ids()]), use_cache=False)
+            self.model(input_ids=self.tensor([self.probe_ids()]), use_cache=False)
             for hook in hooks:
                 hook.remove()
             for name in {name for name, _ in body.named_children()} - called:
@@ -190,48 +190,3 @@ class LanguageModel(PromptedModel):
         # With a switch, what is not packed lies on its other side from the prefix.
         switches = self.scorer.rope_switch < math.inf
         return Brancher(self, self.scorer, Prefix() if switches else prefix)
-
-    def _choose_paths(self, config: Any) -> None:
-        """Each path is taken only where a short probe agrees with the plain one."""
-        scorer, windows = self.scorer, self.scorer.windows
-        longest = getattr(config, "attention_chunk_size", None) or self.max_tokens
-        scorer.packed_tokens = longest = min(longest, self.max_tokens)
-        takes_packs = self.takes_any_mask and set(windows.layer_types) <= ATTENTION_LAYERS
-        if not (takes_packs and longest >= PROBE_TOKENS and self._packs_agree()):
-            scorer.packed_tokens = 0
-        elif (width := windows.width) and width < longest:
-            with windows.narrowed(_PROBE_WINDOW):
-                scorer.packed_tokens = longest if self._packs_agree() else width
-        needed = min(scorer.packed_tokens, scorer.rope_switch) < self.max_tokens
-        self.branches = needed and self._can_resume()
-
-    def _can_resume(self) -> bool:
-        """A token a pass is how every model decodes, so its error is the rounding to expect."""
-        at_once = self._error(self._branched)
-        self.scorer.resumes = False
-        stepwise = self._error(self._branched)
-        self.scorer.resumes = at_once <= _ERROR_RATIO * stepwise + _FP32_ROUNDING
-        return (at_once if self.scorer.resumes else stepwise) <= TOLERANCE[self.runtime.precision]
-
-    def _packed(self, questions: list[Question], prefix: Prefix) -> list[float]:
-        trees = [tree for question in questions for tree in self.scorer.trees(question, prefix)]
-        return self.scorer.packed(trees, prefix).tolist()
-
-    def _branched(self, questions: list[Question], prefix: Prefix) -> list[float]:
-        brancher = Brancher(self, self.scorer, prefix)
-        return [score for question in questions for score in brancher.scores(question)]
-
-    def _packs_agree(self) -> bool:
-        return self._error(self._packed) <= TOLERANCE[self.runtime.precision]
-
-    def _error(self, path: Callable[[list[Question], Prefix], list[float]]) -> float:
-        """Tries a prefix, a question that leaves it early, and labels that share a stem."""
-        ids = self._probe_ids()
-        continuations = [ids[9:12], [*ids[9:10], *ids[13:15]], ids[2:4]]
-        questions = [Question(ids[:3] + ids[6:], [ids[4:6]]), Question(ids[:9], continuations)]
-        plain = torch.cat([self.scorer.plain(question) for question in questions])
-        try:
-            found = path(questions, self.scorer.run_prefix(ids[:7]))
-        except (RuntimeError, ValueError, TypeError, LookupError, AttributeError):
-            return math.inf
-        return float((torch.tensor(found, dtype=plain.dtype) - plain).abs().max())

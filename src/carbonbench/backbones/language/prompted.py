@@ -213,7 +213,7 @@ class PromptedModel(Pretrained):
     def _length(self, question: Question) -> int:
         return question.length
 
-    def _probe_ids(self) -> Ids:
+    def probe_ids(self) -> Ids:
         text = "The cat sat on the mat, and the dog lay down by the door of the house."
         return self.tokenizer(text * 2, add_special_tokens=False)["input_ids"][:PROBE_TOKENS]
 

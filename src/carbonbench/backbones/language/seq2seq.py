@@ -98,7 +98,7 @@ class Seq2SeqModel(PromptedModel):
     @torch.inference_mode()
     def _paths_agree(self) -> bool:
         """Tries a small pack of two prompts and three labels against the padded path."""
-        ids = self._probe_ids()
+        ids = self.probe_ids()
         questions = [Question(ids[:4], [ids[4:7]]), Question(ids[7:], [ids[1:3], ids[8:12]])]
         padded = self.passes.scores(questions)
         self.passes.packs = True
