@@ -60,8 +60,9 @@ class Hybrid(RetrievingMethod, Lora):
         return self._informed(tuned, support, found, seed, first_pass), support, found
 
     def evaluate(self, queries: Queries, state: Any, seed: int) -> Predictions:
-        tuned, support, found, first_pass = (*state, None)[:4]
+        tuned, support, found, *kept = state
         if found is None:
+            first_pass = kept[0] if kept else None  # An older export's state has none.
             found = self.retrieve(support, seed, queries, self._as_keys(first_pass))
             tuned = self._informed(tuned, support, found, seed, first_pass)
         return found.noted_in(super().evaluate(queries, (tuned, support), seed))
@@ -79,12 +80,10 @@ class Hybrid(RetrievingMethod, Lora):
         """What need not be embedded again. After a step, all features are new."""
         if first_pass is None or self.knobs.steps:
             return None
-        stored = found.vectors is not None and self.context.memory.gives_features
-        if not stored or self.context.family.per_word:
-            return Known(len(support.inputs), first_pass)
-        return Known(
-            len(support.inputs) + len(found.inputs), np.vstack([first_pass, found.vectors])
-        )
+        size, stored = len(support.inputs), found.vectors
+        if stored is None or self.context.family.per_word or not self.context.memory.gives_features:
+            return Known(size, first_pass)
+        return Known(size + len(stored), np.vstack([first_pass, stored]))
 
     def _informed(
         self, tuned: Any, support: Support, found: Retrieved, seed: int, first_pass: Any

@@ -165,4 +165,4 @@ def _configs_of(method: str, manifest: Manifest, log: Log) -> list[ConfigInfo]:
 
 
 def _rates(prices: Prices | None) -> dict[str, Any] | None:
-    return prices and prices.model_dump(exclude={"limit_usd"})
+    return prices.model_dump(exclude={"limit_usd"}) if prices else None

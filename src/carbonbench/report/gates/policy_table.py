@@ -75,7 +75,7 @@ def _names(replay: Replay, aim: Aim, policy: Policy) -> Row:
 
 def _means(replay: Replay, aim: Aim, policy: Policy, analysis: Analysis) -> Row:
     estimate, outcome, trials = policy.estimate, policy.outcome, replay.plain
-    row = mean_columns("objective", estimate and replay.objective(aim, estimate), analysis)
+    row = mean_columns("objective", replay.objective(aim, estimate) if estimate else None, analysis)
     row |= mean_columns("loss", estimate.loss if estimate else None, analysis)
     row |= mean_columns("cost", estimate.cost if estimate else None, analysis)
     row["cost_name"] = replay.planned.settings.cost
