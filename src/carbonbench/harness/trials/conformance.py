@@ -110,29 +110,35 @@ def _after(build: Build, *cases: Trial) -> _Outcome:
 
 
 def _uncounted(subject: _Subject, case: Trial, weights: str | None) -> Iterator[str]:
-    ran: list[int] = []
-    watch: Any = nullcontext()
-    if "torch" in sys.modules:
-        from carbonbench.backbones.neural.flop_counter import OperatorCounter
-
-        # Tied to no model, it counts whatever runs while it is entered.
-        watch = OperatorCounter(sys.modules["torch"].nn.Identity(), ran.append)
-    with watch:
+    with _torch_counter() if "torch" in sys.modules else nullcontext() as counter:
         counts = subject.run(case).counts
+    ran = counter.get_total_flops() if counter else 0
     if not (subject.ledger.backbone_was_called or subject.method.model_free):
         yield (
             "It calls no backbone, so its tokens and FLOPs are unknown. Call `self.backbone`, "
             "or set `model_free = True` if it runs no model and multiplies no matrices."
         )
-    if counts["flops"] is not None and counts["flops"] < LEAST_BILLED * sum(ran):
+    if counts["flops"] is not None and counts["flops"] < LEAST_BILLED * ran:
         yield (
-            f"Torch ran {sum(ran):.3g} FLOPs, but {counts['flops']:.3g} were billed. Use the "
+            f"Torch ran {ran:.3g} FLOPs, but {counts['flops']:.3g} were billed. Use the "
             "backbone's capabilities, and `self.context.declare` the rest."
         )
     # With no step, an adapter is drawn afresh and nothing is trained.
     only_drawn = isinstance(subject.method, TuningMethod) and not counts["backward_passes"]
     if not (counts["params"] or only_drawn) and subject.weights(restored=False) != weights:
         yield "It changes weights, but bills no `params`. Train through a `TuningMethod`."
+
+
+def _torch_counter() -> Any:
+    """It owes nothing to the backbones' meters. Its table lacks oneDNN's product."""
+    import torch
+    from torch.utils.flop_counter import FlopCounterMode
+
+    def product(rows: Any, *_: Any, out_shape: Any, **__: Any) -> int:
+        return 2 * math.prod(rows) * out_shape[-1]
+
+    linear = getattr(torch.ops.mkldnn, "_linear_pointwise", None)
+    return FlopCounterMode(display=False, custom_mapping={linear: product} if linear else {})
 
 
 def _dependence(
