@@ -29,7 +29,7 @@ CALLERS = {
 COSTS = ("tokens", "tokens_stateless", "flops", "params")
 # The version, the second query's scores, and COSTS.
 GOLDEN = {
-    ("tfidf", "embed"): (2, [0.33853, 0.53654, 0.1782], [0, 0, 34377, 0]),
+    ("tfidf", "embed"): (2, [0.33853, 0.53654, 0.1782], [0, 0, 15567, 0]),
     ("text_encoder", "embed"): (3, [0.98832, 0.97949, 0.98418], [146, 146, 6803424, 0]),
     ("text_encoder", "trainable"): (3, [0.93781, 0.92906, 0.94518], [310, 310, 29095232, 1888]),
     ("text_encoder", "rotate"): (1, [0.98185, 0.97629, 0.97913], [146, 146, 6954976, 0]),

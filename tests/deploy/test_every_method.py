@@ -32,6 +32,7 @@ TUNERS = ("finetune", "lora", "adapter", "ia3", "bitfit")
 # Beyond each method at its defaults. `holds` is what the folder must own up to.
 OTHER_PATHS = [
     ("simpleshot", {"backbone": "tfidf", "centre": "support", "holds": "vocabulary"}),
+    ("ridge", {"backbone": "tfidf", "transductive": True, "holds": "a vector for each"}),
     ("linear_probe", {"backbone": "identity"}),
     ("ridge", {"retrieved": 3, "keys_from": "queries", "holds": "memory"}),
     ("lora", {"backbone": "lm"}),

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 from threadpoolctl import threadpool_limits
 
@@ -25,9 +26,10 @@ class Tfidf(Backbone):
         threadpool_limits(runtime.threads)
         self._support: list[str] = []
         self._vectorizer: TfidfVectorizer | None = None
+        self._support_rows: sparse.csr_array | None = None
 
     def begin_episode(self, support: Support) -> None:
-        self._support, self._vectorizer = list(support.inputs), None
+        self._support, self._vectorizer, self._support_rows = list(support.inputs), None, None
 
     def embed(self, texts: Iterable[str], unit: bool = True) -> np.ndarray:
         """[texts, n-grams + 1]. The last column marks a text with no known n-gram.
@@ -35,14 +37,12 @@ class Tfidf(Backbone):
         Unit length is part of the weighting, so `unit` changes nothing.
         """
         with self.ledger.span("embedding"):
-            texts = as_texts(texts, "texts")
-            flops = 0
-            if self._vectorizer is None:
-                self._vectorizer = TfidfVectorizer(dtype=np.float32, **RECIPE).fit(self._support)
-                flops = FLOPS_PER_NGRAM * len(self._vectorizer.vocabulary_)
-            rows = self._vectorizer.transform(texts)
-            self.ledger.count(tokens=0, flops=flops + FLOPS_PER_COUNT * rows.nnz)
-            return np.column_stack([rows.toarray(), rows.getnnz(axis=1) == 0])
+            return self._rows(as_texts(texts, "texts")).toarray()
+
+    def embed_sparse(self, texts: Iterable[str]) -> sparse.csr_array:
+        """The same rows, for the built-in heads, which must not change them in place."""
+        with self.ledger.span("embedding"):
+            return self._rows(as_texts(texts, "texts"))
 
     def embed_tokens(self, texts: Iterable[str], unit: bool = True) -> list[np.ndarray]:
         """For each text, [words, n-grams + 1]. A word is embedded alone, without its context."""
@@ -51,7 +51,7 @@ class Tfidf(Backbone):
         return np.split(rows, np.cumsum([len(text) for text in words[:-1]], dtype=int))
 
     def learned(self) -> dict[str, Any]:
-        self.embed([""])  # which fits it, if the method has not yet
+        self.embed_sparse([""])  # which fits it, if the method has not yet
         assert self._vectorizer
         ngrams = self._vectorizer.get_feature_names_out().tolist()
         return {"ngrams": ngrams, "weights": self._vectorizer.idf_}
@@ -62,3 +62,19 @@ class Tfidf(Backbone):
 
     def describe(self) -> dict[str, Any]:
         return {"tokenizer": None, "recipe": RECIPE, "flop_estimator": "analytic", "path": "sparse"}
+
+    def _rows(self, texts: list[str]) -> sparse.csr_array:
+        """Fitting reads the whole support, so it also gives the support's rows, which are kept."""
+        if self._vectorizer is None:
+            vectorizer = TfidfVectorizer(dtype=np.float32, **RECIPE)
+            self._support_rows = self._marked(vectorizer.fit_transform(self._support))
+            self._vectorizer = vectorizer
+            self.ledger.count(flops=FLOPS_PER_NGRAM * len(vectorizer.vocabulary_))
+        if texts == self._support and self._support_rows is not None:
+            return self._support_rows
+        return self._marked(self._vectorizer.transform(texts))
+
+    def _marked(self, rows: Any) -> sparse.csr_array:
+        self.ledger.count(tokens=0, flops=FLOPS_PER_COUNT * rows.nnz)
+        unknown = sparse.csr_array(np.diff(rows.indptr)[:, None] == 0, dtype=np.float32)
+        return sparse.csr_array(sparse.hstack([rows, unknown], "csr"))

@@ -121,6 +121,8 @@ class Packer:
         if type(value) is np.ndarray:
             items = self.pack(value.ravel().tolist(), place)
             return ["array of objects", value.dtype.str, list(value.shape), items]
+        if _is_a(value, "scipy.sparse", "csr_array"):
+            return ["sparse", value.data, value.indices, value.indptr, list(value.shape)]
         if is_tensor:
             dtype, plain = str(value.dtype).removeprefix("torch."), value.detach().cpu()
             is_weight = _is_a(value, "torch.nn", "Parameter")
@@ -202,6 +204,12 @@ class Unpacker:
                 return array
             case ["array of objects", dtype, shape, items]:
                 return np.fromiter(self.unpack(items), dtype).reshape(shape)
+            case ["sparse", data, indices, starts, shape]:
+                from scipy.sparse import csr_array
+
+                matrix = csr_array((data, indices, starts), tuple(shape))
+                matrix.check_format(full_check=True)  # a product trusts its indices
+                return matrix
             case ["tensor", array, dtype, is_weight]:
                 import torch
 

@@ -22,6 +22,7 @@ _PLACES = {
     "Retrieved": "retrieval.retrieved:Retrieved",
     "SameScores": "families.classification:SameScores",
     "Seen": "methods.common.linear:Seen",
+    "SparseRows": "methods.common.sparse:SparseRows",
     "Support": "core.types:Support",
     "Template": "families.prompts:Template",
     "Tuned": "backbones.tuning.tuner:Tuned",

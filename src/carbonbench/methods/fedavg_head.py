@@ -8,6 +8,7 @@ from carbonbench.core.settings import Positive, PositiveCount
 from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.families.base import FEATURES
 from carbonbench.metering.channel import Conversation
+from carbonbench.methods.common.sparse import Features, features_of, times
 from carbonbench.methods.fedavg import AveragingKnobs, FedAvg
 
 
@@ -27,26 +28,30 @@ class FedAvgHead(FedAvg):
 
         def train(weights: np.ndarray, steps: int) -> np.ndarray:
             for _ in range(steps):
-                errors = _softmax(np.tensordot(x, weights, axes=1)) * answered - targets
-                weights = weights - self.knobs.lr / len(x) * np.tensordot(x.T, errors, axes=1)
-            flops = steps * (4 * len(x) + 2) * weights.size
+                errors = _softmax(_logits(x, weights)) * answered - targets
+                gradient = np.concatenate([times(x.T, errors), errors.sum(axis=0, keepdims=True)])
+                weights = weights - self.knobs.lr / len(x) * gradient
+            flops = steps * (4 * (x.size + len(x)) * targets[0].size + 2 * weights.size)
             self.context.declare(flops=flops, params=weights.size)
             return weights
 
-        start = np.zeros((x.shape[1], *targets.shape[1:]), np.float32)
+        start = np.zeros((x.shape[1] + 1, *targets.shape[1:]), np.float32)
         return (yield from self.averaged(start, train, len(x))), support
 
     def evaluate(self, queries: Queries, state: Any, seed: int) -> Predictions:
         weights, support = state
         x = self._features(queries.inputs)
-        self.context.declare(flops=2 * len(x) * weights.size)
-        logits = np.tensordot(x, weights, axes=1)
+        self.context.declare(flops=2 * (x.size + len(x)) * weights[0].size)
+        logits = _logits(x, weights)
         return self.context.family.decode(logits.tolist(), support, queries, logits=True)
 
-    def _features(self, inputs: list[Any]) -> np.ndarray:
-        """With a last column of ones, for the intercept."""
-        features = self.context.family.features(self.backbone, inputs)
-        return np.pad(features, ((0, 0), (0, 1)), constant_values=1).astype(np.float32)
+    def _features(self, inputs: list[Any]) -> Features:
+        return features_of(self, inputs).astype(np.float32, copy=False)
+
+
+def _logits(x: Features, weights: np.ndarray) -> np.ndarray:
+    """The last row of the weights is the intercept."""
+    return times(x, weights[:-1]) + weights[-1]
 
 
 def _softmax(logits: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from carbonbench.families.base import FEATURES, Family
 from carbonbench.metering.channel import Conversation
 from carbonbench.methods.common.federated import SharingKnobs, SharingMethod
 from carbonbench.methods.common.linear import unit_length
+from carbonbench.methods.common.sparse import features_of, times
 
 # How far the sums can move when one example, of unit length, is replaced by any other.
 SENSITIVITY = 2.0
@@ -59,10 +60,9 @@ class SharedMeans(SharingMethod):
         self.noise = knobs.epsilon and SENSITIVITY * noise_scale(knobs.epsilon, knobs.delta)
 
     def adapt(self, support: Support, seed: int) -> Conversation:
-        family = self.context.family
-        features = family.features(self.backbone, support.inputs)
-        own = np.tensordot(features.T, np.array(family.targets(support), features.dtype), axes=1)
-        self.context.declare(flops=2 * len(features) * own.size + 3 * own.size)
+        features = features_of(self, support.inputs)
+        own = times(features.T, np.array(self.context.family.targets(support), features.dtype))
+        self.context.declare(flops=2 * features.size * own[0].size + 3 * own.size)
         total = yield from self.exchange(self.compressed(self._noised(own, seed)))
         means = unit_length(total, axis=0)
         if self.knobs.mode == "hybrid":
@@ -76,9 +76,9 @@ class SharedMeans(SharingMethod):
 
     def evaluate(self, queries: Queries, state: Any, seed: int) -> Predictions:
         means, support = state
-        features = self.context.family.features(self.backbone, queries.inputs)
-        self.context.declare(flops=2 * len(features) * means.size)
-        cosines = np.tensordot(features, means, axes=1)
+        features = features_of(self, queries.inputs)
+        self.context.declare(flops=2 * features.size * means[0].size)
+        cosines = times(features, means)
         return self.context.family.decode(cosines.tolist(), support, queries, logits=True)
 
     def _noised(self, sums: np.ndarray, seed: int) -> np.ndarray:

@@ -3,19 +3,19 @@
 import numpy as np
 
 from carbonbench.methods.common.linear import Linear, LinearMethod, unit_length
+from carbonbench.methods.common.sparse import Features, times
 
 
 class SimpleShot(LinearMethod):
     needs_classes = True
 
-    def fit(self, features: np.ndarray, targets: np.ndarray) -> Linear:
+    def fit(self, features: Features, targets: np.ndarray) -> Linear:
         """Each option's mean, at unit length. One with no example has a cosine of 0."""
-        sums = np.tensordot(features.T, targets.astype(features.dtype), axes=1)
-        self.context.declare(flops=2 * len(features) * sums.size + 3 * sums.size)
+        sums = times(features.T, targets.astype(features.dtype))
+        self.context.declare(flops=2 * features.size * targets[0].size + 3 * sums.size)
         return Linear(unit_length(sums, axis=0))
 
-    def apply(self, linear: Linear, features: np.ndarray) -> np.ndarray:
+    def apply(self, linear: Linear, features: Features) -> np.ndarray:
         if not self.knobs.normalise:
-            self.context.declare(flops=3 * features.size)
-            features = unit_length(features)
+            features = self._at_unit_length(features)
         return super().apply(linear, features)

@@ -21,6 +21,15 @@ from carbonbench.methods.common.regularisers import (
     regulariser_of,
     weight_of,
 )
+from carbonbench.methods.common.sparse import (
+    Features,
+    SparseRows,
+    features_of,
+    is_large,
+    reads_sparse,
+    stacked,
+    times,
+)
 from carbonbench.methods.common.whitening import Whitening, fit_whitening
 
 if TYPE_CHECKING:
@@ -55,17 +64,17 @@ class Penalty(NamedTuple):
 
     name: str
     weight: float
-    views: Sequence[np.ndarray]  # as in `Seen`
+    views: Sequence[Features]  # as in `Seen`
 
 
 class Seen(NamedTuple):
     support: Support
-    features: np.ndarray  # the support's, centred and whitened
+    features: Features | None  # the support's, centred and whitened, if they are still to be fitted
     centre: np.ndarray | None
     linear: Linear | None  # a transductive fit has to wait for the queries
     whitening: Whitening | None = None
     # If they are read, the unlabelled inputs' features; and for `consistency`, changed copies'.
-    views: Sequence[np.ndarray] = ()
+    views: Sequence[Features] = ()
 
 
 class LinearMethod(Method):
@@ -76,12 +85,10 @@ class LinearMethod(Method):
     regulariser_weights: ClassVar[Weights] = Weights()
 
     @abstractmethod
-    def fit(self, features: np.ndarray, targets: np.ndarray) -> Linear:
+    def fit(self, features: Features, targets: np.ndarray) -> Linear:
         """From [rows, width], and [rows, questions, options] as `Family.targets` gives them."""
 
-    def fit_regularised(
-        self, features: np.ndarray, targets: np.ndarray, penalty: Penalty
-    ) -> Linear:
+    def fit_regularised(self, features: Features, targets: np.ndarray, penalty: Penalty) -> Linear:
         """For a method whose `Knobs` also extend `RegulariserKnobs`."""
         raise NotImplementedError(f"{type(self).__name__} has no `fit_regularised`.")
 
@@ -112,12 +119,12 @@ class LinearMethod(Method):
         """The mean of the dev split's features, as in SimpleShot's CL2N."""
         rows = np.random.default_rng(dev.seed).permutation(len(dev))[:DEV_ROWS].tolist()
         chunks = (dev.inputs(rows[start : start + CHUNK]) for start in range(0, len(rows), CHUNK))
-        return self._mean(np.concatenate([self.features(chunk) for chunk in chunks]))
+        return self._mean([self.features(chunk) for chunk in chunks])
 
-    def apply(self, linear: Linear, features: np.ndarray) -> np.ndarray:
+    def apply(self, linear: Linear, features: Features) -> np.ndarray:
         """[rows, questions, options]."""
-        self.context.declare(flops=2 * len(features) * linear.weights.size)
-        return np.tensordot(features, linear.weights, axes=1) + linear.biases
+        self.context.declare(flops=2 * features.size * linear.weights[0].size)
+        return times(features, linear.weights) + linear.biases
 
     def adapt(self, support: Support, seed: int) -> Any:
         return self.learn(support, self.features(support.inputs), seed)
@@ -125,40 +132,45 @@ class LinearMethod(Method):
     def evaluate(self, queries: Queries, state: Any, seed: int) -> Predictions:
         return self.predict(queries, self.features(queries.inputs), state)
 
-    def learn(self, support: Support, features: np.ndarray, seed: int = 0) -> Seen:
+    def learn(self, support: Support, features: Features, seed: int = 0) -> Seen:
         knobs, views = self.knobs, self._views(support, seed)
         pools = {"support": [features], "unlabelled": [features, *views[:1]]}
         centre, whitening = self.artefact if knobs.centre == "dev" else None, None
         if knobs.centre in pools:
-            centre = self._mean(np.concatenate(pools[knobs.centre]))
+            centre = self._mean(pools[knobs.centre])
         if knobs.whiten in pools:
-            pool = np.concatenate(pools[knobs.whiten])
-            whitening = fit_whitening(pool, knobs.damping, self.context)
+            whitening = fit_whitening(stacked(pools[knobs.whiten]), knobs.damping, self.context)
         features, *views = (self._moved(rows, centre, whitening) for rows in (features, *views))
-        linear = None if knobs.transductive else self._fit(support, features, views)
-        return Seen(support, features, centre, linear, whitening, views)
+        if knobs.transductive:
+            return Seen(support, features, centre, None, whitening, views)
+        return Seen(support, None, centre, self._fit(support, features, views), whitening)
 
-    def predict(self, queries: Queries, features: np.ndarray, state: Seen) -> Predictions:
+    def predict(self, queries: Queries, features: Features, state: Seen) -> Predictions:
         support, known, centre, linear, whitening, views = state
         features = self._moved(features, centre, whitening)
         if linear is None:
-            centre = self._mean(np.concatenate([known, *views[:1], features]))
+            assert known is not None
+            centre = self._mean([known, *views[:1], features])
             known, features, *views = (self._moved(x, centre) for x in (known, features, *views))
             linear = self._fit(support, known, views)
         estimates = self.apply(linear, features)
         return self.context.family.decode(estimates.tolist(), support, queries, self.gives_logits)
 
-    def features(self, inputs: list[Any]) -> np.ndarray:
+    def features(self, inputs: list[Any]) -> Features:
         if not self.knobs.pairs:
-            return self.context.family.features(self.backbone, inputs, self.knobs.normalise)
+            return features_of(self, inputs, self.knobs.normalise)
         halves = [half for text in inputs for half in _halves(text)]
-        embedded = self.backbone.embed(halves, self.knobs.normalise)
+        if reads_sparse(self):
+            embedded = self.backbone.embed_sparse(halves)
+        else:
+            embedded = self.backbone.embed(halves, self.knobs.normalise)
         u, v = embedded[::2], embedded[1::2]
-        self.context.declare(flops=6 * u.size)
+        self.context.declare(flops=3 * embedded.size)
         # Sentence-BERT's features (Reimers and Gurevych, 2019), and the cosine.
-        return np.column_stack([u / 2, v / 2, abs(u - v), (u * v).sum(axis=1)])
+        columns = [u / 2, v / 2, abs(u - v), (u * v).sum(axis=1)[:, None]]
+        return SparseRows.beside(columns) if reads_sparse(self) else np.hstack(columns)
 
-    def _views(self, support: Support, seed: int) -> list[np.ndarray]:
+    def _views(self, support: Support, seed: int) -> list[Features]:
         if not (support.unlabelled and self.uses_unlabelled(self.knobs)):
             return []
         views = [support.unlabelled]
@@ -166,31 +178,37 @@ class LinearMethod(Method):
             views.append(perturbed(support.unlabelled, random.Random(seed)))
         return list(map(self.features, views))
 
-    def _fit(self, support: Support, features: np.ndarray, views: Sequence[np.ndarray]) -> Linear:
+    def _fit(self, support: Support, features: Features, views: Sequence[Features]) -> Linear:
+        precision = np.float32 if is_large(features) else None
+        targets = np.array(self.context.family.targets(support), precision)
         if not ((name := regulariser_of(self.knobs)) and views):
-            return self.fit(features, self._targets(support))
+            return self.fit(features, targets)
         penalty = Penalty(name, weight_of(self.knobs, self.regulariser_weights), views)
-        return self.fit_regularised(features, self._targets(support), penalty)
+        return self.fit_regularised(features, targets, penalty)
 
-    def _targets(self, support: Support) -> np.ndarray:
-        return np.array(self.context.family.targets(support))
-
-    def _mean(self, features: np.ndarray) -> np.ndarray:
+    def _mean(self, parts: Sequence[Features]) -> np.ndarray:
+        features = stacked(parts)
         self.context.declare(flops=features.size)
         return features.mean(axis=0)
 
     def _moved(
-        self, features: np.ndarray, centre: np.ndarray | None, whitening: Whitening | None = None
-    ) -> np.ndarray:
+        self, features: Features, centre: np.ndarray | None, whitening: Whitening | None = None
+    ) -> Features:
         if centre is None and whitening is None:
             return features
         if centre is not None:
-            self.context.declare(flops=features.size)
+            # Sparse rows put the subtraction off, and pay for it in each product.
+            self.context.declare(flops=0 if isinstance(features, SparseRows) else features.size)
             features = features - centre
         if whitening is not None:
             features = whitening.apply(features, self.context)
-        self.context.declare(flops=3 * features.size * self.knobs.normalise)
-        return unit_length(features) if self.knobs.normalise else features
+        return self._at_unit_length(features) if self.knobs.normalise else features
+
+    def _at_unit_length(self, features: Features) -> Features:
+        if isinstance(features, SparseRows):
+            return features.at_unit_length(self.context.declare)
+        self.context.declare(flops=3 * features.size)
+        return unit_length(features)
 
 
 def unit_length(vectors: np.ndarray, axis: int = 1) -> np.ndarray:
