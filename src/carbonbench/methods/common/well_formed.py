@@ -6,6 +6,7 @@ from carbonbench.core.errors import UserError, listed
 from carbonbench.methods.base import Method
 
 _CLASS_METHODS = [name for name, value in vars(Method).items() if isinstance(value, classmethod)]
+_OPTIONAL = ("format",)  # a base class does without these
 
 
 def check_class(cls: type[Method]) -> None:
@@ -37,7 +38,8 @@ def _check_knobs(cls: type[Method]) -> None:
     for base in cls.__mro__[1:]:
         # A user's own base class may have knobs that its subclass has no use for.
         read = getattr(base, "Knobs", None) if base.__module__.startswith("carbonbench.") else None
-        if missing := [knob for knob in getattr(read, "model_fields", ()) if knob not in own]:
+        needed = [knob for knob in getattr(read, "model_fields", ()) if knob not in _OPTIONAL]
+        if missing := [knob for knob in needed if knob not in own]:
             raise UserError(
                 f"{cls.__name__}.Knobs lacks {listed(missing, 3)}, which {base.__name__} reads.",
                 f"Make it a subclass of {base.__name__}.Knobs.",
