@@ -190,8 +190,8 @@ class TextEncoder(Pretrained, Encoder):
 
         system = [message("system", prefix)] if prefix else []
         chats = [[*system, message("user", text)] for text in texts]
-        options = self.recipe.chat_options
-        return self.tokenizer.apply_chat_template(chats, return_dict=True, **options)["input_ids"]
+        encoded: Any = self.tokenizer.apply_chat_template(chats, **self.recipe.chat_options)
+        return encoded["input_ids"]
 
     def _chat_ending(self) -> int:
         one, other = self._as_messages(self.recipe.prefix, ["0", "1 2"])

@@ -69,7 +69,7 @@ def _unasked_reasoning(backbone: PromptedModel, chat: ChatFormat) -> str | None:
     while len(ids) < min(len(context) + _TAG_TOKENS, backbone.max_tokens):
         inputs = {"input_ids": backbone.tensor([ids]), "use_cache": False}
         ids += backbone.read_out.likeliest([len(ids) - 1], **inputs)
-        reply = backbone.tokenizer.decode(ids[len(context) :]).lstrip()
+        reply = str(backbone.tokenizer.decode(ids[len(context) :])).lstrip()
         if tag := REASONING_TAG.match(reply):
             return tag[0]
         if reply[:1] not in "<[":

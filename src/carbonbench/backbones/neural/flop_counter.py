@@ -15,7 +15,7 @@ from transformers import PreTrainedModel
 
 # A dispatch key that torch leaves free, and that is on only in a thread that asks for it.
 _KEY_NAME = "TESTING_ONLY_GenericMode"
-_KEY = torch._C._parse_dispatch_key(_KEY_NAME)
+_KEY: Any = torch._C._parse_dispatch_key(_KEY_NAME)
 _running = threading.local()
 
 # A product's FLOPs, and how often its backward pass repeats them.
