@@ -127,6 +127,16 @@ def test_prices():
     assert account(uncounted, prices=Prices(device_hour=3.6)).episodes[0]["usd"] == 0.002
 
 
+def test_local_work_without_a_price_is_not_free():
+    def usd(**prices):
+        return account([meter(0, 0, 2)], prices=Prices(**prices)).episodes[0]["usd"]
+
+    rates = {"million_input_tokens": 1, "million_output_tokens": 1}
+    assert usd(hosted={"remote": rates}, limit_usd=5) is None
+    assert usd(hosted={"remote": rates}, device_hour=0) == 0
+    assert Prices(**rates).usd(2, 100, 100, 0) == 1e-4
+
+
 def test_repeats_separate_the_sources_of_variance():
     rng, seeds = np.random.default_rng(0), np.array([0, 0, 0, 1, 2])
     own = 5 * rng.normal(size=(4000, 1)) + 2 * rng.normal(size=(4000, 3))[:, seeds]

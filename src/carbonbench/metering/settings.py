@@ -1,6 +1,6 @@
 """The `hardware`, `carbon` and `prices` parts of a study."""
 
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -68,10 +68,11 @@ class TokenPrices(Settings):
 
 
 class Prices(Settings):
-    """In US dollars. A price that is left out is 0."""
+    """In US dollars. Once local work has one price, those that are left out are 0."""
 
-    device_hour: NotNegative = 0.0
-    """The price of an hour of a job's wall-clock time."""
+    device_hour: NotNegative | None = None
+    """The price of an hour of a job's wall-clock time. Default: 0 beside a price for local tokens,
+    and otherwise unknown, as is then a local config's `usd`."""
     million_input_tokens: NotNegative = 0.0
     """The price of tokens that a local model ran."""
     million_cached_tokens: NotNegative = 0.0
@@ -83,10 +84,18 @@ class Prices(Settings):
     limit_usd: NotNegative | None = None
     """The most that the study may spend on hosted models, over all of its runs."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _priced_by_tokens_alone(cls, given: Any) -> Any:
+        by_tokens = isinstance(given, dict) and any(map(given.get, TokenPrices.model_fields))
+        return given | {"device_hour": given.get("device_hour") or 0} if by_tokens else given
+
     def usd(
         self, seconds: float, run: float | None, stateless: float | None, generated: float | None
     ) -> float | None:
         """What a cache spared the model counts as cached. None where priced tokens are unknown."""
+        if self.device_hour is None:
+            return None
         for_time = self.device_hour * seconds / 3600
         rates = (self.million_input_tokens, self.million_cached_tokens, self.million_output_tokens)
         if run is None or stateless is None or generated is None:

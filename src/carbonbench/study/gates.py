@@ -8,6 +8,7 @@ from carbonbench.core.config_file import ConfigFile
 from carbonbench.core.errors import UserError, listed, located, suggest
 from carbonbench.metering.costs import ADDITIVE, COSTS
 from carbonbench.metering.ledger import COUNTERS
+from carbonbench.metering.settings import Prices
 from carbonbench.methods.common.knobs import BACKBONE
 from carbonbench.methods.common.shared_work import shares_pass
 from carbonbench.methods.registry import BUILT_IN
@@ -82,8 +83,9 @@ def _check_cost(study: Study, cost: str) -> None:
             raise UserError(cause, "Use another, such as `proxy`, `seconds` or `joules`.")
         if term not in (*ADDITIVE, PROXY):
             raise UserError(f"Unknown cost '{term}'.", suggest(term, [*ADDITIVE, PROXY, *weighted]))
-    if cost == "usd" and not study.prices:
-        raise UserError("There are no prices.", "Add them, as in `prices: {device_hour: 2.5}`.")
+    if "usd" in weighted.get(cost, [cost]) and (study.prices or Prices()).device_hour is None:
+        cause = "There are no prices for local work, such as the gate's score."
+        raise UserError(cause, "Add them, as in `prices: {device_hour: 2.5}`.")
 
 
 def _weights(study: Study, gate: Gate) -> dict[str, float]:

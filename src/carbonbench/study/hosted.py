@@ -122,5 +122,5 @@ def hosted_advice(study: Study, runs: list[Run]) -> Iterator[str]:
         return
     if unpriced := [name for name in names if name not in study.prices.hosted]:
         yield f"`prices.hosted` has no entry for {listed(unpriced)}, whose `usd` is null."
-    if None in services and study.prices.usd(1, 2, 3, 1) == 0:
-        yield "Local configs cost 0 `usd`, beside hosted ones, until `prices.device_hour` is set."
+    if None in services and study.prices.device_hour is None:
+        yield "Local configs are left off the `usd` axis until `prices.device_hour` is set."
