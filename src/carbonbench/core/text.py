@@ -3,9 +3,13 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 
+from carbonbench.core import events
 from carbonbench.core.errors import UserError, listed
+
+_shown: set[tuple[Path, str]] = set()  # A folder of texts needs only one note.
 
 
 def refuse_if_larger(path: Path, limit_mb: int) -> None:
@@ -52,7 +56,21 @@ def read_text(path: Path, limit_mb: int) -> str:
         _refuse_if_partly_utf8(raw, path, is_multibyte=len(text or raw) < len(raw))
     if text is None:
         raise UserError("This is not a text file.", "Save it as UTF-8 text.", path)
+    if len(text) == len(raw) and not raw.isascii():
+        _show_the_guess(text, str(encoding), path)
     return text
+
+
+def _show_the_guess(text: str, encoding: str, path: Path) -> None:
+    """One byte is a letter in many legacy encodings, and only the file's author knows which."""
+    if (place := (path.absolute().parent, encoding)) not in _shown:
+        _shown.add(place)
+        places = islice(re.finditer(r"[^\0-\x7f]", text), 1000)
+        words = {at[0]: text[max(at.start() - 8, 0) : at.end() + 8] for at in places}
+        events.note(
+            f"{printable(path)} is not UTF-8, and was read as {encoding}: "
+            f"{listed(map(repr, words.values()), 3)}. If that is misspelt, save it as UTF-8."
+        )
 
 
 def _refuse_if_partly_utf8(raw: bytes, path: Path, is_multibyte: bool) -> None:
