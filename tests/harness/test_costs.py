@@ -79,6 +79,7 @@ def test_a_job_on_a_slow_machine_is_flagged(project, monkeypatch):
     stages.statistics(project.results)
     cautions = "".join(Summary.read(project.results).cautions)
     assert "times slower" in cautions and "(episodes 1-1)" in cautions
+    assert list(project.log().probe_s) == [1, 2, 1]
 
 
 def test_a_grid_that_leaves_something_untried_is_pointed_out(project):

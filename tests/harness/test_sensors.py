@@ -118,7 +118,8 @@ def test_a_fallen_counter_without_a_range_and_a_busy_host_are_reported(
     powercap.zones["intel-rapl:0"] = ("package-0", 1e5, -40)
     monkeypatch.setattr("carbonbench.metering.neighbours._others_cpu_time", time.monotonic)
     log = project.run_jobs()
-    assert set(log["flags"]) == {"busy_host,sensor_fault"} and (log.joules_gross >= 0).all()
+    assert set(log["flags"]) == {"busy_host,sensor_fault,busy_calibration"}
+    assert (log.joules_gross >= 0).all()
     assert set(log.energy_source) == {"modelled"}
     assert "counter fell" in "".join(project.manifest()["cautions"])
 

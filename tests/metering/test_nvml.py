@@ -2,6 +2,7 @@
 
 import os
 import random
+from unittest.mock import Mock
 
 import pytest
 from fake_hardware import install_nvml
@@ -9,7 +10,7 @@ from fake_hardware import install_nvml
 from carbonbench.metering.attribution import Window, attribute
 from carbonbench.metering.curve import curves_of
 from carbonbench.metering.machine import Gpu, visible_gpus
-from carbonbench.metering.neighbours import FOREIGN_PROCESS, watching
+from carbonbench.metering.neighbours import DESKTOP, FOREIGN_PROCESS, watching
 from carbonbench.metering.profile import Profile
 from carbonbench.metering.recorder import Tape
 from carbonbench.metering.sensors.base import Unavailable
@@ -151,3 +152,10 @@ def test_another_process_on_the_gpu_is_noticed(nvml, monkeypatch, before, during
     with watching(Profile(cpu_model="any"), visible_gpus()[0]) as flags:
         pass
     assert flags == [FOREIGN_PROCESS] * flagged
+
+
+def test_a_desktop_is_told_from_other_work(nvml, monkeypatch):
+    monkeypatch.setattr(nvml, "nvmlDeviceGetGraphicsRunningProcesses", lambda _: [Mock(pid=1)])
+    with watching(Profile(cpu_model="any"), visible_gpus()[0]) as flags:
+        pass
+    assert flags == [DESKTOP]

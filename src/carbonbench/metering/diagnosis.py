@@ -65,7 +65,7 @@ def _gpus(gpus: list[Gpu]) -> Iterator[Finding]:
     for index, gpu in enumerate(gpus):
         driver = machine.gpu_state(gpu).get("driver", "unknown")
         yield Finding(f"GPU {index}", "ok", f"{gpu.model}, {gpu.uuid}, driver {driver}")
-        if others := sorted(machine.gpu_processes(gpu)):
+        if others := sorted(machine.gpu_processes(gpu) | machine.gpu_processes(gpu, "Graphics")):
             fact = f"Other processes use it, and NVML would count them: ids {others}."
             fix = "End them, or leave this GPU out of CUDA_VISIBLE_DEVICES."
             yield Finding(f"GPU {index}", "problem", fact, fix)

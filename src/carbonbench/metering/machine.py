@@ -105,15 +105,14 @@ def gpu_watts(gpu: Gpu) -> float | None:
     return None
 
 
-def gpu_processes(gpu: Gpu) -> set[int]:
-    """Their ids are the host's, which differ from those inside a container."""
+def gpu_processes(gpu: Gpu, kind: str = "Compute") -> set[int]:
+    """Or `Graphics`. Their ids are the host's, which differ from those inside a container."""
     import pynvml
 
     found: set[int] = set()
     with suppress(pynvml.NVMLError), _nvml():
         handle = pynvml.nvmlDeviceGetHandleByUUID(gpu.uuid)
-        found.update(p.pid for p in pynvml.nvmlDeviceGetComputeRunningProcesses(handle))
-        found.update(p.pid for p in pynvml.nvmlDeviceGetGraphicsRunningProcesses(handle))
+        found.update(p.pid for p in getattr(pynvml, f"nvmlDeviceGet{kind}RunningProcesses")(handle))
     return found
 
 

@@ -11,7 +11,7 @@ from carbonbench.metering.machine import Gpu, gpu_processes
 from carbonbench.metering.profile import Profile
 from carbonbench.metering.recorder import repeating
 
-FOREIGN_PROCESS, BUSY_HOST = "foreign_gpu_process", "busy_host"
+FOREIGN_PROCESS, DESKTOP, BUSY_HOST = "foreign_gpu_process", "desktop_on_gpu", "busy_host"
 _BUSY_CORES = 0.5
 _LOOK_EVERY_S = 0.5
 
@@ -27,6 +27,8 @@ def watching(profile: Profile, gpu: Gpu | None) -> Iterator[list[str]]:
         yield flags
     if watch and watch.saw_another:
         flags.append(FOREIGN_PROCESS)
+    if gpu and gpu_processes(gpu, "Graphics"):
+        flags.append(DESKTOP)
     if profile.reads_host and _others_cpu_time() - others > _BUSY_CORES * (monotonic() - began):
         flags.append(BUSY_HOST)
 

@@ -98,7 +98,8 @@ class Mean:
         if not self.random:
             return self.value
         if (side, error_rate) not in self._bounds:
-            bound = min(max(self._unclipped(side, error_rate), self.rule.low), self.rule.high)
+            bound = self._unclipped(side, error_rate) + self.rule.leeway[side > 0]
+            bound = min(max(bound, self.rule.low), self.rule.high)
             self._bounds[side, error_rate] = side * max(side * float(bound), side * self.value)
         return self._bounds[side, error_rate]
 

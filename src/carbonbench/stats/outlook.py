@@ -89,10 +89,11 @@ class Outlook:
     def _project(self, sweep: Sweep, optimistic: bool, paired: bool, each: float) -> np.ndarray:
         """The score's bound at each larger size. A paired gap's utilities are bounded apart."""
         shrink = 1 / np.sqrt(GROWTH)[:, None]
-        cost_margins = sweep.cost_bounds(optimistic, each) - sweep.costs
+        costs = sweep.costs + sweep.cost_leeway(optimistic)
+        cost_margins = sweep.cost_bounds(optimistic, each) - costs
         margins = 0 if paired else sweep.corner(optimistic, each).utilities - sweep.utilities
         return self.score.of(
-            sweep.costs + cost_margins * shrink[..., None], sweep.utilities + margins * shrink
+            costs + cost_margins * shrink[..., None], sweep.utilities + margins * shrink
         )
 
 

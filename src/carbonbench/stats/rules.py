@@ -30,6 +30,8 @@ class Rule:
     timed: bool = False
     resamples: int = 2000
     seed: int = 0
+    # What is added to the lower and the upper bound, where a disturbance may have moved the mean.
+    leeway: tuple[float, float] = (0.0, 0.0)
 
     @property
     def guarantee(self) -> str:
@@ -66,8 +68,10 @@ def rule_of_sum(rules: Sequence[Rule], weights: Sequence[float]) -> Rule:
     kinds = {rule.kind for rule in rules} - {"exact"} or {"exact"}
     low = math.fsum(w * (rule.low if w > 0 else rule.high) for w, rule in terms)
     high = math.fsum(w * (rule.high if w > 0 else rule.low) for w, rule in terms)
+    moves = [sorted(w * end for end in rule.leeway) for w, rule in terms]
     return replace(
         rules[0],
+        leeway=(sum(down for down, _ in moves), sum(up for _, up in moves)),
         kind="t" if "t" in kinds else kinds.pop(),
         # Weights that sum to 1 but for rounding must leave a utility within [0, 1].
         low=float(f"{low:.15g}"),

@@ -54,6 +54,11 @@ class Sweep:
             self._cost_bounds[optimistic, each] = self._table(rows)
         return self._cost_bounds[optimistic, each]
 
+    def cost_leeway(self, optimistic: bool) -> np.ndarray:
+        """The part of the margin of `cost_bounds` that more episodes would not shrink."""
+        ends = [[cost.rule.leeway[not optimistic] for cost in row] for row in self.cost_means]
+        return self._table(ends)
+
     def corner(self, optimistic: bool, each: float) -> Corner:
         if (optimistic, each) not in self._corners:
             bounds = [u.upper(each) if optimistic else u.lower(each) for u in self.estimates]

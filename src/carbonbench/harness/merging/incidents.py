@@ -9,18 +9,22 @@ from carbonbench.core.errors import counted, listed
 from carbonbench.harness.jobs.metered_job import EMULATED_BF16
 from carbonbench.harness.merging.hosted_incidents import HostedIncidents
 from carbonbench.metering.calibration import gpu_watts_two_ways
-from carbonbench.metering.neighbours import BUSY_HOST, FOREIGN_PROCESS
+from carbonbench.metering.neighbours import BUSY_HOST, DESKTOP, FOREIGN_PROCESS
+from carbonbench.metering.settings import IdleWatts
 
-SLOW_MACHINE, SENSOR_FAULT = "slow_machine", "sensor_fault"
+SLOW_MACHINE, SENSOR_FAULT, BUSY_IDLE = "slow_machine", "sensor_fault", "busy_calibration"
 # A job whose probe took this many times the study's median ran on an unusually slow machine.
 SLOW_FACTOR = 1.5
 # The share by which a GPU's energy counter and its power reading may differ.
 _DISAGREEMENT = 0.2
 _FLAGS = {
-    FOREIGN_PROCESS: "Another process used the GPU, and its energy is counted too",
-    BUSY_HOST: "Other processes kept the CPU busy, and their energy is counted too",
+    FOREIGN_PROCESS: "Another process used the GPU, so time and energy are only upper bounds",
+    DESKTOP: "The GPU also drew a desktop, of whose energy only that at rest is subtracted",
+    BUSY_HOST: "Other processes kept the CPU busy, so energy is only an upper bound",
     EMULATED_BF16: "The GPU has no bf16 and emulated it, so fp32 or fp16 may cost much less",
-    SLOW_MACHINE: f"The machine was over {SLOW_FACTOR:g} times slower than for the median job",
+    SLOW_MACHINE: f"The machine was over {SLOW_FACTOR:g} times slower than for the median job, "
+    "which widens the intervals of time and energy",
+    BUSY_IDLE: "Other work raised the idle draw at calibration, so net energy may be too low",
     SENSOR_FAULT: "A sensor's counter fell, stood still or could not be read, so those episodes "
     "fell back to the model, or for a GPU without `hardware.gpu_watts` have no energy",
 }
@@ -46,18 +50,20 @@ class Incidents:
         self._unread: dict[str, None] = {}
         self._retrained: dict[str, None] = {}
         self._gpu_watts: tuple[float, float] | None = None
+        self._busy_idle = False
         self.failures: Counter[str] = Counter()  # by status
         self.hosted = HostedIncidents()
 
-    def add_calibration(self, record: dict[str, Any]) -> None:
+    def add_calibration(self, record: dict[str, Any], declared: IdleWatts) -> None:
         self._gpu_watts = gpu_watts_two_ways(record)
-        for flag in record["flags"] if record["readings"] else ():
-            self._flagged[flag].append("the calibration, whose idle draw is then too high")
+        spoilt = {FOREIGN_PROCESS: declared.gpu is None, BUSY_HOST: declared.host is None}
+        self._busy_idle = bool(record["readings"]) and any(map(spoilt.get, record["flags"]))
 
     def add_job(self, label: str, job: dict[str, Any], fell_back: bool) -> list[str]:
         """Returns its flags."""
         slow = job["probe_s"] > SLOW_FACTOR * self._usual_probe_s
         flags = [*job["flags"], *[SLOW_MACHINE] * slow, *[SENSOR_FAULT] * fell_back]
+        flags += [BUSY_IDLE] * self._busy_idle
         for flag in flags:
             self._flagged[flag].append(label)
         if job["unread"]:

@@ -21,6 +21,8 @@ from carbonbench.study.plan import Plan, Run
 _TEXT, _WHOLE, _REAL = pa.string(), pa.int64(), pa.float64()
 # The utility on every other query, and on the rest, for a gate's split-half oracle.
 HALVES = ("utility_even", "utility_odd")
+# The seconds that its job's fixed probe took.
+PROBE = "probe_s"
 IDENTITY = {
     **dict.fromkeys(("task", "split", "method", "config", "knobs"), _TEXT),
     **dict.fromkeys(("episode", "repeat"), _WHOLE),
@@ -43,6 +45,7 @@ SCHEMA = pa.schema(
         **dict.fromkeys([*NOTES.values(), *HALVES], _REAL),
         **dict.fromkeys(HOSTED_COLUMNS, _REAL),
         "n_support": _WHOLE,
+        PROBE: _REAL,
     }
 )
 
@@ -84,6 +87,7 @@ def circumstances(job: dict[str, Any]) -> dict[str, Any]:
     return {
         **{name: job[name] for name in ("run", "node", "started")},
         "flags": ",".join(job["flags"]) or None,
+        PROBE: None if job.get("hosted") else job[PROBE],
         **{name: (job["backbone"] or {}).get(name) for name in ("tokenizer", "flop_estimator")},
     }
 

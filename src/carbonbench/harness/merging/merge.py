@@ -75,7 +75,7 @@ class _Merger:
         self.trainings: dict[str, TrainingInfo] = {}
         study, spec = plan.study, plan.calibration
         self.calibration = self._with_power(store.read(spec.address), spec.hardware)
-        incidents.add_calibration(self.calibration)
+        incidents.add_calibration(self.calibration, study.hardware.idle_watts)
         declared = study.carbon
         carbon = carbon_factor(declared.intensity_g_per_kwh, declared.country, declared.pue)
         self.books = Books(self.calibration, carbon, study.hardware.idle_watts, study.prices)

@@ -9,6 +9,7 @@ import pandas as pd
 
 from carbonbench.report.gates.sheet import Sheet
 from carbonbench.report.reading.columns import is_energy, is_timed, may_be_exact
+from carbonbench.report.reading.disturbance import leeway, moves_of
 from carbonbench.stats.means import Mean, weighted_sum
 from carbonbench.stats.outlook import GROWTH
 from carbonbench.stats.planning import Spread, expected_margin
@@ -69,6 +70,7 @@ class Estimator:
         )
         places = np.column_stack([sheet.places, sheet.scores[:, 0]])
         self._exact = may_be_exact(self._cost, analysis, sheet.frame).to_numpy()[places]
+        self._moves = moves_of(sheet.frame, self._cost, analysis)[places]
         self._shards = [self._numbered(places[rows, 0], "shard") for rows in self._rows]
         self._blocks = [self._coarsest_blocks(places[rows]) for rows in self._rows]
 
@@ -88,6 +90,9 @@ class Estimator:
         for rows, shards, blocks in zip(self._rows, self._shards, self._blocks, strict=True):
             exact = bool(self._exact[rows][:, [*actions, -1]].all())
             rule = self._cost_rule(values[rows], options[rows][:, actions], exact)
+            # As far as the most disturbed of its actions, with the score.
+            moves = self._moves[rows][:, actions] + self._moves[rows][:, [-1]]
+            rule = replace(rule, leeway=leeway(moves))
             means.append(Mean(values[rows], rule, shards, blocks, self._value(values, rows)))
         return self._pooling.mean(means, self._weights)
 

@@ -4,7 +4,7 @@ import re
 
 import pandas as pd
 
-from carbonbench.harness.merging.log_rows import HALVES
+from carbonbench.harness.merging.log_rows import HALVES, PROBE
 from carbonbench.metering.costs import COSTS, NOTES, PHASES
 from carbonbench.stats.settings import PROXY, Analysis, CostSettings
 
@@ -32,7 +32,10 @@ UNUSED: tuple[str, ...] = (
 )
 # Numbers that the proxy cost and gates read.
 NOTED = (*NOTES.values(), *HALVES, "n_support")
-UNUSED += ("job", "flags", "flop_estimator", *NOTED)
+# Derived on reading, by `disturbance.undisturbed`.
+UNDISTURBED = ("undisturbed_time", "undisturbed_energy")
+DOUBTFUL_IDLE = "doubtful_idle"
+UNUSED += ("job", "flags", "flop_estimator", PROBE, *UNDISTURBED, DOUBTFUL_IDLE, *NOTED)
 # Other tools' ids, answers and measures of quality, which are costs only if the config says so.
 NO_COST = re.compile(
     r"(?!.*[^a-z]per[^a-z])(.*[^a-z])?(id|idx|index|seed|label|target|answer|prediction|"

@@ -20,6 +20,7 @@ from carbonbench.report.reading.columns import (
     UNUSED,
     cost_columns,
 )
+from carbonbench.report.reading.disturbance import undisturbed
 from carbonbench.report.reading.proxy_cost import has_parts, proxy_cost, weights_in_use
 from carbonbench.stats.settings import PROXY, Analysis, Proxy
 
@@ -95,6 +96,7 @@ def completed(log: Log, analysis: Analysis) -> Log:
         frame[column] = frame[column].astype(float)
     for name, terms in analysis.weighted_costs.items():
         frame[name] = sum(frame[cost] * (term.weight / term.scale) for cost, term in terms.items())
+    frame = frame.assign(**undisturbed(frame))
     return replace(log, frame=frame, costs=tuple(costs), proxy=proxy)
 
 

@@ -18,6 +18,7 @@ from carbonbench.report.reading.columns import (
     is_timed,
     may_be_exact,
 )
+from carbonbench.report.reading.disturbance import leeway, moves_of
 from carbonbench.report.reading.log import Log
 from carbonbench.stats.means import Mean, weighted_sum
 from carbonbench.stats.rules import cost_rule, utility_rule
@@ -302,6 +303,7 @@ def _entry(log: Log, positions: np.ndarray, manifest: Manifest) -> Entry:
         exact = constant and method not in manifest.gates
         exact = exact and may_be_exact(cost, analysis, rows).all()
         rule = cost_rule(values, analysis, settings, bool(exact), is_timed(cost, analysis))
+        rule = replace(rule, leeway=leeway(moves_of(rows, cost, analysis)))
         costs[cost] = Mean(values, rule, shards, blocks if is_energy(cost) else None)
     utility = averaged(rows["utility"].where(rows["status"] == "ok", 0.0).clip(0, 1))
     parts = [f"{cost}_{part}" for cost in log.costs for part in PARTS]

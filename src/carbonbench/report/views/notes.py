@@ -71,8 +71,9 @@ def mixture_cautions(panels: Sequence[Panel], plan: Plan, analysis: Analysis) ->
     if timed and tasks:
         yield (
             f"On {joined(tasks)}, {joined(timed)} come from more than one run, so a change in the "
-            "machine can pass for a difference between configs. `run --remeasure` "
-            "measures them afresh, interleaved."
+            "machine can pass for a difference between configs. Their intervals allow for what "
+            "the log's `probe_s` shows of that. `run --remeasure` measures them afresh, "
+            "interleaved."
         )
     tokens = [cost for cost in costs if counts_tokens([cost], analysis)]
     tasks = [p.task for p in panels if len({t for e in p.entries for t in e.tokenizers}) > 1]
