@@ -32,16 +32,16 @@ class Sleepy(Method):
 def test_each_request_is_answered_alone_and_timed(project):
     project.write("sleepy.py", SLOW_CALLS)
     project.study["methods"] = {"sleepy": {"method": "sleepy.py:Sleepy"}}
-    project.task["episodes"] = 2
+    project.task |= {"episodes": 2, "queries": 7, "split": {"dev": 0}}
     [together] = project.plan().shards
     project.study["protocol"]["query_batch"] = 1
     assert together not in project.plan().shards
     log = project.run_jobs()
     assert set(log.status) == {"ok"}
     assert (log.latency_p50 >= 0.004).all() and (log.latency_p95 >= log.latency_p50).all()
-    # Of six requests, three take the median or longer, and none includes adapting.
-    assert (3 * log.latency_p50 <= log.seconds_infer).all()
-    assert (log.latency_p95 + 5 * 0.004 <= log.seconds_infer).all()
+    # Of 21 requests, 11 take the median or longer, and none includes adapting.
+    assert (11 * log.latency_p50 <= log.seconds_infer).all()
+    assert (log.latency_p95 + 19 * 0.004 <= log.seconds_infer).all()
     stages.statistics(project.results)
     assert "latency_p95_hi" in (project.results / "tables" / "points.csv").read_text()
     assert verify(project.results).passed
@@ -71,7 +71,7 @@ def test_every_request_is_checked(replies):
         checked(Served(1, replies, []), FAMILY, SUPPORT, Queries(["a", "b"]))
 
 
-@pytest.mark.parametrize(("count", "median", "tail"), [(99, 50, 95), (5, 3, 5), (1, 1, 1)])
+@pytest.mark.parametrize(("count", "median", "tail"), [(99, 50, 95), (19, 10, 19), (17, 9, None)])
 def test_percentiles(count, median, tail):
     found = latencies(Served(1, [], list(range(count, 0, -1))))
     assert found == {"latency_p50": median, "latency_p95": tail}

@@ -60,6 +60,7 @@ COSTS |= BY_PARTY
 # Null on every task of another track.
 OF_ONE_TRACK = ("comm_bytes", "comm_rounds", "comm_bytes_up", *BY_PARTY, "state_bytes")
 LATENCIES = ("latency_p50", "latency_p95")
+TAIL_REQUESTS = 19  # the fewest in an episode that have a 95th percentile
 ADDITIVE = [name for name, cost in COSTS.items() if cost.additive]
 # Paid once, however many episodes follow, and logged as `<cost>_startup`.
 ONE_OFF = ("joules", "seconds", "cpu_seconds")

@@ -27,6 +27,7 @@ from carbonbench.study.data_specs import Draws, Span
 
 # Raise it when the same method on the same episode would log other predictions or costs.
 HARNESS_VERSION = 1
+SERVING_VERSION = 2  # the same, for what only `protocol.query_batch` runs
 ARTEFACTS = "artefacts"
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.families.base import Family, InvalidPredictions
 from carbonbench.families.replies import UNANSWERED
-from carbonbench.metering.costs import LATENCIES
+from carbonbench.metering.costs import LATENCIES, TAIL_REQUESTS
 from carbonbench.metering.ledger import Ledger, cpu_time
 from carbonbench.methods.base import Method
 
@@ -68,13 +68,13 @@ def joined(parts: list[Predictions], places: Places) -> Predictions:
     )
 
 
-def latencies(returned: Any) -> dict[str, float] | None:
+def latencies(returned: Any) -> dict[str, float | None] | None:
     """The median and the 95th percentile of a request's seconds."""
     if not isinstance(returned, Served):
         return None
     seconds = returned.seconds
-    # This method leaves 5% of new requests above it on average, but extrapolates from under 19.
-    tail = statistics.quantiles(seconds, n=20)[-1] if len(seconds) >= 19 else max(seconds)
+    # This method leaves 5% of new requests above it on average, which no fewer can tell.
+    tail = statistics.quantiles(seconds, n=20)[-1] if len(seconds) >= TAIL_REQUESTS else None
     return dict(zip(LATENCIES, (statistics.median(seconds), tail), strict=True))
 
 
