@@ -80,8 +80,8 @@ def study_keys() -> list[Key]:
     extends = "A [suite](suite.md), or another study's file, whose settings this one inherits."
     backbone = (
         "A knob of every method: a Hugging Face name (`name@revision` pins it), a folder, `tfidf`, "
-        "`identity`, `conv4`, `IMAGE + TEXT`, or a map for a hosted model. Default: one that suits "
-        "the task."
+        "`identity`, `standardised`, `conv4`, `IMAGE + TEXT`, or a map for a hosted model. "
+        "Default: one that suits the task."
     )
     return [
         Key("extends", extends),

@@ -80,7 +80,7 @@ def test_two_likely_sheets_must_be_told_apart():
 )
 def test_numeric_features(name, content):
     data = read(write(name, content))
-    assert (data.modality, data.warnings[1:]) == ("features", [])
+    assert data.modality == "features" and len(data.warnings) <= 1 + data.mixed_scales
     assert data.examples == [Example((1.5, 1200), "a"), Example((-0.25, 3), "b")]
 
 
@@ -101,8 +101,9 @@ def test_a_label_does_not_pass_for_a_feature():
 
 
 def test_a_feature_that_drowns_the_others_is_named():
-    [warning] = read(write("a.csv", "a,b,pay,label\n1,2,9000,x\n2,4,30000,y")).warnings
-    assert "drown them: pay." in warning
+    data = read(write("a.csv", "a,pay,label\n1,9000,x\n2,30000,y"))
+    assert data.mixed_scales and "drown the others: pay." in data.warnings[0]
+    assert not read(write("b.csv", "a,b,c,label\n1,2,0,x\n2,4,0,y")).mixed_scales
 
 
 @pytest.mark.parametrize(
@@ -326,3 +327,13 @@ def test_a_small_file_that_unpacks_past_the_limit_is_refused(monkeypatch):
         assert Path(name).stat().st_size < 1e6
         with pytest.raises(UserError, match="unpacks to 2 MB"):
             read(name)
+
+
+def test_a_legacy_encoding_is_named_with_what_it_gives(capsys):
+    """These bytes are `Dvořák` in Windows-1250, and nothing in the file says which is meant."""
+    Path("a.csv").write_bytes(b"text,label\nplease play some Dvo\xf8\xe1k for me,x\nstop it,y\n")
+    [text] = (example.input for example in read("a.csv").examples if example.label == "x")
+    [note] = capsys.readouterr().err.splitlines()
+    assert "a.csv is not UTF-8, and was read as" in note and text.split()[3] in note
+    read(write("b.csv", "text,label\nplay Dvořák,x\nstop it,y\n"))
+    assert not capsys.readouterr().err

@@ -54,7 +54,7 @@ def test_golden_code_of_the_built_in_methods():
         "reset": "e79e1d93ae28a0cd54861f0f",
         "retrieved_lora": "8aed474f6a5940cf980712f2",
         "ridge": "bb0602e608a66b8d89d3210b",
-        "running_means": "1e3f5864bf9f9d36b8f05c5c",
+        "running_means": "0eded1c93f25155e51b6e8e8",
         "setfit": "aa7568f6e5df2a76857f1f52",
         "shared_means": "c92bf3c2ad3566870e9b13c2",
         "simpleshot": "46312dfa06f8ba1bf8079364",

@@ -25,15 +25,20 @@ class Identity(Backbone):
     def embed(self, inputs: Iterable[Any], unit: bool = True) -> np.ndarray:
         """[inputs, features + 1]. The last column gives a row of zeros its unit length."""
         with self.ledger.span("embedding"):
-            rows = np.array(list(inputs), dtype=np.float64)
-            if rows.ndim != 2:
-                raise TypeError("The inputs must be a list of one or more rows of numbers.")
+            rows = self._rows(inputs)
             self.ledger.count(tokens=0, flops=FLOPS_PER_VALUE * rows.size * unit)
             rows = np.column_stack([rows, ~rows.any(axis=1) & unit])
-            if not unit:
-                return rows
-            rows /= np.abs(rows).max(axis=1, keepdims=True)  # squares of any size stay finite
-            return (rows / np.linalg.norm(rows, axis=1, keepdims=True)).astype(np.float32)
+            return self._of_unit_length(rows) if unit else rows
+
+    def _rows(self, inputs: Iterable[Any]) -> np.ndarray:
+        rows = np.array(list(inputs), dtype=np.float64)
+        if rows.ndim != 2:
+            raise TypeError("The inputs must be a list of one or more rows of numbers.")
+        return rows
+
+    def _of_unit_length(self, rows: np.ndarray) -> np.ndarray:
+        rows /= np.abs(rows).max(axis=1, keepdims=True)  # squares of any size stay finite
+        return (rows / np.linalg.norm(rows, axis=1, keepdims=True)).astype(np.float32)
 
     def describe(self) -> dict[str, Any]:
         recipe = {"scaling": "unit length"}

@@ -33,11 +33,15 @@ _TEXT_ENCODER = _ENCODER | {
 _LANGUAGE_MODEL = {"score": 1, "generate": 1, "trainable": 1, "rotate": 1}
 _CAUSAL = _LANGUAGE_MODEL | {"score": 3, "generate": 3, "trainable": 3}
 _SIMULATED = {"embed": 1, "hidden": 1}
+# These are fitted to each support, so their features differ between episodes and clients.
+# Each has what serves where they must not.
+FITTED = {"tfidf": "an encoder", "standardised": "`identity` on columns of like scale"}
 KINDS = {
     "tfidf": Kind("text", "tfidf:Tfidf", {"embed": 2, "embed_tokens": 2}, uses_torch=False),
     "identity": Kind(
         "features", "identity:Identity", {"embed": 1, "learnable": 1}, uses_torch=False
     ),
+    "standardised": Kind("features", "standardised:Standardised", {"embed": 1}, uses_torch=False),
     "simulated_bottleneck": Kind("features", "simulated:SimulatedBottleneck", _SIMULATED, False),
     "simulated_linear": Kind("features", "simulated:SimulatedLinear", _SIMULATED, False),
     "conv4": Kind("image", "encoders.conv4:Conv4", _ENCODER),

@@ -34,7 +34,7 @@ JOIN = "+"
 _PIN_FORMAT = 2  # raise it when a pin holds something new
 # The backbones that have no files, and the width of each of their blocks.
 _BUILT_IN = {"tfidf": [], "identity": [], "conv4": CONV4_WIDTHS, "conv4-28": CONV4_WIDTHS}
-_BUILT_IN |= {name: [] for name in MODELS}
+_BUILT_IN |= {name: [] for name in ("standardised", *MODELS)}
 
 
 def resolve(name: str, store: Store, revisions: Mapping[str, str] | None = None) -> BackboneSpec:

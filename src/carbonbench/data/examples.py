@@ -39,6 +39,7 @@ class Data:
     warnings: list[str] = field(default_factory=list)
     sources: Mapping[str, Source] = field(default_factory=dict)  # by `Media.content`
     columns: Mapping[str, list[str]] = field(default_factory=dict)  # those of a table, by role
+    mixed_scales: bool = False  # whether some of those features would drown the others
     # How many rows were left out for having no label, by what stood in its place.
     unlabelled: Counter[str] = field(default_factory=Counter)
     # By column, each example's value in those that may tell which rows belong together.

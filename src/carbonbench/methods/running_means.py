@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
+from carbonbench.backbones.kinds import FITTED
 from carbonbench.core.settings import Settings
 from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.families.base import FEATURES, Family
@@ -26,8 +27,9 @@ class RunningMeans(Method):
 
     @classmethod
     def obstacle(cls, knobs: Mapping[str, Any], family: Family) -> tuple[str, str] | None:
-        if knobs["backbone"] == "tfidf":
-            return "tfidf's features differ in each episode, so their sums do not add", "an encoder"
+        if (name := knobs["backbone"]) in FITTED:
+            reason = f"{name}'s features differ in each episode, so their sums do not add"
+            return reason, FITTED[name]
         return None
 
     def adapt(self, support: Support, seed: int) -> State:

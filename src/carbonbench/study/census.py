@@ -106,6 +106,7 @@ class Census:
             untested=found["untested"],
             distinct_rows=found["distinct_rows"],
             modality=found["modality"],
+            mixed_scales=found["mixed_scales"],
             severity=only if task.severity is None else task.severity,
         )
 
@@ -192,6 +193,7 @@ class Census:
             "family": family,
             "data_family": target.family,
             "modality": target.modality,
+            "mixed_scales": target.mixed_scales,
             "splits": splits,
             "untested": feasibility.untested,
             "distinct_rows": sum(len(pools[s]) for s in pools if data.of_split(s) is target),

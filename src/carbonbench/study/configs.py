@@ -35,7 +35,7 @@ from carbonbench.study.hosted import hosted_knobs
 from carbonbench.study.memories import Memories
 from carbonbench.study.planned_task import PlannedTask
 from carbonbench.study.settings import MethodEntry, Study
-from carbonbench.study.specs import Setup, Training
+from carbonbench.study.specs import SERVING_VERSION, Setup, Training
 from carbonbench.study.suitability import Pairing, is_prompted
 from carbonbench.study.training import declared_use, knobs_for_training, plan_training
 from carbonbench.study.unlabelled import check_unlabelled
@@ -122,7 +122,9 @@ class ConfigResolver:
     ) -> Config:
         name, cls, given = pairing.name, method.cls, dict(point.knobs)
         if cls.needs and given.get(BACKBONE) is None:
-            given[BACKBONE] = pairing.default_backbone()
+            # Where that cannot serve, `identity` must be asked for by name.
+            scaled = pairing.task.mixed_scales
+            given[BACKBONE] = "standardised" if scaled else pairing.default_backbone()
         every, changed = self._checked_knobs(name, cls, given, point)
         with located(self._file.place("methods", name)):
             pairing.check_knobs(every)
@@ -157,6 +159,8 @@ class ConfigResolver:
             versions = {**versions, "own arithmetic": own_arithmetic.VERSION}
         # A gate's score is taken once an episode, and answers no request.
         batch = None if issubclass(cls, ScoreJob) else self._study.protocol.query_batch
+        if batch:
+            versions = {**versions, "serving": SERVING_VERSION}
         keyed = {
             "method code": method.code,
             "knobs": {knob: value for knob, value in changed.items() if knob != BACKBONE},

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from carbonbench.backbones.kinds import FITTED
 from carbonbench.core.config_file import ConfigFile
 from carbonbench.core.errors import UserError, counted, listed, located
 from carbonbench.episodes.federation_settings import Federation, Privacy
@@ -67,9 +68,9 @@ def _check(pairing: Pairing, setup: Setup, federation: Federation) -> None:
     if (rounds := exchanges + _retrieves_centrally(setup)) > federation.max_rounds:
         reason = f"it takes {counted(rounds, 'round')}, and the task allows {federation.max_rounds}"
         raise pairing.refusal(reason, f"fewer, or `federated.max_rounds: {rounds}` on the task")
-    if exchanges and setup.backbone and setup.backbone.kind == "tfidf":
-        reason = "tfidf's features differ on each client, so they cannot be shared"
-        raise pairing.refusal(reason, "an encoder")
+    if exchanges and setup.backbone and (kind := setup.backbone.kind) in FITTED:
+        reason = f"{kind}'s features differ on each client, so they cannot be shared"
+        raise pairing.refusal(reason, FITTED[kind])
 
 
 def _exchanges(method: type[Method], setup: Setup) -> int:

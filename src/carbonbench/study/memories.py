@@ -145,6 +145,11 @@ class Memories:
             for kind, name in DEFAULT_BACKBONES.items()
             if KINDS[kind].modality == modality and "embed" in KINDS[kind].capabilities
         )
+        if (settings.backbone or (own and own.kind)) == "standardised":
+            raise UserError(
+                "standardised's features differ in each episode, so a memory cannot hold them.",
+                "Standardise the table's columns, or give the memory `backbone: identity`.",
+            )
         if not settings.backbone and own and "embed" in own.capabilities:
             return own
         spec = self._backbone(settings.backbone or default)

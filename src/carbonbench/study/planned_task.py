@@ -19,6 +19,7 @@ class PlannedTask(BaseModel):
     # Tasks with the same value share their draws, and so are dependent.
     pairing: str
     modality: Modality = "text"
+    mixed_scales: bool = False  # of its numeric features
     round_size: int = 1  # test episodes in a statistical unit
     untested: float = 0.0  # the share of the test split that hold-outs never ask
     distinct_rows: int | None = None  # in all splits

@@ -114,7 +114,7 @@ def starter_study(dataset: Dataset, family: str | None, deploy: bool, file: str)
         is_slow=is_slow,
         is_uneven=max(labels.values()) > _UNEVEN * min(labels.values()),
         episodes=shape.episodes,
-        encoder=DEFAULT_BACKBONES[kind],
+        encoder="standardised" if data.mixed_scales else DEFAULT_BACKBONES[kind],
         language_model=DEFAULT_BACKBONES["causal_lm"],
     )
     description = f"{family} on {holds} ({data.modality}); {shape.sampling.describe(family)}"

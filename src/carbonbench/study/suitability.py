@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from carbonbench.backbones import registry as backbones
-from carbonbench.backbones.kinds import KINDS
+from carbonbench.backbones.kinds import FITTED, KINDS
 from carbonbench.backbones.spec import BackboneSpec
 from carbonbench.core.errors import UserError, listed, suggest
 from carbonbench.episodes.simulator_settings import MODELS
@@ -110,8 +110,8 @@ class Pairing:
 
     def check_centre(self, knobs: Mapping[str, Any], spec: BackboneSpec | None) -> None:
         on_dev = issubclass(self.method, LinearMethod) and knobs.get("centre") == "dev"
-        if on_dev and spec and spec.kind == "tfidf":
-            reason = "tfidf's features differ in each episode, so dev has no mean of them"
+        if on_dev and spec and spec.kind in FITTED:
+            reason = f"{spec.name}'s features differ in each episode, so dev has no mean of them"
             raise self.refusal(reason, "`centre: support`")
 
     def check_score(self, knobs: Mapping[str, Any], spec: BackboneSpec | None) -> None:
@@ -124,9 +124,9 @@ class Pairing:
         if shots < score.least_shots:
             reason = f"`{name}` needs {score.least_shots} shots, and an episode may have {shots}"
             raise self.refusal(reason, "more shots or another score")
-        if score.needs_fixed_features and spec and spec.kind == "tfidf":
-            reason = f"tfidf's features differ in each episode, so `{name}` cannot compare them"
-            raise self.refusal(reason, "an encoder or another score")
+        if score.needs_fixed_features and spec and spec.kind in FITTED:
+            reason = f"{spec.name}'s features differ in each episode, and `{name}` compares them"
+            raise self.refusal(reason, f"{FITTED[spec.kind]} or another score")
 
     def versions(self, spec: BackboneSpec, knobs: Mapping[str, Any]) -> dict[str, int]:
         """Of the capabilities that the method declares, as this task uses them."""

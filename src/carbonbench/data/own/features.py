@@ -1,15 +1,18 @@
 """What a user should know of the columns that serve as numeric features."""
 
 from collections.abc import Hashable, Sequence
-from statistics import median
+from dataclasses import replace
+
+import numpy as np
 
 from carbonbench.core.errors import listed
+from carbonbench.data.examples import Data
 from carbonbench.data.own.columns import one_to_one
 from carbonbench.data.own.sheet import Sheet
 
 _SAMPLE = 1000
-# A feature whose range is this many times the median one's all but sets a row's direction.
-_WIDE = 30
+# A feature that is this many times as large as a quarter of them all but hides those.
+_WIDE = 5
 
 
 def unused(sheet: Sheet, used: set[int]) -> list[str]:
@@ -36,16 +39,19 @@ def giveaways(sheet: Sheet, columns: list[int], are_used: bool) -> list[str]:
     return [f"{warning}{names}. {outcome}"] if columns else []
 
 
-def doubts(sheet: Sheet, columns: list[int], rows: Sequence[Sequence[float]]) -> list[str]:
-    if len(columns) < 2:
-        return []
-    warnings, names = [], (sheet.header[column] for column in columns)
-    sample = dict(zip(names, zip(*rows[:: len(rows) // _SAMPLE + 1], strict=True), strict=True))
-    ranges = {name: max(values) - min(values) for name, values in sample.items()}
-    usual = median([*filter(None, ranges.values())] or [0])
-    if wide := [name for name, size in ranges.items() if size > _WIDE * usual]:
-        warnings.append(
-            f"{sheet.path}: these features vary over {_WIDE} times as much as most, and will drown "
-            f"them: {listed(wide)}. Standardise the columns, unless they share one unit."
-        )
-    return warnings
+def with_scales(data: Data, path: str) -> Data:
+    """Embeddings and pixels share a unit, and are best left alone. Most other tables do not."""
+    names = data.columns.get("input", [])
+    if data.modality != "features" or len(names) < 2:
+        return data
+    # In an order of their own, so that the file's makes no difference.
+    rows = sorted(example.input for example in data.examples)[:: len(data.examples) // _SAMPLE + 1]
+    sizes = np.abs(rows).max(axis=0)
+    small = np.quantile(sizes[sizes > 0], 0.25, method="lower") if sizes.any() else 0
+    if not (wide := [names[at] for at in np.flatnonzero(sizes > _WIDE * small)]):
+        return data
+    warning = (
+        f"{path}: the default backbone is `standardised`, since under `identity` these features "
+        f"would drown the others: {listed(wide)}."
+    )
+    return replace(data, mixed_scales=True, warnings=[*data.warnings, warning])

@@ -12,6 +12,7 @@ from carbonbench.data.delimited import LIMIT_MB, MAX_CELL_CHARACTERS
 from carbonbench.data.examples import Data, Example
 from carbonbench.data.own.class_folders import folder_data
 from carbonbench.data.own.columns import expected_names
+from carbonbench.data.own.features import with_scales
 from carbonbench.data.own.formats import WORKBOOKS, read_sheet
 from carbonbench.data.own.grouping import grouped
 from carbonbench.data.own.layouts import CONLL, File, layout_of
@@ -34,7 +35,7 @@ def read_own(dataset: Dataset, family: str | None, by_domain: bool) -> Data:
     for role, found in names.items():
         if twins := near_twins(found):
             raise twins_error(role, twins[0], "in the same data", dataset.path)
-    return grouped(data, dataset)
+    return grouped(with_scales(data, dataset.path), dataset)
 
 
 def is_conll(path: Path) -> bool:

@@ -84,7 +84,6 @@ def table_data(
         if copies and not are_used:
             given = [column for at, column in enumerate(given) if at not in copies]
             inputs = _inputs(sheet, given, dataset)
-        warnings += features.doubts(sheet, given, inputs.values)
     elif inputs.modality == "text" and family != "tagging" and not dataset.input:
         warnings += _unused_texts(sheet, given, taken)
     others = (fields.get(f, repeat(blank)) for f, blank in Example._field_defaults.items())
