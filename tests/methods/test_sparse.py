@@ -3,6 +3,7 @@
 import random
 import tracemalloc
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -60,6 +61,13 @@ def plug_in(name):
     return Mine
 
 
+def finished(adapt, support, seed):
+    """The state of a federated method that sends nothing."""
+    with pytest.raises(StopIteration) as ended:
+        next(adapt(support, seed))
+    return ended.value.value
+
+
 def episode(cls, family="classification", support=None, **knobs):
     method, support, queries = (
         prepare(cls, load("tfidf"), **knobs),
@@ -85,6 +93,19 @@ def test_sparse_rows_give_the_scores_of_dense_ones(name, family, knobs, direct_r
     else:
         np.testing.assert_allclose(ours, expected, atol=1e-5 if direct_rows else ITERATED[name])
     assert cost(backbone, "params") == cost(on_arrays, "params")
+
+
+@pytest.mark.parametrize("name", ["shared_means", "fedavg_head"])
+def test_a_client_that_learns_alone_keeps_them_sparse_too(name):
+    class Alone(built_in(name)):
+        def adapt(self, support, seed):
+            return finished(super().adapt, support, seed)
+
+    expected, on_arrays = episode(Alone, mode="local")
+    method = prepare(built_in(name), load("tfidf"), mode="local")
+    method.adapt = partial(finished, method.adapt)
+    np.testing.assert_allclose(run(method, CLASSIFIED, QUERIES).scores, expected, atol=1e-5)
+    assert cost(method.backbone, "flops") < cost(on_arrays, "flops") / 2
 
 
 @pytest.mark.parametrize("name", ["simpleshot", "ridge", "linear_probe"])
