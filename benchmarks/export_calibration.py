@@ -61,7 +61,7 @@ def compare() -> None:
         accuracy = np.mean(np.array(model.classes)[scores.argmax(axis=1)] == labels)
         plain, calibrated = (
             probabilities(scores, temperature).max(axis=1).mean()
-            for temperature in (1, model.manifest.temperature)
+            for temperature in (1, model.manifest.temperatures)
         )
         size = sum(path.stat().st_size for path in Path(name).rglob("*")) / 1e6
         print(

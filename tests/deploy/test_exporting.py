@@ -17,7 +17,7 @@ from carbonbench.core.errors import UserError
 from carbonbench.deploy import exporting
 from carbonbench.deploy.choosing import _config
 from carbonbench.deploy.exporting import Options, export
-from carbonbench.deploy.probabilities import fit_temperature, probabilities
+from carbonbench.deploy.probabilities import fit_by_class, fit_temperature, probabilities
 from carbonbench.deploy.rows import Rows
 from carbonbench.deploy.wording import summary
 from carbonbench.harness.merging.manifest import Manifest
@@ -214,6 +214,19 @@ def test_the_temperature_recovers_true_probabilities_at_any_scale(scale):
     logits = 2 * rng.normal(size=(4000, 5))
     truth = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
     assert fit_temperature(scale * logits, truth) == pytest.approx(scale, rel=0.05)
+
+
+def test_scores_that_ignore_the_class_shares_are_calibrated_for_rare_and_common_wins():
+    rng, sizes = np.random.default_rng(0), np.array([80, 5, 5, 5, 5])
+    scores = 2 * rng.normal(size=(4000, 5))
+    truth = (scores + np.log(sizes) + rng.gumbel(size=scores.shape)).argmax(axis=1)
+    alike, wins = fit_temperature(scores, truth), scores.argmax(axis=1)
+    by_class = fit_by_class(scores, truth, np.full(4000, 1 / 4000), sizes, alike)
+    for own in (wins == 0, wins > 0):
+        right = np.mean((wins == truth)[own])
+        claimed, plain = (probabilities(scores[own], t).max(axis=1) for t in (by_class, alike))
+        assert abs(claimed.mean() - right) < 0.06 < 0.1 < abs(plain.mean() - right)
+    assert (probabilities(scores, by_class).argmax(axis=1) == wins).all()
 
 
 def test_a_bare_label_gets_its_held_out_accuracy_and_never_certainty():

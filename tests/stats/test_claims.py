@@ -42,7 +42,7 @@ def test_one_fit_is_as_uncertain_as_the_fits_differ(spread):
     rng = np.random.default_rng(0)
     asked = np.array([rng.choice(400, 80, replace=False) for _ in range(200)])
     skills, hardness = rng.normal(0.6, spread, (200, 1)), rng.random(400)
-    found = design_of(asked).of_one_fit(1.0 * (hardness[asked] < skills).ravel())
+    found = design_of(asked).of_one_fit(1.0 * (hardness[asked] < skills).ravel(), 2)
     assert found.from_fits**0.5 == pytest.approx(skills.std(), abs=0.012)
 
 
@@ -50,8 +50,20 @@ def test_asking_the_same_rows_again_makes_one_fit_no_surer():
     design = design_of(np.tile(np.arange(100), (50, 1)))
     guesses = 1.0 * (np.random.default_rng(0).random(5000) < 0.5)
     assert design.utility(guesses).variance < 0.25 / 1000
-    found = design.of_one_fit(guesses)
+    found = design.of_one_fit(guesses, 2)
     assert found.from_rows + found.from_episodes == pytest.approx(0.25 / 100, rel=0.1)
+
+
+def test_small_classes_and_groups_with_few_mistakes_leave_more_doubt():
+    def rows_worth(groups, size, classes):
+        """One row in ten is wrong, wherever it lies."""
+        right = np.random.default_rng(0).permutation(np.arange(groups * size) % 10 > 0)
+        design = design_of(np.arange(groups).repeat(size)[None])
+        return design.of_one_fit(1.0 * right, classes).effective_rows / len(right)
+
+    assert rows_worth(100, 1, 10) == pytest.approx(1, abs=0.02)
+    assert rows_worth(100, 1, 50) == pytest.approx(1 / 1.4, abs=0.02)
+    assert rows_worth(25, 4, 2) < 0.5 and rows_worth(2500, 4, 2) > 0.9
 
 
 def test_unseen_classes_count_as_wrong_and_more_rows_raise_only_the_upper_end():

@@ -149,8 +149,9 @@ class _Export:
             if holds_out:
                 options.tell("Predicting held-out rows, to calibrate its probabilities.")
                 tested = holding_out.ask(built, fitted, prompts, rows, taken, seen, batch_size)
+        by_class: list[float] = []
         if tested:
-            temperature = tested.temperature(fitted.ways)
+            temperature, by_class = tested.temperatures(rows)
             # The study's prompts showed other demonstrations.
             if not expected or any(prompt.demonstrations for prompt in prompts):
                 expected = expecting.from_its_own_rows(tested, rows, choice, utility)
@@ -187,12 +188,13 @@ class _Export:
             held_out=tested.held_out() if tested else None,
             gives_scores=check.scores is not None,
             temperature=temperature,
+            temperatures=by_class,
             differences=[
                 *wording.differences(choice, run.cell, rows, len(taken), built, batch_size),
                 *wording.on_the_prompt(state, check, bool(service)),
             ],
             software=software(),
-            check=probabilities(scores_of(check, fitted.ways), temperature).tolist(),
+            check=probabilities(scores_of(check, fitted.ways), by_class or temperature).tolist(),
         )
 
     def _fitted(self, built: Method, taken: list[int], parts: Parts) -> tuple[Fitted, Trimmed]:

@@ -12,7 +12,7 @@ from carbonbench.core.types import Predictions
 from carbonbench.data.items import Item
 from carbonbench.deploy.fitted import Fitted
 from carbonbench.deploy.manifest import HeldOut
-from carbonbench.deploy.probabilities import fit_temperature, scores_of
+from carbonbench.deploy.probabilities import fit_by_class, fit_temperature, scores_of
 from carbonbench.deploy.rows import FOLDS, Rows
 from carbonbench.families.base import PROMPTING
 from carbonbench.families.prompts import Prompt
@@ -42,9 +42,12 @@ class Tested:
     weights: np.ndarray
     refitted: bool  # or else the exported fit itself was asked
 
-    def temperature(self, ways: int) -> float:
-        scores = np.concatenate([scores_of(own.given, ways) for own in self.results])
-        return fit_temperature(scores, self.truth, self.weights)
+    def temperatures(self, rows: Rows) -> tuple[float, list[float]]:
+        """For all classes alike, and for each."""
+        scores = np.concatenate([scores_of(own.given, len(rows.classes)) for own in self.results])
+        alike = fit_temperature(scores, self.truth, self.weights)
+        sizes = np.bincount(rows.support.labels)
+        return alike, fit_by_class(scores, self.truth, self.weights, sizes, alike)
 
     def held_out(self) -> HeldOut:
         from scipy.stats import binomtest

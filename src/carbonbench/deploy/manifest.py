@@ -108,6 +108,7 @@ class ModelManifest(BaseModel):
     held_out: HeldOut | None
     gives_scores: bool  # or else bare labels
     temperature: float  # divides the scores, before the softmax
+    temperatures: list[float] = []  # in its place, by the class that wins
     differences: list[str]  # in words: how this fit differs from what was measured
     software: dict[str, str]
     check: list[list[float]] = []  # its probabilities for made-up inputs

@@ -48,7 +48,8 @@ class Model:
 
     def predict_proba(self, inputs: Iterable[Any]) -> np.ndarray:
         """[inputs, classes]. Each row sums to 1."""
-        return probabilities(self.scores(inputs), self.manifest.temperature)
+        about = self.manifest
+        return probabilities(self.scores(inputs), about.temperatures or about.temperature)
 
     def scores(self, inputs: Iterable[Any]) -> np.ndarray:
         """[inputs, classes]: the method's own scores, as a study logs them."""

@@ -1,6 +1,7 @@
 """From a method's scores, which may be cosines, shares or logits, to probabilities."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from carbonbench.core.types import Predictions
 from carbonbench.methods.common.calibration import log_softmax
@@ -19,8 +20,10 @@ def scores_of(predictions: Predictions, ways: int) -> np.ndarray:
     return np.reshape(marks, (-1, ways))
 
 
-def probabilities(scores: np.ndarray, temperature: float) -> np.ndarray:
-    return np.exp(log_softmax(scores / temperature))
+def probabilities(scores: np.ndarray, temperature: ArrayLike) -> np.ndarray:
+    """One temperature, or one for each class, which divides the rows that it wins."""
+    by_class = np.broadcast_to(temperature, scores.shape[1])
+    return np.exp(log_softmax(scores / by_class[scores.argmax(axis=1), None]))
 
 
 def fit_temperature(
@@ -49,3 +52,29 @@ def fit_temperature(
 
     best = minimize_scalar(loss, bounds=(-REACH, REACH), method="bounded").x
     return float(spread * np.exp(best))
+
+
+def fit_by_class(
+    scores: np.ndarray, truth: np.ndarray, weights: np.ndarray, sizes: np.ndarray, start: float
+) -> list[float]:
+    """For each class, the temperature under which its wins are right as often as they claim.
+
+    Class means and class weights ignore the classes' `sizes`, so a rare class's win is worth less
+    than it looks. The temperature is a power of the size, which takes only one more number.
+    """
+    from scipy.optimize import minimize
+
+    logs = np.log(sizes) - np.average(np.log(sizes), weights=sizes)
+    right = ((scores.argmax(axis=1) == truth) * len(truth) + 1) / (len(truth) + 2)
+
+    def temperatures(line: np.ndarray) -> np.ndarray:
+        return start * np.exp(line[0] + line[1] * logs)
+
+    def loss(line: np.ndarray) -> float:
+        claimed = probabilities(scores, temperatures(line)).max(axis=1).clip(max=1 - 1e-12)
+        surprise = -right * np.log(claimed) - (1 - right) * np.log1p(-claimed)
+        # A standard normal prior, for when few rows or even classes say little of the power.
+        return float(len(truth) * weights @ surprise + line[1] ** 2 / 2)
+
+    bounds = [(-REACH, REACH)] * 2
+    return temperatures(minimize(loss, [0, 0], method="L-BFGS-B", bounds=bounds).x).tolist()

@@ -15,6 +15,8 @@ from scipy.special import ndtri, stdtrit
 
 # Where rows are asked fewer times than this on average, their part cannot be told from the rest.
 LEAST_REPEATS = 1.5
+# Of rows or groups a class, and of mistakes in all. Both were set on drawn tables of real text.
+ENOUGH_A_CLASS, ENOUGH_MISTAKES = 10, 20
 # A plan is to decide with this chance, and may multiply the rows or episodes by up to this.
 POWER, MOST_GROWTH = 0.8, 25
 
@@ -105,16 +107,30 @@ class Design:
         """How far each row or group moves the mean."""
         return np.bincount(self.clusters, self._effects(values))
 
-    def of_one_fit(self, values: np.ndarray) -> Estimate:
-        """For one model, and not the mean of the episodes' models.
+    def of_one_fit(self, values: np.ndarray, classes: int) -> Estimate:
+        """For one model, and not the mean of the episodes' models."""
+        found = replace(self.utility(values), from_fits=self._between_fits(values))
+        # Asking a row again evens out the fits' mistakes, which one fit cannot.
+        from_rows = max(found.from_rows, self._asking_once(values) - found.from_episodes)
+        found = replace(found, from_rows=from_rows)
+        # Each row is also learned from. In a small class, that ties the others' results to it.
+        tied = max(classes / found.clusters - 1 / ENOUGH_A_CLASS, 0.0)
+        return replace(found, from_rows=from_rows + tied * found.variance)
 
-        Asking a row again evens out the fits' mistakes, which one fit cannot. So the variance is
-        at least that of asking each row once.
+    def _asking_once(self, values: np.ndarray) -> float:
+        """The variance of the mean, if each row were asked once.
+
+        A few mistakes cannot show how far a group's rows err together. So the fewer there are,
+        the nearer this is to the variance where they always do.
         """
-        found, cells = self.utility(values), np.bincount(self._cells, self._effects(values))
-        once = float(cells @ cells) * len(cells) / found.clusters
-        from_rows = max(found.from_rows, once - found.from_episodes)
-        return replace(found, from_rows=from_rows, from_fits=self._between_fits(values))
+        effects, sizes = self._effects(values), np.bincount(self._cells)
+        times, squares = len(sizes) / (self.clusters.max() + 1), effects**2
+        if not (as_seen := np.sum(np.bincount(self._cells, effects) ** 2)):
+            return 0.0
+        together = sizes @ np.bincount(self._cells, squares)
+        mistakes = squares.sum() ** 2 / (squares @ squares) / times
+        doubt = ENOUGH_MISTAKES / (ENOUGH_MISTAKES + mistakes)
+        return float(times * as_seen * (together / as_seen) ** doubt)
 
     def _between_fits(self, values: np.ndarray) -> float:
         """The variance of the episodes' models: how far they differ, beyond their queries' luck.

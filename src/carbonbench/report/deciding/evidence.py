@@ -40,9 +40,9 @@ class Evidence:
             fair = dict(zip(rivals, means.tolist(), strict=True))
         untested = float(self._shares @ [task.untested for task in self.tasks])
         gain = float(self._shares @ [task.gain for task in self.tasks])
-        found = {}
+        found, classes = {}, max(len(task.classes) for task in self.tasks)
         for key, values in self.values.items():
-            tested = design.of_one_fit(values) if self.deploys else design.utility(values)
+            tested = design.of_one_fit(values, classes) if self.deploys else design.utility(values)
             luck = round(tested.value - fair.get(key, tested.value), 12)
             found[key] = claim_of(
                 tested, error_rate, luck, untested, gain if key in rivals else 1.0
