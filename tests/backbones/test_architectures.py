@@ -16,6 +16,7 @@ from carbonbench.core.store import Store
 from carbonbench.metering.ledger import Ledger
 from carbonbench.methods.adapter import Adapter
 from carbonbench.methods.bitfit import BitFit
+from carbonbench.methods.finetune import Finetune
 from carbonbench.methods.ia3 import Ia3
 from carbonbench.methods.icl import Icl
 from carbonbench.methods.lora import Lora
@@ -166,7 +167,8 @@ def test_an_export_from_before_version_3_keeps_the_sites_that_it_has_weights_for
     stored = replace(spec, capabilities=spec.capabilities | {"trainable": 2})
     backbone = registry.load(stored, Runtime(), Ledger())
     prepare(Adapter, backbone)
-    sites = {key.split(".", 3)[3].partition(".bottleneck")[0] for key in backbone.learned()}
+    trained = (name for name, weight in backbone.model.named_parameters() if weight.requires_grad)
+    sites = {name.split(".", 3)[3].partition(".bottleneck")[0] for name in trained}
     shared = {"mlp.shared_expert.gate_proj", "mlp.shared_expert.up_proj"}
     assert sites == {"self_attn.o_proj", "linear_attn.in_proj_z", *shared}
 
@@ -179,3 +181,29 @@ def test_lora_passes_over_the_layers_that_peft_cannot_wrap(name, config, tmp_pat
     backbone = load(tiny_lm(tmp_path, name, **config))
     first, second = run(prepare(Lora, backbone, steps=2)).artefacts["losses"]
     assert second < first
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize(("name", "resumes"), [("mamba", False), ("qwen3_5_text", True)])
+def test_a_pass_that_forgets_the_state_is_noticed_at_any_precision(
+    name, resumes, precision, folders
+):
+    assert load(folders[name], precision=precision).scorer.resumes is resumes
+
+
+def test_granites_mixers_and_shared_layers_get_adapters(tmp_path):
+    mixer = {"mamba_n_heads": 4, "mamba_d_head": 16, "mamba_d_state": 8, "num_local_experts": 0}
+    config = {"layer_types": ["mamba", "attention"], "shared_intermediate_size": 8}
+    found = roles(load(tiny_lm(tmp_path, "granitemoehybrid", **mixer, **config)).model)
+    assert "model.layers.0.mamba.out_proj" in found.attention_outputs
+    assert {name.split(".", 3)[3] for name in found.feed_forward_outputs} == {
+        "shared_mlp.output_linear"
+    }
+
+
+def test_full_tuning_trains_the_experts_as_they_are_fused(folders):
+    backbone = load(folders["qwen3_moe"])
+    method, name = prepare(Finetune, backbone, steps=1), "model.layers.0.mlp.experts.down_proj"
+    before = backbone.learned()[name]
+    run(method)
+    assert not np.array_equal(backbone.learned()[name], before)

@@ -11,6 +11,7 @@ from tiny_models import CHAT_TEMPLATE, tiny_lm
 from transformers import AutoTokenizer
 
 from carbonbench.backbones.language.chat_format import ChatFormat
+from carbonbench.backbones.language.format_choice import choose_format
 from carbonbench.core.errors import UserError
 from carbonbench.families.prompts import Prompt, Template
 from carbonbench.methods.icl import Icl
@@ -98,8 +99,14 @@ def test_a_base_model_is_not_prompted_by_the_template_that_it_ships(tmp_path):
     base = load("HuggingFaceTB/SmolLM2-135M").model.name_or_path
     shutil.copytree(base, tmp_path, copy_function=os.symlink, dirs_exist_ok=True)
     (tmp_path / "chat_template.jinja").write_text(chat.tokenizer.chat_template)
-    recipe = load(str(tmp_path)).describe()["recipe"]
-    assert recipe["format"].startswith("plain, since it ends a chat's turn with probability 0.0")
+    backbone = load(str(tmp_path))
+    reason = backbone.describe()["recipe"]["format"]
+    assert reason.startswith("plain, since it ends a chat's turn with probability 0.0")
+
+    # It would copy this ending from the user's turn.
+    turns = "{% for t in messages %}{{ t.role }}: {{ t.content }}<end_of_turn>\n{% endfor %}"
+    backbone.tokenizer.chat_template = turns + "{{ 'assistant:' if add_generation_prompt }}"
+    assert choose_format(backbone, backbone.scorer).chosen.name == "plain"
 
 
 @pytest.mark.parametrize("method", [Icl, Lora])
@@ -111,14 +118,27 @@ def test_the_knob_overrules_the_evidence(method, name, is_chat, folder):
     assert backbone.describe()["recipe"]["chat_template"] is is_chat
 
 
-def test_a_primed_prompt_keeps_its_format_as_an_export_must(folder):
-    backbone = load(folder)
-    primed = backbone.prime(PROMPT)
-    expected = backbone.answer(primed, ["Help"])
-    backbone.use_format("plain")
-    assert backbone.answer(primed, ["Help"]) == expected
-    object.__delattr__(primed, "format")  # as the first format of exports stored it
-    assert backbone.answer(primed, ["Help"]) == expected
+@pytest.mark.parametrize(
+    ("stored", "expected"), [("chat", "chat"), ("plain", "plain"), (None, "chat")]
+)
+def test_an_export_keeps_the_format_that_it_was_fitted_in(stored, expected, folder):
+    fitted, loaded = load(str(folder)), load(str(folder))
+    fitted.use_format(stored or "plain")
+    loaded.recall(fitted.learned() if stored else {})  # the first exports name none
+    assert loaded.format.name == expected
+
+
+def test_both_of_a_templates_endings_end_a_reply(folder):
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    tokenizer.add_tokens(["<end>"])
+    tokenizer.chat_template = template("<bot>ANSWER{{ '</s>' if loop.last else '<end>' }}", "<bot>")
+    assert ChatFormat(tokenizer).endings == ["</s>", "<end>"]
+
+
+def test_a_template_that_only_the_processor_holds_is_found(tmp_path):
+    written = json.dumps({"chat_template": CHAT_TEMPLATE})
+    (tiny_lm(tmp_path) / "chat_template.json").write_text(written)
+    assert load(tmp_path).format.render(PROMPT, "Help", 0).endswith("<assistant>\n")
 
 
 @pytest.mark.parametrize("written", [None, "{{ raise_exception('No.') }}"])

@@ -16,5 +16,9 @@ class Finetune(TuningMethod):
         audio_encoder=3e-6,
     )
 
+    def setup(self) -> None:
+        self.backbone.splits_experts = False  # it reaches them fused, which is quicker
+        super().setup()
+
     def inject(self, model: Any) -> None:
         model.requires_grad_()

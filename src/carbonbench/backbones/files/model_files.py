@@ -21,12 +21,13 @@ _SETTINGS = re.compile(
 _VOCABULARY = re.compile(r"(tokenizer|tekken)\.json|vocab\.\w+|[\w.-]+\.(model|spm|tiktoken)")
 _TOKENIZER = re.compile(
     r"(tokenizer_config|special_tokens_map|added_tokens)\.json"
-    r"|merges\.txt|bpe\.codes|chat_template\.jinja"
+    r"|merges\.txt|bpe\.codes|chat_template\.(jinja|json)"
 )
 _WEIGHTS = (
     re.compile(rf"{_MODULE}model([-.][\w.-]*\d+-of-\d+)?\.safetensors"),
     re.compile(rf"{_MODULE}pytorch_model(-\d+-of-\d+)?\.bin"),
 )
+PROCESSORS_TEMPLATE = "chat_template.json"  # which a tokenizer does not read
 _PROCESSORS = {"preprocessor_config.json", "processor_config.json"}
 _MEDIA_KINDS = dict.fromkeys(CLASS_TOKEN_MODELS + CONVOLUTIONAL_MODELS, "image_encoder")
 _MEDIA_KINDS |= dict.fromkeys(AUDIO_MODELS, "audio_encoder")

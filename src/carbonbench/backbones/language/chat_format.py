@@ -43,9 +43,12 @@ class ChatFormat(PromptFormat):
         self._before_answer = start[len(start.rstrip(" ")) :]
         shared = shared_length(opening, start.rstrip(" "))
         self._dropped, self._added = opening[shared:], start.rstrip(" ")[shared:]
-        # Some turns end only by the start of the next.
+        # Some turns end only by the start of the next, and some otherwise than the last turn does.
         following = self._after_question([_ASKED, _ANSWERED, _ASKED]).partition("ANSWER")[2]
         self.after_answer = self._to_first_marker(after or following) or after.rstrip() or "\n"
+        # A marker that is spelt in ordinary tokens stops no reply, and any model can copy it.
+        markers = {self._to_first_marker(text) for text in (after, following)} - {""}
+        self.endings = sorted(markers) or [self.after_answer] * self.after_answer.isspace()
 
     def render(self, prompt: Prompt, query: str, shown: int) -> str:
         return self._chat(prompt.turns(query, shown)).removesuffix(self._dropped) + self._added

@@ -1,6 +1,5 @@
 """Whether a model was trained on the chat template that it ships, as a base model was not."""
 
-import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,18 +11,14 @@ from carbonbench.backbones.language.prompted import PromptedModel
 from carbonbench.backbones.language.scoring import Scorer
 from carbonbench.families.prompts import Prompt, Template
 
-_PROMPT = Prompt(
-    Template("Text: {input}", instruction="Give each text's topic: sport, cooking or weather."),
-    [
-        ("The striker scored twice in the final.", "sport"),
-        ("Simmer the onions until they are soft.", "cooking"),
-        ("Heavy rain is expected by the weekend.", "weather"),
-        ("Knead the dough for ten minutes.", "cooking"),
-    ],
-    answers=[],
-)
-_QUERY, _ANSWER = "She won the race by half a second.", "sport"
-# SmolLM2's chat models give 0.8 or more, and its base models under five templates 0.01 or less.
+# No turn is shown first, since a base model would copy its ending.
+_PROMPT = Prompt(Template("{input}"), [], [])
+_EXCHANGES = {
+    "What is the capital of France? Answer in one sentence.": "The capital of France is Paris.",
+    "What is two plus two? Answer in one sentence.": "Two plus two is four.",
+}
+_GAPS = ("", " \n")  # Gemma 2 leaves the second before its ending
+# SmolLM2's chat models give over 0.9, and its base models under 0.02.
 CHAT_FROM = 0.1
 _TAG_TOKENS = 5
 
@@ -52,19 +47,19 @@ def choose_format(backbone: PromptedModel, scorer: Scorer) -> Choice:
 
 
 def _chance_of_ending_its_turn(backbone: PromptedModel, scorer: Scorer, chat: ChatFormat) -> float:
-    """After a one-word answer, when the turns before it, as many as fit, have ended so."""
-    for shown in reversed(range(len(_PROMPT.demonstrations) + 1)):
-        answer = chat.candidate(replace(_PROMPT, answers=[_ANSWER]), _ANSWER)
-        text = chat.render(_PROMPT, _QUERY, shown) + answer
-        question = chat.question(text, [chat.after_answer], templated=True)
-        if question.length <= backbone.max_tokens:
-            return math.exp(scorer.plain(question)[0])
-    return 0.0
+    """After a whole answer to a simple question, in the exchange where that is likelier."""
+    endings, chances = [gap + end for gap in _GAPS for end in chat.endings], [0.0]
+    for asked, answer in _EXCHANGES.items():
+        written = chat.candidate(replace(_PROMPT, answers=[answer]), answer)
+        question = chat.question(chat.render(_PROMPT, asked, 0) + written, endings, templated=True)
+        if endings and question.length <= backbone.max_tokens:
+            chances.append(float(scorer.plain(question).exp().sum()))
+    return max(chances)
 
 
 def _unasked_reasoning(backbone: PromptedModel, chat: ChatFormat) -> str | None:
     """The tag with which it begins to reason where the answer should begin, if it does."""
-    context = chat.question(chat.render(_PROMPT, _QUERY, 0), [], templated=True).context
+    context = chat.question(chat.render(_PROMPT, min(_EXCHANGES), 0), [], templated=True).context
     ids = list(context)
     while len(ids) < min(len(context) + _TAG_TOKENS, backbone.max_tokens):
         inputs = {"input_ids": backbone.tensor([ids]), "use_cache": False}

@@ -11,6 +11,7 @@ import transformers
 from torch import Tensor
 
 from carbonbench.backbones.batching import runs
+from carbonbench.backbones.files.model_files import PROCESSORS_TEMPLATE, read_json
 from carbonbench.backbones.language.answer_tuner import AnswerTuner
 from carbonbench.backbones.language.branching import Brancher
 from carbonbench.backbones.language.caches import Prefix
@@ -42,15 +43,18 @@ class LanguageModel(PromptedModel):
         self.hard_limit = self.max_tokens
         self.scorer = Scorer(self)
         self.generator = Generator(self, self.scorer)
+        if not self.tokenizer.chat_template and PROCESSORS_TEMPLATE in spec.files:
+            self.tokenizer.chat_template = read_json(folder / PROCESSORS_TEMPLATE)["chat_template"]
         with torch.inference_mode():
             probe = PathProbe(self, self.scorer)
             probe.set_up_packing()
             self.branches = probe.set_up_branching()
             self.formats, self.format, self._format_reason = choose_format(self, self.scorer)
         turn = self.formats.get("chat", self.format)
-        self.endings = Endings(self.tokenizer, config, turn.after_answer)
+        self.endings = Endings(self.tokenizer, config, "".join(turn.endings))
         # An export from before version 3 holds weights for the adapters' sites of that time.
         self.model.has_first_sites = spec.capabilities["trainable"] < 3
+        self.splits_experts = not self.model.has_first_sites
         self.meter.take()
 
     def model_class(self, config: Any) -> Any:
@@ -75,13 +79,23 @@ class LanguageModel(PromptedModel):
         super().trim_model()
 
     def trainable(self, inject: Edit) -> AnswerTuner:
-        if not self.model.has_first_sites:
+        if self.splits_experts:
             split_experts(self.model)
         return super().trainable(inject)
 
     def use_format(self, name: str) -> None:
         super().use_format(name)
         self._format_reason = "the study asks for it"
+
+    def learned(self) -> dict[str, Any]:
+        """With its format, which another precision or release might decide otherwise."""
+        return super().learned() | {"format": self.format.name}
+
+    def recall(self, learned: dict[str, Any]) -> None:
+        weights = dict(learned)
+        # An export that names none was fitted in any chat template that the model had.
+        self.use_format(weights.pop("format", "chat" if "chat" in self.formats else "plain"))
+        super().recall(weights)
 
     def describe(self) -> dict[str, Any]:
         path = other = "branched" if self.branches else "plain"

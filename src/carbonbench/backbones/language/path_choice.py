@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 
 import torch
 
@@ -13,7 +14,7 @@ from carbonbench.backbones.language.token_tree import Question
 from carbonbench.backbones.neural.flops import ATTENTION_LAYERS, text_config
 
 _PROBE_WINDOW = 5
-_ERROR_RATIO, _FP32_ROUNDING = 4, 1e-4
+_UNSUPPORTED = (RuntimeError, ValueError, TypeError, LookupError, AttributeError)
 
 
 class PathProbe:
@@ -38,12 +39,18 @@ class PathProbe:
         scorer = self._scorer
         if min(scorer.packed_tokens, scorer.rope_switch) >= self._backbone.max_tokens:
             return False
-        at_once = self._error(self._branched)
-        # A token a pass is how every model decodes, so its error is the rounding to expect.
-        scorer.resumes = False
-        stepwise = self._error(self._branched)
-        scorer.resumes = at_once <= _ERROR_RATIO * stepwise + _FP32_ROUNDING
-        return (at_once if scorer.resumes else stepwise) <= self._tolerance
+        with suppress(*_UNSUPPORTED):
+            scorer.resumes = self._reads_its_state()
+        return self._error(self._branched) <= self._tolerance
+
+    def _reads_its_state(self) -> bool:
+        """Whether a pass of several tokens does. In half precision, rounding could hide that."""
+        ids = self._backbone.probe_ids()
+        prefix, asked = self._scorer.run_prefix(ids[:7]), [Question(ids[:10], [ids[:1]])]
+        before = self._branched(asked, prefix)
+        held = (getattr(layer, "recurrent_states", {}) for layer in prefix.cache.layers)
+        states = [state.add_(1) for each in held for state in each.values() if state is not None]
+        return not states or self._branched(asked, prefix) != before
 
     def _packs_agree(self) -> bool:
         return self._error(self._packed) <= self._tolerance
@@ -64,6 +71,6 @@ class PathProbe:
         plain = torch.cat([self._scorer.plain(question) for question in questions])
         try:
             found = path(questions, self._scorer.run_prefix(ids[:7]))
-        except (RuntimeError, ValueError, TypeError, LookupError, AttributeError):
+        except _UNSUPPORTED:
             return math.inf
         return float((torch.tensor(found, dtype=plain.dtype) - plain).abs().max())

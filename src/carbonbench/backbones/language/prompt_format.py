@@ -43,6 +43,7 @@ class PromptFormat(Format):
         keeps_newlines = self._encode(["a\n"])[0] != bare
         self._before_answer = " "
         self.after_answer = "\n" if keeps_newlines else tokenizer.eos_token or "."
+        self.endings = [self.after_answer]  # all the ways in which an answer may end
 
     def candidates(self, prompt: Prompt) -> list[str]:
         end = self.after_answer if prompt.answers_need_an_end else ""

@@ -42,8 +42,6 @@ class Primed:
     prefix: Prefix
     # With `keep_labels`: each demonstration's label, after all that comes before it.
     labelled: Sequence[Question] = ()
-    # An export keeps the format that it was fitted in. One that names none used any chat template.
-    format: str = "chat"
 
 
 class PromptedModel(Pretrained):
@@ -152,7 +150,7 @@ class PromptedModel(Pretrained):
                 yield question
 
         with self.ledger.span("scoring"), torch.inference_mode():
-            if candidates := self._format_of(primed).candidates(primed.prompt):
+            if candidates := self.format.candidates(primed.prompt):
                 scores = self._scores(questions(), primed.prefix)
                 return Answers(scores, texts, seen, dropped, candidates, [])
             replies = self._replies(questions(), primed.prefix)
@@ -196,10 +194,7 @@ class PromptedModel(Pretrained):
         """Each reply's tokens, with the one that ended it."""
 
     def _unprimed(self, prompt: Prompt) -> Primed:
-        return Primed(prompt, len(prompt.demonstrations), Prefix(), format=self.format.name)
-
-    def _format_of(self, primed: Primed) -> Format:
-        return self.formats.get(primed.format) or self.formats["plain"]
+        return Primed(prompt, len(prompt.demonstrations), Prefix())
 
     def _labelled(self, prompt: Prompt, at: int) -> Question:
         text, answer = prompt.demonstrations[at]
@@ -227,24 +222,17 @@ class PromptedModel(Pretrained):
         return questions, self._shared_prefix(questions) if len(questions) > 1 else Prefix()
 
     def _question(
-        self,
-        prompt: Prompt,
-        query: str,
-        shown: int,
-        candidates: list[str],
-        form: Format | None = None,
+        self, prompt: Prompt, query: str, shown: int, candidates: list[str]
     ) -> tuple[str, Question]:
-        form = form or self.format
-        text = form.render(prompt, query, shown)
-        return text, form.question(text, candidates, form.is_chat, prompt.max_tokens)
+        text, allowance = self.format.render(prompt, query, shown), prompt.max_tokens
+        return text, self.format.question(text, candidates, self.format.is_chat, allowance)
 
     def _fitted(self, primed: Primed, query: str) -> tuple[int, str, Question]:
         """The most demonstrations that fit beside this query, with the text and tokens of that."""
-        form = self._format_of(primed)
-        candidates = form.candidates(primed.prompt)
+        candidates = self.format.candidates(primed.prompt)
 
         def attempt(shown: int) -> tuple[int, str, Question]:
-            return shown, *self._question(primed.prompt, query, shown, candidates, form)
+            return shown, *self._question(primed.prompt, query, shown, candidates)
 
         def overflows(shown: int) -> bool:
             return self._length(attempt(shown)[2]) > self.max_tokens

@@ -16,7 +16,8 @@ from carbonbench.backbones.neural.flops import (
 # Attention's layers have like shapes, so only their own names tell them apart.
 _QUERY = re.compile(r"(q|query)(_proj|_lin)?")
 # The classes that mix tokens: attention, and what hybrids have in its place.
-_MIXER = re.compile(r"Attention|DeltaNet|Mixer|ShortConv")
+_MIXER = re.compile(r"Attention|DeltaNet|Mixer|MambaLayer|ShortConv")
+_LAST_OF_AN_MLP = (".down_proj", ".output_linear")
 
 
 class Roles(NamedTuple):
@@ -70,12 +71,11 @@ def roles(model: nn.Module) -> Roles:
     read = [n for n, leaf in leaves.items() if n not in outputs and not _QUERY.fullmatch(leaf)]
     shapes = {name: widths(layer) for name, layer in layers.items() if name not in leaves}
     # An expert may be narrower than the model, and only its name then tells its last layer.
-    named = {name.removesuffix("down_proj") for name in shapes if name.endswith(".down_proj")}
+    named = {name.rpartition(".")[0] for name in shapes if name.endswith(_LAST_OF_AN_MLP)}
 
     def ends_a_feed_forward(name: str) -> bool:
-        parent, dot, leaf = name.rpartition(".")
-        if parent + dot in named and not is_first:
-            return leaf == "down_proj"
+        if name.rpartition(".")[0] in named and not is_first:
+            return name.endswith(_LAST_OF_AN_MLP)
         # It undoes another layer's widening, of which a gate may have taken half.
         wide, narrow = shapes[name]
         return wide > narrow and bool({(narrow, wide), (narrow, 2 * wide)} & known)
