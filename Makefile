@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+# Without PEP 517, the older pip of a system's Python cannot build the packages that have no wheel.
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --use-pep517 --constraint constraints.txt
 PYTEST := $(BIN)/python -m pytest
 
 .PHONY: run test test-slow test-slurm test-conda lint format reference stored bench pins
