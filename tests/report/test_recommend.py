@@ -124,14 +124,24 @@ def test_a_failed_episode_scores_0_and_makes_no_workload_cheaper(ask):
     assert (excluded.choice.utility.value, excluded.basis.episodes) == (pytest.approx(0.9), 38)
 
 
-def test_a_workload_bridges_a_few_unknown_costs_and_says_so(ask):
+@pytest.mark.parametrize(("status", "rule"), [("ok", "zero"), ("oom", "zero"), ("oom", "exclude")])
+def test_unknown_costs_add_no_certainty(ask, status, rule):
+    log = parted({"prompt": CONFIGS["prompt"]})
+    log["joules_infer"] *= np.random.default_rng(0).uniform(0.5, 1.5, 40)
+    known = ask(log[log.episode >= 16], predictions=1000).choice.costs["joules"]
+    log.loc[log.episode < 16, ["status", "joules", "joules_infer"]] = status, np.nan, np.nan
+    bill = ask(log, predictions=1000, manifest={"on_failure": rule}).choice.costs["joules"]
+    assert bill.value == pytest.approx(known.value)
+    assert bill.hi - bill.lo == pytest.approx(known.hi - known.lo, rel=0.03)
+
+
+def test_a_workload_bridges_a_few_unknown_costs(ask):
     log = parted()
     log.loc[(log.method == "prompt") & (log.episode < 2), ["joules", "joules_infer"]] = np.nan
     log.loc[(log.method == "tuned") & (log.episode < 20), ["joules", "joules_infer"]] = np.nan
     found = ask(log, target=0.8, predictions=1000)
     assert (found.method, found.choice.costs["joules"].value) == ("prompt", pytest.approx(501))
     assert found.others[0].standing == "unknown_cost"
-    assert any("unknown in some episodes of prompt. Those" in note for note in found.notes)
 
 
 def test_an_offline_cost_stands_apart_and_is_mentioned_where_it_would_decide(ask):

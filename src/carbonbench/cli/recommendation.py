@@ -69,9 +69,11 @@ def _bill_rows(found: Recommendation, choice: Candidate) -> Iterator[list[str]]:
 
 def _service(found: Recommendation, choice: Candidate) -> Iterator[str]:
     costs, facts = choice.costs, []
-    if set(LATENCIES) <= set(costs):
-        median, tail = (quantity(found, cost, costs[cost].value) for cost in LATENCIES)
-        facts.append(f"A request takes {median} at the median, and {tail} at the 95th percentile.")
+    points = zip(LATENCIES, ("median", "95th percentile"), strict=True)
+    if takes := [
+        f"{quantity(found, c, costs[c].value)} at the {p}" for c, p in points if c in costs
+    ]:
+        facts.append(f"A request takes {', and '.join(takes)}.")
     if "seconds" in costs and (start := costs["seconds"].startup):
         facts.append(f"Starting takes {quantity(found, 'seconds', start)}.")
     if peak := costs.get("peak_memory_bytes"):

@@ -12,8 +12,6 @@ from carbonbench.report.deciding.words import quantity
 from carbonbench.report.reading.log import Log
 from carbonbench.report.wording import joined
 
-# With fewer requests in an episode, its slowest stands for the 95th percentile.
-_LEAST_REQUESTS = 19
 # Hold-outs that learn from a smaller share of the rows were capped, or left some to dev.
 _USUAL_SHARE = 0.75
 # On a CPU, this many times more wall-clock than CPU time means that the work waited its turn.
@@ -25,9 +23,8 @@ def notes_on(found: Recommendation, log: Log, manifest: Manifest) -> Iterator[st
     yield from _on_those_left_out(found, log, manifest)
     if choice := found.choice:
         yield from _on_failures(found, choice, manifest)
-        yield from _on_gaps_in_costs(found, log)
         yield from _on_offline_costs(found)
-        yield from _on_costs(found, choice, log, manifest)
+        yield from _on_costs(found, choice, manifest)
 
 
 def _on_tasks(found: Recommendation, manifest: Manifest) -> Iterator[str]:
@@ -101,18 +98,6 @@ def _on_failures(found: Recommendation, choice: Candidate, manifest: Manifest) -
         yield f"{choice.name} failed in {counted(choice.failures, 'episode')}, which {effect}."
 
 
-def _on_gaps_in_costs(found: Recommendation, log: Log) -> Iterator[str]:
-    frame = log.frame[(log.frame["status"] == "ok") & (log.frame["split"] == "test")]
-    for cost in dict.fromkeys([*found.budgets, found.cost]):
-        lacking = set(frame.loc[frame[cost].isna(), ["method", "config"]].itertuples(index=False))
-        priced = (own for own in found.candidates if cost in own.costs)
-        if names := [own.name for own in priced if (own.method, own.config) in lacking]:
-            yield (
-                f"{cost} is unknown in some episodes of {joined(names)}. Those count with the "
-                "mean of the others, so the interval is too narrow."
-            )
-
-
 def _on_offline_costs(found: Recommendation) -> Iterator[str]:
     """The study has paid them already. A deployment that must pay again may choose otherwise."""
     assert found.choice
@@ -134,17 +119,13 @@ def _on_offline_costs(found: Recommendation) -> Iterator[str]:
         yield f"With such offline costs in the total, {other}."
 
 
-def _on_costs(
-    found: Recommendation, choice: Candidate, log: Log, manifest: Manifest
-) -> Iterator[str]:
-    batch, served = manifest.protocol.get("query_batch"), LATENCIES[0] in choice.costs
+def _on_costs(found: Recommendation, choice: Candidate, manifest: Manifest) -> Iterator[str]:
+    served = LATENCIES[0] in choice.costs
     if found.predictions and manifest.hardware and not served:
         yield (
             "Queries were answered together, and one at a time costs more. "
             "`protocol: {query_batch: 1}` measures that, with its latency."
         )
-    if served and batch and log.frame["n_queries"].mean() / batch < _LEAST_REQUESTS:
-        yield "An episode has so few requests that the 95th-percentile latency is understated."
     bills = [own.costs.get(found.cost) for own in (choice, *found.runners_up)]
     if found.predictions and any(bill and (bill.per_prediction or 0) < 0 for bill in bills):
         yield (

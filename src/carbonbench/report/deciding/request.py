@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from carbonbench.core.errors import UserError, suggest
 from carbonbench.harness.merging.manifest import Manifest
-from carbonbench.metering.costs import COSTS, LATENCIES
+from carbonbench.metering.costs import COSTS, TAIL_REQUESTS
 from carbonbench.policy.recommendation import MOST_PREDICTIONS, Goal
 from carbonbench.report.axes import DEFAULT_AXES
 from carbonbench.report.deciding.workload import FLAT, Workload, scalable_costs
@@ -15,7 +15,9 @@ from carbonbench.report.reading.log import Log
 _TO_MEASURE = {
     "usd": "Add prices to the study, as in `prices: {device_hour: 0.05}`, and run it again, which "
     "reruns no model.",
-    **dict.fromkeys(LATENCIES, "Set `protocol: {query_batch: 1}`, and run the study again."),
+    "latency_p50": "Set `protocol: {query_batch: 1}`, and run the study again.",
+    "latency_p95": f"It takes {TAIL_REQUESTS} requests an episode. Run the study with "
+    "`protocol: {query_batch: 1}` and that many queries, or use latency_p50.",
 }
 
 

@@ -53,7 +53,12 @@ def panels_under(
         return values.where(finished).groupby(configs).transform("mean").where(known > 0.5)
 
     def filled(values: pd.Series) -> pd.Series:
-        return values.where(finished & values.notna(), usual(values))
+        """Known values are spread about their mean, until its error is that of them alone."""
+        known, mean = finished & values.notna(), usual(values)
+        counted = finished | (manifest.on_failure == "zero")
+        n, k = (rows.groupby(configs).transform("sum") for rows in (counted, known))
+        spread = (n * (n - 1) / (k * (k - 1))).where(k > 1, 1.0) ** 0.5
+        return (values + (values - mean).fillna(0) * (spread - 1)).where(known, mean)
 
     def part(cost: str, phase: str) -> pd.Series:
         if terms := analysis.weighted_costs.get(cost):
