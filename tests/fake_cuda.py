@@ -23,7 +23,9 @@ def fake_cuda():
         "synchronize": lambda *_: None,
         "is_current_stream_capturing": lambda: False,
     }
-    with patch.multiple(torch.cuda, **stand_ins), _Placement():
+    # A CUDA build of torch would go on to ask the driver.
+    no_driver = patch.object(torch.accelerator, "current_accelerator", lambda **_: None)
+    with patch.multiple(torch.cuda, **stand_ins), no_driver, _Placement():
         yield
 
 

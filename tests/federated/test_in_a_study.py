@@ -38,7 +38,7 @@ class Boasts(Dies):
 
 
 def with_features(project, **federated):
-    rows = [f"{n % 7},{n % 3 == 0:d},{n % 3 == 1:d},{n / 90},c{n % 3}\n" for n in range(90)]
+    rows = [f"{n % 7 / 7},{n % 3 == 0:d},{n % 3 == 1:d},{n / 90},c{n % 3}\n" for n in range(90)]
     project.write("rows.csv", "a,b,c,d,label\n" + "".join(rows))
     project.write("talking.py", PLUGIN)
     dataset = {"path": "rows.csv", "input": list("abcd"), "label": "label"}

@@ -12,7 +12,10 @@ from carbonbench.core.store import Store
 from carbonbench.harness.launching import preparation
 
 
-def test_the_jobs_before_a_worker_import_no_array_library(project):
+@pytest.mark.parametrize("group", ["none", "auto"])
+def test_the_jobs_before_a_worker_import_no_array_library(group, project):
+    """But for the search for near-duplicates, which runs once for a table."""
+    project.task["dataset"] = {"path": "tickets.csv", "group": group}
     plan = project.plan()
     preparation.freeze(plan, Store())
     [(run, span)] = plan.shards.values()
@@ -25,7 +28,9 @@ def test_the_jobs_before_a_worker_import_no_array_library(project):
         script = CHECKOUT / "workflow" / "scripts" / f"{name}.py"
         output = project.execute(sys.executable, "-X", "importtime", script, *arguments)
         imported = {line.rpartition("|")[2].strip() for line in output.splitlines()}
-        assert "pydantic" in imported and not imported & {"numpy", "scipy", "pyarrow"}, name
+        searches = (name, group) == ("make_pool", "auto")
+        assert "pydantic" in imported
+        assert bool(imported & {"numpy", "scipy", "pyarrow"}) is searches, name
 
 
 def test_a_remembered_hash_follows_an_edit(tmp_path, monkeypatch):

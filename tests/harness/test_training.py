@@ -225,7 +225,7 @@ def test_tasks_with_one_source_share_a_training(learner):
     ],
 )
 def test_a_training_that_cannot_be_served_is_refused_by_the_plan(learner, task, knobs, message):
-    learner.task.update(task)
+    learner.task.update(task, dataset={"path": "tickets.csv", "group": "none"})
     learner.study["methods"]["learner"].update(knobs)
     with pytest.raises(UserError, match=message):
         learner.plan()

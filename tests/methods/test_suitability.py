@@ -19,7 +19,8 @@ CLASSES, PLAIN = {"ways": 3, "shots": 2}, {"shots": 12}
 TASKS = {
     "classification": {"dataset": "tickets.csv", **CLASSES},
     "decision": {"dataset": "tickets.csv", "ways": 2, "shots": 6},
-    "tagging": {"dataset": "tags.conll", **CLASSES},
+    # Its sentences are of one mould, and would pass for near-duplicates.
+    "tagging": {"dataset": {"path": "tags.conll", "group": "none"}, **CLASSES},
     "regression": {"dataset": "scores.csv", **PLAIN},
     "generation": {"dataset": "answers.csv", **PLAIN},
 }

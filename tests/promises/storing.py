@@ -122,7 +122,8 @@ EXPORTS = {
 
 def unpack(archive, folder):
     with tarfile.open(archive) as packed:
-        packed.extractall(folder, filter="data")
+        packed.extraction_filter = getattr(tarfile, "data_filter", None)  # from Python 3.11.4
+        packed.extractall(folder)
     return json.loads((folder / "expected.json").read_text())
 
 

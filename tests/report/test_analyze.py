@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 
@@ -195,6 +196,16 @@ def test_a_config_that_only_ever_raised_has_no_result(run, tmp_path, rule):
     ]
     assert set(pd.read_csv(tmp_path / "out/tables/scores.csv")["method"]) == {"a", "b"}
     assert "ended in an error: c (default)" in (tmp_path / "out/summary.json").read_text()
+
+
+@pytest.mark.parametrize(("version", "ranked"), [(1, {"a", "b"}), (2, {"a"})])
+def test_the_first_tables_are_made_again_with_such_a_config_ranked(version, ranked, tmp_path):
+    log = make_log({"a": (0.5, 1), "b": (0.0, 1)}, 5)
+    log["status"] = np.where(log["method"] == "b", "error", "ok")
+    path = results_folder(tmp_path / "study", log) / "manifest.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"tables_version": version}))
+    stages.statistics(path.parent)
+    assert set(pd.read_csv(path.parent / "tables/scores.csv")["method"]) == ranked
 
 
 def test_a_results_folder_brings_its_manifest(tmp_path):

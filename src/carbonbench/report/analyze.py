@@ -9,7 +9,7 @@ import pandas as pd
 from carbonbench.core.errors import UserError, listed
 from carbonbench.core.files import replacing
 from carbonbench.core.hashing import file_sha256
-from carbonbench.harness.merging.manifest import Manifest
+from carbonbench.harness.merging.manifest import TABLES_VERSION, Manifest
 from carbonbench.report import stages, summary
 from carbonbench.report.data_track import logged_track
 from carbonbench.report.figures.files import (
@@ -48,6 +48,7 @@ def analyze(path: Path, out: Path, config: Path | None = None, tables_only: bool
     manifest.protocol.pop("on_failure", None)
     if manifest.suite and _judged_by(manifest) != before:
         manifest.suite.changes.append("the config given to `analyze`")
+    manifest.tables_version = TABLES_VERSION
     findings = findings_of(log, manifest)
     _refuse_to_overwrite(out, findings, owned, [path, *([config] if config else [])])
     try:

@@ -3,8 +3,6 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from carbonbench.core.errors import listed
 from carbonbench.data.examples import Data
 from carbonbench.data.own.columns import one_to_one
@@ -44,6 +42,8 @@ def with_scales(data: Data, path: str) -> Data:
     names = data.columns.get("input", [])
     if data.modality != "features" or len(names) < 2:
         return data
+    import numpy as np  # here, so that a job on text starts without it
+
     # In an order of their own, so that the file's makes no difference.
     rows = sorted(example.input for example in data.examples)[:: len(data.examples) // _SAMPLE + 1]
     sizes = np.abs(rows).max(axis=0)

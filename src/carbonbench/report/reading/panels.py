@@ -140,9 +140,10 @@ class Panel:
 
 def panels_of(log: Log, manifest: Manifest, on_failure: str) -> list[Panel]:
     """The test panel of each task, in the study's order or else by name."""
-    broken = _broken(log.frame)
+    # The first tables ranked such configs, and `verify` must make those tables again.
+    broken = _broken(log.frame) if manifest.tables_version > 1 else {}
     splits = {
-        key: _panel(replace(log, frame=rows), manifest, on_failure, broken[key[0]])
+        key: _panel(replace(log, frame=rows), manifest, on_failure, broken.get(key[0], frozenset()))
         for key, rows in log.frame.groupby(["task", "split"], sort=False)
     }
     tasks = _ordered([task for task, split in splits if split == "test"], list(manifest.tasks))
