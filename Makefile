@@ -61,6 +61,7 @@ bench: .venv/installed-bench
 	$(BIN)/python benchmarks/stats_speed.py
 	$(BIN)/python benchmarks/large_table.py
 	$(BIN)/python benchmarks/near_duplicates.py
+	$(BIN)/python benchmarks/tfidf_memory.py
 	$(BIN)/python benchmarks/episode_scaling.py
 	$(BIN)/python benchmarks/stats_coverage.py
 	$(BIN)/python benchmarks/retrieval_speed.py

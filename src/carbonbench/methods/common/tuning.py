@@ -18,7 +18,7 @@ from carbonbench.methods.common.class_weight import (
     is_balanced,
 )
 from carbonbench.methods.common.meta_train import MetaTrain
-from carbonbench.methods.common.prompting import PromptingMethod, TemplateName
+from carbonbench.methods.common.prompting import FormatName, PromptingMethod, TemplateName
 from carbonbench.methods.common.regularisers import (
     RegulariserKnobs,
     Weights,
@@ -61,6 +61,8 @@ class TuningKnobs(InnerKnobs):
     """How the last two are learned."""
     template: TemplateName = None
     """For a language model, as for `icl`. Default: the family's."""
+    format: FormatName = "auto"
+    """For a language model, as for `icl`."""
     max_tokens: PositiveCount | None = None
     """For a language model, the longest reply. Default: the family's."""
 
