@@ -160,3 +160,28 @@ def test_a_study_discloses_it_and_an_official_split_is_left_alone(tmp_path):
     assert "Rows that share their thread_id stay on one side" in warning
     project.task["split"] = "official"
     assert not project.plan().warnings
+
+
+@pytest.mark.parametrize("name", ["Thread #", "thread_ts", "customer_ref", "order_number", "url"])
+def test_a_thread_is_known_by_its_other_names(name):
+    texts = sentences(60)
+    table(texts, **{name: [*range(30)] * 2})
+    assert read()[0] == sets(texts[:30], texts[30:])
+
+
+def test_a_column_of_any_name_is_asked_about_if_it_tells_the_label():
+    texts, telling, idle = sentences(90), [*range(30)] * 3, [row // 3 for row in range(90)]
+    table(texts, batch=telling)
+    with pytest.raises(UserError, match=r"Rows share their batch.*`group: batch`"):
+        read()
+    table(texts, day=idle, subcategory=telling)
+    assert read() == (set(), "")
+
+
+def test_one_name_for_many_customers_joins_nothing_or_is_asked_about():
+    texts = sentences(100)
+    table(texts, customer=["Guest"] * 40 + [*range(60)])
+    assert read()[0] == set()
+    table(texts, customer=["Walk-in"] * 40 + [*range(60)])
+    with pytest.raises(UserError, match="one group of 40 of the 100 rows"):
+        read()

@@ -58,7 +58,6 @@ def test_a_hidden_test_part_is_unlabelled(hidden):
     ("classes", "placeholders"),
     [
         (["a", "b", "n/a", "none"], ["?", "-", "TODO", "#N/A", "Unlabeled", "-1", "[]"]),
-        (["0", "1", "2"], ["-1"]),
         (["-1", "0", "1"], []),
         (["+", "-", "?"], []),
         (["DONE", "TODO"], []),
@@ -297,3 +296,23 @@ nlu:
         ("skip Rome and Oslo", "no"),
         ("who [is] he?", "faq/007"),
     ]
+
+
+def test_minus_one_beside_counted_classes_is_asked_about():
+    path = with_labels("-1", "0", "1", "2")
+    with pytest.raises(UserError, match="could be a class, or stand for no label"):
+        read(path)
+    for classes in (["0", "1", "2"], ["-1", "0", "1", "2"]):
+        assert read(path, classes=classes).classes() == classes
+
+
+def test_a_label_with_a_qualifier_is_one_class_and_two_with_a_slash_are_not():
+    labels = ["No", "Yes", "Yes, partly"]
+    assert read(with_labels(*labels)).classes() == labels
+    with pytest.raises(UserError, match="Multi-label tasks are not supported"):
+        read(with_labels("cards", "fees", "cards / fees"))
+
+
+def test_a_title_may_begin_with_a_tag():
+    rows = (f"[Bug] {text},it is so since last week,{label}" for text, label in ROWS)
+    assert read(lines("title,text,label", *rows)).columns["input"] == ["title", "text"]

@@ -203,7 +203,9 @@ def _is_prose(sheet: Sheet, column: int, words: int = 3) -> bool:
     texts = set(map(text_of, sheet.cells(column))) - {""}
     # In a sample that the order of the rows does not change. Some scripts have no spaces.
     sample = sorted(texts)[:: len(texts) // 200 + 1]
-    prose = [t for t in sample if len(_WORD.findall(t)) >= words and t[0] not in "[{"]
+    prose = [
+        t for t in sample if len(_WORD.findall(t)) >= words and t[0] + t[-1] not in ("[]", "{}")
+    ]
     prose = [t for t in prose if 3 * sum(map(str.isdigit, t)) < len(t) and not _LINK.fullmatch(t)]
     return 4 * len(texts) > len(sheet.rows) > 1 and 2 * len(prose) > len(sample)
 

@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from statistics import fmean, median
 
 from carbonbench.core.errors import UserError, counted, listed
 from carbonbench.core.hashing import digest
@@ -17,13 +18,19 @@ from carbonbench.data.settings import Dataset
 _RELATED = re.compile(
     r"(thread|conversation|conv|dialog|dialogue|chat|call|session|ticket|case|post|parent"
     r"|customer|cust|client|user|account|author|sender|requester|reviewer|speaker|patient"
-    r"|participant|person|source|doc|document|article|paragraph|passage|recording|group)"
-    r"(_?(id|uuid|key|no\.?|number|name|email|url|file))?|subject_?id|(e_?mail|from)(_address)?"
+    r"|participant|person|source|doc|document|article|paragraph|passage|recording|group"
+    r"|reporter|order|company|organi[sz]ation)"
+    r"(_?(#|id|uuid|key|ref|ts|no\.?|num|number|name|email|url|file))?"
+    r"|subject_?id|(e_?mail|from)(_address)?|url"
 )
 _ANY_ID = re.compile(r".+_id")
+# New rows will have these same values, however well they tell the label.
+_A_KIND = re.compile(r".*(categor(y|ie)|intent|topic|label|class|type|tag|answer|response)s?(_.*)?")
+_MOST_SPARE_COLUMNS = 50  # more are features
 # With a few values, these more likely name a channel or a team than where a row came from.
 _VAGUE, _FEW_VALUES = ("source", "group"), 12
-_NOBODY = {"-", "-1", "n/a", "na", "nan", "none", "null", "unknown", "anonymous", "[deleted]"}
+_NOBODY = {"-", "-1", "n/a", "na", "nan", "none", "null", "unknown", "[deleted]"}
+_NOBODY |= {"anonymous", "anon", "guest"}
 _FEWEST_GROUPS = 5
 # More near-duplicates than these, anywhere or as most of a class, are a template and no copies.
 _MOST_COPIES, _MOST_COPIES_AS_A_CLASS = 50, 8
@@ -32,12 +39,14 @@ _LONGEST_CHAIN = 0.1
 
 
 def ties_in(sheet: Sheet, taken: set[int]) -> dict[str, list[str]]:
-    """The columns without a role whose names suggest that they tie rows together."""
+    """The columns without a role that may tie rows together."""
+    spare = {column: name for column, name in enumerate(sheet.header) if column not in taken}
     return {
         name: list(map(text_of, sheet.cells(column)))
-        for column, name in enumerate(sheet.header)
-        if column not in taken
-        and (_RELATED.fullmatch(column_name(name)) or _ANY_ID.fullmatch(column_name(name)))
+        for column, name in spare.items()
+        if _RELATED.fullmatch(known := column_name(name))
+        or _ANY_ID.fullmatch(known)
+        or (len(spare) <= _MOST_SPARE_COLUMNS and not _A_KIND.fullmatch(known))
     }
 
 
@@ -84,7 +93,8 @@ def _related_columns(
             # A class's or a language's number has few values, or one for each class.
             by_class = any(labels) and len(set(zip(values, labels, strict=True))) == len({*labels})
             is_common = 10 * sum(map(len, shared)) > len(values) and len(shared) > _FEW_VALUES
-            unknown += [name] * (is_common and not by_class)
+            may_tie = _ANY_ID.fullmatch(column_name(name)) or _tells_the_label(shared, labels)
+            unknown += [name] * bool(is_common and may_tie and not by_class)
         elif (
             column_name(name) in _VAGUE
             and len(set(values)) <= _FEW_VALUES
@@ -101,12 +111,25 @@ def _related_columns(
     return found, notes
 
 
+def _tells_the_label(shared: list[list[int]], labels: list[str]) -> bool:
+    """Whether two rows of one value agree in it over halfway from chance to always."""
+
+    def agreement(rows: Sequence[int]) -> float:
+        sizes = Counter(labels[row] for row in rows).values()
+        return sum(size * (size - 1) for size in sizes) / (len(rows) * (len(rows) - 1))
+
+    return 2 * fmean(map(agreement, shared)) > 1 + agreement(range(len(labels)))
+
+
 def _too_coarse(units: list[int], labels: list[str]) -> str:
     """Why these groups could not be held out, if they could not."""
     sizes = Counter(units)
     if len(sizes) < _FEWEST_GROUPS:
         return f"that makes only {counted(len(sizes), 'group')}"
-    if 2 * (largest := max(sizes.values())) > len(units):
+    largest = max(sizes.values())
+    # Such as the one name that all customers without an account are given.
+    is_catch_all = largest > _LONGEST_CHAIN * len(units) and largest > 20 * median(sizes.values())
+    if 2 * largest > len(units) or is_catch_all:
         return f"that makes one group of {largest:,} of the {len(units):,} rows"
     lone = [rows for rows in _members(labels) if len({units[row] for row in rows}) == 1]
     if 2 * sum(len(rows) for rows in lone if len(rows) > 1) > len(units):

@@ -20,7 +20,7 @@ _PLACEHOLDER = re.compile(r"(?i:unlabell?ed|#n/a|<na>|nan)|\\N")
 _SIGNS, _CAPITALS = re.compile(r"\?+|-+"), re.compile("TODO|TBD|NULL")
 # These can be classes, unless a whole part of the data has no other.
 _HIDDEN = re.compile(rf"|n/?a|none|null|unknown|hidden|{_MINUS_ONE.pattern}", re.IGNORECASE)
-_SEPARATORS = "#,;|"
+_SEPARATORS = ("#", ",", ";", "|", " / ")
 
 
 def labelled(
@@ -49,6 +49,16 @@ def labelled(
         for row, (name, text) in enumerate(zip(names, texts, strict=True))
         if (text in marks or name in hidden) and comparable(text) not in wanted
     }
+    if not classes and "0" in {text.removesuffix(".0") for text in texts}:
+        sheet.object_to(
+            [
+                r
+                for r, text in gone.items()
+                if _MINUS_ONE.fullmatch(text) and names[r] not in hidden
+            ],
+            "The label -1 could be a class, or stand for no label,",
+            "List the true classes in `classes`, with or without it.",
+        )
     kept = sheet.only([row for row in range(len(texts)) if row not in gone]) if gone else sheet
     return kept, Counter(gone.values())
 
@@ -112,13 +122,13 @@ def _labels(cell: Any) -> list[Any]:
 def _separator(names: set[str]) -> str:
     """What joins labels, if most names that hold it are made of other names.
 
-    In a hierarchy, such as `cards|lost`, the later parts are not among the first.
+    In a hierarchy, such as `cards|lost` or `Yes, partly`, the later parts are not among the first.
     """
     for mark in _SEPARATORS:
         split = [[part.strip() for part in name.split(mark)] for name in names]
         joined = [p for p in split if p[1:] and all(p) and not "".join(p).isdigit()]
         firsts = {parts[0] for parts in split}
-        made = [p for p in joined if firsts & set(p[1:]) or (mark != "|" and p[0] in names)]
+        made = [p for p in joined if firsts & set(p[1:]) or (mark in "#;" and p[0] in names)]
         if 2 * len(made) > len(joined):
             return mark
     return ""
