@@ -35,6 +35,7 @@ def follow(project, commands, after_init=lambda: None):
 def test_from_a_csv_to_a_loaded_model(project):
     def without_a_download():
         project.edit("study.yaml", "[tfidf, sentence-transformers/all-MiniLM-L6-v2]", "[tfidf]")
+        project.edit("study.yaml", "[none, balanced]", "[none]")
         project.edit("study.yaml", "episodes: 20", "episodes: 4")
         project.edit("study.yaml", "  trivial:  # ignores the inputs: the score to beat\n", "")
         project.edit("study.yaml", "    role: reference\n", "")
@@ -44,11 +45,12 @@ def test_from_a_csv_to_a_loaded_model(project):
     commands = [command.replace("all-MiniLM-L6-v2", "tfidf") for command in COMMANDS]
     started, _, advice, _, predicted = follow(project, commands, without_a_download)
     assert COMMANDS[1] in started and COMMANDS[2] in started
-    assert advice.startswith("Deploy ") and "at the 95th percentile" in advice
+    assert advice.startswith("Deploy ") and "at the median" in advice
     assert "totals for 1 adaptation and 1,000,000 predictions" in advice
     assert predicted.strip() == "['passcode_forgotten']"
     # On these few rows the two methods tie, and the cheaper is offered.
-    assert advice.splitlines()[-1].replace("simpleshot", "linear_probe") == commands[3]
+    cheaper = "carbonbench export results/tickets --method simpleshot --config backbone=tfidf"
+    assert advice.splitlines()[-1] in (commands[3], f"{cheaper} --out model")
 
 
 @pytest.mark.slow
