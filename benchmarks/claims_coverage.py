@@ -4,7 +4,8 @@
 
 Each table is read from a CSV, and divided into hold-outs as by `init --deploy`. The config with the
 highest estimate is then fitted on all rows, and scored on the source's other rows. Exits with 1
-if a case's interval holds that score in under 90% of tables, or its estimate is over 0.02 too high.
+if a case's interval holds that score in under 90% of tables, or its estimate is over 0.02 too high,
+or if on clean tables it is over a third wider than the plain interval.
 """
 
 import argparse
@@ -39,6 +40,7 @@ from carbonbench.report.deciding.classes import LEAST_RECALL, weak_classes
 from carbonbench.report.deciding.evidence import Evidence
 
 EPISODES, ERROR_RATE, LEAST_COVERAGE, MOST_BIAS = 20, 0.05, 0.9, 0.02
+MOST_WIDENING = 4 / 3
 FAMILY = FAMILIES["classification"]
 
 
@@ -164,7 +166,8 @@ def report(name: str, found: tuple[Outcome, ...]) -> bool:
     cells += ["{:.1%} | {:+.3f} | {:.3f}".format(*own) for own in (claimed, plain)]
     cells += [f"{sum(own.named for own in found):,} of {sum(own.lost for own in found):,}"]
     print(f"| {' | '.join(cells)} |", flush=True)
-    return claimed[0] >= LEAST_COVERAGE and claimed[1] <= MOST_BIAS
+    is_narrow = name != "Clean" or claimed[2] <= MOST_WIDENING * plain[2]
+    return claimed[0] >= LEAST_COVERAGE and claimed[1] <= MOST_BIAS and is_narrow
 
 
 def main() -> int:

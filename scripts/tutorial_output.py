@@ -2,7 +2,7 @@
 
     python scripts/tutorial_output.py path/to/banking77/train.csv
 
-It takes about 6 CPU-minutes, and measures time, so leave the machine idle.
+It takes about 5 CPU-minutes, and measures time, so leave the machine idle.
 """
 
 import re

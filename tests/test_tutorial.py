@@ -35,7 +35,6 @@ def follow(project, commands, after_init=lambda: None):
 def test_from_a_csv_to_a_loaded_model(project):
     def without_a_download():
         project.edit("study.yaml", "[tfidf, sentence-transformers/all-MiniLM-L6-v2]", "[tfidf]")
-        project.edit("study.yaml", "[none, balanced]", "[none]")
         project.edit("study.yaml", "episodes: 20", "episodes: 4")
         project.edit("study.yaml", "  trivial:  # ignores the inputs: the score to beat\n", "")
         project.edit("study.yaml", "    role: reference\n", "")
@@ -48,9 +47,10 @@ def test_from_a_csv_to_a_loaded_model(project):
     assert advice.startswith("Deploy ") and "at the median" in advice
     assert "totals for 1 adaptation and 1,000,000 predictions" in advice
     assert predicted.strip() == "['passcode_forgotten']"
-    # On these few rows the two methods tie, and the cheaper is offered.
+    # On these few rows the configs tie, and the cheapest is offered.
     cheaper = "carbonbench export results/tickets --method simpleshot --config backbone=tfidf"
-    assert advice.splitlines()[-1] in (commands[3], f"{cheaper} --out model")
+    tied = [commands[3], commands[3].replace("none", "balanced"), f"{cheaper} --out model"]
+    assert advice.splitlines()[-1] in tied
 
 
 @pytest.mark.slow

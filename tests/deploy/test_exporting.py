@@ -64,6 +64,26 @@ def test_a_config_may_be_named_as_the_leaderboard_shows_it():
         _config("big", labels)
 
 
+def test_a_knob_that_is_left_out_has_its_default(project):
+    grid = {"C": [10, 100], "class_weight": ["balanced", "none"]}
+    planned(project, {"method": "linear_probe", "backbone": "tfidf", "grid": grid})
+    manifest = export(project.results, None, Path("model"), "C=10", options=QUICK)
+    assert manifest.config == "C=10, class_weight=none"
+    with pytest.raises(UserError, match="Unknown config"):
+        export(project.results, None, Path("model"), "class_weight=none")
+
+
+def test_it_says_how_to_pass_several_columns(project):
+    rows = [f"re {at},{text},{label}" for at, (text, label) in enumerate(tickets())]
+    project.write("tickets.csv", "\n".join(["subject,text,label", *rows]))
+    project.task["dataset"] = {"path": "tickets.csv", "input": ["subject", "text"]}
+    said = summary(exported(project, SIMPLE, holdout=False))[-1]
+    assert said.endswith(r"make each text as '\n'.join([row['subject'], row['text']]).")
+    model, row = carbonbench.load("model"), {"subject": "re 1", "text": "late parcel"}
+    joined = model.scores(["\n".join(row.values())])
+    np.testing.assert_array_equal(joined, model.scores(pd.DataFrame([row])))
+
+
 def test_names_are_needed_only_where_there_are_several(project):
     project.study["tasks"]["other"] = project.task | {"ways": 2}
     project.study["methods"] = {

@@ -12,7 +12,11 @@ from report.pages import Page, written_page
 
 from carbonbench.cli.run import print_results
 from carbonbench.core.errors import UserError
+from carbonbench.core.types import Predictions, Support
+from carbonbench.harness.merging.manifest import TaskInfo
 from carbonbench.report import stages
+from carbonbench.report.deciding.answers import Answers, Trial
+from carbonbench.report.deciding.evidence import Evidence
 from carbonbench.report.deciding.recommend import recommend
 from carbonbench.report.deciding.request import Request
 from carbonbench.report.deciding.words import score_sentence
@@ -101,6 +105,7 @@ def test_one_model_has_one_figure_and_its_lost_classes_are_named(project, capsys
     said += [project.cli(*shlex.split(found.export)[1:]), Path("model/README.txt").read_text()]
     for text in (" ".join(text.split()) for text in said):
         assert figure in text and lost in text and doubt in text
+    assert "leads, at accuracy" not in page
     assert found.method == "most" and "always answering 'a'" in found.verdict[-1]
     # Whatever the goal, and although it is the best of two.
     aimed = recommend(project.results, Request.parse(target=0.1, predictions=9, cost="seconds"))
@@ -126,6 +131,18 @@ def test_one_model_has_one_figure_and_its_lost_classes_are_named(project, capsys
     assert project.cli("recommend", "results/study").startswith("tickets.csv has changed since")
     Path("tickets.csv").unlink()
     assert fresh().notes[-1].startswith("tickets.csv is not here")
+
+
+def test_a_class_of_one_row_lowers_scores_and_gaps_alike():
+    info = TaskInfo(family="classification", utility="macro_f1", hold_outs=True, untested=0.1)
+    info.distinct_rows, rows, classes = 9, list("12345678"), ["a", "b", "lone"]
+    trial = Trial("", rows, rows, [0, 1] * 4, Support([], [], classes), classes, [0, 1, 2])
+    answers, right, wrong = Answers(info, [trial]), ("right", ""), ("wrong", "")
+    answers.add(right, 0, Predictions([0, 1] * 4))
+    answers.add(wrong, 0, Predictions([1, 0] * 4))
+    evidence = Evidence([answers])
+    score = evidence.claims([right], 0.05)[right].value
+    assert score == pytest.approx(2 / 3) == evidence.gap(right, wrong).value
 
 
 @pytest.mark.slow

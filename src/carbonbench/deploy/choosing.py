@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -69,7 +69,8 @@ def choose(
             runs = [on_task[member] for member in members if member in on_task]
             config = _config(config, gate.rules)
             return Choice(plan, task, method, config, runs, gate, _dev_scores(gate, folder))
-        config = _config(config, [label for name, label in on_task if name == method])
+        own = {label: run for (name, label), run in on_task.items() if name == method}
+        config = _config(_completed(config, own), own)
         _check_method(on_task[method, config])
         return Choice(plan, task, method, config, [on_task[method, config]])
 
@@ -83,6 +84,21 @@ def _config(given: str | None, known: Collection[str]) -> str:
         )
     as_shown = [label for label in known if given not in known and brief(label) == given]
     return chosen_name("config", as_shown[0] if len(as_shown) == 1 else given, list(known))
+
+
+def _completed(given: str | None, runs: Mapping[str, Run]) -> str | None:
+    """The label that `given` stands for, if the knobs that it leaves out are at their defaults."""
+    if given is None or given in runs:
+        return given
+    asked, fitting = set(given.split(", ")), []
+    for label, run in runs.items():
+        knobs = inspect_method(run.cell.setup.method).cls.Knobs
+        fields = knobs.model_fields.items() if knobs else ()
+        usual = {name for name, field in fields if run.knobs.get(name) == field.default}
+        for parts in (set(label.split(", ")), set(brief(label).split(", "))):
+            if asked <= parts and {part.partition("=")[0] for part in parts - asked} <= usual:
+                fitting.append(label)
+    return fitting[0] if len(set(fitting)) == 1 else given
 
 
 def _dev_scores(gate: FrozenGate, folder: Path) -> tuple[float, float] | None:

@@ -118,7 +118,16 @@ def summary(about: ModelManifest) -> list[str]:
                 f"Loading takes {identity['name']} at revision {identity['commit']} from the "
                 "Hugging Face cache, or downloads it."
             )
-    return [*lines, *_expected(about), _calibration(about), *about.differences]
+    return [*lines, *_expected(about), _calibration(about), *about.differences, *_columns(about)]
+
+
+def _columns(about: ModelManifest) -> Iterator[str]:
+    if about.inputs.modality == "text" and len(names := about.inputs.columns) > 1:
+        cells = ", ".join(f"row[{name!r}]" for name in names)
+        yield (
+            f"An input is the columns {', '.join(map(repr, names))} together. Pass a DataFrame "
+            f"that has them, or make each text as '\\n'.join([{cells}])."
+        )
 
 
 def loading(about: ModelManifest, path: str) -> str:

@@ -69,9 +69,9 @@ class Feasibility:
                 self.untested = kept / len(hold_outs.items)
             self.warnings.append(
                 "With one example or group each, these classes are always in the support and "
-                f"never tested: {listed(map(repr, hold_outs.lone_classes))}. The scores leave out "
-                f"{kept:,} of the {len(hold_outs.items):,} {split} examples, so new rows of rare "
-                "classes will do worse than they say."
+                f"never tested: {listed(map(repr, hold_outs.lone_classes))}. They are "
+                f"{kept:,} of the {len(hold_outs.items):,} {split} examples, which the benchmark's "
+                "scores leave out, and `recommend` counts as wrong."
             )
         expected = {name for _, name in self._expected_classes(split)}
         if absent := sorted(expected - set(hold_outs.classes)):

@@ -151,7 +151,6 @@ class _Decision:
         return evidence.claims([entry.key for entry in contenders(panel)], self._error_rate)
 
     def _candidate(self, entry: Entry, best: Entry | None) -> result.Candidate:
-        design, values = self._evidence.design, self._evidence.values
         claim, (task, *more) = self._claims[entry.key], self._evidence.tasks
         found = result.Candidate(
             method=entry.method,
@@ -166,7 +165,7 @@ class _Decision:
         if entry not in contenders(self._panel):
             found.standing = "reference" if entry.reference else "failed"
         if best and entry is not best:
-            gap = design.gap(values[best.key], values[entry.key])
+            gap = self._evidence.gap(best.key, entry.key)
             low, high = gap.of_gap(self._error_rate)
             found.gap = result.Interval(value=gap.value, lo=low, hi=high)
             if low <= 0 <= high:
