@@ -306,6 +306,14 @@ def test_minus_one_beside_counted_classes_is_asked_about():
         assert read(path, classes=classes).classes() == classes
 
 
+def test_init_takes_the_answer_to_that_question(tmp_path):
+    path = with_labels(*["-1", "0", "1", "2"] * 12)
+    with pytest.raises(UserError, match="with `--classes` before each"):
+        init(str(path))
+    init(str(path), classes=["-1", "0", "1", "2"], out=tmp_path / "study.yaml")
+    assert "-1" in (tmp_path / "study.yaml").read_text().partition("classes:")[2].splitlines()[0]
+
+
 def test_a_label_with_a_qualifier_is_one_class_and_two_with_a_slash_are_not():
     labels = ["No", "Yes", "Yes, partly"]
     assert read(with_labels(*labels)).classes() == labels

@@ -81,6 +81,7 @@ def inspect(
     ],
     inputs: options.Input = None,
     label: options.Label = None,
+    classes: options.Classes = None,
     domain: options.Domain = None,
     group: options.Group = None,
     sheet: options.Sheet = None,
@@ -94,7 +95,7 @@ def inspect(
     from carbonbench.data.public.catalogue import catalogue
     from carbonbench.data.summary import summary
 
-    keys = {"input": inputs, "label": label, "domain": domain, "group": group}
+    keys = {"input": inputs, "label": label, "classes": classes, "domain": domain, "group": group}
     with options.given_dataset(path, family, **keys, sheet=sheet, root=root) as dataset:
         data = load(dataset, family)
     facts = {**credit(dataset), **summary(data), "content_hash": content_hash(data.examples)}

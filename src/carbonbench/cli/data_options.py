@@ -20,6 +20,10 @@ Input = Annotated[
 Label = Annotated[
     str | None, typer.Option(metavar="COLUMN", help="The column of classes or other targets.")
 ]
+Classes = Annotated[
+    list[str] | None,
+    typer.Option("--classes", metavar="NAME", help="A class to keep. Repeat it for each."),
+]
 Domain = Annotated[
     str | None, typer.Option(metavar="COLUMN", help="The column of domains, or `none`.")
 ]
@@ -60,6 +64,7 @@ def given_dataset(path: str, family: str | None, **keys: Any) -> Iterator["Datas
             rf"( in the study)?,? as in `dataset: {{path: \.\.\., ({'|'.join(keys)}): (\w+)}}`"
         )
         error.fix = re.sub(in_study, r" with `--\2 \3`", error.fix)
+        error.fix = error.fix.replace("in `classes`", "with `--classes` before each")
         error.fix = re.sub(r"`input: \[(.+?)\]`", _as_options, error.fix)
         error.fix = re.sub(rf"`({'|'.join(keys)}): ([^`]+)`", _as_option, error.fix)
         raise

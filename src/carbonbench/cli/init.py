@@ -20,6 +20,7 @@ def init(
     ] = "banking77",
     inputs: options.Input = None,
     label: options.Label = None,
+    classes: options.Classes = None,
     domain: options.Domain = None,
     group: options.Group = None,
     sheet: options.Sheet = None,
@@ -44,7 +45,7 @@ def init(
     if out.exists() and not force:
         raise UserError("The file exists.", "Name another with --out, or add --force.", out)
     file = printable(shlex.quote(str(out)))
-    keys = {"input": inputs, "label": label, "domain": domain, "group": group}
+    keys = {"input": inputs, "label": label, "classes": classes, "domain": domain, "group": group}
     with options.given_dataset(data, family, **keys, sheet=sheet, root=root) as dataset:
         starter = starter_study(dataset, family, deploy, file)
     write_text(out, starter.text)
