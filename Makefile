@@ -64,6 +64,7 @@ bench: .venv/installed-bench
 	$(BIN)/python benchmarks/tfidf_memory.py
 	$(BIN)/python benchmarks/episode_scaling.py
 	$(BIN)/python benchmarks/stats_coverage.py
+	$(BIN)/python benchmarks/claims_coverage.py
 	$(BIN)/python benchmarks/retrieval_speed.py
 
 # Records what .venv holds, after you have upgraded something in it.
