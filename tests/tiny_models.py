@@ -78,6 +78,7 @@ def tiny_multimodal(path, architecture="gemma3", **text) -> Path:
 
 
 def _save(path, auto_class, architecture, backend, seed, config, chat=False) -> Path:
+    import torch
     from transformers import AutoConfig, PreTrainedTokenizerFast, logging
 
     logging.disable_progress_bar()
@@ -86,7 +87,9 @@ def _save(path, auto_class, architecture, backend, seed, config, chat=False) -> 
         tokenizer.chat_template = CHAT_TEMPLATE
     ids = IDS | {"vocab_size": len(tokenizer)}
     settings = {key: value for key, value in (SIZES | ids | config).items() if value != "unset"}
-    model = auto_class.from_config(AutoConfig.for_model(architecture, **settings))
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)  # for the vectors that `redraw` leaves, such as a decay's rates
+        model = auto_class.from_config(AutoConfig.for_model(architecture, **settings))
     redraw(model, seed).save_pretrained(path)
     tokenizer.save_pretrained(path)
     return Path(path)

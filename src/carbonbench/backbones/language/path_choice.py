@@ -44,13 +44,13 @@ class PathProbe:
         return self._error(self._branched) <= self._tolerance
 
     def _reads_its_state(self) -> bool:
-        """Whether a pass of several tokens does. In half precision, rounding could hide that."""
+        """Whether a pass of several tokens does. NaN outlasts any decay, and any rounding."""
         ids = self._backbone.probe_ids()
-        prefix, asked = self._scorer.run_prefix(ids[:7]), [Question(ids[:10], [ids[:1]])]
-        before = self._branched(asked, prefix)
+        prefix = self._scorer.run_prefix(ids[:7])
         held = (getattr(layer, "recurrent_states", {}) for layer in prefix.cache.layers)
-        states = [state.add_(1) for each in held for state in each.values() if state is not None]
-        return not states or self._branched(asked, prefix) != before
+        states = [s.fill_(math.nan) for each in held for s in each.values() if s is not None]
+        [score] = self._branched([Question(ids[:10], [ids[:1]])], prefix)
+        return not states or math.isnan(score)
 
     def _packs_agree(self) -> bool:
         return self._error(self._packed) <= self._tolerance
