@@ -154,7 +154,10 @@ def test_it_loads_elsewhere_with_the_scores_of_its_fit(name, knobs, project, bac
         project.study["memories"] = {"it": {"kind": "labelled", "backbone": encoder}}
         listed = [{"name": encoder, "source": "a test", "licence": "none"}]
         project.study["track"] = {"data": "open", "resources": listed}
-    manifest = exported(project, entry, holdout=name == "simpleshot" or (name, knobs) in SLOW_PATHS)
+    # A hold-out would keep rows back from a prompt of them all, and so change its fit.
+    shows_all = holds == "prompt" and "demos" not in knobs
+    holdout = name == "simpleshot" or ((name, knobs) in SLOW_PATHS and not shows_all)
+    manifest = exported(project, entry, holdout=holdout)
     expected = as_in_an_episode(project.plan(), list(read_inputs(given, manifest.inputs)))
 
     shutil.move("model", "moved")

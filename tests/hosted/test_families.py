@@ -48,6 +48,7 @@ def test_a_gate_is_recommended_and_exported(study, service):
     score = {"name": "loo", "backbone": "tfidf"}
     gate = {"actions": ["guess", "icl"], "score": score, "cost": "usd", "lambdas": [1, 1e4]}
     study.study["gates"] = {"gate": gate}
+    study.study["prices"]["device_hour"] = 0
     study.run_jobs()
     stages.statistics(study.results)
     found = recommend(study.results, Request.parse(target=0.8, cost="usd", predictions=1000))

@@ -34,7 +34,7 @@ def test_golden_code_of_the_built_in_methods():
     assert {name: inspect_method(ref).code for name, ref in BUILT_IN.items()} == {
         "adapter": "f9ad879e57b82b30757278ae",
         "anil": "18ba06a5e2c8fd5594cb5b52",
-        "bitfit": "c4b5c83d329cb9dc4bc20da2",
+        "bitfit": "9a54a1a88f1f4eca0f247880",
         "carried_lora": "8fa66cc71946a6005c990304",
         "feature_score": "45dd26b7dc536f224e6bce32",
         "fedavg_head": "fa8d38ba7f5047dc98522a29",

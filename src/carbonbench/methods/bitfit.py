@@ -30,8 +30,9 @@ class BitFit(TuningMethod):
         bare = [layer for layer in layers if layer.bias is None]
         # A convolution's bias lies in the norm that follows it.
         if 2 * sum(map(is_linear, bare)) > len(layers) or not _biases(model):
-            like = next(weight for weight in model.parameters() if weight.is_floating_point())
             for layer in bare:
+                # Of its own weight's type, unless that is quantised.
+                like = next(w for m in (layer, model) for w in m.parameters() if w.itemsize > 1)
                 layer.bias = nn.Parameter(like.new_zeros(widths(layer)[1]))
         for bias in _biases(model):
             bias.requires_grad_()
