@@ -100,7 +100,8 @@ class PromptedModel(Pretrained):
     def room(self, prompt: Prompt) -> int:
         """How many of the prompt's first demonstrations fit beside the shortest query."""
         with self.ledger.span("scoring"):
-            return self._fitted(self._unprimed(prompt), SHORTEST_QUERY)[0]
+            candidates = self.format.candidates(prompt)
+            return self._fitted(self._unprimed(prompt), SHORTEST_QUERY, candidates)[0]
 
     def fits(self, prompt: Prompt, query: str) -> bool:
         """Whether `answer` can take this query, if need be with no demonstration."""
@@ -111,11 +112,10 @@ class PromptedModel(Pretrained):
     def prime(self, prompt: Prompt, cache: bool = True, keep_labels: bool = False) -> Primed:
         """Finds how many demonstrations fit, and with `cache` runs them once for all queries."""
         with self.ledger.span("scoring"), torch.inference_mode():
-            primed = self._unprimed(prompt)
-            shown, _, question = self._fitted(primed, SHORTEST_QUERY)
+            primed, candidates = self._unprimed(prompt), self.format.candidates(prompt)
+            shown, _, question = self._fitted(primed, SHORTEST_QUERY, candidates)
             # What two different queries' prompts share is what precedes any query.
-            first = self.format.candidates(prompt)[:1]
-            probes = [question, self._question(prompt, "Z", shown, first)[1]]
+            probes = [question, self._question(prompt, "Z", shown, candidates[:1])[1]]
             labelled = [self._labelled(prompt, at) for at in range(shown if keep_labels else 0)]
             prefix = self._shared_prefix(probes, labelled) if cache else Prefix()
             self.ledger.add_to_note("demonstrations", shown)
@@ -139,18 +139,19 @@ class PromptedModel(Pretrained):
     def answer(self, primed: Primed, queries: Iterable[str]) -> Answers:
         """Scores each query's candidates, or replies. A long one loses its last demonstrations."""
         texts, seen, dropped = [], [], []
+        candidates = self.format.candidates(primed.prompt)
         chosen = len(primed.prompt.demonstrations) + primed.prompt.left_out
 
         def questions() -> Iterator[Question]:
             for query in as_texts(queries, "queries"):
-                shown, text, question = self._fitted(primed, query)
+                shown, text, question = self._fitted(primed, query, candidates)
                 texts.append(text)
                 seen.append(shown)
                 dropped.append(chosen - shown)
                 yield question
 
         with self.ledger.span("scoring"), torch.inference_mode():
-            if candidates := self.format.candidates(primed.prompt):
+            if candidates:
                 scores = self._scores(questions(), primed.prefix)
                 return Answers(scores, texts, seen, dropped, candidates, [])
             replies = self._replies(questions(), primed.prefix)
@@ -227,9 +228,10 @@ class PromptedModel(Pretrained):
         text, allowance = self.format.render(prompt, query, shown), prompt.max_tokens
         return text, self.format.question(text, candidates, self.format.is_chat, allowance)
 
-    def _fitted(self, primed: Primed, query: str) -> tuple[int, str, Question]:
+    def _fitted(
+        self, primed: Primed, query: str, candidates: list[str]
+    ) -> tuple[int, str, Question]:
         """The most demonstrations that fit beside this query, with the text and tokens of that."""
-        candidates = self.format.candidates(primed.prompt)
 
         def attempt(shown: int) -> tuple[int, str, Question]:
             return shown, *self._question(primed.prompt, query, shown, candidates)

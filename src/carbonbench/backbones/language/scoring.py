@@ -58,10 +58,8 @@ class Scorer:
             return Prefix()
         backbone = self._backbone
         # Without a config every layer keeps all its keys, as a pack's mask expects.
-        cache, done = (
-            DynamicCache(config=None if self.packed_tokens else backbone.model.config),
-            0,
-        )
+        cache = DynamicCache(config=None if self.packed_tokens else backbone.model.config)
+        done = 0
         if start and start.cache and self.resumes:
             cache, done = copied(start.cache), len(start.tokens)
         step = self._limit or PREFIX_TOKENS[backbone.device.type]
