@@ -6,22 +6,15 @@ import random
 import numpy as np
 import pytest
 from scipy import stats
+from stats.builders import design_of
 
 from carbonbench.core.types import Predictions, Support
 from carbonbench.families.query_values import query_values
 from carbonbench.families.registry import FAMILIES
 from carbonbench.policy.recommendation import Goal, Line, Option, ranking, stretches
-from carbonbench.stats.new_rows import Design, Estimate, growth_to_decide
+from carbonbench.stats.new_rows import Estimate, growth_to_decide
 
 SUPPORT = Support([], [], [], range=(0, 10))
-
-
-def design_of(asked):
-    """`asked` is [episodes, queries] of rows."""
-    episodes, queries = asked.shape
-    clusters = np.unique(asked.ravel(), return_inverse=True)[1]
-    same = np.zeros(asked.size, int)
-    return Design(clusters, np.arange(episodes).repeat(queries), same, same + 1 / asked.size)
 
 
 def test_stretches_equal_a_choice_at_every_volume():

@@ -1,6 +1,7 @@
 import numpy as np
 
 from carbonbench.stats.means import Mean
+from carbonbench.stats.new_rows import Design
 from carbonbench.stats.rules import Rule
 from carbonbench.stats.sweeps import Sweep
 
@@ -30,3 +31,11 @@ def points(*pairs):
 
 def around(mean, sd, episodes, rng):
     return mean + rng.uniform(-1, 1, episodes) * sd * np.sqrt(3)
+
+
+def design_of(asked):
+    """`asked` is [episodes, queries] of rows."""
+    episodes, queries = asked.shape
+    clusters = np.unique(asked.ravel(), return_inverse=True)[1]
+    same = np.zeros(asked.size, int)
+    return Design(clusters, np.arange(episodes).repeat(queries), same, same + 1 / asked.size)

@@ -3,17 +3,10 @@
 import numpy as np
 import pytest
 from sklearn.metrics import f1_score
+from stats.builders import design_of
 
 from carbonbench.stats.claims import claim_of, pooled_f1, without_luck
-from carbonbench.stats.new_rows import Design, Estimate
-
-
-def design_of(asked):
-    """`asked` is [episodes, queries] of rows."""
-    episodes, queries = asked.shape
-    clusters = np.unique(asked.ravel(), return_inverse=True)[1]
-    same = np.zeros(asked.size, int)
-    return Design(clusters, np.arange(episodes).repeat(queries), same, same + 1 / asked.size)
+from carbonbench.stats.new_rows import Estimate
 
 
 def test_the_best_of_equals_loses_its_luck_and_a_clear_winner_nothing():
