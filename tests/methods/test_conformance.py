@@ -153,6 +153,14 @@ def test_a_built_in_method_keeps_every_rule(name, knobs, project, models):
     assert breached(project, entry) == []
 
 
+@pytest.mark.parametrize("entry", [{"method": "icl"}, {"method": "finetune", "steps": 1}], ids=str)
+def test_a_model_that_counts_its_own_products_keeps_every_rule(entry, project, tmp_path):
+    sizes = dict.fromkeys(["head_dim", "linear_key_head_dim", "linear_value_head_dim"], 8)
+    layers = ["linear_attention", "full_attention"]
+    hybrid = tiny_lm(tmp_path / "hybrid", "qwen3_5_text", layer_types=layers, **sizes)
+    assert breached(project, entry | {"backbone": str(hybrid)}) == []
+
+
 @pytest.mark.parametrize(
     ("name", "rules"),
     [

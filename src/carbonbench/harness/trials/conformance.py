@@ -5,7 +5,6 @@ import hashlib
 import math
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -110,9 +109,12 @@ def _after(build: Build, *cases: Trial) -> _Outcome:
 
 
 def _uncounted(subject: _Subject, case: Trial, weights: str | None) -> Iterator[str]:
-    with _torch_counter() if "torch" in sys.modules else nullcontext() as counter:
-        counts = subject.run(case).counts
-    ran = counter.get_total_flops() if counter else 0
+    counts, ran = subject.run(case).counts, 0
+    if "torch" in sys.modules:
+        # In a run of its own, since it hides products from a backbone that counts them too.
+        with _torch_counter() as counter:
+            subject.run(case)
+        ran = counter.get_total_flops()
     if not (subject.ledger.backbone_was_called or subject.method.model_free):
         yield (
             "It calls no backbone, so its tokens and FLOPs are unknown. Call `self.backbone`, "
@@ -133,12 +135,32 @@ def _torch_counter() -> Any:
     """It owes nothing to the backbones' meters. Its table lacks oneDNN's product."""
     import torch
     from torch.utils.flop_counter import FlopCounterMode
+    from torch.utils.module_tracker import ModuleTracker
+
+    class NoTracker(ModuleTracker):
+        """Only the total is read, and tracking modules fails on a view of a trained weight."""
+
+        def __enter__(self) -> Any:
+            return self
+
+        def __exit__(self, *_: Any) -> None:
+            pass
 
     def product(rows: Any, *_: Any, out_shape: Any, **__: Any) -> int:
         return 2 * math.prod(rows) * out_shape[-1]
 
+    def convolution_backward(outputs: Any, inputs: Any, weight: Any, *rest: Any, **_: Any) -> int:
+        """Torch counts a grouped one's as if it had no groups."""
+        transposed, wanted = rest[4], rest[7]
+        uses = math.prod(inputs if transposed else outputs) // weight[0]
+        return 2 * uses * math.prod(weight) * sum(wanted[:2])
+
     linear = getattr(torch.ops.mkldnn, "_linear_pointwise", None)
-    return FlopCounterMode(display=False, custom_mapping={linear: product} if linear else {})
+    rules: dict[Any, Any] = {torch.ops.aten.convolution_backward: convolution_backward}
+    rules |= {linear: product} if linear else {}
+    counter = FlopCounterMode(display=False, custom_mapping=rules)
+    counter.mod_tracker = NoTracker()
+    return counter
 
 
 def _dependence(
