@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from in_process import dev_episodes, dev_pool, prepared, run
 
+from carbonbench.core.episode import Episode
 from carbonbench.episodes.dev import Dev
-from carbonbench.episodes.episode import Episode
 from carbonbench.episodes.settings import Sampling
 from carbonbench.methods.protonet import ProtoNet
 from carbonbench.methods.simpleshot import SimpleShot

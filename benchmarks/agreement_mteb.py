@@ -11,8 +11,8 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from in_process import ENCODER, prepared, run
 
+from carbonbench.core.episode import Episode
 from carbonbench.core.store import Store
-from carbonbench.episodes.episode import Episode
 from carbonbench.harness.trials.trial import stored_episodes
 from carbonbench.methods.linear_probe import LinearProbe
 from carbonbench.study.planner import make_plan

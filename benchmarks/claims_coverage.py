@@ -22,6 +22,9 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from carbonbench import Method, Predictions, Queries, Support
+from carbonbench.analysis.deciding.answers import Answers, Trial
+from carbonbench.analysis.deciding.classes import LEAST_RECALL, weak_classes
+from carbonbench.analysis.deciding.evidence import Evidence
 from carbonbench.data.loading import load
 from carbonbench.data.settings import Dataset
 from carbonbench.data.split_settings import Split
@@ -30,14 +33,11 @@ from carbonbench.episodes.feasibility import Feasibility
 from carbonbench.episodes.sampler import Sampler
 from carbonbench.episodes.settings import Sampling
 from carbonbench.families.registry import FAMILIES
-from carbonbench.harness.merging.manifest import TaskInfo
 from carbonbench.metering.ledger import Ledger
 from carbonbench.methods.base import Context
 from carbonbench.methods.linear_probe import LinearProbe
 from carbonbench.methods.simpleshot import SimpleShot
-from carbonbench.report.deciding.answers import Answers, Trial
-from carbonbench.report.deciding.classes import LEAST_RECALL, weak_classes
-from carbonbench.report.deciding.evidence import Evidence
+from carbonbench.results.manifest import TaskInfo
 
 EPISODES, ERROR_RATE, LEAST_COVERAGE, MOST_BIAS = 20, 0.05, 0.9, 0.02
 MOST_WIDENING = 4 / 3

@@ -4,9 +4,9 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from carbonbench import Method, Predictions
+from carbonbench.core import media
 from carbonbench.core.inputs import Media
 from carbonbench.core.types import Queries, Support
-from carbonbench.data import media
 from carbonbench.data.loading import load
 from carbonbench.data.settings import Dataset
 from carbonbench.data.split_settings import Split

@@ -22,7 +22,7 @@ from sentence_transformers import SentenceTransformer
 from torch.nn import functional
 
 from carbonbench.backbones.tuning.heads import ClassMeans
-from carbonbench.episodes.episode import Episode
+from carbonbench.core.episode import Episode
 from carbonbench.methods.lora import Lora
 from carbonbench.methods.setfit import SetFit, draw_pairs
 from carbonbench.methods.simpleshot import SimpleShot

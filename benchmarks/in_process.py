@@ -7,13 +7,13 @@ from typing import Any
 from carbonbench import Method, Predictions
 from carbonbench.backbones import registry
 from carbonbench.backbones.spec import Runtime
+from carbonbench.core.episode import Episode
 from carbonbench.core.store import Store
 from carbonbench.data.items import Item
 from carbonbench.data.loading import load
 from carbonbench.data.settings import Dataset
 from carbonbench.data.split_settings import Split
 from carbonbench.data.splits import Splitter
-from carbonbench.episodes.episode import Episode
 from carbonbench.episodes.sampler import Sampler
 from carbonbench.episodes.settings import Sampling
 from carbonbench.families.registry import FAMILIES

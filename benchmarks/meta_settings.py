@@ -15,8 +15,8 @@ from in_process import ENCODER, prepared
 from ruamel.yaml import YAML
 
 from carbonbench import Queries
+from carbonbench.core import media
 from carbonbench.core.seeding import seed_global_generators
-from carbonbench.data import media
 from carbonbench.data.items import Item
 from carbonbench.data.loading import load
 from carbonbench.data.settings import Dataset

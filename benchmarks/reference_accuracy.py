@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from in_process import ENCODER, prepared, run
 
+from carbonbench.core import media
 from carbonbench.core.inputs import Media
-from carbonbench.data import media
 from carbonbench.data.examples import Data, Example
 from carbonbench.data.loading import load
 from carbonbench.data.settings import Dataset

@@ -20,7 +20,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import bootstrap
 
-from carbonbench.harness.merging.manifest import Manifest
+from carbonbench.results.manifest import Manifest
 
 CONFIGS, SHARD_SIZE, PEER_RESAMPLES = 50, 100, 1000
 ANALYSIS = {

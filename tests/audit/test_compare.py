@@ -14,7 +14,7 @@ from project import Project
 from carbonbench.audit.compare.comparison import compare
 from carbonbench.cli.comparison import print_comparison
 from carbonbench.core.errors import UserError
-from carbonbench.harness.merging.manifest import Manifest
+from carbonbench.results.manifest import Manifest
 from carbonbench.stats.betting import betting_lower
 from carbonbench.stats.units import episode_order
 

@@ -12,12 +12,12 @@ import pyarrow.parquet as pq
 import pytest
 from project import Project
 
+from carbonbench.api.analyze import analyze
 from carbonbench.audit.verification import agree
 from carbonbench.audit.verify import verify
 from carbonbench.core.hashing import file_sha256
-from carbonbench.episodes.media_files import MediaFiles
+from carbonbench.core.media_files import MediaFiles
 from carbonbench.report import stages
-from carbonbench.report.analyze import analyze
 
 
 @pytest.fixture(scope="module")

@@ -7,8 +7,8 @@ import pytest
 from project import CHECKOUT
 from user_files import fields, read
 
+from carbonbench.core import media
 from carbonbench.core.errors import UserError
-from carbonbench.data import media
 from carbonbench.data.examples import comparable, content_hash
 from carbonbench.data.loading import credit
 from carbonbench.data.public.catalogue import catalogue

@@ -1,7 +1,7 @@
 import pytest
 
+from carbonbench.core import delimited
 from carbonbench.core.errors import UserError
-from carbonbench.data import delimited
 from carbonbench.data.examples import Example
 from carbonbench.data.loading import load
 from carbonbench.data.settings import Dataset

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 from user_files import fields, picture, read, write, write_media
 
+from carbonbench.core import media
 from carbonbench.core.errors import UserError
 from carbonbench.core.inputs import Media
-from carbonbench.data import media
 from carbonbench.data.examples import Example
 from carbonbench.data.loading import fingerprint
 from carbonbench.data.settings import Dataset

@@ -6,9 +6,9 @@ import soundfile
 from PIL import Image
 from user_files import picture
 
+from carbonbench.core import media
 from carbonbench.core.errors import UserError
 from carbonbench.core.inputs import Audio
-from carbonbench.data import media
 
 GREY = picture(0).convert("L")
 SAMPLES = np.random.default_rng(0).integers(-20_000, 20_000, 300, "int16")

@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 import pytest
 from user_files import fields, picture, read, write, write_media
 
+from carbonbench.core import media
 from carbonbench.core.errors import UserError
-from carbonbench.data import media
 from carbonbench.data.examples import Example
 from carbonbench.data.own import sheet
 

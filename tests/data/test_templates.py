@@ -6,9 +6,9 @@ from itertools import count, product
 from project import CHECKOUT
 from user_files import picture, write
 
+from carbonbench.core import media
 from carbonbench.core.config_file import ConfigFile
 from carbonbench.core.store import Store
-from carbonbench.data import media
 from carbonbench.study.census import plan_tasks
 from carbonbench.study.reading import read_study
 

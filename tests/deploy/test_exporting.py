@@ -20,10 +20,10 @@ from carbonbench.deploy.exporting import Options, export
 from carbonbench.deploy.probabilities import fit_by_class, fit_temperature, probabilities
 from carbonbench.deploy.rows import Rows
 from carbonbench.deploy.wording import summary
-from carbonbench.harness.merging.manifest import Manifest
 from carbonbench.policy.frozen import FrozenGate
 from carbonbench.policy.rules import Threshold
 from carbonbench.report import stages
+from carbonbench.results.manifest import Manifest
 from carbonbench.study.plan import own_store
 
 SIMPLE = {"method": "simpleshot", "backbone": "tfidf"}

@@ -13,7 +13,7 @@ from carbonbench.harness.worker import delivery
 
 WITNESS = """
 from carbonbench import Method
-from carbonbench.data.media import content_of
+from carbonbench.core.media import content_of
 from carbonbench.retrieval.settings import Request
 
 

@@ -14,17 +14,17 @@ from typer.testing import CliRunner
 
 from carbonbench.audit.episode_view import view_episode
 from carbonbench.cli.app import app
+from carbonbench.core.media import content_of, decode
 from carbonbench.core.store import Store
-from carbonbench.data.media import content_of, decode
-from carbonbench.harness.merging import records
-from carbonbench.harness.merging.example_records import EXAMPLES, recorded_episode
 from carbonbench.harness.worker import delivery
+from carbonbench.results import records
+from carbonbench.results.example_records import EXAMPLES, recorded_episode
 from carbonbench.study import garbage
 
 WITNESS = """
 from carbonbench import Predictions
 from carbonbench.core.inputs import ImageText
-from carbonbench.data.media import content_of
+from carbonbench.core.media import content_of
 from carbonbench.methods.trivial import Trivial
 
 

@@ -11,7 +11,7 @@ from rapidfuzz.distance import OSA
 
 from carbonbench.core.hashing import digest
 from carbonbench.core.inputs import Audio
-from carbonbench.data.media import content_of
+from carbonbench.core.media import content_of
 from carbonbench.episodes import media_shifts, shifts, text_shifts
 from carbonbench.episodes.chance import generator
 from carbonbench.episodes.shift_settings import IMAGE_SHIFTS, Shift

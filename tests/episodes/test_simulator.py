@@ -8,9 +8,9 @@ import pytest
 
 from carbonbench.backbones import registry
 from carbonbench.backbones.spec import Runtime
+from carbonbench.core.episode import Episode
 from carbonbench.core.hashing import digest
 from carbonbench.episodes import simulator
-from carbonbench.episodes.episode import Episode
 from carbonbench.episodes.settings import Sampling
 from carbonbench.episodes.simulator_settings import Simulation
 from carbonbench.families.base import InvalidPredictions

@@ -8,11 +8,11 @@ import pytest
 from project import Project, tickets
 from typer.testing import CliRunner
 
+from carbonbench.analysis.summary import Summary
 from carbonbench.audit.verify import verify
 from carbonbench.cli.app import app
 from carbonbench.core.errors import UserError
 from carbonbench.report import stages
-from carbonbench.report.summary import Summary
 
 PLUGIN = """
 import os

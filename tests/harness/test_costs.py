@@ -3,10 +3,10 @@
 import pandas as pd
 import pytest
 
+from carbonbench.analysis.summary import Summary
 from carbonbench.core.errors import UserError
 from carbonbench.metering import workload
 from carbonbench.report import stages
-from carbonbench.report.summary import Summary
 
 
 def table(project, name):

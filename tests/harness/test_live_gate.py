@@ -8,12 +8,14 @@ import pytest
 from project import tickets
 from tiny_models import tiny_encoder, tiny_lm
 
+from carbonbench.analysis.gates.as_method import ranked_log
+from carbonbench.analysis.gates.findings import gate_findings
+from carbonbench.analysis.reading.log import completed, read_parquet
 from carbonbench.core.errors import UserError
 from carbonbench.core.hashing import digest
 from carbonbench.core.store import Store
 from carbonbench.harness.jobs import data_jobs, train_job
 from carbonbench.harness.launching import preparation
-from carbonbench.harness.merging.manifest import Manifest
 from carbonbench.harness.worker import delivery
 from carbonbench.harness.worker.building import build_method
 from carbonbench.harness.worker.live_gate import build_live_gate
@@ -22,9 +24,7 @@ from carbonbench.metering.ledger import COUNTERS, Ledger
 from carbonbench.policy.frozen import FrozenGate
 from carbonbench.policy.rules import Threshold
 from carbonbench.report import stages
-from carbonbench.report.gates.as_method import ranked_log
-from carbonbench.report.gates.findings import gate_findings
-from carbonbench.report.reading.log import completed, read_parquet
+from carbonbench.results.manifest import Manifest
 
 
 def episodes_of(plan, task):

@@ -7,13 +7,13 @@ import pytest
 from project import Project
 from typer.testing import CliRunner
 
+from carbonbench.analysis.summary import Summary
 from carbonbench.audit.episode_view import view_episode
 from carbonbench.audit.verify import verify
 from carbonbench.cli.app import app
 from carbonbench.core.errors import UserError
 from carbonbench.harness.worker import delivery
 from carbonbench.report import stages
-from carbonbench.report.summary import Summary
 from carbonbench.study.task import Task
 
 TASK = {"simulator": "bottleneck", "delta": 1, "shots": 32}

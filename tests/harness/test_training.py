@@ -21,8 +21,8 @@ from carbonbench.core.files import SHIPPED
 from carbonbench.core.store import Store
 from carbonbench.harness.jobs import data_jobs, train_job
 from carbonbench.harness.launching import preparation
-from carbonbench.harness.merging.manifest import Manifest
 from carbonbench.harness.merging.verdict import refuse_broken_configs
+from carbonbench.results.manifest import Manifest
 from carbonbench.study import garbage
 from carbonbench.study.forecast import forecast_trainings
 from carbonbench.study.inventory import Inventory

@@ -7,10 +7,10 @@ from chat_service import USD_A_REQUEST, completion, right_label
 from project import tickets
 
 import carbonbench
+from carbonbench.analysis.deciding.recommend import recommend
+from carbonbench.analysis.deciding.request import Request
 from carbonbench.deploy.exporting import export
 from carbonbench.report import stages
-from carbonbench.report.deciding.recommend import recommend
-from carbonbench.report.deciding.request import Request
 
 pytestmark = pytest.mark.slow
 

@@ -26,10 +26,10 @@ from carbonbench.harness.jobs import variables
 from carbonbench.harness.jobs.spending import paying, spent_usd
 from carbonbench.harness.jobs.switchboard import Switchboard
 from carbonbench.harness.launching import preparation
-from carbonbench.harness.merging import records
 from carbonbench.harness.merging.verdict import refuse_broken_configs
 from carbonbench.harness.trials.trial import try_config
 from carbonbench.metering.settings import TokenPrices
+from carbonbench.results import records
 from carbonbench.study.garbage import unused_files
 from carbonbench.study.inventory import Inventory
 from carbonbench.study.specs import Allowance

@@ -12,8 +12,8 @@ from carbonbench.backbones.hosted.settings import Service
 from carbonbench.backbones.spec import Runtime
 from carbonbench.core.errors import UserError
 from carbonbench.core.process_group import GuardedProcess
-from carbonbench.harness.merging import records
 from carbonbench.metering.ledger import Ledger
+from carbonbench.results import records
 
 pytestmark = pytest.mark.slow
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -6,12 +6,12 @@ import pytest
 from project import tickets
 from tiny_models import tiny_encoder, tiny_lm
 
+from carbonbench.analysis.reading.columns import is_exact
 from carbonbench.audit.episode_view import view_episode
 from carbonbench.backbones.kinds import KINDS
 from carbonbench.cli.show import show
 from carbonbench.core.errors import UserError
 from carbonbench.families import prompts
-from carbonbench.report.reading.columns import is_exact
 from carbonbench.stats.settings import Analysis
 from carbonbench.study import suitability
 

@@ -22,8 +22,8 @@ from carbonbench.data.public.catalogue import catalogue
 from carbonbench.deploy.manifest import ModelManifest
 from carbonbench.families.prompts import TEMPLATES
 from carbonbench.families.registry import FAMILIES
-from carbonbench.harness.merging.log_rows import SCHEMA
 from carbonbench.methods.registry import BUILT_IN
+from carbonbench.results.log_rows import SCHEMA
 from carbonbench.retrieval import shift_scores
 from carbonbench.retrieval.settings import SELECTORS
 from carbonbench.study.extending import SUITES

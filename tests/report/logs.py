@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from carbonbench.harness.merging.manifest import Manifest
-from carbonbench.report.reading.log import Log, completed
-from carbonbench.report.statistics import findings_of
+from carbonbench.analysis.reading.log import Log, completed
+from carbonbench.analysis.statistics import findings_of
+from carbonbench.results.manifest import Manifest
 
 
 def make_log(configs, episodes=100, noise=0.05, seed=0, **columns):

@@ -6,10 +6,10 @@ from types import SimpleNamespace
 
 from PIL import Image
 
-from carbonbench.harness.merging import example_records, records
+from carbonbench.analysis.summary import Summary
 from carbonbench.report import stages
 from carbonbench.report.figures.files import figure_paths
-from carbonbench.report.summary import Summary
+from carbonbench.results import example_records, records
 
 
 def write_records(folder, episodes, answers, tasks=("t",)):

@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 from report.logs import make_log, results_folder
 
+from carbonbench.api.analyze import analyze
 from carbonbench.cli.app import main
 from carbonbench.core.errors import UserError
 from carbonbench.report import stages
-from carbonbench.report.analyze import analyze
 
 HEADER = "method,episode,utility,latency"
 ROWS = ["a,0,0.5,1", "a,1,0.7,3", "b,0,0.25,1000", "b,1,0.75,2000.5"]

@@ -9,9 +9,9 @@ from playwright.sync_api import sync_playwright
 from report.logs import Analysed, make_log, results_folder
 from report.pages import written_page
 
+from carbonbench.analysis.tables.files import read_table
+from carbonbench.analysis.wording import amount, rank_range, with_interval
 from carbonbench.report.figures.palette import COLOURS
-from carbonbench.report.tables.files import read_table
-from carbonbench.report.wording import amount, rank_range, with_interval
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs `chromium` on the PATH")

@@ -2,8 +2,8 @@
 
 import pandas as pd
 
-from carbonbench.report.analyze import analyze
-from carbonbench.report.summary import Summary
+from carbonbench.analysis.summary import Summary
+from carbonbench.api.analyze import analyze
 
 
 def analysed(tmp_path, methods):

@@ -9,14 +9,14 @@ from matplotlib.colors import to_hex, to_rgb
 from matplotlib.text import Text
 from report.logs import Analysed, make_log
 
+from carbonbench.analysis.summary import Pane, Plot, Series
+from carbonbench.analysis.views.recall import recall_plots
+from carbonbench.analysis.wording import share, whole_percent, with_interval
 from carbonbench.report.figures.drawing import figure_of, house_style, write_figures
 from carbonbench.report.figures.looks import Looks
 from carbonbench.report.figures.palette import COLOURS
 from carbonbench.report.figures.plots import plot_figure
 from carbonbench.report.figures.scales import scale_of
-from carbonbench.report.summary import Pane, Plot, Series
-from carbonbench.report.views.recall import recall_plots
-from carbonbench.report.wording import share, whole_percent, with_interval
 
 METHODS = [f"_a rather long $method$ name {m}" for m in range(15)]
 TASK = "a_task_with_a_long_name:shift.typos=0.1,shift.labels=permuted"

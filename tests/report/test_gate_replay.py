@@ -8,17 +8,17 @@ import pytest
 from report.logs import Analysed, manifest_of
 from scipy.special import ndtr
 
+from carbonbench.analysis.gates.estimates import approximate_interval
+from carbonbench.analysis.gates.findings import gate_findings
+from carbonbench.analysis.gates.replay import Replay
+from carbonbench.analysis.gates.sheet import Sheet
+from carbonbench.analysis.reading.log import Log, completed
+from carbonbench.api.analyze import analyze
 from carbonbench.audit.verify import verify
 from carbonbench.core.errors import UserError
 from carbonbench.policy.frozen import FrozenGate
-from carbonbench.report.analyze import analyze
 from carbonbench.report.figures.drawing import house_style
 from carbonbench.report.figures.plots import plot_figure
-from carbonbench.report.gates.estimates import approximate_interval
-from carbonbench.report.gates.findings import gate_findings
-from carbonbench.report.gates.replay import Replay
-from carbonbench.report.gates.sheet import Sheet
-from carbonbench.report.reading.log import Log, completed
 
 # A prompt of 10 demonstrations, and an adapter of rank 4 with 50 steps: proxies of 10 and 20.
 RUNS = {

@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 from project import Project, tickets
 
+from carbonbench.api.analyze import analyze
 from carbonbench.core.errors import UserError
-from carbonbench.harness.merging.manifest import Manifest
-from carbonbench.report.analyze import analyze
+from carbonbench.results.manifest import Manifest
 
 GATE = {"actions": ["near", "guess"], "cost": "seconds", "lambdas": 0, "other_scores": "influence"}
 

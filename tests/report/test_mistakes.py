@@ -7,11 +7,11 @@ from PIL import Image
 from report.logs import make_log, manifest_of, results_folder
 from report.pages import Page, write_records, written_page
 
+from carbonbench.analysis.tables.mistakes import mistake_tables
+from carbonbench.core.episode import Episode, Labelled
 from carbonbench.core.inputs import Media
-from carbonbench.episodes.episode import Episode, Labelled
-from carbonbench.episodes.media_files import MediaFiles
-from carbonbench.harness.merging import example_records
-from carbonbench.report.tables.mistakes import mistake_tables
+from carbonbench.core.media_files import MediaFiles
+from carbonbench.results import example_records
 
 TAGS = ["B-city", "I-city", "O", "B-person"]
 

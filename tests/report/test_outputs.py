@@ -9,14 +9,14 @@ import pytest
 from report.logs import Analysed, make_log, results_folder
 from report.pages import Page
 
+from carbonbench.analysis.summary import Summary
+from carbonbench.analysis.tables.files import read_table, write_table
+from carbonbench.analysis.wording import rank_range, with_interval
 from carbonbench.cli.leaderboard import print_leaderboard
 from carbonbench.core.errors import UserError
 from carbonbench.report import stages
 from carbonbench.report.figures.files import figure_paths
 from carbonbench.report.figures.frontier import frontier_figure
-from carbonbench.report.summary import Summary
-from carbonbench.report.tables.files import read_table, write_table
-from carbonbench.report.wording import rank_range, with_interval
 
 NAMES = ["=SUM(A1)", "<script>alert(1)</script>", r"$\bad_{x$ 5% & [/b] ^~#", "[b]\x1b[31m*"]
 FACTOR = {"source": "declared", "intensity_g_per_kwh": 400, "pue": 1.2, "co2_g": 0.048}

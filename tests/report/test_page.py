@@ -9,10 +9,10 @@ from PIL import Image
 from report.logs import make_log, results_folder
 from report.pages import Page, write_records, written_page
 
-from carbonbench.episodes.episode import Episode, Labelled
+from carbonbench.analysis.summary import Answer, Board, Pane, Plot, Series, Summary
+from carbonbench.core.episode import Episode, Labelled
 from carbonbench.report import stages
 from carbonbench.report.page import writing as page
-from carbonbench.report.summary import Answer, Board, Pane, Plot, Series, Summary
 
 CONFIGS = {"tfidf": (0.6, 0.5), "lora/rank=1": (0.9, 5), "lora/rank=8": (0.9, 8), "icl": (0.9, 50)}
 COSTS = {"joules": {"budgets": [0.1, 1, 10, 100], "range": [0.1, 100], "exact": True}}

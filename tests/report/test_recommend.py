@@ -9,12 +9,12 @@ from report.logs import Analysed, make_log, results_folder
 from typer import Typer
 from typer.testing import CliRunner
 
+from carbonbench.analysis.deciding.recommend import recommend
+from carbonbench.analysis.deciding.request import Request
+from carbonbench.api.analyze import analyze
 from carbonbench.cli.recommend import recommend as command
 from carbonbench.cli.recommendation import print_recommendation
 from carbonbench.core.errors import UserError
-from carbonbench.report.analyze import analyze
-from carbonbench.report.deciding.recommend import recommend
-from carbonbench.report.deciding.request import Request
 
 # Utility, then Joules to adapt and for each prediction.
 CONFIGS = {"prompt": (0.9, 1, 0.5), "tuned": (0.85, 100, 0.01), "tiny": (0.6, 0.1, 0.001)}

@@ -10,16 +10,16 @@ import pytest
 from project import tickets
 from report.pages import Page, written_page
 
+from carbonbench.analysis.deciding.answers import Answers, Trial
+from carbonbench.analysis.deciding.evidence import Evidence
+from carbonbench.analysis.deciding.recommend import recommend
+from carbonbench.analysis.deciding.request import Request
+from carbonbench.analysis.deciding.words import score_sentence
 from carbonbench.cli.run import print_results
 from carbonbench.core.errors import UserError
 from carbonbench.core.types import Predictions, Support
-from carbonbench.harness.merging.manifest import TaskInfo
 from carbonbench.report import stages
-from carbonbench.report.deciding.answers import Answers, Trial
-from carbonbench.report.deciding.evidence import Evidence
-from carbonbench.report.deciding.recommend import recommend
-from carbonbench.report.deciding.request import Request
-from carbonbench.report.deciding.words import score_sentence
+from carbonbench.results.manifest import TaskInfo
 
 BY_ROW = """
 from carbonbench import Method

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from report.logs import Analysed, make_log
 
-from carbonbench.report.tables.files import ALWAYS
+from carbonbench.analysis.tables.files import ALWAYS
 
 SEVEN = {
     **{"m/a": (0.5, 1), "m/b": (0.7, 10), "m/c": (0.65, 20), "m/d": (0.8, 100)},

@@ -11,13 +11,13 @@ from PIL import Image
 from project import CHECKOUT, Project
 from ruamel.yaml import YAML
 
+from carbonbench.analysis.summary import Summary
 from carbonbench.audit.episode_view import view_episode
 from carbonbench.audit.verify import verify
 from carbonbench.core.errors import UserError
 from carbonbench.core.store import Store
 from carbonbench.harness.trials.trial import try_config
 from carbonbench.report import stages
-from carbonbench.report.summary import Summary
 from carbonbench.retrieval.settings import MemorySettings, Request
 from carbonbench.study.garbage import unused_files
 

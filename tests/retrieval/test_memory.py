@@ -9,12 +9,11 @@ import pytest
 from memories import keyed, memory_of, unit
 from PIL import Image
 
-from carbonbench.core import artefacts
+from carbonbench.core import artefacts, media
 from carbonbench.core.errors import UserError
 from carbonbench.core.hashing import digest
 from carbonbench.core.inputs import Media
 from carbonbench.core.types import Queries, Support
-from carbonbench.data import media
 from carbonbench.data.examples import Example
 from carbonbench.data.items import Item, content_key
 from carbonbench.data.split_settings import Split

@@ -7,12 +7,12 @@ import pytest
 from project import Project
 from tiny_models import tiny_encoder
 
+from carbonbench.analysis.summary import Summary
+from carbonbench.api.analyze import analyze
 from carbonbench.audit.verify import verify
 from carbonbench.core.errors import UserError
-from carbonbench.harness.merging.manifest import Manifest
 from carbonbench.report import stages
-from carbonbench.report.analyze import analyze
-from carbonbench.report.summary import Summary
+from carbonbench.results.manifest import Manifest
 
 POSTS = {"name": "forum posts", "source": "data/posts.txt", "licence": "CC0"}
 

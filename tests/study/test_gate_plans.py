@@ -2,12 +2,12 @@ import pandas as pd
 import pytest
 from project import Project
 
+from carbonbench.api.analyze import analyze
 from carbonbench.audit.episode_view import view_episode
 from carbonbench.audit.verify import verify
 from carbonbench.core.errors import UserError
 from carbonbench.policy.frozen import FrozenGate
 from carbonbench.report import stages
-from carbonbench.report.analyze import analyze
 
 
 @pytest.fixture

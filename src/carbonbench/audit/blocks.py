@@ -5,11 +5,11 @@ from pathlib import Path
 
 from carbonbench.audit.outcomes import place_of, recorded_episodes
 from carbonbench.audit.verification import Check
-from carbonbench.episodes.episode import Episode
-from carbonbench.harness.merging import records
-from carbonbench.harness.merging.log_rows import IDENTITY
-from carbonbench.harness.merging.manifest import Manifest
+from carbonbench.core.episode import Episode
 from carbonbench.report.stages import LOG
+from carbonbench.results import records
+from carbonbench.results.log_rows import IDENTITY
+from carbonbench.results.manifest import Manifest
 
 
 def check_blocks(folder: Path, manifest: Manifest, check: Check) -> None:

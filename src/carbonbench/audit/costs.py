@@ -16,14 +16,14 @@ import pyarrow.parquet as pq
 from carbonbench.audit.outcomes import place_of
 from carbonbench.audit.verification import Check
 from carbonbench.core.errors import UserError
-from carbonbench.harness.merging import records
-from carbonbench.harness.merging.log_rows import SCHEMA, circumstances
-from carbonbench.harness.merging.manifest import Manifest
 from carbonbench.metering.books import Books
 from carbonbench.metering.calibration import findings
 from carbonbench.metering.carbon import CarbonFactor
 from carbonbench.metering.settings import IdleWatts
 from carbonbench.report.stages import LOG
+from carbonbench.results import records
+from carbonbench.results.log_rows import SCHEMA, circumstances
+from carbonbench.results.manifest import Manifest
 
 Row = dict[str, Any]
 _NAMES = ("task", "split", "method", "config", "repeat")

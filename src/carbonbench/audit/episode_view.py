@@ -8,15 +8,15 @@ from typing import Any
 
 import pyarrow as pa
 
+from carbonbench.analysis.example_wording import example_view
+from carbonbench.analysis.tables.files import read_csv
+from carbonbench.core.episode import Episode
 from carbonbench.core.errors import UserError, located, suggest
-from carbonbench.episodes.episode import Episode
-from carbonbench.harness.merging import records
-from carbonbench.harness.merging.example_records import EXAMPLES, recorded_episode
-from carbonbench.harness.merging.manifest import Manifest
 from carbonbench.harness.merging.merge import LOG
 from carbonbench.policy.frozen import FOLDER
-from carbonbench.report.example_wording import example_view
-from carbonbench.report.tables.files import read_csv
+from carbonbench.results import records
+from carbonbench.results.example_records import EXAMPLES, recorded_episode
+from carbonbench.results.manifest import Manifest
 
 
 def view_episode(

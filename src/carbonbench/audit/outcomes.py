@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from carbonbench.audit.verification import Check
+from carbonbench.core.episode import Episode
 from carbonbench.core.errors import listed
+from carbonbench.core.media_files import MediaFiles
 from carbonbench.episodes.block_settings import whole_blocks
-from carbonbench.episodes.episode import Episode
-from carbonbench.episodes.media_files import MediaFiles
-from carbonbench.harness.merging import records
-from carbonbench.harness.merging.example_records import EXAMPLES, MEDIA, recorded_episode
-from carbonbench.harness.merging.log_rows import HALVES, IDENTITY, in_halves, scored
-from carbonbench.harness.merging.manifest import Manifest
 from carbonbench.report.stages import LOG
+from carbonbench.results import records
+from carbonbench.results.example_records import EXAMPLES, MEDIA, recorded_episode
+from carbonbench.results.log_rows import HALVES, IDENTITY, in_halves, scored
+from carbonbench.results.manifest import Manifest
 from carbonbench.study.settings import Repeats
 
 Row = dict[str, Any]

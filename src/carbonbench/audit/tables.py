@@ -5,13 +5,13 @@ import re
 import tempfile
 from pathlib import Path
 
+from carbonbench.analysis import summary
+from carbonbench.analysis.reading.log import completed, read_parquet
+from carbonbench.analysis.statistics import findings_of
+from carbonbench.analysis.tables.files import ALWAYS, TITLES, read_csv, table_paths
 from carbonbench.audit.verification import Check
-from carbonbench.harness.merging.manifest import Manifest
-from carbonbench.report import summary
-from carbonbench.report.reading.log import completed, read_parquet
 from carbonbench.report.stages import LOG
-from carbonbench.report.statistics import findings_of
-from carbonbench.report.tables.files import ALWAYS, TITLES, read_csv, table_paths
+from carbonbench.results.manifest import Manifest
 
 _GATE_INTERVALS = "(gap|objective|approx_t).*_(lo|hi)|verdict|guarantee|episodes_to_decide"
 # By table: the `tables_version` that corrected it, and a pattern of the columns that this changed.

@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
+from carbonbench.api.analyze import SOURCE
 from carbonbench.audit import blocks, costs, outcomes, tables
 from carbonbench.audit.verification import Check, Verification
 from carbonbench.core.errors import listed
 from carbonbench.core.hashing import file_sha256
-from carbonbench.harness.merging import records
-from carbonbench.harness.merging.manifest import Manifest, this_writer
-from carbonbench.report.analyze import SOURCE
 from carbonbench.report.stages import LOG
+from carbonbench.results import records
+from carbonbench.results.manifest import Manifest, this_writer
 
 _BEYOND_THE_RECORDS = [
     "that the predictions are the methods' own, and the examples the data set's: run the study",

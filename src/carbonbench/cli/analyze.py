@@ -27,7 +27,7 @@ def analyze(
     ] = False,
 ) -> None:
     """Write the statistics and report for any per-episode log."""
-    from carbonbench.report.analyze import analyze as write_results
+    from carbonbench.api.analyze import analyze as write_results
 
     write_results(log, out, config, tables_only)
     print_leaderboard(out)

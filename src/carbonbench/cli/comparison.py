@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
+from carbonbench.analysis.wording import amount, brief, joined, percent, rank_range, with_interval
 from carbonbench.audit.compare.findings import (
     Comparison,
     ConfigPair,
@@ -17,7 +18,6 @@ from carbonbench.audit.compare.findings import (
 from carbonbench.cli.terminal import plain_console, plain_table
 from carbonbench.core.errors import counted, listed
 from carbonbench.core.text import printable
-from carbonbench.report.wording import amount, brief, joined, percent, rank_range, with_interval
 
 _VERDICTS = {"a": "A", "b": "B", "undecided": "undecided", None: "not ranked"}
 _MOST_SWAPS = 10

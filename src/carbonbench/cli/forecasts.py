@@ -3,10 +3,10 @@
 from collections import Counter, defaultdict
 from typing import Any
 
+from carbonbench.analysis.wording import percent
 from carbonbench.cli.terminal import duration, plain_console, plain_table
 from carbonbench.core.errors import counted, listed
 from carbonbench.core.text import printable
-from carbonbench.report.wording import percent
 from carbonbench.study.forecast import Forecast, TrainingForecast
 from carbonbench.study.precision import Precision
 

@@ -10,14 +10,14 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from carbonbench.report.wording import energy_sentence
+from carbonbench.analysis.wording import energy_sentence
 
 _GAP = 3  # that a further column adds, in padding and its rule
 
 
 def print_leaderboard(folder: Path, leaving_out: Collection[str] = ()) -> None:
     """`leaving_out` are tasks."""
-    from carbonbench.report.summary import Summary
+    from carbonbench.analysis.summary import Summary
 
     summary, console = Summary.read(folder), Console(highlight=False)
     for index, board in enumerate(summary.boards):

@@ -54,9 +54,9 @@ def recommend(
     as_json: AsJson = False,
 ) -> None:
     """Say what to deploy, what it costs, and how sure that is."""
+    from carbonbench.analysis.deciding.recommend import recommend as decide
+    from carbonbench.analysis.deciding.request import Request
     from carbonbench.cli.recommendation import print_recommendation
-    from carbonbench.report.deciding.recommend import recommend as decide
-    from carbonbench.report.deciding.request import Request
 
     request = Request.parse(budget or [], target, cost, predictions, adaptations, task, metric)
     found = decide(results_folder(results), request, reads_data=True)

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 
 from rich.console import Console
 
+from carbonbench.analysis.deciding.result import Candidate, Recommendation
+from carbonbench.analysis.deciding.words import quantity, score_sentence, span, volume_sentence
 from carbonbench.cli.terminal import plain_console, plain_table
 from carbonbench.core.errors import counted
 from carbonbench.core.text import printable
 from carbonbench.metering.costs import LATENCIES
-from carbonbench.report.deciding.result import Candidate, Recommendation
-from carbonbench.report.deciding.words import quantity, score_sentence, span, volume_sentence
 
 _MOST_CONFIGS = 8
 _USUAL_COSTS = ("usd", "seconds", "joules", "co2_g")

@@ -87,8 +87,8 @@ def _print_if_finished(folder: str, key: str) -> None:
 
 def print_results(results: Path) -> None:
     from carbonbench.cli.leaderboard import print_leaderboard
-    from carbonbench.harness.merging.manifest import Manifest
     from carbonbench.report.page.advice import recommendations
+    from carbonbench.results.manifest import Manifest
 
     manifest = Manifest.read(results)
     # A model to deploy has one interval, which is not the leaderboard's.

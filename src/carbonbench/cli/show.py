@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from carbonbench.analysis.wording import share
 from carbonbench.cli.options import AsJson, Method, Results, Task
 from carbonbench.cli.paths import results_folder
 from carbonbench.cli.terminal import plain_console, plain_table
 from carbonbench.core.text import printable
-from carbonbench.report.wording import share
 
 if TYPE_CHECKING:
-    from carbonbench.report.example_wording import Wording
+    from carbonbench.analysis.example_wording import Wording
 
 
 def show(
@@ -29,8 +29,8 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Print an episode, and what a method predicted in it."""
+    from carbonbench.analysis.example_wording import WORDING, input_text
     from carbonbench.audit.episode_view import chosen_name, view_episode
-    from carbonbench.report.example_wording import WORDING, input_text
 
     views = view_episode(results_folder(results), task, method, episode, split)
     if config is not None:

@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from carbonbench.core.config_file import ConfigFile
+from carbonbench.core.delimited import LIMIT_MB
 from carbonbench.core.errors import UserError, listed
 from carbonbench.core.text import read_text
-from carbonbench.data.delimited import LIMIT_MB
 from carbonbench.data.examples import Data, comparable
 from carbonbench.data.own import columns
 from carbonbench.data.own.formats import read_sheet

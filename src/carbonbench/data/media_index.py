@@ -10,13 +10,12 @@ from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
-from carbonbench.core import events
+from carbonbench.core import events, media
 from carbonbench.core.cache import Memo
 from carbonbench.core.errors import UserError, listed
 from carbonbench.core.hashing import file_sha256
 from carbonbench.core.inputs import Media
 from carbonbench.core.text import refuse_if_larger
-from carbonbench.data import media
 from carbonbench.data.examples import Data
 from carbonbench.data.sources import Source, signature
 

@@ -5,7 +5,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from carbonbench.data import media
+from carbonbench.core import media
 
 
 class Source(NamedTuple):

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from carbonbench.core.delimited import LIMIT_MB
 from carbonbench.core.errors import UserError, listed
 from carbonbench.core.inputs import Media
 from carbonbench.core.text import read_text
-from carbonbench.data.delimited import LIMIT_MB
 from carbonbench.data.examples import Data, Example
 from carbonbench.data.own import columns
 from carbonbench.data.own.formats import TABLES, read_sheet

@@ -10,18 +10,18 @@ from statistics import fmean
 
 from pydantic import ValidationError
 
+from carbonbench.analysis.tables.files import read_table, table_paths
+from carbonbench.analysis.wording import brief
 from carbonbench.audit.episode_view import chosen_name
 from carbonbench.core.errors import UserError, listed, located
 from carbonbench.deploy.manifest import Measured
-from carbonbench.harness.merging import records
-from carbonbench.harness.merging.manifest import Manifest
 from carbonbench.harness.merging.merge import LOG
 from carbonbench.methods.registry import inspect_method
 from carbonbench.methods.score_jobs import ScoreJob
 from carbonbench.policy.frozen import FOLDER, FrozenGate
 from carbonbench.policy.settings import is_score_entry
-from carbonbench.report.tables.files import read_table, table_paths
-from carbonbench.report.wording import brief
+from carbonbench.results import records
+from carbonbench.results.manifest import Manifest
 from carbonbench.study.plan import WORKFLOW_FOLDER, Plan, Run
 
 

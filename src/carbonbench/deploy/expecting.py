@@ -2,20 +2,20 @@
 
 from pathlib import Path
 
+from carbonbench.analysis.deciding import words
+from carbonbench.analysis.deciding.answers import Answers, Trial
+from carbonbench.analysis.deciding.classes import on_classes, weak_classes
+from carbonbench.analysis.deciding.evidence import Evidence
+from carbonbench.analysis.deciding.recommend import recommend
+from carbonbench.analysis.deciding.request import Request
+from carbonbench.analysis.deciding.result import Interval
 from carbonbench.core.types import Support
 from carbonbench.deploy.choosing import Choice
 from carbonbench.deploy.holding_out import Result, Tested
 from carbonbench.deploy.manifest import Expected
 from carbonbench.deploy.rows import Rows
 from carbonbench.deploy.wording import dropped_shifts
-from carbonbench.harness.merging.manifest import TaskInfo
-from carbonbench.report.deciding import words
-from carbonbench.report.deciding.answers import Answers, Trial
-from carbonbench.report.deciding.classes import on_classes, weak_classes
-from carbonbench.report.deciding.evidence import Evidence
-from carbonbench.report.deciding.recommend import recommend
-from carbonbench.report.deciding.request import Request
-from carbonbench.report.deciding.result import Interval
+from carbonbench.results.manifest import TaskInfo
 
 
 def from_the_study(choice: Choice, results: Path, utility: str) -> Expected | None:

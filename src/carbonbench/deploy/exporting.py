@@ -16,6 +16,7 @@ from carbonbench.deploy import expecting, holding_out, wording
 from carbonbench.deploy.choosing import Choice, choose, frozen_plan, measured
 from carbonbench.deploy.destination import check_destination, replacing_folder
 from carbonbench.deploy.fitted import Fitted
+from carbonbench.deploy.freshness import working_folder
 from carbonbench.deploy.inputs import made_up
 from carbonbench.deploy.machine import hardware_here, software
 from carbonbench.deploy.manifest import README, Decision, Expected, Measured, ModelManifest
@@ -35,7 +36,6 @@ from carbonbench.harness.worker.live_gate import build_live_gate
 from carbonbench.metering.ledger import Ledger
 from carbonbench.methods.base import Method
 from carbonbench.methods.registry import inspect_method
-from carbonbench.report.deciding.freshness import working_folder
 from carbonbench.study.plan import Run
 
 # The most inputs that are held and predicted at once. A decoded photo can take 50 MB.

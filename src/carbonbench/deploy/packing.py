@@ -13,9 +13,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from carbonbench.core import media
 from carbonbench.core.errors import UserError
 from carbonbench.core.inputs import Audio
-from carbonbench.data import media
 from carbonbench.deploy.stored_classes import PLACES, stored_name
 
 # Stands for a plug-in's module, whose name depends on what else a process has imported.

@@ -8,10 +8,10 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from carbonbench.core import media
 from carbonbench.core.errors import UserError
 from carbonbench.core.inputs import Media
 from carbonbench.core.types import Support
-from carbonbench.data import media
 from carbonbench.data.items import Item, content_key, distinct_items
 from carbonbench.deploy.manifest import InputForm
 from carbonbench.deploy.packing import is_media

@@ -13,12 +13,12 @@ from functools import cache, lru_cache
 from itertools import islice
 from typing import NamedTuple
 
+from carbonbench.core.episode import WARM_UP, Episode
 from carbonbench.core.errors import UserError
 from carbonbench.core.hashing import digest
 from carbonbench.data.items import Item
 from carbonbench.episodes.block_settings import Continual
 from carbonbench.episodes.chance import generator
-from carbonbench.episodes.episode import WARM_UP, Episode
 from carbonbench.episodes.sampler import Sampler, Wanted
 from carbonbench.episodes.schedules import Scheduler
 from carbonbench.episodes.selection import Selection

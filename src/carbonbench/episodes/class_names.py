@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from string import ascii_uppercase
 
+from carbonbench.core.episode import Episode, Labelled
 from carbonbench.core.hashing import digest
 from carbonbench.episodes.chance import shuffled
-from carbonbench.episodes.episode import Episode, Labelled
 
 
 def class_key(true_name: str) -> str:

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from carbonbench.core.episode import WARM_UP
 from carbonbench.core.errors import UserError, counted, listed
 from carbonbench.data.items import Item, classes_of
-from carbonbench.episodes.episode import WARM_UP
 from carbonbench.episodes.holdout import HoldOuts
 from carbonbench.episodes.sampler import Sampler
 from carbonbench.episodes.settings import CLASSLESS, Sampling

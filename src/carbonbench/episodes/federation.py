@@ -8,10 +8,10 @@ from dataclasses import replace
 from itertools import accumulate, cycle
 from typing import Any
 
+from carbonbench.core.episode import SIDES, Episode
 from carbonbench.core.errors import UserError
 from carbonbench.data.items import Item
 from carbonbench.episodes.chance import shuffled
-from carbonbench.episodes.episode import SIDES, Episode
 from carbonbench.episodes.federation_settings import Federation
 from carbonbench.episodes.sampler import Sampler
 from carbonbench.episodes.settings import Sampling

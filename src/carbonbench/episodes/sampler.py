@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import islice
 
+from carbonbench.core.episode import Episode, Labelled
 from carbonbench.core.errors import UserError, listed
 from carbonbench.core.hashing import digest
 from carbonbench.data.items import Item
 from carbonbench.episodes.chance import below, between, generator, shuffled
-from carbonbench.episodes.episode import Episode, Labelled
 from carbonbench.episodes.holdout import HoldOuts, capped
 from carbonbench.episodes.selection import Selection
 from carbonbench.episodes.settings import CLASSLESS, Sampling

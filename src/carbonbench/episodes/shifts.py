@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from carbonbench.core import media
+from carbonbench.core.episode import SIDES, Episode
 from carbonbench.core.errors import UserError
 from carbonbench.core.inputs import Media, Stored
-from carbonbench.data import media
 from carbonbench.episodes import text_shifts
 from carbonbench.episodes.chance import below, generator
 from carbonbench.episodes.class_names import renamed
-from carbonbench.episodes.episode import SIDES, Episode
 from carbonbench.episodes.sampler import Sampler
 from carbonbench.episodes.shift_settings import IMAGE_SHIFTS, TEXT_SHIFTS, Shift
 

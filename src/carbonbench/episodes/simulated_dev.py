@@ -5,9 +5,9 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+from carbonbench.core.episode import Labelled
 from carbonbench.core.types import Support
 from carbonbench.episodes.dev import Checkpoints, Dev
-from carbonbench.episodes.episode import Labelled
 from carbonbench.episodes.settings import Sampling
 from carbonbench.episodes.simulator import Simulator
 from carbonbench.episodes.simulator_settings import Simulation

@@ -16,8 +16,8 @@ from functools import cached_property
 import numpy as np
 from numpy.random import RandomState
 
+from carbonbench.core.episode import Episode, Labelled
 from carbonbench.core.hashing import digest
-from carbonbench.episodes.episode import Episode, Labelled
 from carbonbench.episodes.settings import Sampling
 from carbonbench.episodes.simulator_settings import SHARPNESS, Simulation
 

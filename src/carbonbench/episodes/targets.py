@@ -3,9 +3,9 @@
 import random
 from typing import Any
 
+from carbonbench.core.episode import Labelled
 from carbonbench.data.items import Item, only_types
 from carbonbench.episodes.chance import below
-from carbonbench.episodes.episode import Labelled
 
 
 class Targets:

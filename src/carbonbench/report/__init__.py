@@ -1,1 +1,1 @@
-"""Tables, figures and the page."""
+"""The page, the figures and LaTeX. It presents what the analysis has found."""

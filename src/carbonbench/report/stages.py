@@ -5,17 +5,17 @@ Each imports only what it needs, since every job is a process of its own.
 
 from pathlib import Path
 
+from carbonbench.analysis.summary import Summary
 from carbonbench.core.startup import collector_paused
-from carbonbench.harness.merging.manifest import Manifest
-from carbonbench.report.summary import Summary
+from carbonbench.results.manifest import Manifest
 
 LOG = "episodes.parquet"
 
 
 def statistics(folder: Path) -> list[Path]:
     with collector_paused():
-        from carbonbench.report.reading.log import completed, read_parquet
-        from carbonbench.report.statistics import findings_of
+        from carbonbench.analysis.reading.log import completed, read_parquet
+        from carbonbench.analysis.statistics import findings_of
 
     manifest = Manifest.read(folder)
     log = completed(read_parquet(folder / LOG), manifest.analysis)

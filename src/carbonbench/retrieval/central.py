@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from carbonbench.core import media
 from carbonbench.core.inputs import Audio, ImageText
 from carbonbench.core.types import Queries, Support
-from carbonbench.data import media
 from carbonbench.metering.channel import Channel
 from carbonbench.retrieval.memory import Memory
 from carbonbench.retrieval.retrieved import Retrieved

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from carbonbench.core import media
 from carbonbench.core.inputs import Media, stored_input
-from carbonbench.data import media
 from carbonbench.data.items import Item
 
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
+from carbonbench.core.episode import WARM_UP
 from carbonbench.core.errors import UserError, listed
 from carbonbench.data.items import Item
 from carbonbench.episodes.block_settings import COLUMNS, RISING_SHIFTS, whole_blocks
 from carbonbench.episodes.blocks import BlockSampler
-from carbonbench.episodes.episode import WARM_UP
 from carbonbench.study.task import Task
 
 

@@ -1,8 +1,8 @@
 """Whether a task's episodes can be dealt to its clients, known before any job."""
 
+from carbonbench.core.episode import WARM_UP
 from carbonbench.core.errors import UserError
 from carbonbench.data.items import Item
-from carbonbench.episodes.episode import WARM_UP
 from carbonbench.episodes.federation import FederatedSampler, check_size
 from carbonbench.study.task import Task
 

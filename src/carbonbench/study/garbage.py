@@ -8,8 +8,8 @@ from pathlib import Path
 from carbonbench.core.errors import UserError
 from carbonbench.core.files import PARTIAL_PREFIX
 from carbonbench.core.hashing import KEY_LENGTH
+from carbonbench.core.media_files import MediaFiles
 from carbonbench.core.store import RESULTS, Store
-from carbonbench.episodes.media_files import MediaFiles
 from carbonbench.study.hosted import REPLIES, kept_replies
 from carbonbench.study.plan import Plan, own_store
 from carbonbench.study.specs import ARTEFACTS, checkpoint_address, retry_address, spec_address

@@ -6,9 +6,9 @@ from functools import cache
 
 from carbonbench.core.errors import listed
 from carbonbench.core.hashing import digest
+from carbonbench.core.media_files import MediaFiles
 from carbonbench.core.source_hash import shared_code_hash
 from carbonbench.core.store import Store
-from carbonbench.episodes.media_files import MediaFiles
 from carbonbench.study.plan import Plan
 
 

@@ -7,10 +7,10 @@ from carbonbench.core.config_file import ConfigFile
 from carbonbench.core.errors import UserError, located
 from carbonbench.methods.base import Method
 from carbonbench.methods.common.knobs import build_knobs
+from carbonbench.results.track_settings import Track
 from carbonbench.study.plan import Run
 from carbonbench.study.specs import Setup
 from carbonbench.study.suitability import DEFAULT_BACKBONES
-from carbonbench.study.track_settings import Track
 
 
 def check_resources(

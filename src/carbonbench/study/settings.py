@@ -17,10 +17,10 @@ from pydantic import (
 from carbonbench.core.settings import Count, Positive, PositiveCount, Settings
 from carbonbench.metering.settings import Carbon, Hardware, Prices
 from carbonbench.policy.settings import Gate, GateName
+from carbonbench.results.track_settings import Track
 from carbonbench.retrieval.settings import MemorySettings
 from carbonbench.stats.settings import Analysis
 from carbonbench.study.task import Task
-from carbonbench.study.track_settings import Track
 
 
 def _one_or_many(given: Any) -> Any:

@@ -11,11 +11,11 @@ from pydantic import BaseModel
 
 from carbonbench.backbones.spec import BackboneSpec
 from carbonbench.core.hashing import digest
+from carbonbench.core.media_files import MediaFiles
 from carbonbench.core.store import Store
 from carbonbench.data.items import Item
 from carbonbench.episodes import dev, sampler, shifts
 from carbonbench.episodes.dev import Checkpoints, Dev
-from carbonbench.episodes.media_files import MediaFiles
 from carbonbench.episodes.settings import Sampling
 from carbonbench.episodes.shift_settings import Shift
 from carbonbench.episodes.simulator_settings import Simulation

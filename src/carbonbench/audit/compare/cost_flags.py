@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
+from carbonbench.analysis.reading.columns import is_energy, is_timed
+from carbonbench.analysis.reading.panels import Entry
+from carbonbench.analysis.tables.scores import counts_tokens
 from carbonbench.audit.compare.results import Results
 from carbonbench.metering.costs import COSTS
-from carbonbench.report.reading.columns import is_energy, is_timed
-from carbonbench.report.reading.panels import Entry
-from carbonbench.report.tables.scores import counts_tokens
 from carbonbench.stats.settings import PROXY, CostSettings
 
 # The one flag under which two figures can still be compared.

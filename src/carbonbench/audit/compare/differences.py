@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from carbonbench.analysis.reading.panels import Entry
+from carbonbench.api.analyze import SOURCE
 from carbonbench.audit.compare.findings import Difference
 from carbonbench.audit.compare.results import Results
-from carbonbench.report.analyze import SOURCE
-from carbonbench.report.reading.panels import Entry
 
 Facts = Mapping[str, Any]
 

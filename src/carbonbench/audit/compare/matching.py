@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from itertools import product
 from typing import TypeVar
 
+from carbonbench.analysis.reading.panels import Entry, Panel
 from carbonbench.audit.compare.results import Results
-from carbonbench.report.reading.panels import Entry, Panel
 
 Item = TypeVar("Item")
 

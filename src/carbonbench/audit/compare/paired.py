@@ -6,14 +6,14 @@ from typing import Literal
 
 import numpy as np
 
+from carbonbench.analysis.reading.panels import Entry, Panel
 from carbonbench.audit.compare import differences
 from carbonbench.audit.compare.cost_flags import OTHER_RUNS, cost_flags
 from carbonbench.audit.compare.findings import ConfigPair, CostPair, Estimate, Gap, Member, TaskPair
 from carbonbench.audit.compare.matching import matched_configs
 from carbonbench.audit.compare.ranks import ranks_of
 from carbonbench.audit.compare.results import Results
-from carbonbench.harness.merging.manifest import TaskInfo
-from carbonbench.report.reading.panels import Entry, Panel
+from carbonbench.results.manifest import TaskInfo
 from carbonbench.stats.means import Mean
 from carbonbench.stats.rules import Rule, utility_rule
 from carbonbench.stats.units import episode_order

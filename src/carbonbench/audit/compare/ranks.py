@@ -2,11 +2,11 @@
 
 from itertools import permutations
 
+from carbonbench.analysis.axes import Question
+from carbonbench.analysis.contest import Contest, Result, decide
+from carbonbench.analysis.reading.panels import Entry, Panel
 from carbonbench.audit.compare.findings import RankPair, Ranks, Standing, Swap
 from carbonbench.audit.compare.results import Results
-from carbonbench.report.axes import Question
-from carbonbench.report.contest import Contest, Result, decide
-from carbonbench.report.reading.panels import Entry, Panel
 
 
 def ranks_of(

@@ -6,18 +6,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from carbonbench.analysis.axes import Plan, plan_of
+from carbonbench.analysis.data_track import check_track, logged_track
+from carbonbench.analysis.gates.as_method import ranked_log
+from carbonbench.analysis.gates.findings import gate_findings
+from carbonbench.analysis.reading.checks import check
+from carbonbench.analysis.reading.log import Log, completed, read_parquet
+from carbonbench.analysis.reading.panels import Entry, Key, Panel, panels_of
 from carbonbench.core.config_file import ConfigFile
 from carbonbench.core.errors import UserError
-from carbonbench.harness.merging import records
-from carbonbench.harness.merging.manifest import ConfigInfo, Manifest, TaskInfo
-from carbonbench.report.axes import Plan, plan_of
-from carbonbench.report.data_track import check_track, logged_track
-from carbonbench.report.gates.as_method import ranked_log
-from carbonbench.report.gates.findings import gate_findings
-from carbonbench.report.reading.checks import check
-from carbonbench.report.reading.log import Log, completed, read_parquet
-from carbonbench.report.reading.panels import Entry, Key, Panel, panels_of
 from carbonbench.report.stages import LOG
+from carbonbench.results import records
+from carbonbench.results.manifest import ConfigInfo, Manifest, TaskInfo
 from carbonbench.stats.units import natural_key
 
 # A statistical unit's episode hashes in order, and how many like it came before.

@@ -4,10 +4,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from carbonbench.core.cache import Memo
+from carbonbench.core.delimited import LIMIT_MB
 from carbonbench.core.files import user_path
 from carbonbench.core.hashing import file_sha256
 from carbonbench.core.text import refuse_if_larger
-from carbonbench.data.delimited import LIMIT_MB
 from carbonbench.data.own.columns import expected_names
 from carbonbench.data.own.formats import read_sheet
 from carbonbench.data.own.layouts import layout_of

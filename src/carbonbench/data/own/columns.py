@@ -5,8 +5,8 @@ from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 
+from carbonbench.core.delimited import column_name
 from carbonbench.core.errors import UserError, listed, suggest
-from carbonbench.data.delimited import column_name
 from carbonbench.data.own import quantities
 from carbonbench.data.own.media_cells import holds_media
 from carbonbench.data.own.sheet import Sheet, text_of

@@ -6,9 +6,9 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
+from carbonbench.core.delimited import LIMIT_MB, column_name, parse_delimited
 from carbonbench.core.errors import Report, UserError, fail
 from carbonbench.core.text import read_text, refuse_if_larger
-from carbonbench.data.delimited import LIMIT_MB, column_name, parse_delimited
 from carbonbench.data.own.json_tables import read_json
 from carbonbench.data.own.sheet import Sheet, refuse_if_it_unpacks_larger
 from carbonbench.data.own.tool_formats import is_fasttext, read_fasttext, read_rasa

@@ -6,9 +6,9 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean, median
 
+from carbonbench.core.delimited import column_name
 from carbonbench.core.errors import UserError, counted, listed
 from carbonbench.core.hashing import digest
-from carbonbench.data.delimited import column_name
 from carbonbench.data.examples import Data, comparable
 from carbonbench.data.items import content_key
 from carbonbench.data.linking import linked

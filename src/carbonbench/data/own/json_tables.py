@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from carbonbench.core.delimited import LIMIT_MB
 from carbonbench.core.errors import UserError, listed
 from carbonbench.core.text import read_text
 from carbonbench.data import squad
-from carbonbench.data.delimited import LIMIT_MB
 from carbonbench.data.own.sheet import Sheet
 from carbonbench.data.own.tool_formats import is_label_studio, read_label_studio
 from carbonbench.data.parts import PARTS

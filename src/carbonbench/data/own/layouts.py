@@ -5,11 +5,11 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from carbonbench.core.delimited import LIMIT_MB
 from carbonbench.core.errors import UserError, listed, suggest
 from carbonbench.core.files import user_path
+from carbonbench.core.media import SUFFIXES
 from carbonbench.core.text import read_text
-from carbonbench.data.delimited import LIMIT_MB
-from carbonbench.data.media import SUFFIXES
 from carbonbench.data.own.formats import TABLES
 from carbonbench.data.own.walking import Relative, files_in, files_under, suffix_of
 from carbonbench.data.parts import PARTS, part_in

@@ -6,10 +6,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from carbonbench.core.delimited import column_name
 from carbonbench.core.errors import UserError, listed
 from carbonbench.core.files import user_path
-from carbonbench.data.delimited import column_name
-from carbonbench.data.media import SUFFIXES
+from carbonbench.core.media import SUFFIXES
 from carbonbench.data.own.sheet import Sheet
 from carbonbench.data.own.walking import Relative, files_under, suffix_of
 from carbonbench.data.sources import Source

@@ -49,7 +49,7 @@ def _written_numbers(sheet: Sheet, columns: list[int], role: str) -> list[list[f
     import numpy as np
     import pandas as pd
 
-    from carbonbench.data.numbers import Written
+    from carbonbench.core.numbers import Written
 
     written = [Written(pd.Series(sheet.texts(column, role), dtype="str")) for column in columns]
     in_file = set().union(*(cells.marks for cells in written))

@@ -4,11 +4,11 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
+from carbonbench.core.delimited import LIMIT_MB, MAX_CELL_CHARACTERS
 from carbonbench.core.errors import UserError, all_at_once, counted, listed
 from carbonbench.core.files import user_path
 from carbonbench.core.text import read_text
 from carbonbench.data import conll
-from carbonbench.data.delimited import LIMIT_MB, MAX_CELL_CHARACTERS
 from carbonbench.data.examples import Data, Example
 from carbonbench.data.own.class_folders import folder_data
 from carbonbench.data.own.columns import expected_names

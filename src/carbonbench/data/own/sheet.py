@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from carbonbench.core.delimited import LIMIT_MB, MAX_CELL_CHARACTERS, column_name
 from carbonbench.core.errors import Report, UserError, fail, listed
-from carbonbench.data.delimited import LIMIT_MB, MAX_CELL_CHARACTERS, column_name
 from carbonbench.data.examples import comparable
 
 # What copying from web pages leaves behind. The joiners are not among them: they change a word.

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from carbonbench.data.delimited import column_name
+from carbonbench.core.delimited import column_name
 from carbonbench.data.own import quantities
 from carbonbench.data.own.columns import LABELS
 from carbonbench.data.own.label_cells import one_class_each

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from carbonbench.core.delimited import LIMIT_MB
 from carbonbench.core.errors import Report, UserError
 from carbonbench.core.text import read_text
-from carbonbench.data.delimited import LIMIT_MB
 from carbonbench.data.own.sheet import Sheet
 
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")

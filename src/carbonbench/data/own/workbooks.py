@@ -7,8 +7,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from carbonbench.core.delimited import HEADER_WITHIN, header_rank, is_header_again
 from carbonbench.core.errors import UserError, counted, listed, suggest
-from carbonbench.data.delimited import HEADER_WITHIN, header_rank, is_header_again
 from carbonbench.data.own.sheet import Sheet, refuse_if_it_unpacks_larger, text_of
 
 Rows = Iterable[tuple[int, Sequence[Any]]]  # each with its number

@@ -5,15 +5,15 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
+from carbonbench.core.episode import WARM_UP, Episode
 from carbonbench.core.inputs import Media
+from carbonbench.core.media_files import MediaFiles
 from carbonbench.core.source_hash import loaded_shared_code
 from carbonbench.core.store import Store
 from carbonbench.data.items import Item
 from carbonbench.data.splits import Splitter
 from carbonbench.episodes.blocks import BlockSampler, BlockShifter
-from carbonbench.episodes.episode import WARM_UP, Episode
 from carbonbench.episodes.federation import FederatedSampler
-from carbonbench.episodes.media_files import MediaFiles
 from carbonbench.episodes.sampler import Sampler
 from carbonbench.episodes.shift_settings import Shift
 from carbonbench.episodes.shifts import Shifter
@@ -55,7 +55,7 @@ def store_episodes(store: Store, key: str, span: Span) -> None:
         drawn = list(map(_drawer(store, draws, pool), (WARM_UP, *span.episodes)))
         media = sorted({name for episode in drawn for name in episode.files.values()})
         episodes = [vars(replace(episode, range=draws.range)) for episode in drawn]
-        return episodes, {**_code_summary("episodes/"), "media": media}
+        return episodes, {**_code_summary("episodes/", "core/episode"), "media": media}
 
     once(store, draws.address(span), make)
 

@@ -5,10 +5,10 @@ from base64 import b64decode
 from collections.abc import Callable
 from typing import Any
 
+from carbonbench.core.episode import WARM_UP, Episode
 from carbonbench.core.errors import UserError
 from carbonbench.core.hashing import digest
 from carbonbench.core.source_hash import loaded_shared_code
-from carbonbench.episodes.episode import WARM_UP, Episode
 from carbonbench.harness.jobs.worker_process import WorkerProcess
 from carbonbench.harness.worker import delivery
 from carbonbench.metering.costs import LATENCIES, PHASES, PROXY_PARTS

@@ -16,10 +16,10 @@ from carbonbench.backbones.hosted.model import HostedModel
 from carbonbench.backbones.hosted.reply import Messages, Reply, text_bytes
 from carbonbench.backbones.hosted.whole_prompts import WholePrompts
 from carbonbench.core import events
+from carbonbench.core.episode import WARM_UP
 from carbonbench.core.errors import UserError
 from carbonbench.core.hashing import digest
 from carbonbench.core.store import Store
-from carbonbench.episodes.episode import WARM_UP
 from carbonbench.harness.jobs import variables
 from carbonbench.harness.jobs.spending import paying
 from carbonbench.study.hosted import replies_address, service_of

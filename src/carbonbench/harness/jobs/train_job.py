@@ -10,10 +10,10 @@ from typing import Any
 
 from carbonbench.core import events
 from carbonbench.core.inputs import Media
+from carbonbench.core.media_files import MediaFiles
 from carbonbench.core.store import Store
 from carbonbench.data.items import Item
 from carbonbench.episodes.dev import dev_items
-from carbonbench.episodes.media_files import MediaFiles
 from carbonbench.episodes.shift_settings import Shift
 from carbonbench.episodes.shifts import Shifter
 from carbonbench.harness.jobs.data_jobs import media_reader

@@ -5,7 +5,11 @@ from typing import Any
 
 from carbonbench.episodes.simulator_settings import Simulation
 from carbonbench.harness.merging.incidents import Incidents
-from carbonbench.harness.merging.manifest import (
+from carbonbench.metering.books import Books
+from carbonbench.metering.calibration import findings
+from carbonbench.metering.carbon import CarbonFactor
+from carbonbench.policy.settings import is_score_entry
+from carbonbench.results.manifest import (
     ConfigInfo,
     Manifest,
     ResourceInfo,
@@ -13,10 +17,6 @@ from carbonbench.harness.merging.manifest import (
     TaskInfo,
     TrackInfo,
 )
-from carbonbench.metering.books import Books
-from carbonbench.metering.calibration import findings
-from carbonbench.metering.carbon import CarbonFactor
-from carbonbench.policy.settings import is_score_entry
 from carbonbench.study.plan import Plan, Run
 from carbonbench.study.task import Task
 

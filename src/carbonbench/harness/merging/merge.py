@@ -7,25 +7,25 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+from carbonbench.core.episode import Episode
 from carbonbench.core.errors import UserError
 from carbonbench.core.files import write_text
 from carbonbench.core.hashing import file_sha256
 from carbonbench.core.store import Store
 from carbonbench.data.split_settings import DEV_MEMORY
-from carbonbench.episodes.episode import Episode
 from carbonbench.harness.jobs.data_jobs import read_episodes
 from carbonbench.harness.jobs.shard_log import ShardLog, start_up
 from carbonbench.harness.jobs.train_log import TrainLog
-from carbonbench.harness.merging import example_records, log_rows, records
 from carbonbench.harness.merging.disclosure import build_manifest
 from carbonbench.harness.merging.hosted_incidents import no_result
 from carbonbench.harness.merging.incidents import Incidents
-from carbonbench.harness.merging.manifest import TrainingInfo
 from carbonbench.metering.books import Books
 from carbonbench.metering.carbon import carbon_factor
 from carbonbench.metering.machine import Cpu, Gpu
 from carbonbench.metering.profile import Profile
 from carbonbench.metering.sensors.model import power_model
+from carbonbench.results import example_records, log_rows, records
+from carbonbench.results.manifest import TrainingInfo
 from carbonbench.study.data_specs import Span
 from carbonbench.study.hosted import service_of
 from carbonbench.study.inventory import Inventory

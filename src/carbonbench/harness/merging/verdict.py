@@ -4,7 +4,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from carbonbench.core.errors import UserError
-from carbonbench.harness.merging.records import stream_rows
+from carbonbench.results.records import stream_rows
 
 
 def refuse_broken_configs(folder: Path) -> list[Path]:

@@ -5,10 +5,10 @@ from functools import cache
 
 import pandas as pd
 
+from carbonbench.core.episode import Episode
 from carbonbench.core.store import Store
-from carbonbench.episodes.episode import Episode
-from carbonbench.harness.merging.log_rows import scored
 from carbonbench.policy.settings import is_score_entry
+from carbonbench.results.log_rows import scored
 from carbonbench.study.data_specs import Span
 from carbonbench.study.plan import Plan, Run
 

@@ -2,13 +2,12 @@
 
 from typing import Any
 
-from carbonbench.core import artefacts
+from carbonbench.core import artefacts, media
+from carbonbench.core.episode import Episode
 from carbonbench.core.inputs import Media
 from carbonbench.core.plugins import forgetting_modules
 from carbonbench.core.seeding import seed_global_generators
 from carbonbench.core.store import Store
-from carbonbench.data import media
-from carbonbench.episodes.episode import Episode
 from carbonbench.harness.jobs import data_jobs
 from carbonbench.harness.jobs.switchboard import Switchboard, connect
 from carbonbench.harness.jobs.train_job import training_rows

@@ -3,13 +3,13 @@
 from dataclasses import replace
 from typing import Any
 
+from carbonbench.core import media
+from carbonbench.core.episode import Episode
 from carbonbench.core.inputs import Media, stored_input
+from carbonbench.core.media_files import MediaFiles
 from carbonbench.core.store import Store
 from carbonbench.core.types import Queries, Support
-from carbonbench.data import media
 from carbonbench.episodes.class_names import class_key
-from carbonbench.episodes.episode import Episode
-from carbonbench.episodes.media_files import MediaFiles
 from carbonbench.episodes.shift_settings import Shift
 from carbonbench.study.data_specs import Draws
 from carbonbench.study.specs import Cell

@@ -6,12 +6,11 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
-from carbonbench.core import artefacts
+from carbonbench.core import artefacts, media
 from carbonbench.core.errors import UserError
 from carbonbench.core.inputs import ImageText, Media, Stored
 from carbonbench.core.seeding import seed_global_generators
 from carbonbench.core.store import Store
-from carbonbench.data import media
 from carbonbench.data.items import Item
 from carbonbench.episodes.dev import Checkpoints
 from carbonbench.metering.ledger import Ledger

@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 import matplotlib.style
 from matplotlib.text import Text
 
+from carbonbench.analysis.summary import Chart, Drawing, Summary, WinChart
 from carbonbench.core.files import replacing, write_text
 from carbonbench.report.figures.files import CAPTIONS, figure_paths, keep_only
 from carbonbench.report.figures.frame import SMALL, Titled
@@ -16,8 +17,7 @@ from carbonbench.report.figures.lettering import fonts_of, write_small_font
 from carbonbench.report.figures.palette import GREY, GRID
 from carbonbench.report.figures.plots import plot_figure
 from carbonbench.report.figures.wins import win_figure
-from carbonbench.report.summary import Chart, Drawing, Summary, WinChart
-from carbonbench.report.tables.latex import latex_figures
+from carbonbench.report.latex import latex_figures
 
 STYLE = {
     "text.parse_math": False,  # a user's dollar signs are text

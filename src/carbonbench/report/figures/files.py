@@ -5,10 +5,10 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from carbonbench.analysis.summary import Chart, Drawing
 from carbonbench.core.files import write_text
 from carbonbench.core.hashing import digest
 from carbonbench.core.store import refuse_newer
-from carbonbench.report.summary import Chart, Drawing
 
 FORMAT = 1
 INDEX = Path("figures", "index.json")

@@ -7,6 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.markers import CARETUPBASE
 
+from carbonbench.analysis.summary import Chart, Curve, Point
+from carbonbench.analysis.wording import brief, percent, utility_name, utility_title
 from carbonbench.core.errors import counted
 from carbonbench.report.figures.frame import (
     INNER,
@@ -25,8 +27,6 @@ from carbonbench.report.figures.palette import GREY, MOST_BANDS, colour, marker
 from carbonbench.report.figures.point_labels import Label, place_labels
 from carbonbench.report.figures.scales import cost_scale, utility_scale
 from carbonbench.report.figures.steps import draw_band, draw_points, draw_steps, spot
-from carbonbench.report.summary import Chart, Curve, Point
-from carbonbench.report.wording import brief, percent, utility_name, utility_title
 
 COLUMNS = 4  # of the panes that methods get where their bands are too many
 # In inches.

@@ -8,7 +8,7 @@ from fontTools import subset
 from matplotlib.font_manager import FontProperties, findfont, fontManager, get_font
 from matplotlib.textpath import text_to_path
 
-from carbonbench.report.wording import shortened
+from carbonbench.analysis.wording import shortened
 
 # Hinting makes a PNG's text a little wider than its outlines.
 _SLACK = 1.04

@@ -7,8 +7,8 @@ from typing import Any
 from matplotlib import colormaps
 from matplotlib.colors import to_rgba
 
+from carbonbench.analysis.summary import Plot, Series
 from carbonbench.report.figures.palette import colour, marker
-from carbonbench.report.summary import Plot, Series
 
 _GREYS = ("#666666", "#a0a0a0", "#383838")
 # These tell the configs of one method apart. Their counts, and the markers', share no factor.

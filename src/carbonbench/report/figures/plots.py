@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from matplotlib.axes import Axes
 
+from carbonbench.analysis.summary import Pane, Plot
 from carbonbench.report.figures.frame import (
     INNER,
     LABEL,
@@ -21,7 +22,6 @@ from carbonbench.report.figures.lettering import height_of, pieces_of, width_of,
 from carbonbench.report.figures.looks import Looks
 from carbonbench.report.figures.palette import GREY
 from carbonbench.report.figures.scales import Scale, linear_scale, named, scale_of
-from carbonbench.report.summary import Pane, Plot
 
 # In inches. RIGHT holds the overhang of the last tick's name.
 PANE_HEIGHT, RIGHT, TICK, PAD, LONGEST_NAME = 2.4, 0.25, 0.11, 0.07, 1.9

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from carbonbench.report.summary import Chart
-from carbonbench.report.wording import amount
+from carbonbench.analysis.summary import Chart
+from carbonbench.analysis.wording import amount
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
+from carbonbench.analysis.summary import Curve, Point
 from carbonbench.report.figures.frame import Look
 from carbonbench.report.figures.scales import Scale
-from carbonbench.report.summary import Curve, Point
 
 
 def draw_band(axes: Axes, curve: Curve, costs: Scale, shade: str, opacity: float) -> None:

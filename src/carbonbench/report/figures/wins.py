@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 
+from carbonbench.analysis.summary import Chart, WinChart
+from carbonbench.analysis.wording import percent
 from carbonbench.report.figures.frame import (
     INNER,
     LABEL,
@@ -18,8 +20,6 @@ from carbonbench.report.figures.frame import (
 from carbonbench.report.figures.lettering import height_of, width_of, wrapped
 from carbonbench.report.figures.palette import GRID, colour, marker
 from carbonbench.report.figures.scales import cost_scale
-from carbonbench.report.summary import Chart, WinChart
-from carbonbench.report.wording import percent
 
 # In inches. Bars get thinner as they get more, so that all of them fill ALL_BARS at most.
 THICKEST, ALL_BARS, WIDEST_NAME, PAD, BETWEEN, TICKS = 0.16, 5.5, 1.5, 0.06, 0.35, 0.3

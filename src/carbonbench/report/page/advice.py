@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from carbonbench.analysis.wording import joined
 from carbonbench.core.errors import UserError
-from carbonbench.harness.merging.manifest import Manifest
-from carbonbench.report.wording import joined
+from carbonbench.results.manifest import Manifest
 
 if TYPE_CHECKING:
-    from carbonbench.report.deciding.result import Recommendation
+    from carbonbench.analysis.deciding.result import Recommendation
 
 PREDICTIONS = 1_000_000
 
@@ -28,8 +28,8 @@ def recommendations(folder: Path, manifest: Manifest) -> Iterator["Recommendatio
     """A user's own task is there to be deployed, and the report's intervals are not for that."""
     for task in (name for name, info in manifest.tasks.items() if info.hold_outs):
         # Other studies need neither pandas nor the statistics.
-        from carbonbench.report.deciding.recommend import recommend
-        from carbonbench.report.deciding.request import Request
+        from carbonbench.analysis.deciding.recommend import recommend
+        from carbonbench.analysis.deciding.request import Request
 
         with suppress(UserError):  # such as a task whose every episode was excluded
             found = recommend(folder, Request.parse(predictions=PREDICTIONS, task=task))
@@ -42,7 +42,7 @@ def advice_of(folder: Path, manifest: Manifest) -> Iterator[Advice]:
 
 
 def _advice_on(found: "Recommendation") -> Advice:
-    from carbonbench.report.deciding import words
+    from carbonbench.analysis.deciding import words
 
     assert found.choice
     bills = [

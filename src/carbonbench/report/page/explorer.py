@@ -8,11 +8,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from carbonbench.report.figures.palette import MARKERS, MOST_BANDS, colour, marker
-from carbonbench.report.figures.scales import Scale, cost_scale, utility_scale
-from carbonbench.report.page.tables import Record, records_of
-from carbonbench.report.summary import Chart, Point, Summary
-from carbonbench.report.wording import (
+from carbonbench.analysis.summary import Chart, Point, Summary
+from carbonbench.analysis.wording import (
     amount,
     brief,
     rank_range,
@@ -21,6 +18,9 @@ from carbonbench.report.wording import (
     utility_title,
     with_interval,
 )
+from carbonbench.report.figures.palette import MARKERS, MOST_BANDS, colour, marker
+from carbonbench.report.figures.scales import Scale, cost_scale, utility_scale
+from carbonbench.report.page.tables import Record, records_of
 
 Json = dict[str, Any]
 # Of a hover label, which must fit a phone.

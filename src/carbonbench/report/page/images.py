@@ -8,9 +8,9 @@ from typing import Any
 
 from PIL import Image
 
+from carbonbench.analysis.summary import Chart, Drawing, Summary, WinChart
+from carbonbench.analysis.wording import utility_name
 from carbonbench.report.figures.files import figure_paths
-from carbonbench.report.summary import Chart, Drawing, Summary, WinChart
-from carbonbench.report.wording import utility_name
 
 # Of WebP. Only a figure of the wins of very many methods is taller.
 _MOST_PIXELS = 16383

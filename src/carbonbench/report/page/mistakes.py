@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from carbonbench.analysis.summary import Summary
 from carbonbench.core.errors import UserError
-from carbonbench.data.media import decode
+from carbonbench.core.media import decode
 from carbonbench.report.page.images import data_url
 from carbonbench.report.page.tables import Record, records_of, size_of
-from carbonbench.report.summary import Summary
 
 TABLES = ("confusions", "worst_examples")
 THUMBNAIL = (72, 72)

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from markupsafe import escape
 
-from carbonbench.report.tables.files import SECTIONS, TITLES, read_table
-from carbonbench.report.tables.layout import joined_cell, layout_of
-from carbonbench.report.wording import amount
+from carbonbench.analysis.tables.files import SECTIONS, TITLES, read_table
+from carbonbench.analysis.wording import amount
+from carbonbench.report.layout import joined_cell, layout_of
 
 MOST_ROWS = 1000
 # Columns whose cells are names, even when they look like numbers.

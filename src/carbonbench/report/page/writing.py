@@ -10,19 +10,19 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 from plotly.offline import get_plotlyjs
 
+from carbonbench.analysis.summary import Summary
+from carbonbench.analysis.tables.files import ALWAYS, SECTIONS
+from carbonbench.analysis.wording import amount, brief, energy_sentence, percent
 from carbonbench.core.errors import UserError, counted
 from carbonbench.core.files import write_text
 from carbonbench.core.version import __version__
-from carbonbench.harness.merging.manifest import Manifest
 from carbonbench.report.figures.palette import MARKERS, colour, marker
 from carbonbench.report.page import mistakes
 from carbonbench.report.page.advice import advice_of
 from carbonbench.report.page.explorer import explorer_data
 from carbonbench.report.page.images import fitted_pictures
 from carbonbench.report.page.tables import fitted_tables, number
-from carbonbench.report.summary import Summary
-from carbonbench.report.tables.files import ALWAYS, SECTIONS
-from carbonbench.report.wording import amount, brief, energy_sentence, percent
+from carbonbench.results.manifest import Manifest
 
 NAME = "report.html"
 TEMPLATES = Path(__file__).with_name("templates")

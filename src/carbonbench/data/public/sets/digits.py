@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from carbonbench.core import media
 from carbonbench.core.inputs import Media
-from carbonbench.data import media
 from carbonbench.data.public.entry import Entry, Rows
 from carbonbench.data.public.pinned_files import PinnedFiles
 from carbonbench.data.sources import Source

@@ -1,0 +1,1 @@
+"""From a log to named tables: scores, gates and the recommendation."""

@@ -1,0 +1,109 @@
+"""What the user asks of a log, checked against what it holds."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from carbonbench.analysis.axes import DEFAULT_AXES
+from carbonbench.analysis.deciding.workload import FLAT, Workload, scalable_costs
+from carbonbench.analysis.reading.log import Log
+from carbonbench.core.errors import UserError, suggest
+from carbonbench.metering.costs import COSTS, TAIL_REQUESTS
+from carbonbench.policy.recommendation import MOST_PREDICTIONS, Goal
+from carbonbench.results.manifest import Manifest
+
+_TO_MEASURE = {
+    "usd": "Add prices to the study, as in `prices: {device_hour: 0.05}`, and run it again, which "
+    "reruns no model.",
+    "latency_p50": "Set `protocol: {query_batch: 1}`, and run the study again.",
+    "latency_p95": f"It takes {TAIL_REQUESTS} requests an episode. Run the study with "
+    "`protocol: {query_batch: 1}` and that many queries, or use latency_p50.",
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    budgets: dict[str, float] = field(default_factory=dict)
+    target: float | None = None
+    cost: str | None = None
+    workload: Workload | None = None
+    task: str | None = None
+    metric: str | None = None  # in place of the study's utility
+
+    @classmethod
+    def parse(
+        cls,
+        budgets: Sequence[str] = (),
+        target: float | None = None,
+        cost: str | None = None,
+        predictions: float | None = None,
+        adaptations: float | None = None,
+        task: str | None = None,
+        metric: str | None = None,
+    ) -> "Request":
+        if target is not None and not 0 <= target <= 1:
+            raise UserError(f"The target {target:g} is outside [0, 1].", "Write 90% as 0.9.")
+        if predictions is None and adaptations is not None:
+            raise UserError("--adaptations is half of a workload.", "Add --predictions N.")
+        workload = None
+        if predictions is not None:
+            times = 1 if adaptations is None else _count(adaptations, "--adaptations")
+            workload = Workload(_count(predictions, "--predictions"), times)
+        limits: dict[str, float] = {}
+        for name, limit in map(_budget, budgets):
+            if limits.setdefault(name, limit) != limit:
+                raise UserError(f"There are two budgets for '{name}'.", "Keep one of them.")
+        return cls(limits, target, cost, workload, task, metric)
+
+    def goal(self, log: Log, manifest: Manifest) -> Goal:
+        analysis = manifest.analysis
+        logged = [*log.costs, *analysis.weighted_costs]
+        known = [cost for cost in logged if log.frame[cost].notna().any()]
+        usable = known
+        if self.workload:
+            usable = [cost for cost in scalable_costs(log, manifest) if cost in known]
+        for cost in filter(None, [*self.budgets, self.cost]):
+            if cost not in known:
+                fix = _TO_MEASURE.get(cost) or suggest(cost, known)
+                raise UserError(f"No config has the cost '{cost}'.", fix, log.path)
+            if cost not in usable:
+                raise _has_no_parts(cost, log)
+        leading = [*self.budgets, analysis.leaderboard.cost, *analysis.costs, *DEFAULT_AXES, *known]
+        growing = [cost for cost in leading if cost in usable and cost not in FLAT]
+        if not known:
+            raise UserError("No config has any cost.", "Log one, such as `seconds`.", log.path)
+        if self.workload and not growing:
+            raise _has_no_parts(next((c for c in known if c not in FLAT), "seconds"), log)
+        return Goal(self.cost or str([*growing, *usable][0]), self.budgets, self.target)
+
+
+def _count(given: float, option: str) -> int:
+    if not (0 <= given <= MOST_PREDICTIONS and given == int(given)):
+        raise UserError(f"{option} is {given:g}.", "Give a whole number, such as 1000000 or 1e6.")
+    return int(given)
+
+
+def _budget(written: str) -> tuple[str, float]:
+    name, _, number = written.rpartition("=")
+    try:
+        limit = float(number)
+    except ValueError:
+        limit = math.nan
+    if not (name.strip() and 0 <= limit < math.inf) or "=" in name:
+        raise UserError(
+            f"The budget '{written}' is not a cost and a number from 0 up.",
+            "Write it as --budget joules=5, with no unit, and repeat the option for another cost.",
+        )
+    return name.strip(), limit
+
+
+def _has_no_parts(cost: str, log: Log) -> UserError:
+    if cost in COSTS and not COSTS[cost].additive:
+        cause = f"'{cost}' does not add up over a workload."
+        return UserError(cause, "Use another cost, or leave out --predictions.", log.path)
+    return UserError(
+        f"A workload needs the columns {cost}_adapt, {cost}_infer and n_queries, with "
+        "a number of queries for every episode.",
+        "Add them to the log and `analyze` it again, or leave out --predictions.",
+        log.path,
+    )

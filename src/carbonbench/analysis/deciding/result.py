@@ -1,0 +1,126 @@
+"""A recommendation, as `recommend --json` prints it."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from carbonbench.analysis.wording import brief
+from carbonbench.policy.recommendation import Standing
+
+FORMAT = 1
+
+
+class Interval(BaseModel):
+    value: float
+    lo: float
+    hi: float
+
+
+class Bill(Interval):
+    """The workload's total or, without a workload, one episode's. Its parts, where known."""
+
+    per_adaptation: float | None = None
+    per_prediction: float | None = None
+    # Paid once, and not in the total.
+    startup: float | None = None
+    offline: float | None = None
+
+
+class Remedy(BaseModel):
+    """What would settle a doubt. With `neither`, the gap is too small to be worth it."""
+
+    more: Literal["rows", "episodes", "neither"]
+    rows: int | None = None  # to label, beyond those at hand
+    episodes: int | None = None  # in all
+
+
+class Recall(BaseModel):
+    """The share of a class's tested rows that were given that class."""
+
+    name: str
+    rows: int
+    value: float | None
+
+
+class Named(BaseModel):
+    method: str | None
+    config: str | None
+
+    @property
+    def name(self) -> str:
+        if self.method is None or self.config is None:
+            return "no config"
+        return self.method if self.config == "default" else f"{self.method} ({brief(self.config)})"
+
+
+class Candidate(Named):
+    knobs: dict[str, Any]
+    standing: Standing | Literal["reference", "failed"]
+    failures: int
+    utility: Interval
+    costs: dict[str, Bill]
+    weak_classes: list[Recall] = []  # of which it does not surely get half right
+    gap: Interval | None = None  # the choice's utility less this one's, paired
+    remedy: Remedy | None = None  # where it is not known whether that gap is above 0
+
+
+class Volume(Named):
+    start: int  # predictions
+    stop: int | None  # the last of them
+
+
+class TaskChoice(Named):
+    task: str
+
+
+class Unit(BaseModel):
+    label: str  # with how the cost was obtained
+    unit: str
+
+
+class Basis(BaseModel):
+    """What the intervals rest on."""
+
+    confidence: float
+    guarantee: str = "approximate"
+    rows: int | None  # distinct query rows. None where the log does not say.
+    clusters: int | None  # their groups
+    classes: int | None  # the most in an episode
+    episodes: int  # counted in `unit`
+    unit: str  # episode, round or block
+    hold_outs: bool = False  # or else few-shot episodes
+    learned_from: int | None = None  # the rows of a hold-out's support, on average
+
+
+class Recommendation(Named):
+    """`method` and `config` are None where no config meets the goal."""
+
+    format: int = FORMAT
+    feasible: bool
+    sure: bool = False
+    data_changed: bool = False  # since the study ran
+    tasks: list[str]
+    utility_name: str
+    budgets: dict[str, float]
+    target: float | None
+    cost: str  # what a target is reached for least
+    predictions: int | None
+    adaptations: int | None
+    choice: Candidate | None
+    remedy: Remedy | None = None  # where it is not known whether the choice reaches the target
+    runners_up: list[Candidate]  # those that meet the goal too, the best first
+    others: list[Candidate]
+    volumes: list[Volume]
+    by_task: list[TaskChoice]
+    basis: Basis
+    units: dict[str, Unit]
+    # In words.
+    headline: str = ""
+    scope: str = ""
+    verdict: list[str] = []
+    notes: list[str] = []
+    export: str | None = None
+
+    @property
+    def candidates(self) -> list[Candidate]:
+        return [own for own in (self.choice, *self.runners_up, *self.others) if own]

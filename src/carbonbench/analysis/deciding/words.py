@@ -1,0 +1,219 @@
+"""A recommendation in plain words: what to deploy, and how sure that is."""
+
+from collections.abc import Iterator, Sequence
+
+from carbonbench.analysis.deciding.result import Candidate, Interval, Recommendation, Remedy, Volume
+from carbonbench.analysis.deciding.workload import FLAT
+from carbonbench.analysis.reading.log import Log
+from carbonbench.analysis.wording import amount, joined, percent, share, with_interval
+from carbonbench.core.errors import counted
+from carbonbench.stats.new_rows import MOST_GROWTH
+from carbonbench.stats.scores import reaches, within
+
+_MOST_DOUBTS = 3
+_UNITS: dict[str, list[tuple[str, float]]] = {
+    "s": [("h", 3600), ("min", 60), ("s", 1), ("ms", 1e-3)],
+    "bytes": [("GB", 1e9), ("MB", 1e6), ("bytes", 1)],
+}
+
+
+def quantity(found: Recommendation, cost: str, value: float, like: float | None = None) -> str:
+    """With its unit. Times and sizes take the one that suits them, or that suits `like`."""
+    unit = found.units[cost].unit if cost in found.units else ""
+    steps = _UNITS.get(unit, [(unit, 1)])
+    unit, size = next((step for step in steps if abs(like or value) >= step[1]), steps[-1])
+    return f"{amount(value / size)} {unit or cost}"
+
+
+def headline(found: Recommendation) -> str:
+    limits = joined(f"{cost}={limit:g}" for cost, limit in found.budgets.items())
+    budget = f" within the budget {limits}" * bool(limits)
+    utility, name = found.utility_name, found.name
+    if found.choice is None:
+        aim = "is" if found.target is None else f"reaches {utility} {found.target:g}"
+        return f"No config {aim}{budget}." if budget or found.target else "No config can be chosen."
+    if found.target is None:
+        return f"Deploy {name}: it has the highest {utility}{budget or ', with no budget set'}."
+    return f"Deploy {name}: the least {found.cost} to reach {utility} {found.target:g}{budget}."
+
+
+def scope(found: Recommendation, log: Log) -> str:
+    """What a cost, and so a budget, is the cost of."""
+    subject = "Costs and budgets are" if found.budgets else "Costs are"
+    if found.predictions is not None:
+        adaptations = counted(found.adaptations or 0, "adaptation")
+        return f"{subject} totals for {adaptations} and {counted(found.predictions, 'prediction')}."
+    tested = log.frame[log.frame["split"] == "test"]
+    queries = "its queries"
+    if "n_queries" in tested and tested["n_queries"].dtype.kind in "iuf":
+        queries = f"about {counted(round(tested['n_queries'].mean()), 'prediction')}"
+    return (
+        f"{subject} for one benchmark episode: adapting once, and {queries}. "
+        "With --predictions N they are totals for your own volume."
+    )
+
+
+def score_sentence(found: Recommendation, choice: Candidate) -> str:
+    basis, subject = found.basis, found.utility_name
+    rests_on = counted(basis.episodes, basis.unit)
+    if basis.rows:
+        subject += " of a few-shot episode" * (not basis.hold_outs) + " on new rows"
+        rests_on = f"{distinct_rows(basis.rows, basis.clusters or 0)} in {rests_on}"
+    return expectation(subject, choice.utility, basis.confidence, rests_on)
+
+
+def expectation(subject: str, own: Interval, confidence: float, rests_on: str) -> str:
+    return (
+        f"Expected {subject}: {share(own.value)}, and between {share(own.lo)} and "
+        f"{share(own.hi)} with about {percent(confidence)} confidence, from {rests_on}."
+    )
+
+
+def distinct_rows(rows: int, clusters: int) -> str:
+    return f"{rows:,} distinct rows" + f" of {counted(clusters, 'group')}" * (clusters != rows)
+
+
+def volume_sentence(volumes: Sequence[Volume]) -> str:
+    if len(volumes) == 1:
+        return f"{volumes[0].name} at any volume"
+    first, *later = volumes
+    parts = [f"{first.name} up to {counted(first.stop or 0, 'prediction')}"]
+    parts += [f"{own.name} up to {own.stop:,}" for own in later[:-1]]
+    return ", then ".join([*parts, later[-1].name])
+
+
+def verdict(found: Recommendation) -> Iterator[str]:
+    """How sure the choice is, and what would make it surer. With no choice, what comes nearest."""
+    if (choice := found.choice) is None:
+        yield from _nearest(found)
+        return
+    if found.target is None:
+        yield from _against_runners_up(found, choice)
+    else:
+        yield from _against_target(found, choice, found.target)
+    yield from _against_budgets(found, choice)
+    for other in unbeaten_references(found):
+        yield (
+            f"It is not surely better than the reference {other.name}, which scores "
+            f"{share(other.utility.value)}."
+        )
+
+
+def unbeaten_references(found: Recommendation) -> list[Candidate]:
+    return [o for o in found.others if o.standing == "reference" and o.gap and o.gap.lo <= 0]
+
+
+def _against_runners_up(found: Recommendation, choice: Candidate) -> Iterator[str]:
+    open_ = [rival for rival in found.runners_up if rival.remedy]
+    if not found.runners_up:
+        yield "It is the only config to choose from."
+    elif not open_:
+        rival = min(found.runners_up, key=lambda own: own.gap.lo if own.gap else 0)
+        whom = "every runner-up, even " * (len(found.runners_up) > 1) + rival.name
+        yield (
+            f"It surely beats {whom}: by {span(rival.gap)}. That interval is approximate, and can "
+            "decide a pair that the report's stricter bounds leave open."
+        )
+    for rival in open_[:_MOST_DOUBTS]:
+        yield (
+            f"It is not distinguished from {rival.name}: its lead is {span(rival.gap)}. "
+            f"{_advice(rival.remedy)}"
+        )
+    if len(open_) > _MOST_DOUBTS:
+        yield f"Nor is it from {counted(len(open_) - _MOST_DOUBTS, 'other config')}."
+    cheapest = min(open_, key=lambda rival: _cost(found, rival), default=choice)
+    bills = [own.costs.get(found.cost) for own in (cheapest, choice)]
+    if bills[0] and bills[1] and bills[0].hi < bills[1].lo and cheapest.gap:
+        ours, theirs = (quantity(found, found.cost, _cost(found, c)) for c in (choice, cheapest))
+        yield (
+            f"If you can risk {share(cheapest.gap.hi)} of {found.utility_name}, {cheapest.name} "
+            f"costs {theirs} in place of {ours}."
+        )
+
+
+def _against_target(found: Recommendation, choice: Candidate, target: float) -> Iterator[str]:
+    safe = None
+    if found.remedy is None:
+        yield f"It surely reaches {target:g}."
+    else:
+        yield f"It may fall short of {target:g} on new data. {_advice(found.remedy)}"
+        if safe := next((r for r in found.runners_up if reaches(r.utility.lo, target)), None):
+            yield f"The cheapest that surely reaches it is {_priced(found, safe)}."
+        else:
+            yield "No config surely reaches it."
+    own = choice.costs[found.cost]
+    if alike := [r.name for r in found.runners_up if r.costs[found.cost].lo < own.hi]:
+        yield f"It is not surely cheaper than {joined(alike, 'or', _MOST_DOUBTS)}."
+    short = [other for other in found.others if other.standing == "under_target"]
+    maybe = [o for o in short if reaches(o.utility.hi, target) and _cost(found, o) < own.value]
+    if maybe:
+        cheaper = joined((_priced(found, other) for other in maybe), limit=_MOST_DOUBTS)
+        yield f"Cheaper, and not surely under the target: {cheaper}."
+    best = max(found.runners_up, key=lambda rival: rival.utility.value, default=choice)
+    if best is not safe and best.gap and best.gap.hi < 0:
+        yield f"Surely better, if you can pay for it: {_priced(found, best)}."
+
+
+def _against_budgets(found: Recommendation, choice: Candidate) -> Iterator[str]:
+    for cost, limit in found.budgets.items():
+        if not within(high := choice.costs[cost].hi, limit):
+            yield f"It may pass the budget: {cost} could be up to {quantity(found, cost, high)}."
+    over = [other for other in found.others if other.standing == "over_budget"]
+    best = max(over, key=lambda other: other.utility.value, default=None)
+    if best and best.gap and best.gap.value < 0 and found.target is None:
+        might = all(within(best.costs[cost].lo, limit) for cost, limit in found.budgets.items())
+        gain = Interval(value=-best.gap.value, lo=-best.gap.hi, hi=-best.gap.lo)
+        yield (
+            f"{'Just over' if might else 'Over'} the budget, {best.name} would add {span(gain)} "
+            f"for {_needs(found, best)}."
+        )
+
+
+def _nearest(found: Recommendation) -> Iterator[str]:
+    if short := [other for other in found.others if other.standing == "under_target"]:
+        best = max(short, key=lambda other: other.utility.value)
+        chance = "may yet reach" if reaches(best.utility.hi, found.target or 0) else "surely misses"
+        yield (
+            f"The best{' within the budget' * bool(found.budgets)} is {best.name}, with "
+            f"{span(best.utility)}: it {chance} the target. More labelled rows or a stronger "
+            "method may raise that."
+        )
+    over = [other for other in found.others if other.standing == "over_budget"]
+    if able := [other for other in over if reaches(other.utility.value, found.target or 0)]:
+        # A budget of 0 is as good as a tiny one, for telling which config is nearest.
+        limits = {cost: limit or 1e-300 for cost, limit in found.budgets.items()}
+        near = min(able, key=lambda o: max(o.costs[c].value / b for c, b in limits.items()))
+        reaching = " that reaches the target" * (found.target is not None)
+        yield f"The nearest{reaching} is {near.name}, which needs {_needs(found, near)}."
+        if found.predictions and not set(found.budgets) <= set(FLAT):
+            yield "The budget is for the whole workload, and not for each prediction."
+
+
+def _advice(remedy: Remedy | None) -> str:
+    if remedy and remedy.more == "rows":
+        episodes = f", and run {remedy.episodes:,} episodes" if remedy.episodes else ""
+        return (
+            f"To decide, label more rows: about {remedy.rows:,} more{episodes}. "
+            "More episodes alone would not."
+        )
+    if remedy and remedy.more == "episodes":
+        return f"To decide, run more episodes: about {remedy.episodes:,} in all."
+    return f"That is too close to decide, even with {MOST_GROWTH} times the data."
+
+
+def _cost(found: Recommendation, candidate: Candidate) -> float:
+    return candidate.costs[found.cost].value if found.cost in candidate.costs else float("inf")
+
+
+def _priced(found: Recommendation, own: Candidate) -> str:
+    cost = quantity(found, found.cost, _cost(found, own))
+    return f"{own.name}, with {share(own.utility.value)} for {cost}"
+
+
+def _needs(found: Recommendation, own: Candidate) -> str:
+    return joined(quantity(found, cost, own.costs[cost].value) for cost in found.budgets)
+
+
+def span(interval: Interval | None) -> str:
+    assert interval, "every config beside a choice has its gap"
+    return with_interval(interval.value, interval.lo, interval.hi)

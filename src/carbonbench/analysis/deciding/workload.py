@@ -1,0 +1,113 @@
+"""A log's costs under a workload: adaptations x the cost of one + predictions x the cost of one."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import pandas as pd
+
+from carbonbench.analysis.reading.columns import CONFIG, is_timed
+from carbonbench.analysis.reading.log import Log
+from carbonbench.analysis.reading.panels import Entry, Panel, panels_of, pooled
+from carbonbench.metering.costs import COSTS, LATENCIES, PHASES
+from carbonbench.policy.recommendation import Line, Option
+from carbonbench.results.manifest import Manifest
+from carbonbench.stats.settings import CostSettings
+
+# A model's size, memory and latency are the same at any volume.
+FLAT = ("params", "peak_memory_bytes", "peak_gpu_memory_bytes", *LATENCIES)
+
+
+class Workload(NamedTuple):
+    predictions: int
+    adaptations: int = 1
+
+
+def scalable_costs(log: Log, manifest: Manifest) -> list[str]:
+    """Those that have a value under a workload."""
+    parted = [
+        cost
+        for cost in (log.costs if _queries(log) is not None else ())
+        if all(f"{cost}_{phase}" in log.frame for phase in PHASES)
+        if cost not in FLAT and (cost not in COSTS or COSTS[cost].additive)
+    ]
+    weighted = manifest.analysis.weighted_costs
+    parted += [name for name, terms in weighted.items() if set(terms) <= set(parted)]
+    return parted + [cost for cost in log.costs if cost in FLAT]
+
+
+def panels_under(
+    workload: Workload, log: Log, manifest: Manifest, costs: Sequence[str]
+) -> list[Panel]:
+    """Each cost is the workload's total. An entry's `<cost>_infer` is that of one prediction.
+
+    A failed episode stopped early, so it is given the mean cost of those that finished. So is one
+    whose cost is unknown, as after a hosted reply without `usage`, if most of the others' is known.
+    """
+    frame, analysis = log.frame, manifest.analysis
+    finished, configs = frame["status"] == "ok", frame.groupby(CONFIG, sort=False).ngroup()
+
+    def usual(values: pd.Series) -> pd.Series:
+        known = values.notna().where(finished).astype(float).groupby(configs).transform("mean")
+        return values.where(finished).groupby(configs).transform("mean").where(known > 0.5)
+
+    def filled(values: pd.Series) -> pd.Series:
+        """Known values are spread about their mean, until its error is that of them alone."""
+        known, mean = finished & values.notna(), usual(values)
+        counted = finished | (manifest.on_failure == "zero")
+        n, k = (rows.groupby(configs).transform("sum") for rows in (counted, known))
+        spread = (n * (n - 1) / (k * (k - 1))).where(k > 1, 1.0) ** 0.5
+        return (values + (values - mean).fillna(0) * (spread - 1)).where(known, mean)
+
+    def part(cost: str, phase: str) -> pd.Series:
+        if terms := analysis.weighted_costs.get(cost):
+            return sum(part(name, phase) * t.weight / t.scale for name, t in terms.items())
+        return filled(frame[f"{cost}_{phase}"])
+
+    columns = {cost: filled(frame[cost]) for cost in costs if cost in FLAT}
+    if growing := [cost for cost in costs if cost not in FLAT]:
+        queries = usual(_queries(log))
+        for cost in growing:
+            adapt, each = part(cost, "adapt"), part(cost, "infer") / queries
+            total = workload.adaptations * adapt + workload.predictions * each
+            columns |= {cost: total, f"{cost}_adapt": adapt, f"{cost}_infer": each}
+    # Caps and exact values were declared for an episode, and say nothing of a workload.
+    plain = {cost: CostSettings(timed=is_timed(cost, analysis)) for cost in costs}
+    analysis = analysis.model_copy(update={"costs": plain, "weighted_costs": {}})
+    scaled = replace(log, frame=frame.assign(**columns), costs=tuple(costs))
+    return panels_of(
+        scaled, manifest.model_copy(update={"analysis": analysis}), manifest.on_failure
+    )
+
+
+def _queries(log: Log) -> pd.Series | None:
+    """Each episode's number of them. None unless every finished episode has one."""
+    if "n_queries" not in log.frame:
+        return None
+    counts = pd.to_numeric(log.frame["n_queries"], errors="coerce").astype(float)
+    stated = counts[log.frame["status"] == "ok"].between(0, math.inf, inclusive="neither")
+    return counts if stated.all() else None
+
+
+def mixture(panels: Sequence[Panel], name: str, manifest: Manifest) -> Panel:
+    """As `pooled`, with the parts of each cost weighted too, and the failures summed."""
+    panel, total = pooled(panels, name, manifest.analysis), sum(own.weight for own in panels)
+    parts = [(own.weight / total, {e.key: e.parts for e in own.entries}) for own in panels]
+    entries = [
+        replace(e, parts={p: sum(w * own[e.key][p] for w, own in parts) for p in e.parts})
+        for e in panel.entries
+    ]
+    failures = {e.key: sum(own.failures[e.key] for own in panels) for e in entries}
+    return replace(panel, entries=entries, failures=failures)
+
+
+def by_volume(entry: Entry, utility: float, adaptations: int) -> Option:
+    """Of an entry from `panels_under`."""
+    lines = {
+        cost: Line(mean.value)
+        if cost in FLAT
+        else Line(adaptations * entry.parts[f"{cost}_adapt"], entry.parts[f"{cost}_infer"])
+        for cost, mean in entry.costs.items()
+    }
+    return Option(utility, lines)

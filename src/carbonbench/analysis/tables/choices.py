@@ -1,0 +1,179 @@
+"""The rows of the portfolio and of greedy coverage, which choose on dev and score on test."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from carbonbench.analysis.contest import having
+from carbonbench.analysis.reading.panels import Entry, Panel
+from carbonbench.analysis.tables.one_offs import PARTS, Name, one_offs_of
+from carbonbench.analysis.tables.points import mean_columns
+from carbonbench.analysis.tables.scores import Row
+from carbonbench.analysis.wording import joined
+from carbonbench.core.errors import UserError, suggest
+from carbonbench.policy.coverage import greedy_coverage, greedy_guarantee
+from carbonbench.policy.portfolio import Option, best_portfolio
+from carbonbench.results.manifest import Manifest
+from carbonbench.stats.means import Mean
+from carbonbench.stats.rules import rule_of_sum, weakest
+from carbonbench.stats.scores import reaches, within
+from carbonbench.stats.settings import Analysis, Coverage
+from carbonbench.stats.units import Pooling
+
+
+@dataclass(frozen=True)
+class _Stratum:
+    panel: Panel
+    name: str
+    on_test: np.ndarray  # masks over the episodes
+    on_dev: np.ndarray
+    candidates: list[tuple[Entry, Entry]]  # each config on dev and on test
+
+
+def portfolio_rows(panels: Sequence[Panel], manifest: Manifest) -> tuple[list[Row], list[str]]:
+    """A row for each stratum and a last one for the whole, and notes."""
+    analysis = manifest.analysis
+    costs, budget = list(analysis.portfolio), list(analysis.portfolio.values())
+    needs = {e: one_offs_of(p.task, e, manifest) for p in panels for e in having(p.entries, costs)}
+    unknown = [entry for entry, own in needs.items() if np.isnan([*own.values()]).any()]
+    strata = [stratum for panel in panels for stratum in _strata(panel, costs, unknown)]
+    used = list(dict.fromkeys(stratum.panel for stratum in strata))
+    left_out = joined(panel.task for panel in panels if panel not in used)
+    notes = [f"The portfolio leaves out {left_out}: no config has dev episodes and its costs."]
+    notes = notes if left_out else []
+    if names := joined(dict.fromkeys(entry.name for entry in unknown)):
+        notes.append(f"The portfolio leaves out {names}, whose offline cost is null or NaN.")
+    if not strata:
+        return [], notes
+    episodes = analysis.portfolio_episodes or sum(len(panel.episodes) for panel in used)
+    borne: dict[Name, np.ndarray] = {}  # by one episode
+    for _, test in (candidate for stratum in strata for candidate in stratum.candidates):
+        for name, amount in needs[test].items():
+            borne[name] = np.maximum(borne.get(name, 0.0), amount / episodes)
+    places = {name: place for place, name in enumerate(borne)}
+    total = sum(panel.weight for panel in used)
+    weights = [stratum.panel.weight / total * float(stratum.on_dev.mean()) for stratum in strata]
+    options, on_test = [], []
+    for index, stratum in enumerate(strata):
+        for dev, test in stratum.candidates:
+            means = [dev.utility, *(dev.costs[cost] for cost in costs)]
+            utility, *spent = (float(mean.values[stratum.on_dev].mean()) for mean in means)
+            needed = tuple(places[name] for name in needs[test])
+            options.append(Option(index, utility, tuple(spent), needed))
+            on_test.append(test)
+    picks = best_portfolio(options, weights, budget, [own.tolist() for own in borne.values()])
+    if picks is None:
+        limits = joined(f"{cost} {limit:g}" for cost, limit in analysis.portfolio.items())
+        return [], [*notes, f"No portfolio fits a mean budget of {limits} on dev."]
+    chosen = [on_test[pick] for pick in picks]
+    rows = []
+    for stratum, entry, weight in zip(strata, chosen, weights, strict=True):
+        means = [entry.utility, *(entry.costs[cost] for cost in costs)]
+        row = {"task": stratum.panel.task, "stratum": stratum.name, "weight": weight}
+        row |= {"method": entry.method, "config": entry.config}
+        rows.append(
+            row | _scored([m.take(np.flatnonzero(stratum.on_test)) for m in means], analysis)
+        )
+    paid = {part: np.zeros(len(costs)) for part in PARTS}
+    for name in dict.fromkeys(name for entry in chosen for name in needs[entry]):
+        paid[name[0]] += borne[name]
+    pairs = list(zip(strata, chosen, strict=True))
+    whole = _whole(used, pairs, np.sum([*paid.values()], axis=0), analysis)
+    fits = all(within(mean.value, limit) for mean, limit in zip(whole[1:], budget, strict=True))
+    row = {"task": "overall", "stratum": "portfolio", "weight": 1.0, **_scored(whole, analysis)}
+    for part, amounts in paid.items():
+        row |= {f"{cost}_{part}": float(own) for cost, own in zip(costs, amounts, strict=True)}
+    return [*rows, row | {"within_budget": fits}], notes
+
+
+def _strata(panel: Panel, costs: list[str], left_out: list[Entry]) -> list[_Stratum]:
+    """A task is split by its domains and severities only if dev and test have the same ones."""
+    if panel.dev is None:
+        return []
+    tested = {e.key: e for e in having(panel.entries, costs) if not (e.reference or e in left_out)}
+    candidates = [(e, tested[e.key]) for e in having(panel.dev.entries, costs) if e.key in tested]
+    varying = [name for name, levels in panel.strata.items() if len(set(levels)) > 1]
+    on_test, on_dev = (
+        np.array(
+            [
+                ", ".join(
+                    f"{name}={part.strata[name][i]}" for name in varying if name in part.strata
+                )
+                for i in range(len(part.episodes))
+            ]
+        )
+        for part in (panel, panel.dev)
+    )
+    if set(on_test) != set(on_dev):
+        on_test, on_dev = np.full(len(on_test), ""), np.full(len(on_dev), "")
+    return [
+        _Stratum(panel, str(name), on_test == name, on_dev == name, candidates)
+        for name in (sorted(set(on_test)) if candidates else ())
+    ]
+
+
+def _whole(
+    panels: list[Panel],
+    chosen: list[tuple[_Stratum, Entry]],
+    paid_once: np.ndarray,
+    analysis: Analysis,
+) -> list[Mean]:
+    """The portfolio's utility and costs on test, each episode under its stratum's config."""
+    pooling = Pooling.of([panel.episodes for panel in panels], analysis.interval == "anytime")
+    found = []
+    for cost, extra in zip([None, *analysis.portfolio], [0.0, *paid_once], strict=True):
+        by_task = []
+        for panel in panels:
+            own = [(stratum, entry) for stratum, entry in chosen if stratum.panel is panel]
+            means = [entry.costs[cost] if cost else entry.utility for _, entry in own]
+            values = np.select([stratum.on_test for stratum, _ in own], [m.values for m in means])
+            low, high = min(m.rule.low for m in means), max(m.rule.high for m in means)
+            rule = rule_of_sum([mean.rule for mean in means], [1 / len(means)] * len(means))
+            # Exact costs that differ by stratum vary with the episode's draw, between known ends.
+            if low < high and len(means) > 1:
+                kind = analysis.interval if rule.kind == "exact" else rule.kind
+                rule = replace(rule, kind=kind, variance_proxy=(high - low) ** 2 / 4)
+            rule = replace(rule, low=low + extra, high=high + extra)
+            by_task.append(Mean(values + extra, rule, means[0].shards, means[0].blocks))
+        found.append(pooling.mean(by_task, [panel.weight for panel in panels]))
+    return found
+
+
+def _scored(means: list[Mean], analysis: Analysis) -> Row:
+    row: Row = {}
+    for name, mean in zip(["utility", *analysis.portfolio], means, strict=True):
+        row |= mean_columns(name, mean, analysis)
+    return row | {"guarantee": weakest(mean.guarantee for mean in means)}
+
+
+def coverage_rows(panels: Sequence[Panel], coverage: Coverage, analysis: Analysis) -> Iterator[Row]:
+    """Each pick in turn, with the share of test episodes that the picks so far cover."""
+    methods = {method for panel in panels for method, _ in panel.failures}
+    if coverage.method is not None and coverage.method not in methods:
+        cause = f"The log has no method '{coverage.method}'."
+        raise UserError(cause, suggest(coverage.method, methods), "analysis.coverage.method")
+    for panel in panels:
+        tested = {
+            entry.key: entry
+            for entry in panel.entries
+            if entry.method == coverage.method or (coverage.method is None and not entry.reference)
+        }
+        on_dev = [
+            entry for entry in (panel.dev.entries if panel.dev else []) if entry.key in tested
+        ]
+        if not (pool := on_dev or list(tested.values())):
+            continue
+        covers = np.array([reaches(entry.utility.values, coverage.utility) for entry in pool])
+        covered = np.zeros(len(panel.episodes))
+        for count, pick in enumerate(greedy_coverage(covers, coverage.configs), 1):
+            entry = tested[pool[pick].key]
+            covered = np.maximum(covered, reaches(entry.utility.values, coverage.utility))
+            mean = Mean(covered, replace(entry.utility.rule, variance_proxy=0.25))
+            yield {
+                **{"task": panel.task, "pick": count, "method": entry.method},
+                **{"config": entry.config, **mean_columns("covered", mean, analysis)},
+                "share_of_best": greedy_guarantee(count),
+                "chosen_on": "dev" if on_dev else "test",
+                "guarantee": mean.guarantee if on_dev else "exploratory",
+            }

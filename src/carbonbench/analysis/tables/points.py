@@ -1,0 +1,97 @@
+"""The rows of the tables of configs: their means, and their dominance."""
+
+import json
+from collections.abc import Iterator, Sequence
+
+from carbonbench.analysis.axes import Plan
+from carbonbench.analysis.contest import having, sweep_of
+from carbonbench.analysis.reading.columns import is_energy
+from carbonbench.analysis.reading.panels import Entry, Panel
+from carbonbench.analysis.tables.scores import Row
+from carbonbench.metering.costs import COSTS
+from carbonbench.results.manifest import Manifest
+from carbonbench.stats.frontier import on_frontier, standings
+from carbonbench.stats.means import Mean
+from carbonbench.stats.rules import weakest
+from carbonbench.stats.settings import Analysis
+
+ACROSS_METHODS = "all"
+
+
+def mean_columns(name: str, mean: Mean | None, analysis: Analysis) -> Row:
+    values = (mean.value, *mean.interval(analysis.error_rate)) if mean else (None, None, None)
+    return dict(zip((name, f"{name}_lo", f"{name}_hi"), values, strict=True))
+
+
+def point_rows(
+    panel: Panel, logged: Sequence[str], plan: Plan, manifest: Manifest
+) -> Iterator[Row]:
+    analysis = manifest.analysis
+    entries = {entry.key: entry for entry in panel.entries}
+    pareto: dict[Entry, bool] = {}
+    for own in panel.by_method().values():
+        sweep = sweep_of(own, _cost_vector(own, analysis))
+        pareto.update(zip(own, on_frontier(sweep.costs, sweep.utilities), strict=True))
+    for (method, config), failures in panel.failures.items():
+        entry = entries.get((method, config))
+        means = entry.costs if entry else {}
+        row: Row = {"task": panel.task, "method": method, "config": config}
+        row |= {"n": len(panel.episodes), "failures": failures, "excluded": panel.excluded}
+        row |= mean_columns("utility", entry.utility if entry else None, analysis)
+        row["pareto"] = bool(entry and pareto[entry])
+        for cost in (*logged, *analysis.weighted_costs):
+            row |= mean_columns(cost, means.get(cost), analysis)
+        row["guarantee"] = entry and entry.utility.guarantee
+        row |= {f"{cost}_guarantee": mean.guarantee for cost, mean in means.items()}
+        if any(map(is_energy, logged)):
+            row["energy_source"] = plan.energy_source
+        if "co2_g" in logged:
+            row |= {key: manifest.carbon.get(key) for key in ("intensity_g_per_kwh", "pue")}
+        if entry:
+            row |= {**entry.parts, "knobs": json.dumps(entry.knobs, sort_keys=True)}
+        yield row
+
+
+def stratum_point_rows(
+    panel: Panel, plan: Plan, analysis: Analysis, **labels: str
+) -> Iterator[Row]:
+    for entry in panel.entries:
+        row: Row = {"task": panel.task, **labels, "method": entry.method, "config": entry.config}
+        row |= {"n": len(panel.episodes), **mean_columns("utility", entry.utility, analysis)}
+        for axis in plan.axes:
+            row |= mean_columns(axis.cost, entry.costs.get(axis.cost), analysis)
+        means = [entry.costs[axis.cost] for axis in plan.axes if axis.cost in entry.costs]
+        yield row | {"guarantee": weakest(mean.guarantee for mean in [entry.utility, *means])}
+
+
+def frontier_rows(panel: Panel, plan: Plan, analysis: Analysis) -> tuple[list[Row], list[Row]]:
+    """The configs on each frontier, and those off it with a config that dominates them."""
+    members, dominated = [], []
+    competitors = [entry for entry in panel.entries if not entry.reference]
+    for scope, entries in [(ACROSS_METHODS, competitors), *panel.by_method().items()]:
+        singles = [(axis.cost,) for axis in plan.axes if axis.cost != "co2_g"]
+        for costs in dict.fromkeys([*singles, _cost_vector(entries, analysis)]):
+            own = having(entries, costs) if costs else []
+            sweep = sweep_of(own, costs)
+            for entry, standing in zip(own, standings(sweep, analysis.error_rate), strict=True):
+                row: Row = {"task": panel.task, "costs": "+".join(costs), "scope": scope}
+                row |= {"method": entry.method, "config": entry.config}
+                sure = {"certified": standing.certified, "guarantee": sweep.guarantee}
+                if standing.dominated_by is None:
+                    members.append(row | sure)
+                else:
+                    by = own[standing.dominated_by]
+                    dominated.append(row | {"by_method": by.method, "by_config": by.config} | sure)
+    return members, dominated
+
+
+def _cost_vector(entries: Sequence[Entry], analysis: Analysis) -> tuple[str, ...]:
+    """The costs that all these configs have, less those that restate another."""
+    shared = [
+        cost
+        for cost in (entries[0].costs if entries else ())
+        if cost != "co2_g" and cost not in analysis.weighted_costs
+        if all(cost in entry.costs for entry in entries)
+    ]
+    primary = [c for c in shared if c not in COSTS or COSTS[c].dominance or c in analysis.costs]
+    return tuple(primary or shared)

@@ -1,0 +1,175 @@
+"""What a reader must know to trust the numbers."""
+
+from collections.abc import Iterator, Sequence
+from itertools import permutations
+
+from carbonbench.analysis.axes import DEFAULT_AXES, Plan
+from carbonbench.analysis.reading.columns import is_timed, named_costs
+from carbonbench.analysis.reading.log import Log
+from carbonbench.analysis.reading.panels import Panel
+from carbonbench.analysis.tables.scores import Row, counts_tokens
+from carbonbench.analysis.wording import joined, percent
+from carbonbench.core.errors import counted
+from carbonbench.metering.costs import COSTS, OF_ONE_TRACK
+from carbonbench.results.manifest import Manifest
+from carbonbench.stats.means import MIN_SHARDS
+from carbonbench.stats.settings import Analysis
+
+
+def failure_cautions(panels: Sequence[Panel], rule: str, changes: list[Row]) -> Iterator[str]:
+    if not any(any(panel.failures.values()) for panel in panels):
+        return
+    for panel in panels:
+        counts = {key: count for key, count in panel.failures.items() if key not in panel.broken}
+        failed = [f"{m} ({c}) {count:,}" for (m, c), count in counts.items() if count]
+        if broken := joined(f"{m} ({c})" for m, c in sorted(panel.broken)):
+            yield f"No result on {panel.task}, where every episode ended in an error: {broken}."
+        total = counted(len(panel.episodes) + panel.excluded, panel.unit)
+        total = f"the episodes in {total}" if panel.in_blocks else total
+        outcome = "Each scores 0."
+        if rule == "exclude":
+            outcome = f"That excludes {counted(panel.excluded, panel.unit)} for every config."
+        if failed:
+            yield f"Failures on {panel.task}, of {total}: {joined(failed)}. {outcome}"
+    other = f"`on_failure: {'zero' if rule == 'exclude' else 'exclude'}`"
+    if changes:
+        pairs = dict.fromkeys(f"{row['method_a']} against {row['method_b']}" for row in changes)
+        yield (
+            f"{other} would change {counted(len(changes), 'verdict')}, for {joined(pairs)}. "
+            "They are in tables/rule_changes.csv."
+        )
+    else:
+        yield f"{other} would change no verdict."
+
+
+def null_cautions(
+    log: Log, panels: Sequence[Panel], plan: Plan, analysis: Analysis
+) -> Iterator[str]:
+    costs = [*(axis.cost for axis in plan.axes), *named_costs(analysis)]
+    # A cost that no config has whole is no axis, and must not vanish in silence.
+    for cost in () if analysis.costs else log.costs:
+        guessed = cost not in COSTS and log.frame[cost].notna().any()
+        costs += [cost] if guessed or cost in DEFAULT_AXES or not plan.axes else []
+    for cost in dict.fromkeys(costs):
+        frame, concerned = log.frame, panels
+        null = frame[cost].isna() & (frame["split"] == "test")
+        if cost in OF_ONE_TRACK and (on_track := set(frame["task"][frame[cost].notna()])):
+            null &= frame["task"].isin(on_track)
+            concerned = [panel for panel in panels if panel.task in on_track]
+        if off := [e.name for panel in concerned for e in panel.entries if cost not in e.costs]:
+            rows = log.rows(null)
+            yield (
+                f"'{cost}' is null or NaN in {rows}, so {joined(dict.fromkeys(off))} "
+                f"{'is' if len(set(off)) == 1 else 'are'} left off that axis."
+            )
+
+
+def mixture_cautions(panels: Sequence[Panel], plan: Plan, analysis: Analysis) -> Iterator[str]:
+    costs = list(dict.fromkeys(cost for question in plan.questions for cost in question.costs))
+    timed = [cost for cost in costs if is_timed(cost, analysis)]
+    tasks = [p.task for p in panels if len({run for e in p.entries for run in e.runs}) > 1]
+    if timed and tasks:
+        yield (
+            f"On {joined(tasks)}, {joined(timed)} come from more than one run, so a change in the "
+            "machine can pass for a difference between configs. Their intervals allow for what "
+            "the log's `probe_s` shows of that. `run --remeasure` measures them afresh, "
+            "interleaved."
+        )
+    tokens = [cost for cost in costs if counts_tokens([cost], analysis)]
+    tasks = [p.task for p in panels if len({t for e in p.entries for t in e.tokenizers}) > 1]
+    if tokens and tasks:
+        yield (
+            f"On {joined(tasks)}, the {joined(tokens)} axis mixes tokenizers, which cut the same "
+            "text into different counts."
+        )
+
+
+def idle_cautions(panels: Sequence[Panel]) -> Iterator[str]:
+    """Net energy flatters what is slow and nearly idle."""
+    costs = ("joules", "joules_gross")
+    for panel in panels:
+        known = [entry for entry in panel.entries if set(costs) <= entry.costs.keys()]
+        means = {entry.name: [entry.costs[cost].value for cost in costs] for entry in known}
+        turned = [
+            f"{a} is cheaper than {b}"
+            for (a, (net_a, gross_a)), (b, (net_b, gross_b)) in permutations(means.items(), 2)
+            if net_a < net_b and gross_a > gross_b
+        ]
+        if turned:
+            yield (
+                f"On {panel.task}, net and gross energy rank configs differently: "
+                f"{joined(turned, limit=3)} only with idle draw subtracted. Where a device would "
+                "otherwise be off or at other work, go by `joules_gross`."
+            )
+
+
+def general_notes(panels: Sequence[Panel], plan: Plan, manifest: Manifest) -> Iterator[str]:
+    analysis = manifest.analysis
+    yield (
+        f"Intervals are at {percent(analysis.confidence)} confidence, by `{analysis.interval}`. "
+        "They describe this pool of examples, these backbones and this hardware, and no wider "
+        "population."
+    )
+    if in_blocks := [panel.task for panel in panels if panel.in_blocks]:
+        yield (
+            f"On {joined(in_blocks)}, state lasts through a block of episodes. Every interval, "
+            "quantile and share has the block as its unit, with its mean an episode as its value."
+        )
+    if analysis.ranking == "holm":
+        family = {
+            "score": "one task, cost and score",
+            "cost": "every score of one task and cost",
+            "task": "every score of one task",
+            "study": "every score of every task",
+        }[analysis.holm_family]
+        yield (
+            f"Verdicts and ranks carry Holm's correction over all pairs of methods for {family}, "
+            "so a pair can be undecided although its own interval excludes 0. Undecided does not "
+            "mean equal."
+        )
+    else:
+        yield "Verdicts and ranks come from disjoint intervals, uncorrected for their number."
+    if analysis.choose_knobs_on == "dev":
+        yield "Each score uses only the configs that it chose on dev, and is taken on test."
+    if not any(any(panel.failures.values()) for panel in panels):
+        yield "No scored episode failed."
+    means = [(a.cost, e.costs.get(a.cost)) for a in plan.axes for p in panels for e in p.entries]
+    if few := {
+        cost: None for cost, mean in means if mean and mean.rule.timed and not mean.by_shard
+    }:
+        yield (
+            f"With fewer than {MIN_SHARDS} shards for a config, the intervals of {joined(few)} do "
+            "not cover drift between jobs. Slow drift is never covered."
+        )
+    elif any(mean and mean.rule.timed for _, mean in means):
+        yield "Intervals of time and energy come from shard means. They do not cover slow drift."
+    if any(len({e.backbone for e in panel.entries if e.backbone}) > 1 for panel in panels):
+        yield (
+            "Backbones differ, so a gap may be the backbone's and not the method's. Such pairs "
+            "are flagged, and tables/backbone_scores.csv ranks methods within each backbone."
+        )
+    # A study that was run has its own advice, which knows each method's main knob.
+    swept = {m for panel in panels for m, own in panel.by_method().items() if len(own) > 1}
+    single = dict.fromkeys(e.method for p in panels for e in p.entries if e.method not in swept)
+    if single and not any(config.implementation for config in manifest.configs):
+        yield (
+            f"With one config, {joined(single)} sweep{'s' * (len(single) == 1)} no knob, so a "
+            "frontier is one point. Nor does the log say whether prompts were permuted, or parts "
+            "dropped."
+        )
+    if references := {e.method: None for panel in panels for e in panel.entries if e.reference}:
+        yield f"Drawn for reference, and not ranked: {joined(references)}."
+
+
+def overall_cautions(panels: Sequence[Panel], overall: Panel | None) -> Iterator[str]:
+    if not any(panel.entries for panel in panels):
+        return
+    kept = {entry.key for panel in ([overall] if overall else panels) for entry in panel.entries}
+    if not kept:
+        yield "No config ran on every task, so there is no overall score."
+    elif lost := [e for panel in panels for e in panel.entries if e.key not in kept]:
+        methods = {method for method, _ in kept}
+        names = dict.fromkeys(e.name if e.method in methods else e.method for e in lost)
+        yield f"The overall score leaves out what did not run on every task: {joined(names)}."
+    if empty := [panel.task for panel in panels if not panel.entries]:
+        yield f"The overall score leaves out {joined(empty)}, where every episode was excluded."

@@ -1,0 +1,49 @@
+"""Each index's recall against its latency, as its job measured them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from carbonbench.analysis.summary import Pane, Plot, Series
+from carbonbench.results.manifest import Manifest
+
+Row = dict[str, Any]
+_FACTS = ("index", "device", "rows", "width", "bytes")
+
+
+def recall_rows(manifest: Manifest) -> Iterator[Row]:
+    for job in manifest.trainings.values():
+        for point in job.index.get("curve", []):
+            yield {"built": job.label, **{fact: job.index[fact] for fact in _FACTS}, **point}
+
+
+def recall_plots(rows: list[Row]) -> list[Plot]:
+    curves: dict[str, dict[str, list[Row]]] = {}
+    for row in rows:
+        label = f"{row['index']} {row['built'].removeprefix('the index ')}"
+        curves.setdefault(row["searched"], {}).setdefault(label, []).append(row)
+    panes = [
+        Pane(
+            title=f"Searching {scope}",
+            x="Time a key (ms)",
+            y="Recall of the 10 nearest (0 to 1)",
+            log_x=True,
+            series=[_series(label, points) for label, points in own.items()],
+        )
+        for scope, own in curves.items()
+    ]
+    caption = (
+        "Each point is one number of probes. The keys are rows of the memory, in batches of 20, "
+        "and an exact search gives the truth. A labelled memory is searched within an episode's "
+        "classes."
+    )
+    plot = Plot(name="recall", title="Recall against latency", caption=caption, panes=panes)
+    return [plot] if panes else []
+
+
+def _series(label: str, points: list[Row]) -> Series:
+    return Series(
+        label=label,
+        x=[1000 * point["seconds_per_key"] for point in points],
+        y=[point["recall"] for point in points],
+        style="line" if len(points) > 1 else "points",
+    )

@@ -1,0 +1,1 @@
+"""What a notebook calls, and so what the command line calls."""

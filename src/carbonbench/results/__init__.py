@@ -1,0 +1,1 @@
+"""The results folder: its schema, its writer and its one reader."""
