@@ -14,7 +14,13 @@ from carbonbench.analysis.deciding.classes import on_classes, on_the_floor, weak
 from carbonbench.analysis.deciding.evidence import Evidence
 from carbonbench.analysis.deciding.notes import notes_on
 from carbonbench.analysis.deciding.recorded import recorded_answers
-from carbonbench.analysis.deciding.request import Request
+from carbonbench.analysis.deciding.request import (
+    Request,
+    check_names,
+    checked_budget,
+    checked_target,
+    checked_workload,
+)
 from carbonbench.analysis.deciding.volumes import contenders, volumes_of
 from carbonbench.analysis.deciding.workload import (
     FLAT,
@@ -39,8 +45,25 @@ from carbonbench.stats.scores import reaches, within
 _STUDY = "records/config.yaml"
 
 
-def recommend(folder: Path, request: Request, reads_data: bool = False) -> result.Recommendation:
-    """`reads_data` has it see whether the study's data has changed."""
+def recommend(
+    folder: Path,
+    request: Request | None = None,
+    reads_data: bool = False,
+    *,
+    budget: Mapping[str, float] | None = None,
+    target: float | None = None,
+    cost: str | None = None,
+    predictions: float | None = None,
+    adaptations: float | None = None,
+    task: str | None = None,
+    metric: str | None = None,
+) -> result.Recommendation:
+    """The options are those of `carbonbench recommend`. A mistake in one is a `UserError`."""
+    check_names(cost=cost, task=task, metric=metric)
+    workload = checked_workload(predictions, adaptations)
+    request = request or Request(
+        checked_budget(budget), checked_target(target), cost, workload, task, metric
+    )
     manifest = Manifest.read(folder)
     logged = completed(read_parquet(folder / LOG), manifest.analysis)
     log = ranked_log(logged, gate_findings(logged, manifest).replays, manifest)
@@ -53,6 +76,7 @@ def recommend(folder: Path, request: Request, reads_data: bool = False) -> resul
     found = decision.recommendation()
     infos = [manifest.tasks.get(task, TaskInfo()) for task in found.tasks]
     found.headline, found.scope = words.headline(found), words.scope(found, log)
+    found.expectation = words.score_sentence(found, found.choice) if found.choice else ""
     found.verdict = [*words.verdict(found), *decision.on_classes(found)]
     found.notes = list(notes_on(found, log, manifest))
     was_run = _STUDY in manifest.files and (folder / _STUDY).is_file()

@@ -1,8 +1,11 @@
 """What the user asks of a log, checked against what it holds."""
 
 import math
-from collections.abc import Sequence
+import sys
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any
 
 from carbonbench.analysis.axes import DEFAULT_AXES
 from carbonbench.analysis.deciding.workload import FLAT, Workload, scalable_costs
@@ -41,19 +44,12 @@ class Request:
         task: str | None = None,
         metric: str | None = None,
     ) -> "Request":
-        if target is not None and not 0 <= target <= 1:
-            raise UserError(f"The target {target:g} is outside [0, 1].", "Write 90% as 0.9.")
-        if predictions is None and adaptations is not None:
-            raise UserError("--adaptations is half of a workload.", "Add --predictions N.")
-        workload = None
-        if predictions is not None:
-            times = 1 if adaptations is None else _count(adaptations, "--adaptations")
-            workload = Workload(_count(predictions, "--predictions"), times)
         limits: dict[str, float] = {}
         for name, limit in map(_budget, budgets):
             if limits.setdefault(name, limit) != limit:
                 raise UserError(f"There are two budgets for '{name}'.", "Keep one of them.")
-        return cls(limits, target, cost, workload, task, metric)
+        workload = checked_workload(predictions, adaptations)
+        return cls(limits, checked_target(target), cost, workload, task, metric)
 
     def goal(self, log: Log, manifest: Manifest) -> Goal:
         analysis = manifest.analysis
@@ -77,10 +73,52 @@ class Request:
         return Goal(self.cost or str([*growing, *usable][0]), self.budgets, self.target)
 
 
-def _count(given: float, option: str) -> int:
-    if not (0 <= given <= MOST_PREDICTIONS and given == int(given)):
-        raise UserError(f"{option} is {given:g}.", "Give a whole number, such as 1000000 or 1e6.")
+def checked_budget(budget: Mapping[str, float] | None) -> dict[str, float]:
+    fix = "Give each cost a number from 0 up, as in {'joules': 5}."
+    if not isinstance(budget, Mapping | None):
+        raise UserError(f"The budget {budget!r} is not a map from costs to limits.", fix)
+    for cost, limit in (budget or {}).items():
+        if not (cost and _is_between(limit, 0, sys.float_info.max)):
+            raise UserError(f"The budget for {cost!r} is {_shown(limit)}.", fix)
+    return {cost: float(limit) for cost, limit in (budget or {}).items()}
+
+
+def checked_target(target: float | None) -> float | None:
+    if target is None:
+        return None
+    if not _is_between(target, 0, 1):
+        raise UserError(f"The target {_shown(target)} is outside [0, 1].", "Write 90% as 0.9.")
+    return float(target)
+
+
+def checked_workload(predictions: float | None, adaptations: float | None) -> Workload | None:
+    if predictions is None:
+        if adaptations is not None:
+            raise UserError("Adaptations are half of a workload.", "Add --predictions N.")
+        return None
+    times = 1 if adaptations is None else _count(adaptations, "adaptations")
+    return Workload(_count(predictions, "predictions"), times)
+
+
+def check_names(**names: object) -> None:
+    for option, name in names.items():
+        if not isinstance(name, str | None):
+            raise UserError(f"The {option} {name!r} is not a name.", "Give one, as text.")
+
+
+def _count(given: float, of: str) -> int:
+    if not (_is_between(given, 0, MOST_PREDICTIONS) and given == int(given)):
+        cause = f"The number of {of} is {_shown(given)}."
+        raise UserError(cause, "Give a whole number, such as 1000000 or 1e6.")
     return int(given)
+
+
+def _is_between(given: Any, low: float, high: float) -> bool:
+    return isinstance(given, Real) and not isinstance(given, bool) and low <= given <= high
+
+
+def _shown(given: object) -> str:
+    return f"{given:g}" if isinstance(given, float) else repr(given)
 
 
 def _budget(written: str) -> tuple[str, float]:

@@ -2,9 +2,10 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from carbonbench.analysis.wording import brief
+from carbonbench.core.text import printable
 from carbonbench.policy.recommendation import Standing
 
 FORMAT = 1
@@ -116,6 +117,7 @@ class Recommendation(Named):
     units: dict[str, Unit]
     # In words.
     headline: str = ""
+    expectation: str = Field("", exclude=True)  # of the choice's utility
     scope: str = ""
     verdict: list[str] = []
     notes: list[str] = []
@@ -124,3 +126,12 @@ class Recommendation(Named):
     @property
     def candidates(self) -> list[Candidate]:
         return [own for own in (self.choice, *self.runners_up, *self.others) if own]
+
+    def __str__(self) -> str:
+        notes = (f"Note: {note}" for note in self.notes)
+        lines = [self.headline, self.expectation, *self.verdict, self.scope, *notes]
+        return "\n".join(map(printable, filter(None, lines)))
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """For IPython, where all the fields would fill pages."""
+        printer.text(str(self))
