@@ -27,6 +27,7 @@ dependencies:
       - pillow==13.0.0
       - platformdirs==4.16.0
       - plotly==7.3.0
+      - pooch==1.9.0
       - psutil==7.2.2
       - pyarrow==27.0.0
       - pydantic==2.14.4

@@ -70,6 +70,7 @@ def site(tmp_path, monkeypatch):
     url = f"http://127.0.0.1:{server.server_port}/"
     for name in ("CARBONBENCH_DATA_MIRROR", "PIP_FIND_LINKS", "PIP_EXTRA_INDEX_URL"):
         monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda _: None))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setenv("PIP_CONFIG_FILE", "/dev/null")
     monkeypatch.setenv("PIP_INDEX_URL", f"{url}simple")
