@@ -157,3 +157,28 @@ def test_a_mistake_is_one_message_and_status_2(project, bare):
     assert output.count("Unknown key 'shot'. Did you mean 'shots'?") == 1
     assert "Traceback" not in output
     assert bare or len(output.splitlines()) == 1
+
+
+def test_a_dict_is_planned_as_its_file_is(project):
+    assert make_plan(project.study, Store()) == project.plan()
+    project.save()
+    more = make_plan({"extends": "study.yaml", "tasks": {"tickets": {"shots": 1}}}, Store())
+    assert (more.study.tasks["tickets"].shots, more.study.tasks["tickets"].ways) == (1, 3)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"tasks": {"t": {"dataset": "tickets.csv", "shot": 1}}}, r"^tasks.t.shot: Unknown key"),
+        (
+            {"methods": {"ridge": {"backbone": "tfidf", "grid": [{"penalty": [-1]}]}}},
+            r"^methods.ridge.grid.0.penalty: ",
+        ),
+        ({"methods": {"rige": None}}, r"^methods.rige: Unknown method"),
+        ({"extends": "absent.yaml"}, r"^extends: There is no suite or file"),
+    ],
+)
+def test_a_mistake_in_a_dict_names_its_key(project, change, message):
+    project.study["methods"] = {"trivial": {}}
+    with pytest.raises(UserError, match=message):
+        make_plan(project.study | change, Store())

@@ -1,4 +1,4 @@
-"""A YAML file of settings, whose errors name their line."""
+"""Settings from a YAML file or a dict, whose errors name their key, and in a file their line."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,9 +19,9 @@ Location = Sequence[str | int]
 
 @dataclass(frozen=True)
 class ConfigFile:
-    path: Path
+    path: Path | None  # None for a dict
     data: dict[str, Any]
-    root: Any = None  # the YAML node tree, which knows the lines
+    root: Any = None  # as written: a file's node tree, which knows the lines, or the dict
     base: "ConfigFile | None" = None  # the file that it extends, whose settings `data` includes
 
     @classmethod
@@ -44,15 +44,22 @@ class ConfigFile:
             raise UserError(cause, "Write `key: value` lines, as in config/config.yaml.", path)
         return cls(path, data, root)
 
+    @classmethod
+    def of(cls, data: Mapping[str, Any]) -> "ConfigFile":
+        return cls(None, dict(data), data)
+
     def place(self, *location: str | int) -> str:
         """Such as `study.yaml:12: tasks.banking.shots`. Steps that were not written are skipped."""
         steps = _follow(self.root, location)
         # An entry that this file touches is the likelier cause, whichever key is at fault.
         if self.base and len(steps) < min(len(location), 2) and self.base._has(location):
             return self.base.place(*location)
-        if not steps:
-            return str(self.path)
-        return f"{self.path}:{steps[-1][1]}: {'.'.join(step for step, _ in steps)}"
+        keys = ".".join(step for step, _ in steps)
+        if self.path is None:
+            return keys
+        return (
+            f"{self.path}:{steps[-1][1].start_mark.line + 1}: {keys}" if steps else str(self.path)
+        )
 
     def _has(self, location: Location) -> bool:
         section = self.data.get(str(location[0]))
@@ -78,8 +85,8 @@ class ConfigFile:
             raise UserError(*_explain(error), where) from None
 
 
-def _follow(node: Any, location: Location) -> list[tuple[str, int]]:
-    """The steps of a location that the file has, each with its line."""
+def _follow(node: Any, location: Location) -> list[tuple[str, Any]]:
+    """The steps of a location that were written, each with its key."""
     steps = []
     for step in map(str, location):
         children = {}
@@ -87,9 +94,12 @@ def _follow(node: Any, location: Location) -> list[tuple[str, int]]:
             children = {str(key.value): (key, value) for key, value in node.value}
         elif isinstance(node, SequenceNode):
             children = {str(index): (item, item) for index, item in enumerate(node.value)}
+        elif isinstance(node, Mapping | list):
+            pairs = node.items() if isinstance(node, Mapping) else enumerate(node)
+            children = {str(key): (key, value) for key, value in pairs}
         if step in children:
             key, node = children[step]
-            steps.append((step, key.start_mark.line + 1))
+            steps.append((step, key))
     return steps
 
 

@@ -1,5 +1,6 @@
 """`extends`: a study's file laid over a suite's, or over another study's."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -26,12 +27,14 @@ def study_file(path: Path) -> Path:
     return SHIPPED / path if shipped else path
 
 
-def read_config(path: Path, _extended_by: tuple[Path, ...] = ()) -> ConfigFile:
+def read_config(given: Path | Mapping[str, Any], _extended_by: tuple[Path, ...] = ()) -> ConfigFile:
     """With all that it extends."""
-    file = ConfigFile.read(study_file(path))
+    file = (
+        ConfigFile.of(given) if isinstance(given, Mapping) else ConfigFile.read(study_file(given))
+    )
     if "extends" not in file.data:
         return file
-    chain = (*_extended_by, file.path.resolve())
+    chain = (*_extended_by, file.path.resolve()) if file.path else ()
     base = read_config(_base_path(file, chain), chain)
     return replace(file, data=_laid_over(file, base), base=base)
 
@@ -56,7 +59,7 @@ def _laid_over(file: ConfigFile, base: ConfigFile) -> dict[str, Any]:
         if isinstance(entries := own.get(section), dict):
             known = _map(inherited.get(section))
             for name in (name for name in entries if entries[name] is False and name not in known):
-                cause = f"There is no '{name}' to remove from {base.path.name}."
+                cause = f"There is no '{name}' to remove from {Path(base.place()).name}."
                 raise UserError(cause, suggest(name, known), file.place(section, name))
             inherited[section] = {n: e for n, e in known.items() if entries.get(n) is not False}
             # A bare name, such as `lora:`, is an entry with no settings of its own.

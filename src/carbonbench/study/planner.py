@@ -48,8 +48,10 @@ def default_config() -> Path:
     return QUICK_START if QUICK_START.exists() else SHIPPED / QUICK_START
 
 
-def make_plan(path: Path, store: Store, overrides: Mapping[str, Any] | None = None) -> Plan:
-    file = read_config(path)
+def make_plan(
+    given: Path | Mapping[str, Any], store: Store, overrides: Mapping[str, Any] | None = None
+) -> Plan:
+    file = read_config(given)
     study = read_study(file, overrides)
     suite = standing(file, study)
     check_gates(study, file)
@@ -188,5 +190,5 @@ def _check_size(study: Study, file: ConfigFile) -> None:
         raise UserError(
             f"The study has {jobs:,} jobs, over the limit of {MAX_JOBS:,}.",
             "Raise protocol.shard_size, or use fewer episodes or configs.",
-            file.path,
+            file.place(),
         )

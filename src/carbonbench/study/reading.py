@@ -12,7 +12,7 @@ from carbonbench.study.task_grid import expand_task, task_place
 
 
 def read_study(file: ConfigFile, overrides: Mapping[str, Any] | None = None) -> Study:
-    given = {"name": file.path.stem, **file.data, **(overrides or {})}
+    given = {"name": file.path.stem if file.path else "study", **file.data, **(overrides or {})}
     study = _with_grids_expanded(given, file)
     for task in study.tasks:
         if not any(task in (entry.tasks or [task]) for entry in study.methods.values()):

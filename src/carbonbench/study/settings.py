@@ -10,6 +10,7 @@ from pydantic import (
     ConfigDict,
     Field,
     JsonValue,
+    StrictBool,
     field_validator,
     model_validator,
 )
@@ -99,6 +100,9 @@ class Protocol(Settings):
     query_batch: PositiveCount | None = None
     """Queries in one request. `1` measures serving one at a time, and logs `latency_p50` and
     `latency_p95`. Default: all of an episode's."""
+    fast_paths: StrictBool = True
+    """`false` runs each input alone through the libraries' own forward passes, with none of
+    CarbonBench's short cuts or patches. It is slower, and serves to check them."""
     on_failure: Literal["zero", "exclude"] = "zero"
     """A failed episode scores 0, or is dropped for every config of its task."""
     repeats: Repeats | None = None

@@ -43,7 +43,8 @@ def standing(file: ConfigFile, study: Study) -> Standing | None:
     """None if no suite is among its files. Settings count as resolved, however written."""
     while file.base:
         file = file.base
-    name = next((s for s in SUITES if suite_path(s).resolve() == file.path.resolve()), None)
+    path = file.path and file.path.resolve()
+    name = next((suite for suite in SUITES if suite_path(suite).resolve() == path), None)
     if name is None:
         return None
     suite = read_study(file)
