@@ -13,15 +13,15 @@ _SWEEP = np.array([1e9, *np.geomspace(1e3, 1e-3, 25)])
 _MOST_ROUNDS = 100
 
 
-class Candidate(NamedTuple, Generic[Policy]):
+class Solution(NamedTuple, Generic[Policy]):
     policy: Policy
     cost: float
     loss: float
 
 
 class Mix(NamedTuple, Generic[Policy]):
-    cheap: Candidate[Policy]
-    dear: Candidate[Policy]
+    cheap: Solution[Policy]
+    dear: Solution[Policy]
     share: float  # of the dear one
 
     @property
@@ -29,9 +29,9 @@ class Mix(NamedTuple, Generic[Policy]):
         return self.cheap.loss + self.share * (self.dear.loss - self.cheap.loss)
 
 
-def best_mix(candidates: Sequence[Candidate[Policy]], budget: float) -> Mix[Policy] | None:
-    """The least loss at a mean cost within the budget, or None if no candidate is within it."""
-    distinct = {(found.cost, found.loss): found for found in reversed(candidates)}
+def best_mix(solutions: Sequence[Solution[Policy]], budget: float) -> Mix[Policy] | None:
+    """The least loss at a mean cost within the budget, or None if no solution is within it."""
+    distinct = {(found.cost, found.loss): found for found in reversed(solutions)}
     ordered = [distinct[key] for key in sorted(distinct)]
     cheap = [found for found in ordered if within(found.cost, budget)]
     mixes = [Mix(found, found, 0.0) for found in cheap] + [
@@ -43,19 +43,19 @@ def best_mix(candidates: Sequence[Candidate[Policy]], budget: float) -> Mix[Poli
     return min(mixes, key=lambda mix: round(mix.loss, 12), default=None)
 
 
-def meet_budget(solve: Callable[[float], Candidate[Policy]], budget: float) -> Mix[Policy] | None:
+def meet_budget(solve: Callable[[float], Solution[Policy]], budget: float) -> Mix[Policy] | None:
     """`solve` gives a family's policy for a lambda.
 
     Where that is the least loss + lambda x cost, no mixture within the family beats the result:
     a policy below the line between the two mixed ones would be found at that line's slope.
     """
-    candidates = [solve(0.0)]
-    candidates += [solve(lam) for lam in _SWEEP / (abs(candidates[0].cost) or 1.0)]
+    solutions = [solve(0.0)]
+    solutions += [solve(lam) for lam in _SWEEP / (abs(solutions[0].cost) or 1.0)]
     for _ in range(_MOST_ROUNDS):
-        if (mix := best_mix(candidates, budget)) is None or not mix.share:
+        if (mix := best_mix(solutions, budget)) is None or not mix.share:
             break
         slope = (mix.cheap.loss - mix.dear.loss) / (mix.dear.cost - mix.cheap.cost)
-        candidates.append(found := solve(slope))
+        solutions.append(found := solve(slope))
         if found.loss + slope * found.cost > mix.loss + slope * budget - 1e-12:
             break
     return mix

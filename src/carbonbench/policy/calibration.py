@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.optimize import nnls
 
-from carbonbench.policy.budgets import Candidate, meet_budget
+from carbonbench.policy.budgets import Solution, meet_budget
 from carbonbench.policy.rules import (
     Analytic,
     Constants,
@@ -29,6 +29,7 @@ class Calibrator(ABC):
 
     def __init__(self, dev: Trials, actions: Sequence[int]) -> None:
         self.dev, self.actions = dev, list(actions)
+        self.costs = dev.mean(dev.cost)
 
     @abstractmethod
     def best(self, lam: float, actions: list[int]) -> Pure:
@@ -39,7 +40,7 @@ class Calibrator(ABC):
         if aim.kind != "mean_budget":
             actions = self.open_to(aim)
             return self.best(aim.lam, actions) if actions else None
-        if (mix := meet_budget(self._candidate, aim.value)) is None:
+        if (mix := meet_budget(self._solution, aim.value)) is None:
             return None
         cheap, dear = mix.cheap.policy, mix.dear.policy
         return Mixture(cheap=cheap, dear=dear, share=mix.share) if mix.share else cheap
@@ -56,14 +57,14 @@ class Calibrator(ABC):
     def _fitted(self, actions: list[int]) -> list[int]:
         return []
 
-    def _candidate(self, lam: float) -> Candidate[Pure]:
+    def _solution(self, lam: float) -> Solution[Pure]:
         outcome = self.dev.following(rule := self.best(lam, self.actions))
-        return Candidate(rule, *(float(self.dev.mean(v)) for v in (outcome.cost, outcome.loss)))
+        return Solution(rule, *(float(self.dev.mean(v)) for v in (outcome.cost, outcome.loss)))
 
 
 class FixedCalibrator(Calibrator):
     def best(self, lam: float, actions: list[int]) -> Pure:
-        loss, cost = (self.dev.mean(values)[actions] for values in (self.dev.loss, self.dev.cost))
+        loss, cost = self.dev.mean(self.dev.loss)[actions], self.costs[actions]
         return Fixed(action=actions[int(least(loss + lam * cost, cost))])
 
 
@@ -121,7 +122,7 @@ class AnalyticCalibrator(Calibrator):
         return Analytic(
             lam=lam,
             actions=actions,
-            costs=self.dev.mean(self.dev.cost)[actions].tolist(),
+            costs=self.costs[actions].tolist(),
             constants=self.constants,
             retrieved=self._retrieved[actions].tolist(),
             ranks=self._ranks[actions].tolist(),
@@ -139,7 +140,7 @@ class PacBayesCalibrator(Calibrator):
         return PacBayes(
             lam=lam,
             actions=actions,
-            costs=self.dev.mean(self.dev.cost)[actions].tolist(),
+            costs=self.costs[actions].tolist(),
             variance=self._variance,
             fitted=self._fitted(actions),
         )

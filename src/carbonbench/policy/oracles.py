@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from carbonbench.policy.budgets import Candidate, meet_budget
+from carbonbench.policy.budgets import Solution, meet_budget
 from carbonbench.policy.rules import least
 from carbonbench.policy.settings import Aim
 from carbonbench.policy.trials import Outcome, Trials
@@ -22,11 +22,11 @@ def oracle(
     if not len(among):
         return None
 
-    def solve(lam: float) -> Candidate[Outcome]:
+    def solve(lam: float) -> Solution[Outcome]:
         costs = test.cost[:, among]
         outcome = test.taking(among[least(by[:, among] + lam * costs, costs)])
         believed = (by * outcome.shares).sum(axis=1)
-        return Candidate(outcome, float(test.mean(outcome.cost)), float(test.mean(believed)))
+        return Solution(outcome, float(test.mean(outcome.cost)), float(test.mean(believed)))
 
     if aim.kind != "mean_budget":
         return solve(aim.lam).policy

@@ -18,14 +18,14 @@ def on_frontier(costs: np.ndarray, utilities: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Standing:
+class Dominance:
     """`dominated_by` is None on the frontier. `certified` says that the bounds agree."""
 
     dominated_by: int | None
     certified: bool
 
 
-def standings(sweep: Sweep, error_rate: float) -> list[Standing]:
+def standings(sweep: Sweep, error_rate: float) -> list[Dominance]:
     """Where each config stands. The error rate is split over the random costs and the paired
     differences in utility, so all certified standings hold together."""
     count = len(sweep.means)
@@ -44,14 +44,14 @@ def standings(sweep: Sweep, error_rate: float) -> list[Standing]:
     def surely_dominates(i: int, j: int) -> bool:
         return no_dearer[i, j] and (lead(i, j) > NOISE or (cheaper[i, j] and lead(i, j) >= 0))
 
-    def standing(j: int, undominated: bool) -> Standing:
+    def standing(j: int, undominated: bool) -> Dominance:
         if undominated:
             threats = (i for i in best_first if i != j and not cheaper[j, i])
-            return Standing(None, all(lead(j, i) > NOISE for i in threats))
+            return Dominance(None, all(lead(j, i) > NOISE for i in threats))
         ahead = (objectives <= objectives[j]).all(axis=1) & (objectives < objectives[j]).any(axis=1)
         rivals = [i for i in best_first if ahead[i]]
         sure = next((i for i in rivals if surely_dominates(i, j)), None)
-        return Standing(rivals[0] if sure is None else sure, sure is not None)
+        return Dominance(rivals[0] if sure is None else sure, sure is not None)
 
     return [standing(*item) for item in enumerate(on_frontier(sweep.costs, sweep.utilities))]
 

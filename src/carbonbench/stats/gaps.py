@@ -17,7 +17,7 @@ NOISE = 1e-12
 
 
 @dataclass(frozen=True)
-class Win:
+class WinRange:
     """`winner` (1 for a, -1 for b) is surely better at budgets from `start` to below `end`."""
 
     winner: int
@@ -52,16 +52,16 @@ class Pair:
             return 0
         return -sign if score.lower_wins else sign
 
-    def wins(self, error_rate: float) -> list[Win]:
+    def wins(self, error_rate: float) -> list[WinRange]:
         """The budget ranges of one cost on which either side is surely better, in order."""
-        wins: list[Win] = []
+        wins: list[WinRange] = []
         for sign in (1, -1):
             edges, leads = self._curve(sign, error_rate / self.claims, 0.0)
             for (start, end), lead in zip(pairwise([*edges, math.inf]), leads, strict=True):
                 if lead <= NOISE:
                     continue
                 joins = wins and (wins[-1].winner, wins[-1].end) == (sign, start)
-                wins.append(Win(sign, wins.pop().start if joins else float(start), float(end)))
+                wins.append(WinRange(sign, wins.pop().start if joins else float(start), float(end)))
         return sorted(wins, key=lambda win: win.start)
 
     def sides(self, sign: int) -> tuple[Sweep, Sweep]:
@@ -95,7 +95,7 @@ class Pair:
         return self._curves[sign, each, floor]
 
 
-def crossings(wins: Sequence[Win]) -> list[tuple[Win, Win]]:
+def crossings(wins: Sequence[WinRange]) -> list[tuple[WinRange, WinRange]]:
     """Successive wins of opposite sides: the frontiers surely cross between the two."""
     return [(before, after) for before, after in pairwise(wins) if before.winner != after.winner]
 

@@ -25,6 +25,7 @@ from carbonbench.stats.rules import (
 from carbonbench.stats.settings import Analysis
 
 MAX_EPISODES = 10**12
+POWER = 0.9  # the share of studies in which the planned episodes decide a gap
 
 
 @dataclass(frozen=True)
@@ -46,50 +47,23 @@ WIDEST = Spread()
 
 
 def half_width(
-    episodes: int,
-    analysis: Analysis,
-    spread: Spread = WIDEST,
-    configs: int | None = None,
-    random_costs: int = 1,
+    episodes: int, analysis: Analysis, spread: Spread = WIDEST, configs: int | None = None
 ) -> float:
     """The half-width to expect of one mean utility or, given `configs`, of each utility behind
-    the score of a grid of that size, with `random_costs` inexact costs for each config."""
+    the score of a grid of that size, where each config has one inexact cost."""
     rule = utility_rule(analysis)
-    each = analysis.error_rate / (1 if configs is None else configs * (1 + random_costs))
+    each = analysis.error_rate / (1 if configs is None else 2 * configs)
     mirrored = replace(spread, mean=1 - spread.mean)
     return float(sum(expected_margin(episodes, rule, s, each) for s in (spread, mirrored)) / 2)
 
 
 def episodes_for_half_width(
-    target: float,
-    analysis: Analysis,
-    spread: Spread = WIDEST,
-    configs: int | None = None,
-    random_costs: int = 1,
+    target: float, analysis: Analysis, spread: Spread = WIDEST, configs: int | None = None
 ) -> int:
     """The fewest episodes at which `half_width` is at most `target`."""
     if not target > 0:
         raise ValueError("A half-width must be above 0.")
-    return _fewest(lambda n: half_width(n, analysis, spread, configs, random_costs) <= target)
-
-
-def gap_margin(
-    episodes: int,
-    analysis: Analysis,
-    differences: Spread,
-    configs: tuple[int, int] = (1, 1),
-    methods: int = 2,
-    random_costs: int = 1,
-) -> float:
-    """How far below a paired gap its lower bound is expected, in Holm's first round.
-
-    `differences` describes a - b for each episode, and `configs` counts each side's grid.
-    """
-    claims = sum(configs) * (1 + random_costs) + math.prod(configs)
-    each = analysis.error_rate / claims / max(1, math.comb(methods, 2))
-    rule = rule_of_sum([utility_rule(analysis)] * 2, [1, -1])
-    ahead = replace(differences, mean=abs(differences.mean))
-    return float(expected_margin(episodes, rule, ahead, each))
+    return _fewest(lambda n: half_width(n, analysis, spread, configs) <= target)
 
 
 def episodes_for_gap(
@@ -99,17 +73,23 @@ def episodes_for_gap(
     configs: tuple[int, int] = (1, 1),
     methods: int = 2,
     random_costs: int = 1,
-    power: float = 0.9,
 ) -> int:
-    """The episodes that decide a true `gap` in a share `power` of studies, at a budget that is
-    clear of the configs' costs. `sd` is that of the per-episode differences."""
+    """The episodes that decide a true `gap` in Holm's first round, at a budget that is clear of
+    the configs' costs.
+
+    `sd` is that of the per-episode differences. `configs` counts each side's grid, and
+    `random_costs` each config's inexact costs.
+    """
     if not 0 < abs(gap) <= 1:
         raise ValueError("A gap must be between -1 and 1, and not 0.")
-    spread = Spread(gap, math.sqrt(1 - gap**2) if sd is None else sd)
+    spread = Spread(abs(gap), math.sqrt(1 - gap**2) if sd is None else sd)
+    claims = sum(configs) * (1 + random_costs) + math.prod(configs)
+    each = analysis.error_rate / claims / max(1, math.comb(methods, 2))
+    rule = rule_of_sum([utility_rule(analysis)] * 2, [1, -1])
 
     def decided(n: int) -> bool:
-        luck = ndtri(power) * spread.sd / math.sqrt(n)
-        return gap_margin(n, analysis, spread, configs, methods, random_costs) + luck < abs(gap)
+        luck = ndtri(POWER) * spread.sd / math.sqrt(n)
+        return expected_margin(n, rule, spread, each) + luck < spread.mean
 
     return _fewest(decided)
 
