@@ -35,12 +35,10 @@ format: .venv/installed-dev
 	$(BIN)/ruff format .
 	$(BIN)/snakefmt Snakefile workflow/rules
 
-# Writes docs/config.md, and adds what is new to the list of all that is promised.
 reference: .venv/installed-dev
 	$(BIN)/python scripts/config_reference.py
-	PYTHONPATH=src:tests:scripts $(BIN)/python -m promises.surface
 
-# Keeps a store, a results folder and exports of this version, which every later one must open.
+# Keeps this version's manual, a store, a results folder and exports, to test later ones against.
 stored: .venv/installed-dev
 	PYTHONPATH=src:tests:scripts $(BIN)/python -m promises.storing
 

@@ -1,6 +1,6 @@
-"""Keeps what this version stores, for later versions to open. Run it with `make stored`.
+"""Keeps this version's manual and what it stores, for later versions' tests. Run `make stored`.
 
-The archive is a user's working folder, made from synthetic rows and random tiny models:
+The archive in stored/ is a user's working folder, made from synthetic rows and random tiny models:
 
     study.yaml, tickets.csv, mine.py
     results/store/, results/study/     less the figures and the page, which nothing reads back
@@ -33,6 +33,7 @@ from carbonbench.report import stages
 
 STORED = Path(__file__).parent / "stored"
 ARCHIVES = sorted(STORED.glob("*.tar.xz"), key=lambda p: [*map(int, p.name.split(".")[:-2])])
+MANUALS = Path(__file__).parent / "manuals"
 FOLDER = "results/study"
 ORPHAN = "shards/cpu/of/no/study/0-1"
 INPUTS = ["refund my invoice", "the courier is late", "reset password"]
@@ -107,6 +108,7 @@ EXPORTS = {
     "simpleshot": {"method": "simpleshot", "backbone": "tfidf"},
     "linear_probe": {"method": "linear_probe", "backbone": "encoder", "whiten": "support"},
     "ridge": {"method": "ridge", "backbone": "encoder", "retrieved": 2, "keys_from": "queries"},
+    "sparse": {"method": "ridge", "backbone": "tfidf", "transductive": True},
     "running_means": {"method": "running_means", "backbone": "encoder"},
     "replay": {"method": "replay", "backbone": "encoder"},
     "protonet": {"method": "protonet", "backbone": "encoder", **_BRIEFLY},
@@ -174,13 +176,17 @@ def _check_anonymous(folder):
             assert text.encode() not in content, f"{path} holds {text}"
 
 
-def _pack(folder, archive):
+def pages(root):
+    return [root / "README.md", root / "config" / "README.md", *sorted(root.glob("docs/*.md"))]
+
+
+def pack(folder, paths, archive):
     def anonymous(member):
         return member.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
 
     with tarfile.open(archive, "w:xz") as packed:
-        for path in sorted(folder.iterdir()):
-            packed.add(path, path.name, filter=anonymous)
+        for path in paths:
+            packed.add(path, path.relative_to(folder), filter=anonymous)
 
 
 def main():
@@ -199,7 +205,8 @@ def main():
         kept.write("expected.json", json.dumps(expected, indent=1))
         shutil.rmtree(kept.folder / "results" / "store" / "locks")
         _check_anonymous(kept.folder)
-        _pack(kept.folder, archive)
+        pack(kept.folder, sorted(kept.folder.iterdir()), archive)
+    pack(CHECKOUT, pages(CHECKOUT), MANUALS / archive.name)
     print(f"Wrote {archive}: {archive.stat().st_size / 1000:.0f} kB.")
 
 

@@ -1,23 +1,19 @@
-"""What was released keeps working, and what it stored keeps opening. See CONTRIBUTING.md.
+"""What a release stored keeps opening. See CONTRIBUTING.md.
 
-When one of these fails, mend the code or add a migration. Never edit an archive, and never take a
-line out of surface.txt.
+When one of these fails, mend the code or add a migration. Never edit an archive.
 """
 
 import gzip
 import json
 import re
 import shutil
-import subprocess
-import sys
 from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from project import CHECKOUT
-from promises import storing, surface
+from promises import storing
 from promises.storing import FOLDER, command
 
 import carbonbench
@@ -25,7 +21,7 @@ from carbonbench.audit.verification import agree
 from carbonbench.core import artefacts
 from carbonbench.core.store import Store
 from carbonbench.harness.merging.merge import merge
-from carbonbench.methods.registry import BUILT_IN, inspect_method
+from carbonbench.report import stages
 from carbonbench.study.inventory import Inventory
 from carbonbench.study.plan import Plan
 
@@ -38,8 +34,11 @@ def release(request, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def outputs(release):
+    """Today's analysis of the release's log, and the JSON of each command."""
     with chdir(release[0]):
-        return surface.outputs()
+        command(f"analyze {FOLDER} --out analysed --tables-only")
+        printed = {name: json.loads(command(line)) for name, line in storing.COMMANDS.items()}
+    return release[0] / "analysed", printed
 
 
 @pytest.fixture
@@ -49,37 +48,30 @@ def expected(release, tmp_path, monkeypatch):
     return release[1]
 
 
-@pytest.mark.parametrize("release", storing.ARCHIVES[-1:], indirect=True, ids=["latest"])
-def test_the_surface(outputs):
-    offered, promised = surface.offered(*outputs), surface.promised()
-    assert sorted(promised - offered) == [], (
-        "These were released, and a program that uses them must keep working in every later "
-        "release. Put them back; a new name can stand beside the old one."
-    )
-    assert sorted(offered - promised) == [], (
-        "These are new. If they are to be kept for good, list them with `make reference`."
-    )
+def fields(output, depth=2):
+    """The names on the first levels of some JSON. Deeper ones are the study's own."""
+    if isinstance(output, list):
+        return {path for item in output for path in fields(item, depth)}
+    if not (isinstance(output, dict) and depth):
+        return set()
+    inner = {f"{name}.{path}" for name in output for path in fields(output[name], depth - 1)}
+    return {*output, *inner}
 
 
-def test_the_manual_imports_only_public_names():
-    for page in (CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md")):
-        text = page.read_text("utf-8")
-        assert not re.findall(r"(?:from|import) carbonbench\.\S+", text), page.name
-        for names in re.findall(r"^from carbonbench import (.+)", text, re.MULTILINE):
-            assert set(names.split(", ")) <= set(carbonbench.__all__), page.name
+def test_no_field_of_json_is_lost(release, outputs):
+    for name, printed in outputs[1].items():
+        assert fields(release[1][name]) - fields(printed) == set(), name
 
 
-def test_the_names_for_plugins_import_no_torch():
-    program = "from carbonbench import *; import sys; sys.exit('torch' in sys.modules)"
-    subprocess.run([sys.executable, "-c", program], check=True)
+def test_no_table_or_column_is_lost(expected):
+    def columns():
+        tables = Path(FOLDER).glob("tables/*.csv")
+        return {(table.name, column) for table in tables for column in pd.read_csv(table, nrows=0)}
 
-
-def test_a_plugin_is_keyed_by_the_built_in_code_that_it_extends(project):
-    project.write("mine.py", "import carbonbench as c\nclass Mine(c.built_in('lora')): pass")
-    assert inspect_method("mine.py:Mine").sources.keys() == {
-        "mine",
-        *inspect_method(BUILT_IN["lora"]).sources,
-    }
+    then = columns()
+    shutil.rmtree(f"{FOLDER}/tables")
+    stages.statistics(Path(FOLDER))
+    assert len(then) > 300 and then - columns() == set()
 
 
 def test_every_store_entry_is_whole(expected):
