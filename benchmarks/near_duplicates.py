@@ -7,7 +7,8 @@ import time
 import tracemalloc
 from collections.abc import Callable
 
-from carbonbench.data.examples import Data, Example, comparable
+from carbonbench.core.text import comparable
+from carbonbench.data.examples import Data, Example
 from carbonbench.data.loading import load
 from carbonbench.data.own.grouping import grouped
 from carbonbench.data.settings import Dataset

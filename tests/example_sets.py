@@ -2,7 +2,8 @@
 
 import random
 
-from carbonbench.data.examples import Example, comparable
+from carbonbench.core.text import comparable
+from carbonbench.data.examples import Example
 from carbonbench.data.split_settings import Split
 from carbonbench.data.splits import Splitter
 from carbonbench.episodes.feasibility import Feasibility
@@ -34,6 +35,10 @@ def sentences(count=150, types="ABCDEF"):
         tags = ["O", *(tag for kind in kinds for tag in (f"B-{kind}", f"I-{kind}", "O"))]
         examples.append(Example(" ".join(words), target=tuple(tags)))
     return examples
+
+
+def entity_types(tags):
+    return {tag[2:] for tag in tags if tag != "O"}
 
 
 def twin(example, **changes):

@@ -9,7 +9,8 @@ from user_files import fields, read
 
 from carbonbench.core import media
 from carbonbench.core.errors import UserError
-from carbonbench.data.examples import comparable, content_hash
+from carbonbench.core.text import comparable
+from carbonbench.data.examples import content_hash
 from carbonbench.data.loading import credit
 from carbonbench.data.public.catalogue import catalogue
 from carbonbench.data.settings import Dataset

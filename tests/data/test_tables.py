@@ -11,10 +11,9 @@ import pyarrow.parquet as pq
 import pytest
 from user_files import fields, picture, read, write, write_media
 
-from carbonbench.core import media
+from carbonbench.core import data_table, media
 from carbonbench.core.errors import UserError
 from carbonbench.data.examples import Example
-from carbonbench.data.own import sheet
 
 ROWS = [["où est ma carte ?", "NA"], ["two\nlines", "None"], ["1984", 7]]
 FRAME = pd.DataFrame([[text, str(label)] for text, label in ROWS], columns=["text", "label"])
@@ -318,7 +317,7 @@ def test_a_mistake_names_its_place_cause_and_fix(name, content, keys, message):
 
 
 def test_a_small_file_that_unpacks_past_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(sheet, "LIMIT_MB", 1)
+    monkeypatch.setattr(data_table, "LIMIT_MB", 1)
     with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("xl/sharedStrings.xml", " " * 2_000_000)
     write("a.xlsx", buffer.getvalue())

@@ -5,12 +5,11 @@ from collections import Counter
 from itertools import combinations
 
 import pytest
-from example_sets import episodes_of, grid, pools_of, sentences, texts, twin
+from example_sets import entity_types, episodes_of, grid, pools_of, sentences, texts, twin
 
 from carbonbench.core.errors import UserError
 from carbonbench.core.inputs import Media
 from carbonbench.data.examples import Example
-from carbonbench.data.items import entity_types
 from carbonbench.data.split_settings import Split
 from carbonbench.data.splits import Splitter
 

@@ -8,8 +8,9 @@ import pytest
 from project import tickets
 
 from carbonbench.core.errors import UserError
+from carbonbench.core.text import comparable
 from carbonbench.data import splits
-from carbonbench.data.examples import Example, comparable
+from carbonbench.data.examples import Example
 from carbonbench.data.split_settings import Split
 from carbonbench.data.splits import Splitter
 from carbonbench.episodes import sampler

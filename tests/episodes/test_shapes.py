@@ -3,11 +3,10 @@
 from collections import Counter
 
 import pytest
-from example_sets import episodes_of, grid, pools_of, sentences, texts
+from example_sets import entity_types, episodes_of, grid, pools_of, sentences, texts
 
 from carbonbench.core.errors import UserError
 from carbonbench.data.examples import Example
-from carbonbench.data.items import entity_types
 from carbonbench.episodes.feasibility import Feasibility
 from carbonbench.episodes.settings import Sampling
 

@@ -3,46 +3,28 @@
 import csv
 import io
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from carbonbench.core.data_table import LIMIT_MB, MAX_CELL_CHARACTERS, DataTable, column_name
 from carbonbench.core.errors import Report, UserError, fail, listed
 from carbonbench.core.text import read_text
 
-LIMIT_MB = 1000
-MAX_CELL_CHARACTERS = 100_000
 _DELIMITERS = ",;\t|"
 HEADER_WITHIN = 30
 
 
-@dataclass(frozen=True)
-class Table:
-    """Trimmed text cells. Every row is as wide as the header, and knows the line it starts on."""
-
-    header: list[str]
-    rows: list[list[str]]
-    lines: list[int]
-    delimiter: str
-
-
-def column_name(cell: str) -> str:
-    """A header as it is matched: `Ticket Text` is `ticket_text`."""
-    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", cell).strip().casefold())
-
-
-def read_delimited(path: Path, expected: Collection[str]) -> Table:
+def read_delimited(path: Path, expected: Collection[str]) -> DataTable:
     """`expected` holds names that the header may have, by which it is told from a title."""
     return parse_delimited(read_text(path, LIMIT_MB), path, expected)
 
 
 def parse_delimited(
     text: str, path: Path, expected: Collection[str], report: Report = fail
-) -> Table:
-    """Rows that are reported are left out."""
+) -> DataTable:
+    """Its cells are trimmed text. Rows that are reported are left out."""
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         cause = "This is not a text table: the line holds a NUL character."
@@ -79,7 +61,8 @@ def parse_delimited(
         del rows[line]
     if not rows:
         raise UserError("The file has a header and no rows.", "Add the rows below it.", path)
-    return Table(header, list(rows.values()), list(rows), delimiter)
+    kept = list(rows.values())
+    return DataTable(path, header, kept, list(rows), delimiter=delimiter, is_typed=True)
 
 
 def _too_wide(cells: dict[int, int], width: int, delimiter: str, path: Path) -> UserError:

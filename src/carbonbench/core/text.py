@@ -1,6 +1,7 @@
 """Users' text: reading it, and showing it."""
 
 import re
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
@@ -85,6 +86,12 @@ def _refuse_if_partly_utf8(raw: bytes, path: Path, is_multibyte: bool) -> None:
             "Retype the special characters there, and save the file as UTF-8.",
             f"{path}:{bad[0]}",
         )
+
+
+def comparable(text: str) -> str:
+    """The form in which two texts count as one: the same but for Unicode form, case and spacing."""
+    folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
+    return " ".join(folded.split())
 
 
 def printable(value: object) -> str:

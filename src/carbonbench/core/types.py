@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+# What a data set gives an example in place of a class: a number, or texts such as its words' tags.
+Target = float | tuple[str, ...] | None
+
 
 @dataclass(frozen=True)
 class Support:

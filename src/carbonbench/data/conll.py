@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from carbonbench.core.errors import UserError
-from carbonbench.data.tags import PREFIXED, Tagged, stray_tags
+from carbonbench.families.spans import PREFIXED, Tagged, stray_tags
 
 _COMMENT = re.compile(r"#\s*([\w-]+)\s*(?:=|: )\s*(.*)")
 # CoNLL-U gives a contraction a line above those of its words, and an elided word one too.

@@ -6,15 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from carbonbench.core.config_file import ConfigFile
-from carbonbench.core.delimited import LIMIT_MB
+from carbonbench.core.data_table import LIMIT_MB, text_of
 from carbonbench.core.errors import UserError, listed
-from carbonbench.core.text import read_text
-from carbonbench.data.examples import Data, comparable
-from carbonbench.data.own import columns
-from carbonbench.data.own.formats import read_sheet
-from carbonbench.data.own.sheet import text_of
+from carbonbench.core.text import comparable, read_text
+from carbonbench.data.examples import Data
+from carbonbench.data.own.formats import read_table
+from carbonbench.families.reading import CLASS_COLUMNS
 
-_CLASSES = (*columns.LABELS["classification"], "class_name", "name", "type")
+_CLASSES = (*CLASS_COLUMNS, "class_name", "name", "type")
 _DESCRIPTIONS = ("description", "definition", "text")
 
 
@@ -47,17 +46,17 @@ def _read(path: Path) -> list[tuple[str, str]]:
         if is_yaml:
             cause = f"The description of '{nested[0]}' is not one text."
             raise UserError(cause, "Write a line `class: description` for each class.", path)
-    sheet = read_sheet(path, (*_CLASSES, *_DESCRIPTIONS))
-    texts = [c for name in _DESCRIPTIONS for c in sheet.called(name)]
-    names = [c for name in _CLASSES for c in sheet.called(name)]
-    if len(sheet.header) == 2 and len(texts) == 1:
+    table = read_table(path, (*_CLASSES, *_DESCRIPTIONS))
+    texts = [c for name in _DESCRIPTIONS for c in table.called(name)]
+    names = [c for name in _CLASSES for c in table.called(name)]
+    if len(table.header) == 2 and len(texts) == 1:
         names = [1 - texts[0]]
     if not names or not texts:
-        cause = f"The header lacks `class` or `description`; it has: {listed(sheet.header)}."
+        cause = f"The header lacks `class` or `description`; it has: {listed(table.header)}."
         raise UserError(cause, "Give the table those two columns.", path)
-    classes = sheet.names(names[0], "class")
-    pairs = list(zip(classes, sheet.texts(texts[0], "description", True), strict=True))
+    classes = table.names(names[0], "class")
+    pairs = list(zip(classes, table.texts(texts[0], "description", True), strict=True))
     first: dict[str, str] = {}
     twice = [row for row, (name, text) in enumerate(pairs) if first.setdefault(name, text) != text]
-    sheet.refuse(twice, "A class is described a second time", "Keep one description a class.")
+    table.refuse(twice, "A class is described a second time", "Keep one description a class.")
     return pairs

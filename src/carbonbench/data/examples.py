@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -10,10 +9,9 @@ from typing import NamedTuple
 
 from carbonbench.core.hashing import KEY_LENGTH
 from carbonbench.core.inputs import Media, Modality, Stored
+from carbonbench.core.types import Target
 from carbonbench.data.sources import Source
-
-# A number, a BIO tag for each word of the input, or the answers that count. None beside a class.
-Target = float | tuple[str, ...] | None
+from carbonbench.families.registry import DEFAULT_FAMILY, FAMILIES
 
 
 class Example(NamedTuple):
@@ -32,8 +30,7 @@ class Example(NamedTuple):
 class Data:
     examples: list[Example]
     modality: Modality = "text"
-    # What the examples' targets suit: classification, tagging, generation or regression.
-    family: str = "classification"
+    family: str = DEFAULT_FAMILY  # whose labels the examples have
     descriptions: Mapping[str, str] = field(default_factory=dict)  # by class
     range: tuple[float, float] | None = None
     warnings: list[str] = field(default_factory=list)
@@ -46,11 +43,8 @@ class Data:
     ties: Mapping[str, list[str]] = field(default_factory=dict)
 
     def classes(self) -> list[str]:
-        """For tagging, the entity types."""
-        if self.family != "tagging":
-            return sorted({example.label for example in self.examples} - {""})
-        tags = {tag for e in self.examples if isinstance(e.target, tuple) for tag in e.target}
-        return sorted({tag[2:] for tag in tags} - {""})
+        classes_of = FAMILIES[self.family].classes_of
+        return sorted({name for example in self.examples for name in classes_of(example)} - {""})
 
     def read(self, media: Media) -> bytes:
         """The file as it was saved, for `media.decode`."""
@@ -64,9 +58,3 @@ def content_hash(examples: Iterable[Example]) -> str:
     for start in range(0, len(ordered), 1000):
         hasher.update(json.dumps(ordered[start : start + 1000]).encode())
     return hasher.hexdigest()[:KEY_LENGTH]
-
-
-def comparable(text: str) -> str:
-    """The form in which two texts count as one: the same but for Unicode form, case and spacing."""
-    folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
-    return " ".join(folded.split())

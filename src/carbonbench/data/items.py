@@ -4,13 +4,15 @@ A unit stays whole: in one split, and on one side of an episode.
 """
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from carbonbench.core.hashing import digest
 from carbonbench.core.inputs import Media, Stored, stored_input
-from carbonbench.data.examples import Example, Target, comparable
-from carbonbench.data.linking import linked
+from carbonbench.core.text import comparable
+from carbonbench.core.types import Target
+from carbonbench.data.examples import Example
+from carbonbench.families.registry import FAMILIES
 
 
 class Item(NamedTuple):
@@ -33,6 +35,9 @@ class Item(NamedTuple):
         return cls(name, stored_input(given), label, domain, unit, target, *rest)
 
 
+Pools = dict[str, list[Item]]  # by split
+
+
 def content_key(given: Stored) -> Any:
     """Equal for inputs that must not meet. One image counts as one, whatever text goes with it."""
     if isinstance(given, str):
@@ -42,16 +47,7 @@ def content_key(given: Stored) -> Any:
 
 
 def classes_of(item: Item, family: str) -> Sequence[str]:
-    """Its class, or its entity types. A family without classes has one, with no name."""
-    return entity_types(item.target) if family == "tagging" else (item.label,)
-
-
-def entity_types(tags: Any) -> list[str]:
-    return sorted({tag[2:] for tag in tags if tag != "O"})
-
-
-def only_types(tags: Any, kept: Collection[str]) -> tuple[str, ...]:
-    return tuple(tag if tag[2:] in kept else "O" for tag in tags)
+    return FAMILIES[family].classes_of(item)
 
 
 def distinct_items(
@@ -86,3 +82,31 @@ def inputs_with_several_labels(items: Sequence[Item]) -> list[Stored]:
         if (other.label, other.target) != (item.label, item.target):
             found[key] = other.input
     return [found[key] for key in sorted(found)]
+
+
+def linked(*columns: Sequence[Hashable]) -> list[int]:
+    """A number for each row, shared with those that have its value in any column, unless blank."""
+    rows, firsts = [], []
+    for column in columns:
+        first_with: dict[Hashable, int] = {}
+        for row, value in enumerate(column):
+            if value != "" and (first := first_with.setdefault(value, row)) != row:
+                rows.append(row)
+                firsts.append(first)
+    return connected(len(columns[0]), rows, firsts)
+
+
+def connected(count: int, ones: Iterable[int], others: Iterable[int]) -> list[int]:
+    """Each node's connected part, given the edges' ends. Parts are numbered as they first occur."""
+    # SciPy has this, but its import would cost every data job more than most tables do.
+    parents = list(range(count))
+
+    def root(node: int) -> int:
+        while parents[node] != node:
+            parents[node] = node = parents[parents[node]]
+        return node
+
+    for one, other in zip(ones, others, strict=True):
+        parents[root(one)] = root(other)
+    numbers: dict[int, int] = {}
+    return [numbers.setdefault(root(node), len(numbers)) for node in range(count)]

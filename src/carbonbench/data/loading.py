@@ -2,21 +2,24 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from carbonbench.core.errors import UserError
+from carbonbench.core.errors import UserError, suggest
 from carbonbench.core.files import user_path
 from carbonbench.core.hashing import digest
+from carbonbench.core.text import comparable
 from carbonbench.data.descriptions import described
 from carbonbench.data.examples import Data
 from carbonbench.data.media_index import identified
 from carbonbench.data.own.changes import marks_of, marks_of_data
 from carbonbench.data.own.reading import read_own
+from carbonbench.data.parts import PARTS
 from carbonbench.data.public.catalogue import catalogue
 from carbonbench.data.public.reading import files_of, read_public, with_files
-from carbonbench.data.selection import selected
 from carbonbench.data.settings import AUTO, Dataset
 from carbonbench.data.split_lists import lists_at, with_parts
+from carbonbench.families.registry import FAMILIES
+
+_FIELDS = {"domains": "domain", "languages": "language", "parts": "part", "classes": "label"}
 
 
 def load(dataset: Dataset, family: str | None = None, by_domain: bool = False) -> Data:
@@ -27,15 +30,15 @@ def load(dataset: Dataset, family: str | None = None, by_domain: bool = False) -
     # Domains can choose the rows, and then be forgotten.
     choosing = dataset.domains and not dataset.domain
     source = dataset.model_copy(update={"domain": AUTO}) if choosing else dataset
-    family = "classification" if family == "decision" else family
+    family = family and (FAMILIES[family].derived_from or family)
     read = read_public if entry else read_own
     data = read(source, family, by_domain or bool(dataset.domains))
     if dataset.lists:
         data = with_parts(data, _lists(dataset.lists, dataset))
-    data = selected(data, dataset)
+    data = _selected(data, dataset)
     if dataset.descriptions:
         data = described(data, _beside(dataset.descriptions, dataset))
-    if data.family == "regression":
+    if FAMILIES[data.family].has_range:
         data = _with_range(data, dataset)
     else:
         dataset.refuse(
@@ -53,7 +56,7 @@ def fingerprint(dataset: Dataset) -> str:
     return digest([marks, *map(marks_of, others)])
 
 
-def credit(dataset: Dataset) -> dict[str, Any]:
+def credit(dataset: Dataset) -> dict[str, str]:
     names = [dataset.path, dataset.lists]
     if (entry := catalogue().get(dataset.path)) and entry.lists_for:
         names.insert(0, entry.lists_for)
@@ -79,6 +82,34 @@ def _lists(written: str, dataset: Dataset) -> dict[str, Path]:
         fetched = files.fetch(files.matching("*.txt"))
         return {f"{written}/{Path(name).name}": path for name, path in fetched.items()}
     return {str(path): path for path in lists_at(_beside(written, dataset))}
+
+
+def _selected(data: Data, dataset: Dataset) -> Data:
+    """With only the domains, languages, parts and classes that the study asks for."""
+    examples, family = data.examples, FAMILIES[data.family]
+    for key, field in _FIELDS.items():
+        if not (wanted := getattr(dataset, key)):
+            continue
+        in_targets = key == "classes" and family.several_classes
+        names = data.classes() if in_targets else {getattr(e, field) for e in examples}
+        present = {comparable(name): name for name in names if name}
+        if not present:
+            fix = f"Remove `{key}`, or name the column in `{field}`."
+            raise UserError(f"The data has no {key} to choose from.", fix, dataset.path)
+        kept = {}
+        for name in wanted:
+            spelled = PARTS.get(name.casefold(), name) if key == "parts" else comparable(name)
+            if spelled not in present:
+                cause = f"'{name}' is not among the data's {key}."
+                raise UserError(cause, suggest(name, present.values()), dataset.path)
+            kept[present[spelled]] = present[spelled]
+        if in_targets:
+            examples = [e._replace(target=family.with_classes(e.target, kept)) for e in examples]
+        else:
+            examples = [example for example in examples if getattr(example, field) in kept]
+    if dataset.domain is None:
+        examples = [example._replace(domain="") for example in examples]
+    return replace(data, examples=examples)
 
 
 def _with_range(data: Data, dataset: Dataset) -> Data:

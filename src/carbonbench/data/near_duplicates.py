@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 from scipy.sparse import csr_array
 
-from carbonbench.data.linking import connected
+from carbonbench.data.items import connected
 
 _GRAM = 4
 # A long text is known by its n-grams of the lowest hashes, a sample that its copies draw too.

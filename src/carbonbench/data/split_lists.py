@@ -6,17 +6,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from carbonbench.core.delimited import LIMIT_MB
+from carbonbench.core.data_table import LIMIT_MB
 from carbonbench.core.errors import UserError, listed
 from carbonbench.core.inputs import Media
 from carbonbench.core.text import read_text
 from carbonbench.data.examples import Data, Example
 from carbonbench.data.own import columns
-from carbonbench.data.own.formats import TABLES, read_sheet
+from carbonbench.data.own.formats import TABLES, read_table
 from carbonbench.data.own.media_cells import holds_media, path_steps
 from carbonbench.data.own.walking import Relative, files_in, suffix_of
 from carbonbench.data.parts import part_in
 from carbonbench.data.sources import Source
+from carbonbench.families.reading import CLASS_COLUMNS
 
 # A file may be followed by its class's number, and a class by a rotation that makes a new class.
 _ENTRY = re.compile(
@@ -72,12 +73,11 @@ def _entries(path: Path, name: str) -> Iterator[tuple[str, str]]:
             if line.strip():
                 yield f"{name}:{number}", line.strip()
         return
-    classes = columns.LABELS["classification"]
-    sheet = read_sheet(path, (*columns.FILES, *classes))
-    files = [column for column in range(len(sheet.header)) if holds_media(sheet, column)]
-    column = (files or sheet.called(*classes) or [0])[0]
-    for row, entry in enumerate(sheet.texts(column, "list")):
-        yield sheet.place(row), entry
+    table = read_table(path, (*columns.FILES, *CLASS_COLUMNS))
+    files = [column for column in range(len(table.header)) if holds_media(table, column)]
+    column = (files or table.called(*CLASS_COLUMNS) or [0])[0]
+    for row, entry in enumerate(table.texts(column, "list")):
+        yield table.place(row), entry
 
 
 def _index(data: Data) -> dict[Relative, list[int]]:

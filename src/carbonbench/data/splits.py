@@ -4,27 +4,29 @@ The study's seed plays no part, so that no seed tests on what another seed tuned
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from carbonbench.core.errors import UserError, listed, suggest
 from carbonbench.core.hashing import digest
-from carbonbench.data.dealing import Pools, deal, deal_units, gathered, unit_homes
-from carbonbench.data.examples import Example, comparable
-from carbonbench.data.items import Item, classes_of, content_key, distinct_items, only_types
-from carbonbench.data.reserve import reserve
+from carbonbench.core.text import comparable
+from carbonbench.data.examples import Example
+from carbonbench.data.items import Item, Pools, content_key, distinct_items
 from carbonbench.data.split_settings import DEV_MEMORY, DEV_SHARE, Regime, Split
+from carbonbench.families.registry import DEFAULT_FAMILY, FAMILIES
 
 # Raise it when the same examples would give other pools.
 VERSION = 1
 PARTS = ("train", "validation", "test")
+Key = TypeVar("Key", bound=Hashable)
 
 
 @dataclass
 class Splitter:
     split: Split
     regime: Regime = "in_domain"
-    family: str = "classification"
+    family: str = DEFAULT_FAMILY
     warnings: list[str] = field(default_factory=list)
 
     def pools(
@@ -86,33 +88,36 @@ class Splitter:
         return kept
 
     def _by_class(self, items: list[Item]) -> Pools:
-        home = self._class_homes(items)
-        if self.family == "tagging" and not self.split.official:
-            # A sentence has several types, so sentences are dealt too, and other types unmarked.
+        family, home = FAMILIES[self.family], self._class_homes(items)
+        if family.several_classes and not self.split.official:
+            # Examples are dealt too, and each then loses the classes of the other splits.
             share = self.split.dev or DEV_SHARE * bool(self.split.dev_classes)
             pools = deal_units(items, self.split.shares | {"dev": share})
             for name in pools.keys() - {"memory"}:
-                kept = {kind for kind in home if home[kind] == name}
-                pools[name] = [i._replace(target=only_types(i.target, kept)) for i in pools[name]]
+                kept = {kind: kind for kind in home if home[kind] == name}
+                pools[name] = [
+                    item._replace(target=family.with_classes(item.target, kept))
+                    for item in pools[name]
+                ]
             return pools
         if self.split.official:
             items = [item for part in self._parts(items) for item in part]
         pools = deal_units(items, {"memory": self.split.memory})
 
         def home_of(item: Item) -> str:
-            return next((home[name] for name in classes_of(item, self.family)), "dev")
+            return next((home[name] for name in family.classes_of(item)), "dev")
 
         return self._apart(pools["test"], home_of) | {"memory": pools["memory"]}
 
     def _class_homes(self, items: list[Item]) -> dict[str, str]:
-        split, family = self.split, self.family
-        domain = {name: i.domain for i in reversed(items) for name in classes_of(i, family)}
+        split, classes_of = self.split, FAMILIES[self.family].classes_of
+        domain = {name: i.domain for i in reversed(items) for name in classes_of(i)}
         fixed = dict.fromkeys(_known(split.dev_classes, domain, "class"), "dev")
         shares = {"dev": 0 if fixed else split.dev, "diagnostic": split.diagnostic}
         rest = "test"
         if split.official:
-            tested = {name for i in items if i.part == "test" for name in classes_of(i, family)}
-            others = {n for i in items if i.part in PARTS[:2] for n in classes_of(i, family)}
+            tested = {name for i in items if i.part == "test" for name in classes_of(i)}
+            others = {n for i in items if i.part in PARTS[:2] for n in classes_of(i)}
             if shared := sorted(tested & others):
                 raise UserError(
                     f"The official test part shares classes with the others: {listed(shared)}.",
@@ -187,3 +192,64 @@ def _known(names: Collection[str], present: Collection[str], what: str) -> set[s
         if name not in present:
             raise UserError(f"The split names an unknown {what}, '{name}'.", suggest(name, present))
     return set(names)
+
+
+def deal_units(items: list[Item], shares: Mapping[str, float], rest: str = "test") -> Pools:
+    home = unit_homes(items, shares, rest)
+    return gathered((item, home[item.unit]) for item in items)
+
+
+def unit_homes(
+    items: list[Item], shares: Mapping[str, float], rest: str = "test"
+) -> dict[int, str]:
+    """Each class gives the same shares of its units."""
+    # A unit with several classes counts under the first, and its first id places it at random.
+    strata = defaultdict(list)
+    for first in sorted({i.unit: i for i in reversed(items)}.values(), key=lambda item: item.id):
+        strata[first.domain, first.language, first.label, first.reserved].append(first.unit)
+    return deal(strata.values(), shares, rest)
+
+
+def deal(
+    strata: Iterable[list[Key]], shares: Mapping[str, float], rest: str = "test"
+) -> dict[Key, str]:
+    home = {}
+    for members in strata:
+        start, total = 0, 0.0
+        for name, share in shares.items():
+            total += share
+            stop = int(total * len(members) + 0.5)
+            home.update(dict.fromkeys(members[start:stop], name))
+            start = stop
+        home.update(dict.fromkeys(members[start:], rest))
+    return home
+
+
+def gathered(placed: Iterable[tuple[Item, str]]) -> Pools:
+    pools: Pools = {"dev": [], "test": [], "diagnostic": [], "memory": []}
+    for item, name in placed:
+        pools[name].append(item)
+    return pools
+
+
+def reserve(examples: Sequence[Example], split: Split) -> Callable[[Example], bool]:
+    """Whether an example is set aside."""
+    if split.later:
+        times = sorted(example.time for example in examples if example.time is not None)
+        if len(times) < len(examples):
+            raise UserError(
+                f"split.later needs a time for each example, but {len(examples) - len(times):,} "
+                "have none.",
+                "Name their column in dataset.time.",
+            )
+        last_clean = times[max(int((1 - split.later) * len(times) + 0.5) - 1, 0)]
+        if last_clean == times[-1]:
+            cause = f"The latest {split.later:.0%} of the examples are no later than the rest."
+            raise UserError(cause, "Raise split.later, or use a finer time.")
+        return lambda example: example.time is not None and example.time > last_clean
+    known = {example.topic for example in examples} - {""} if split.topics else set()
+    for topic in split.topics:
+        if topic not in known:
+            fix = suggest(topic, known) if known else "Name the topics' column in dataset.topic."
+            raise UserError(f"The split names an unknown topic, '{topic}'.", fix)
+    return lambda example: example.topic in split.topics

@@ -7,7 +7,8 @@ from typing import Any
 
 from carbonbench.core.inputs import Media
 from carbonbench.data.examples import Data, Example
-from carbonbench.data.items import content_key, entity_types
+from carbonbench.data.items import content_key
+from carbonbench.families.registry import FAMILIES
 
 _SHOWN = 3
 
@@ -19,7 +20,6 @@ def summary(data: Data) -> dict[str, Any]:
         caption = example.input.text if isinstance(example.input, Media) else ""
         key = content_key(example.input), caption
         labels_of.setdefault(key, set()).add(example.label or example.target)
-    tagging = data.family == "tagging"
     texts = [example.input for example in examples if isinstance(example.input, str)]
     return {
         "modality": data.modality,
@@ -28,9 +28,7 @@ def summary(data: Data) -> dict[str, Any]:
         "examples": len(examples),
         "distinct_inputs": len(labels_of),
         "inputs_with_several_labels": sum(len(labels) > 1 for labels in labels_of.values()),
-        "classes": _sizes(
-            name for e in examples for name in (entity_types(e.target) if tagging else [e.label])
-        ),
+        "classes": _sizes(name for e in examples for name in FAMILIES[data.family].classes_of(e)),
         **{
             f"{field}s": _sizes(getattr(example, field) for example in examples)
             for field in ("domain", "language", "topic", "part")

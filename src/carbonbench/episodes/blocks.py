@@ -7,29 +7,28 @@ example stays on the side where it first appeared, with all that shares its cont
 import copy
 import math
 import random
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache, lru_cache
 from itertools import islice
 from typing import NamedTuple
 
+from carbonbench.core.block_settings import COLUMNS, Continual
 from carbonbench.core.episode import WARM_UP, Episode
-from carbonbench.core.errors import UserError
+from carbonbench.core.errors import UserError, listed, suggest
 from carbonbench.core.hashing import digest
 from carbonbench.data.items import Item
-from carbonbench.episodes.block_settings import Continual
-from carbonbench.episodes.chance import generator
-from carbonbench.episodes.sampler import Sampler, Wanted
-from carbonbench.episodes.schedules import Scheduler
-from carbonbench.episodes.selection import Selection
+from carbonbench.episodes.chance import below, generator, shuffled
+from carbonbench.episodes.sampler import Sampler, Selection, Wanted
 from carbonbench.episodes.settings import Sampling
 from carbonbench.episodes.shift_settings import Shift
 from carbonbench.episodes.shifts import Shifter
-from carbonbench.episodes.strata import Place
+from carbonbench.episodes.strata import Place, Stratum
 
 # Raise it when the same pool and settings would give other blocks.
 VERSION = 1
-_ATTEMPTS = 20
+_ATTEMPTS, _SCHEDULE_ATTEMPTS = 20, 1000
 
 
 class _Drawn(NamedTuple):
@@ -75,7 +74,8 @@ class BlockSampler(Sampler):
             known = list(wanted)[: self.known_classes(position, len(wanted))]
             taught = known[-(len(wanted) // self.continual.stages) :]
             chosen.support = [item for item in chosen.support if item.label in taught]
-        episode = self._episode(index, place, wanted, chosen, block, self.generator(index, "order"))
+        sides = chosen.in_random_order(self.generator(index, "order"))
+        episode = self._episode(index, place, list(wanted), *sides, block)
         return episode if index == WARM_UP else replace(episode, layout={"position": position})
 
     def known_classes(self, position: int, total: int) -> int:
@@ -129,7 +129,77 @@ class BlockShifter:
 
     def episode(self, sampler: BlockSampler, index: int) -> Episode:
         _, position = sampler.place(index)
-        shifter = self._shifter_for(sampler.continual.shift_at(position, self._shift))
-        episode = shifter.episode(sampler, index)
+        shift = self._shift.scaled(sampler.continual.severity_share(position))
+        episode = self._shifter_for(shift).episode(sampler, index)
         known, true = sampler.known_classes(position, len(episode.classes)), episode.true_classes
         return replace(episode, classes=episode.classes[:known], true_classes=true and true[:known])
+
+
+class Scheduler:
+    """Draws what a block passes through: stages with at least `ways` classes in common."""
+
+    def __init__(self, strata: Mapping[Place, Stratum], continual: Continual, ways: int) -> None:
+        self._strata, self._continual, self._ways = strata, continual, ways
+        self._courses = self._find_courses() if continual.drift in COLUMNS else []
+
+    def draw(self, rng: random.Random) -> tuple[list[Place], list[str]]:
+        """The stratum of each stage, and the classes that all of them have."""
+        most = 0
+        for _ in range(_SCHEDULE_ATTEMPTS):
+            places = self._places(rng)
+            shared = set.intersection(*(set(self._strata[place].classes) for place in places))
+            if len(shared) >= self._ways:
+                return places, sorted(shared)
+            most = max(most, len(shared))
+        raise self._too_few_classes(most)
+
+    def _places(self, rng: random.Random) -> list[Place]:
+        stages = self._continual.stage_count
+        if not self._courses:
+            return [list(self._strata)[below(len(self._strata), rng)]] * stages
+        course = self._courses[below(len(self._courses), rng)]
+        names = self._continual.order or islice(shuffled(list(course), rng), stages)
+        return [course[name] for name in names]
+
+    def _find_courses(self) -> list[dict[str, Place]]:
+        """The strata that differ in the drifting column alone, by their value in it."""
+        column, order = self._continual.drift, self._continual.order
+        courses: dict[str, dict[str, Place]] = defaultdict(dict)
+        for place in self._strata:
+            if value := getattr(place, column):
+                other = place.language if column == "domain" else place.domain
+                courses["" if other == value else other][value] = place
+        known = {value for course in courses.values() for value in course}
+        if not known:
+            raise UserError(
+                f"The drift is of {column}, but the data has none.",
+                f"Name its column in dataset.{column}, or choose another `drift`.",
+            )
+        for name in (name for name in order if name not in known):
+            raise UserError(f"This split has no usable {column} '{name}'.", suggest(name, known))
+        need = len(set(order)) or self._continual.stages
+        usable = [c for c in courses.values() if len(c) >= need and c.keys() >= set(order)]
+        if not usable:
+            (fixed,) = set(COLUMNS) - {column}
+            raise UserError(
+                f"A block needs {need} {column}s"
+                + f" within one {fixed}" * (len(courses) > 1)
+                + f", and this split has {listed(sorted(known))}.",
+                "Use fewer `stages`, or another `order`.",
+            )
+        return usable
+
+    def _too_few_classes(self, most: int) -> UserError:
+        continual = self._continual
+        if continual.drift == "classes":
+            return UserError(
+                f"{continual.stages} stages of new classes need {self._ways} classes, but there "
+                f"are {most}.",
+                "Lower `ways` or `stages`.",
+            )
+        return UserError(
+            f"A block keeps its {self._ways} classes as the {continual.drift} changes, but its "
+            f"{continual.stage_count} stages were found to share at most {most}.",
+            f"Lower `ways`, or use fewer stages. Where each {continual.drift} has classes of its "
+            "own, use `drift: classes`, with `domain: none` on the data set.",
+        )

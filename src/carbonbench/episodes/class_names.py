@@ -1,4 +1,4 @@
-"""Class names as a method sees them. The labels, which are indices, stay as they are."""
+"""Class names as a method sees them."""
 
 import random
 from collections.abc import Mapping
@@ -8,6 +8,7 @@ from string import ascii_uppercase
 from carbonbench.core.episode import Episode, Labelled
 from carbonbench.core.hashing import digest
 from carbonbench.episodes.chance import shuffled
+from carbonbench.families.registry import FAMILIES
 
 
 def class_key(true_name: str) -> str:
@@ -27,12 +28,12 @@ def renamed(
         names = [descriptions[name] for name in true]
     name_of = dict(zip(true, names, strict=True))
 
-    def retag(example: Labelled) -> Labelled:
-        tags = example.label and [t if t == "O" else t[:2] + name_of[t[2:]] for t in example.label]
-        return example._replace(label=tags)
+    def relabelled(example: Labelled) -> Labelled:
+        if example.label is None:
+            return example
+        return example._replace(label=FAMILIES[family].renamed(example.label, name_of))
 
-    episode = episode.with_examples(retag) if family == "tagging" else episode
-    return replace(episode, classes=names, true_classes=true)
+    return replace(episode.with_examples(relabelled), classes=names, true_classes=true)
 
 
 def _derangement(names: list[str], rng: random.Random) -> list[str]:

@@ -9,11 +9,11 @@ from carbonbench.core.errors import UserError
 from carbonbench.core.hashing import digest
 from carbonbench.core.seeding import seed_global_generators
 from carbonbench.core.types import Support
-from carbonbench.data.items import Item, classes_of
+from carbonbench.data.items import Item
 from carbonbench.episodes.chance import generator
 from carbonbench.episodes.sampler import Sampler
-from carbonbench.episodes.settings import CLASSLESS, Sampling
-from carbonbench.episodes.targets import Targets
+from carbonbench.episodes.settings import Sampling
+from carbonbench.families.registry import FAMILIES
 
 # Raise it when `prepare` would be given other examples, episodes or seeds.
 VERSION = 1
@@ -61,7 +61,8 @@ class Dev:
     ) -> None:
         """`read` turns an item's input into what a method sees. `seed` is the study's."""
         self.seed, self.episodes = dev_seed(seed), episodes
-        self._items, self._read, self._family, self._range = items, read, family, bounds
+        self._items, self._read, self._range = items, read, bounds
+        self._family = FAMILIES[family]
         self._sampler = sampling and Sampler(items, sampling, self.seed, family)
         self._rows = {item.id: row for row, item in enumerate(items)}
         self._checkpoints: Checkpoints | None = checkpoints or Checkpoints()
@@ -94,8 +95,8 @@ class Dev:
             for side in (episode.support, episode.queries, episode.unlabelled)
         )
         support = replace(episode.as_seen()[0], inputs=shown, range=self._range)
-        targets = Targets(self._family, episode.classes, self._sampler.generator(index, "queries"))
-        labels = [targets.shown(self._items[row]).label for row in asked]
+        rng = self._sampler.generator(index, "queries")
+        labels = self._family.labels((self._items[row] for row in asked), episode.classes, rng)
         return replace(support, unlabelled=unlabelled), replace(
             support, inputs=asked, labels=labels, unlabelled=[]
         )
@@ -123,10 +124,10 @@ class Dev:
 
     @cached_property
     def _labelled(self) -> tuple[list[str], list[Any]]:
-        named = [] if self._family in CLASSLESS else self._items
-        classes = sorted({name for item in named for name in classes_of(item, self._family)})
-        targets = Targets(self._family, classes, generator(self.seed, "examples"))
-        return classes, [targets.shown(item).label for item in self._items]
+        family = self._family
+        names = {name for item in self._items for name in family.classes_of(item)}
+        classes = sorted(names) if family.has_classes else []
+        return classes, family.labels(self._items, classes, generator(self.seed, "examples"))
 
     def _check_declared(self, index: int) -> None:
         if not 0 <= index < self.episodes:

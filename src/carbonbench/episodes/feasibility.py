@@ -9,8 +9,9 @@ from carbonbench.core.errors import UserError, counted, listed
 from carbonbench.data.items import Item, classes_of
 from carbonbench.episodes.holdout import HoldOuts
 from carbonbench.episodes.sampler import Sampler
-from carbonbench.episodes.settings import CLASSLESS, Sampling
+from carbonbench.episodes.settings import Sampling
 from carbonbench.episodes.strata import Needs, Place, Shortfall, Stratum, arrange
+from carbonbench.families.registry import DEFAULT_FAMILY, FAMILIES
 
 _SKIP = "`small_classes: skip` leaves out what is too small."
 
@@ -20,7 +21,7 @@ class Feasibility:
     pools: Mapping[str, list[Item]]
     sampling: Sampling
     seed: int = 0
-    family: str = "classification"
+    family: str = DEFAULT_FAMILY
     regime: str = "in_domain"
     warnings: list[str] = field(default_factory=list)
     untested: float = 0.0  # the share of the test split that hold-outs never ask
@@ -43,8 +44,8 @@ class Feasibility:
             self.warnings.append(f"Too small for {split} episodes, and skipped: {listed(skipped)}.")
         if sampling.stratify:
             _check_rounds(len(sampler.strata), split, episodes)
-        # Where units hold several examples, or sentences several types, only drawing settles it.
-        if self.family == "tagging" or len({item.unit for item in pool}) < len(pool):
+        # Where units hold several examples, or examples several classes, only drawing settles it.
+        if FAMILIES[self.family].several_classes or len({item.unit for item in pool}) < len(pool):
             drift = float(sampling.queries != "all" and any(item.reserved for item in pool))
             for index in range(WARM_UP, episodes):
                 sampler.draw(index, drift)
@@ -106,9 +107,7 @@ class Feasibility:
         place, count = min(counts.items(), key=lambda pair: pair[1])
         if count >= need:
             return
-        nouns = (
-            ("entity type", "entity types") if self.family == "tagging" else ("class", "classes")
-        )
+        noun = FAMILIES[self.family].noun if count == 1 else FAMILIES[self.family].nouns
         within = f" in the {split} split" * (self.regime == "cross_label")
         fixes = [f"Set ways to {count}." if count > 1 else "Add classes, or check the labels."]
         fixes += ["The shares under `split` decide how many classes each split gets."] * bool(
@@ -116,7 +115,7 @@ class Feasibility:
         )
         fixes += [_SKIP] * (max(counts.values()) >= need and self.sampling.small_classes != "skip")
         raise UserError(
-            f"The {str(place) or 'data'} has {count} {nouns[count != 1]}{within}, but "
+            f"The {str(place) or 'data'} has {count} {noun}{within}, but "
             + (f"ways is {need}." if self.sampling.way_range else f"an episode needs {need}."),
             " ".join(fixes),
         )
@@ -133,9 +132,8 @@ class Feasibility:
             return
         (size, need, where, reason, indivisible), place, name = small[0]
         subject = f"The {str(place) or 'data'}"
-        if self.family not in CLASSLESS:
-            noun = "entity type" if self.family == "tagging" else "class"
-            subject = f"The {noun} '{name}'{f' of {place}' if str(place) else ''}"
+        if (family := FAMILIES[self.family]).has_classes:
+            subject = f"The {family.noun} '{name}'{f' of {place}' if str(place) else ''}"
         total = classes[place, name]
         pile = f"among the {where} examples of" if where else "in"
         others = listed(

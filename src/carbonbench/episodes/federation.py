@@ -3,7 +3,7 @@
 import random
 from bisect import bisect
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate, cycle
 from typing import Any
@@ -15,7 +15,7 @@ from carbonbench.episodes.chance import shuffled
 from carbonbench.episodes.federation_settings import Federation
 from carbonbench.episodes.sampler import Sampler
 from carbonbench.episodes.settings import Sampling
-from carbonbench.episodes.strata import Place
+from carbonbench.episodes.strata import Place, shared_place
 
 _ATTEMPTS = 200
 
@@ -131,15 +131,8 @@ def _places(support: Sequence[Item], owners: list[int], clients: int) -> list[di
     held: list[list[Item]] = [[] for _ in range(clients)]
     for item, client in zip(support, owners, strict=True):
         held[client].append(item)
-    return [
-        {name: _the_one(getattr(item, name) for item in own) for name in Place._fields}
-        for own in held
-    ]
-
-
-def _the_one(names: Iterable[str]) -> str | None:
-    first, *others = set(names)
-    return None if others else first or None
+    places = (shared_place(own)._asdict() for own in held)
+    return [{key: name or None for key, name in place.items()} for place in places]
 
 
 def _place(item: Item) -> Place:

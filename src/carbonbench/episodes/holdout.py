@@ -77,8 +77,8 @@ class HoldOuts:
 def capped(items: Sequence[Item], most: int | None, family: str, rng: random.Random) -> list[Item]:
     """In a random order: `most` of the largest class, and the same share of each other.
 
-    No class is lost, and a higher cap keeps a superset. A tagged sentence is taken while any of
-    its types lacks one, so common types can get more.
+    No class is lost, and a higher cap keeps a superset. An example of several classes is taken
+    while any of them lacks one, so common classes can get more.
     """
     sizes = Counter(name for item in items for name in classes_of(item, family) or [""])
     wanted = sizes if most is None else quotas(sizes, most)

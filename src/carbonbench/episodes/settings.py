@@ -168,20 +168,17 @@ class Sampling(Settings):
 
     def least_classes(self, family: str) -> int:
         """How many a domain must have."""
-        if family in CLASSLESS:
+        if not FAMILIES[family].has_classes:
             return 1
-        return self.way_range[1] if self.way_range else 1 if family == "tagging" else 2
+        return self.way_range[1] if self.way_range else 1 if FAMILIES[family].several_classes else 2
 
     def describe(self, family: str, official: bool = False) -> str:
+        kind = FAMILIES[family]
+        each = f" a {kind.noun.split()[-1]}" * kind.has_classes
         if self.natural:
-            return self._describe_hold_outs(family, official)
-        shots = _span(self.shot_range)
-        if family in CLASSLESS:
-            parts, each = [f"{shots}-shot"], ""
-        else:
-            ways = _span(self.way_range) if self.way_range else "all"
-            parts = [f"{ways}-way {shots}-shot"]
-            each = " a type" if family == "tagging" else " a class"
+            return self._describe_hold_outs(each, official)
+        ways = _span(self.way_range) if self.way_range else "all"
+        parts = [f"{ways}-way " * kind.has_classes + f"{_span(self.shot_range)}-shot"]
         queries = f"{self.queries} {'query' if self.queries == 1 else 'queries'}"
         parts.append(queries if self.queries == "all" else queries + each)
         if self.unlabelled:
@@ -192,8 +189,7 @@ class Sampling(Settings):
             parts.append("stratified")
         return ", ".join(parts)
 
-    def _describe_hold_outs(self, family: str, official: bool) -> str:
-        each = "" if family in CLASSLESS else " a type" if family == "tagging" else " a class"
+    def _describe_hold_outs(self, each: str, official: bool) -> str:
         asked = "the test part" if official else f"{self.holdout * 100:g}% of the rows"
         shown = f"at most {self.most_shots:,}{each} of the rest" if self.most_shots else "the rest"
         shown += ", at their own shares" * bool(self.most_shots and each)

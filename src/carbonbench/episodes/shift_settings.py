@@ -16,6 +16,8 @@ Labels = Annotated[
 
 IMAGE_SHIFTS = ("texture", "edges", "colour", "blur", "noise")  # in the order of applying them
 TEXT_SHIFTS = ("style", "typos")
+# The shifts whose severity can rise through a block. Class names and `rotate` stay as they are.
+RISING_SHIFTS = (*IMAGE_SHIFTS, *TEXT_SHIFTS, "paraphrase", "time", "topic")
 # The shifts of the input itself that each modality takes.
 INPUT_SHIFTS = {
     "text": TEXT_SHIFTS,
@@ -81,6 +83,11 @@ class Shift(Settings):
     def active(self) -> "Shift":
         """Without what changes nothing, so that severity 0 shares the clean task's results."""
         return Shift(**{name: getattr(self, name) for name, s in self.severities.items() if s})
+
+    def scaled(self, share: float) -> "Shift":
+        """With that share of each severity that can rise."""
+        rising = {name: share * s for name, s in self.severities.items() if name in RISING_SHIFTS}
+        return self.model_copy(update=rising)
 
     def of_inputs(self) -> "Shift":
         """The part that alters an input, whatever episode it is in."""

@@ -1,7 +1,7 @@
 """A pool, arranged for drawing: by domain and language, then by class, then by unit."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -20,6 +20,12 @@ class Place(NamedTuple):
     def __str__(self) -> str:
         language = f"language '{self.language}'" * (self.language not in ("", self.domain))
         return " in ".join(filter(None, [f"domain '{self.domain}'" * bool(self.domain), language]))
+
+
+def shared_place(items: Collection[Item]) -> Place:
+    """With a blank for what they differ in."""
+    domains, languages = {item.domain for item in items}, {item.language for item in items}
+    return Place(*(names.pop() if len(names) == 1 else "" for names in (domains, languages)))
 
 
 @dataclass

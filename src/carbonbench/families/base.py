@@ -1,4 +1,4 @@
-"""A kind of task. Methods ask the family, and never branch on which one it is."""
+"""A kind of label, with all that depends on it. Others ask the family, and never which it is."""
 
 import math
 import random
@@ -7,18 +7,23 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import zip_longest
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 from carbonbench.core.inputs import Modality
-from carbonbench.core.types import Predictions, Queries, Support
+from carbonbench.core.types import Predictions, Queries, Support, Target
 from carbonbench.families.prompts import Prompt, Template
+from carbonbench.families.reading import LabelReader
+from carbonbench.families.wording import Wording
 
 # A function of (the queries' true targets, checked predictions, the support) into [0, 1].
 Utility = Callable[[Sequence[Any], Predictions, Support], float]
 # [rows, questions, options]. See `Family.targets`.
-Table = list[list[list[float]]]
+Shares = list[list[list[float]]]
 # From the queries' inputs to outputs that `Family.predict` takes.
 Guess = Callable[[Sequence[Any]], list[Any]]
+# What one query adds to an F1: the classes that it has right, and those that either side names.
+Tally = tuple[Counter[Hashable], Counter[Hashable]]
+Artefacts = Mapping[str, Any] | None
 
 # What a method may need without knowing the family, which names the capability that gives it.
 FEATURES, PROMPTING = "features", "prompting"
@@ -28,21 +33,103 @@ class InvalidPredictions(Exception):
     """What a method returned cannot be scored."""
 
 
+class HasLabel(Protocol):
+    """An example of a data set, with what its family's reader gave it."""
+
+    @property
+    def label(self) -> str: ...
+
+    @property
+    def target(self) -> Target: ...
+
+
 class Family(ABC):
-    # Enters the keys of stored results. Raise it when prompts, parsing or targets change.
+    # Enters the keys of stored results. Raise it when labels, prompts, parsing or targets change.
     version: ClassVar[int] = 1
-    utilities: ClassVar[Mapping[str, Utility]]  # the first is the default
-    # The modalities that it can have. None means all.
-    modalities: ClassVar[tuple[Modality, ...] | None] = None
-    # Whether a row of features is a word of an input, rather than a whole input.
-    per_word: ClassVar[bool] = False
-    # Whether a prediction picks among `support.classes`.
+
+    # -- What its labels are.
+    # Whether episodes have classes. If not, shots and queries count per episode.
     has_classes: ClassVar[bool] = True
+    # Whether an example counts for any number of classes, which its target holds, and not for one.
+    several_classes: ClassVar[bool] = False
+    # Whether a label is just the index of the example's class.
+    labels_are_classes: ClassVar[bool] = False
+    # Whether labels are numbers, which `support.range` scales.
+    has_range: ClassVar[bool] = False
+    # Whether each word of a text has a label, and so a row of features.
+    per_word: ClassVar[bool] = False
+
+    # -- Where they come from.
+    reader: ClassVar[type[LabelReader] | None] = None
+    derived_from: ClassVar[str | None] = None  # in place of a reader: the family of its data
+    modalities: ClassVar[tuple[Modality, ...] | None] = None  # None means all
+
+    # -- How a model serves it.
     # The backbone capability behind FEATURES and PROMPTING, for those that it can use.
     capabilities: ClassVar[Mapping[str, str]] = {FEATURES: "embed", PROMPTING: "score"}
-    # Which of `backbones.heads.HEADS` a tuned encoder gets. None if no encoder can serve it.
+    # `class_means` where `targets` has one question, and `ridge` where each has two options, of
+    # which `predict` takes the second's share. None if no encoder can serve it.
     head: ClassVar[str | None]
     template: ClassVar[str]  # the name of its default prompt template
+    # The default for a model that cannot score `choices`, and so must be told them.
+    reply_template: ClassVar[str | None] = None
+    shows_every_example: ClassVar[bool] = True  # among its `demonstrations`
+
+    # -- How it is scored and worded.
+    utilities: ClassVar[Mapping[str, Utility]]  # the first is the default
+    # For each utility that is an F1, and no mean over queries: from a truth and a prediction.
+    tallies: ClassVar[Mapping[str, Callable[[Any, Any], Tally]]] = {}
+    wording: ClassVar[type[Wording]] = Wording
+    noun: ClassVar[str] = "class"
+    nouns: ClassVar[str] = "classes"
+    remark: ClassVar[str] = ""  # that every description of its tasks must make
+
+    @property
+    def one_class_each(self) -> bool:
+        return self.has_classes and not self.several_classes
+
+    @property
+    def simulated_only(self) -> bool:
+        return not (self.reader or self.derived_from)
+
+    # -- From a data set's examples to an episode's labels.
+
+    def classes_of(self, example: HasLabel) -> Sequence[str]:
+        """Those that it counts for in splits and episodes. Without classes, one with no name."""
+        return (example.label,)
+
+    def with_classes(self, target: Any, names: Mapping[str, str]) -> Target:
+        """With `several_classes`: a target that keeps only these, each under its new name."""
+        raise NotImplementedError
+
+    def truth(self, example: HasLabel, indices: Mapping[str, int]) -> Any:
+        """A query's label as JSON, with all that scoring needs. `indices` has the classes'."""
+        target = example.target
+        return list(target) if isinstance(target, tuple) else target
+
+    def revealed(self, truth: Any, rng: random.Random) -> Any:
+        """What a support example's label tells of its truth."""
+        return truth
+
+    def truths(self, examples: Iterable[HasLabel], classes: Sequence[str]) -> list[Any]:
+        indices = {name: index for index, name in enumerate(classes)}
+        return [self.truth(example, indices) for example in examples]
+
+    def labels(
+        self, examples: Iterable[HasLabel], classes: Sequence[str], rng: random.Random
+    ) -> list[Any]:
+        """As a support with these classes holds them."""
+        return [self.revealed(truth, rng) for truth in self.truths(examples, classes)]
+
+    def renamed(self, label: Any, names: Mapping[str, str]) -> Any:
+        """An episode's label once its classes have these other names. An index stays as it is."""
+        return label
+
+    def named(self, value: Any, classes: Sequence[str]) -> Any:
+        """A prediction or a query's label, with a class's name for each index."""
+        return value
+
+    # -- What methods and the harness call.
 
     @property
     def default_utility(self) -> str:
@@ -59,11 +146,7 @@ class Family(ABC):
 
     @abstractmethod
     def predict(
-        self,
-        outputs: list[Any],
-        support: Support,
-        queries: Queries,
-        artefacts: Mapping[str, Any] | None = None,
+        self, outputs: list[Any], support: Support, queries: Queries, artefacts: Artefacts = None
     ) -> Predictions:
         """From a head's rows, or from a language model's scores or strings, one a query."""
 
@@ -75,7 +158,7 @@ class Family(ABC):
         """[rows, width]: the frozen features that `targets` has a row for."""
         return backbone.embed(inputs, unit)
 
-    def targets(self, support: Support) -> Table:
+    def targets(self, support: Support) -> Shares:
         """[rows, questions, options]: the support's labels, in one form for all families.
 
         Each question about a row has shares over its options that sum to 1, or zeros where the
@@ -84,10 +167,13 @@ class Family(ABC):
         raise TypeError(f"{type(self).__name__} has no targets that features can predict.")
 
     def decode(
-        self, estimates: Table, support: Support, queries: Queries, logits: bool = False
+        self, estimates: Shares, support: Support, queries: Queries, logits: bool = False
     ) -> Predictions:
         """From estimates of `targets` for the queries' rows: the shares, or their logits."""
-        return self.predict([row[0] for row in estimates], support, queries)
+        if self.head == "class_means":
+            return self.predict([row[0] for row in estimates], support, queries)
+        seconds = [[(softmax(pair) if logits else pair)[1] for pair in row] for row in estimates]
+        return self.predict(seconds, support, queries)
 
     def vote(self, votes: list[Any], support: Support) -> tuple[Any, bool]:
         """One query's prediction from several, and whether a tie had to be broken."""
@@ -155,11 +241,6 @@ def softmax(logits: Sequence[float]) -> list[float]:
     weights = [math.exp(logit - top) for logit in logits]
     total = sum(weights)
     return [weight / total for weight in weights]
-
-
-def second_shares(estimates: Table, logits: bool) -> list[list[float]]:
-    """[rows, questions]: for questions with two options, the share of the second."""
-    return [[(softmax(pair) if logits else pair)[1] for pair in row] for row in estimates]
 
 
 def one_hot(index: int, length: int) -> list[float]:

@@ -11,7 +11,7 @@ from carbonbench.families.base import InvalidPredictions
 def one_a_query(returned: Any, queries: Queries) -> Predictions:
     """With its labels as a list of the right length."""
     given = returned if isinstance(returned, Predictions) else Predictions(returned)
-    labels = as_list(given.labels, len(queries.inputs), "labels", "queries")
+    labels = sized_list(given.labels, len(queries.inputs), "labels", "queries")
     return Predictions(labels, given.scores, given.artefacts)
 
 
@@ -22,14 +22,14 @@ def without_scores(given: Predictions) -> Predictions:
 
 
 def checked_scores(given: Any, ways: int) -> list[float]:
-    row = as_list(given, ways, "scores", "classes")
+    row = sized_list(given, ways, "scores", "classes")
     # Minus infinity is the log of a probability of 0, so only a whole row of it is wrong.
     if not all(isinstance(s, Real) and s < math.inf for s in row) or max(row) == -math.inf:
         raise InvalidPredictions(f"The scores {row!r:.80} are not all finite numbers.")
     return [float(score) for score in row]
 
 
-def as_list(values: Any, length: int, what: str, per: str) -> list[Any]:
+def sized_list(values: Any, length: int, what: str, per: str) -> list[Any]:
     values = _plain(values)
     if not isinstance(values, list | tuple | range):
         raise InvalidPredictions(f"Expected a list of {what}, not {type(values).__name__}.")

@@ -1,17 +1,36 @@
 """What classification and decision-making share: a prediction is one of `support.classes`."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
 from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.families import replies
-from carbonbench.families.base import Family, InvalidPredictions, class_names
-from carbonbench.families.checks import as_list, checked_scores, one_a_query
+from carbonbench.families.base import Artefacts, Family, InvalidPredictions, class_names
+from carbonbench.families.checks import checked_scores, one_a_query, sized_list
+from carbonbench.families.wording import Answered, RightOrWrong
 
 
-class Choice(Family):
-    template = "arrow"
+class ChoiceWording(RightOrWrong):
+    def rank(self, label: Any) -> Any:
+        return label
+
+    def text(self, value: Any, example: Answered) -> str:
+        return self.classes[value]
+
+    def classes_of(self, query: Answered) -> list[str]:
+        return [self.truth(query)]
+
+    def confusions(self, query: Answered) -> list[tuple[str, str]]:
+        return [(self.truth(query), self.prediction(query))]
+
+
+class ChoiceFamily(Family):
+    template, reply_template = "arrow", "label_only"
+    wording = ChoiceWording
+
+    def named(self, value: Any, classes: Sequence[str]) -> Any:
+        return classes[value] if isinstance(value, int) else value
 
     def check(self, returned: Any, support: Support, queries: Queries) -> Predictions:
         given, ways = one_a_query(returned, queries), len(support.classes)
@@ -22,17 +41,13 @@ class Choice(Family):
                 )
         scores = None
         if given.scores is not None:
-            rows = as_list(given.scores, len(given.labels), "rows of scores", "queries")
+            rows = sized_list(given.scores, len(given.labels), "rows of scores", "queries")
             scores = [checked_scores(row, ways) for row in rows]
         labels = [None if label is None else int(label) for label in given.labels]
         return Predictions(labels, scores, given.artefacts)
 
     def predict(
-        self,
-        outputs: list[Any],
-        support: Support,
-        queries: Queries,
-        artefacts: Mapping[str, Any] | None = None,
+        self, outputs: list[Any], support: Support, queries: Queries, artefacts: Artefacts = None
     ) -> Predictions:
         """The class that a reply names, or the one with the highest score.
 
@@ -47,3 +62,6 @@ class Choice(Family):
 
     def choices(self, support: Support) -> list[str]:
         return class_names(support)
+
+
+Choice = ChoiceFamily

@@ -1,12 +1,20 @@
 """One action a context, learnt from a log that holds only the reward of the action taken."""
 
-from collections.abc import Sequence
+import random
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import ClassVar
 
-from carbonbench.core.types import Predictions, Queries, Support
-from carbonbench.families.base import Guess, Table, Utility, class_names, in_rounds, second_shares
-from carbonbench.families.choice import Choice
+from carbonbench.core.types import Predictions, Support
+from carbonbench.families.base import (
+    Guess,
+    HasLabel,
+    Shares,
+    class_names,
+    in_rounds,
+)
+from carbonbench.families.choice import ChoiceFamily, ChoiceWording
+from carbonbench.families.wording import Answered
 
 
 def mean_reward(truth: Sequence[Sequence[float]], predictions: Predictions, _: object) -> float:
@@ -14,9 +22,36 @@ def mean_reward(truth: Sequence[Sequence[float]], predictions: Predictions, _: o
     return fmean(0.0 if action is None else rewards[action] for rewards, action in taken)
 
 
-class Decision(Choice):
-    utilities: ClassVar[dict[str, Utility]] = {"reward": mean_reward}
+class DecisionWording(ChoiceWording):
+    support_heading, query_heading = "Logged action", "Best action"
+
+    def shown(self, example: Answered) -> str:
+        action, reward = example.label
+        return f"{self.classes[action]} (reward {reward:g})"
+
+    def truth(self, query: Answered) -> str:
+        return self.classes[query.label.index(max(query.label))]
+
+    def best_utility(self, query: Answered) -> float:
+        return max(query.label)
+
+
+class Decision(ChoiceFamily):
+    utilities: ClassVar = {"reward": mean_reward}
+    derived_from = "classification"
     head = "ridge"
+    shows_every_example = False
+    wording = DecisionWording
+    remark = "logged bandit feedback derived from class labels, with uniform logging"
+
+    def truth(self, example: HasLabel, indices: Mapping[str, int]) -> list[float]:
+        """Every action's reward."""
+        return [float(name == example.label) for name in indices]
+
+    def revealed(self, truth: list[float], rng: random.Random) -> list[float]:
+        """The action that a uniformly random policy takes, and its reward."""
+        action = int(rng.random() * len(truth))
+        return [action, truth[action]]
 
     def guess(self, support: Support) -> Guess:
         """The action with the best mean reward. One that was never taken has the log's mean."""
@@ -26,18 +61,13 @@ class Decision(Choice):
         means = [fmean(seen) if seen else _mean_reward(support) for seen in rewards]
         return lambda inputs: [means] * len(inputs)
 
-    def targets(self, support: Support) -> Table:
+    def targets(self, support: Support) -> Shares:
         """One question an action, "is it rewarded?", answered only for the action taken."""
         actions = range(len(support.classes))
         return [
             [[1.0 - reward, reward] if action == taken else [0.0, 0.0] for action in actions]
             for taken, reward in support.labels
         ]
-
-    def decode(
-        self, estimates: Table, support: Support, queries: Queries, logits: bool = False
-    ) -> Predictions:
-        return self.predict(second_shares(estimates, logits), support, queries)
 
     def groups(self, support: Support) -> list[int]:
         return [action for action, _ in support.labels]

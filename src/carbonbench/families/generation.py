@@ -2,14 +2,16 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from statistics import fmean
 from typing import Any, ClassVar
 
+from carbonbench.core.data_table import as_list, text_of
 from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.families import answers
 from carbonbench.families.base import (
     PROMPTING,
+    Artefacts,
     Family,
     Guess,
     InvalidPredictions,
@@ -17,6 +19,8 @@ from carbonbench.families.base import (
     plurality,
 )
 from carbonbench.families.checks import one_a_query, without_scores
+from carbonbench.families.reading import LabelReader, LabelsRead
+from carbonbench.families.wording import Answered, Wording
 
 MAX_ANSWER_CHARACTERS = 10_000
 
@@ -32,14 +36,49 @@ def best_of_accepted(nearness: Callable[[list[str], list[str]], float]) -> Utili
     return utility
 
 
+class AnswerReader(LabelReader):
+    usual_names = ("answer", "answers")
+
+    def suits(self) -> bool:
+        return self.column in self.table.called(*self.usual_names)
+
+    def is_label(self, placeholder: str) -> bool:
+        return self.suits()
+
+    def read(self, inputs: list[int], classes: Collection[str]) -> LabelsRead:
+        found = list(map(_accepted, self.table.cells(self.column)))
+        self.table.object_to(
+            [row for row, texts in enumerate(found) if not texts],
+            f"The label column '{self.table.header[self.column]}' is blank",
+            "Fill it in, or remove the row: a blank answer cannot be scored.",
+        )
+        return LabelsRead(targets=found)
+
+
+def _accepted(cell: Any) -> tuple[str, ...]:
+    # SQuAD's answers carry their positions, as a map of lists or a list of maps.
+    given = cell.get("text") if isinstance(cell, dict) else cell
+    each = [given] if (listed := as_list(given)) is None else listed
+    texts = (text_of(one.get("text") if isinstance(one, dict) else one) for one in each)
+    return tuple(dict.fromkeys(filter(None, texts)))
+
+
+class AnswerWording(Wording):
+    support_heading = query_heading = "Answers"
+
+    def truth(self, query: Answered) -> str:
+        return " | ".join(query.label)
+
+
 class Generation(Family):
-    utilities: ClassVar[dict[str, Utility]] = {
+    utilities: ClassVar = {
         "exact_match": best_of_accepted(answers.exact_match),
         "token_f1": best_of_accepted(answers.token_f1),
         "edit_similarity": best_of_accepted(answers.edit_similarity),
     }
     has_classes = False
-    capabilities: ClassVar[dict[str, str]] = {PROMPTING: "generate"}
+    reader, wording = AnswerReader, AnswerWording
+    capabilities: ClassVar = {PROMPTING: "generate"}
     head = None
     template = "question"
 
@@ -58,11 +97,7 @@ class Generation(Family):
         return given
 
     def predict(
-        self,
-        outputs: list[Any],
-        support: Support,
-        queries: Queries,
-        artefacts: Mapping[str, Any] | None = None,
+        self, outputs: list[Any], support: Support, queries: Queries, artefacts: Artefacts = None
     ) -> Predictions:
         return Predictions([text.strip() for text in outputs], None, dict(artefacts or {}))
 

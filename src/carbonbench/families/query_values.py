@@ -6,11 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from carbonbench.core.types import Predictions, Support
-from carbonbench.families import spans
-from carbonbench.families.base import Family
-
-# What one query adds to an F1: the classes that it has right, and those that either side names.
-Tally = tuple[Counter[Hashable], Counter[Hashable]]
+from carbonbench.families.base import Family, Tally
 
 
 def query_values(
@@ -22,7 +18,7 @@ def query_values(
     its jackknife pseudo-value, which tells how far it moves the F1 and can lie outside [0, 1].
     """
     pairs = list(zip(truth, given.labels, strict=True))
-    if tally := _TALLIES.get(utility):
+    if tally := family.tallies.get(utility):
         values = [(1 - len(pairs)) * rest for rest in _f1_without_each([tally(*p) for p in pairs])]
     else:
         scores = [[row] for row in given.scores] if given.scores else [None] * len(pairs)
@@ -32,18 +28,6 @@ def query_values(
         ]
     shift = family.utility(utility, support, truth, given) - fmean(values)
     return [value + shift for value in values]
-
-
-def _class_tally(true: int, label: int | None) -> Tally:
-    return Counter([true] * (true == label)), Counter(c for c in (true, label) if c is not None)
-
-
-def _span_tally(true: Sequence[str], label: Sequence[str]) -> Tally:
-    wanted, found = set(spans.spans_of(true)), set(spans.spans_of(label))
-    return Counter({"span": len(wanted & found)}), Counter({"span": len(wanted) + len(found)})
-
-
-_TALLIES: dict[str, Any] = {"macro_f1": _class_tally, "span_f1": _span_tally}
 
 
 def _f1_without_each(tallies: list[Tally]) -> list[float]:

@@ -8,11 +8,13 @@ from carbonbench.families.regression import Regression
 from carbonbench.families.tagging import Tagging
 from carbonbench.families.vector_regression import VectorRegression
 
+# Labels that several families' readers would take go to the first, and all others to the default.
 FAMILIES: dict[str, Family] = {
     "classification": Classification(),
-    "tagging": Tagging(),
     "generation": Generation(),
+    "tagging": Tagging(),
     "regression": Regression(),
     "decision": Decision(),
     "vector_regression": VectorRegression(),
 }
+DEFAULT_FAMILY = "classification"

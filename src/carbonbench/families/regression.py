@@ -1,7 +1,8 @@
 """One number a query, on a declared range."""
 
 import math
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from numbers import Real
@@ -9,20 +10,25 @@ from statistics import fmean, median
 from sys import float_info
 from typing import Any, ClassVar
 
+from carbonbench.core.data_table import column_name, text_of
 from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.families import replies
 from carbonbench.families.base import (
+    Artefacts,
     Family,
     Guess,
     InvalidPredictions,
-    Table,
-    Utility,
-    second_shares,
+    Shares,
     softmax,
 )
 from carbonbench.families.checks import one_a_query, without_scores
+from carbonbench.families.reading import CLASS_WORDS, FEW_VALUES, LabelReader, LabelsRead
+from carbonbench.families.wording import Answered, Wording
 
 MAX_STEPS = 10  # between the least and the greatest value that a language model scores
+_WHOLE = re.compile(r"[-+\N{MINUS SIGN}]?\d*([.,]0*)?")
+_SECTION = re.compile(r"[1-9]\d*[.,]0*[1-9]\d*")
+_TOTALS = ("total", "totals", "grand total", "sum", "average", "mean")
 
 
 def one_minus_mse(truth: Sequence[float], predictions: Predictions, support: Support) -> float:
@@ -36,9 +42,46 @@ def one_minus_mse(truth: Sequence[float], predictions: Predictions, support: Sup
     return max(0.0, 1 - sum(error * error for error in errors) / len(errors))
 
 
+class NumberReader(LabelReader):
+    def suits(self) -> bool:
+        table, column = self.table, self.column
+        if not table.is_numeric(column):
+            return False
+        values = set(map(text_of, table.cells(column)))
+        # Codes such as 1.1 and 1.2 recur, so they stay classes unless the column says otherwise.
+        if _are_codes(column_name(table.header[column]), values, len(table.rows)):
+            return False
+        has_fractions, are_many = not all(map(_WHOLE.fullmatch, values)), len(values) > FEW_VALUES
+        signs = has_fractions + are_many + (column in table.called("score", "rating"))
+        return signs > 1 or 2 * len(values) > len(table.rows) > 2 * FEW_VALUES
+
+    def read(self, inputs: list[int], classes: Collection[str]) -> LabelsRead:
+        table = self.table
+        # A spreadsheet's last row would pass for an example, and stretch the range.
+        if any(text_of(cell).casefold().rstrip(":") in _TOTALS for cell in table.rows[-1]):
+            fix = "Remove it or, if it is an example, move it up."
+            table.object_to([len(table.rows) - 1], "The last row looks like a total", fix)
+        return LabelsRead(targets=table.numbers(self.columns, "label")[0])
+
+
+def _are_codes(name: str, values: set[str], rows: int) -> bool:
+    """Ratings can be called `label` too, but some of those are whole or under 1."""
+    if 2 * len(values) > rows or not CLASS_WORDS.search(name) or re.search("score|rating", name):
+        return False
+    return "label" not in name or all(map(_SECTION.fullmatch, values))
+
+
+class NumberWording(Wording):
+    support_heading = query_heading = "Target"
+
+    def text(self, value: Any, example: Answered) -> str:
+        return f"{value:.6g}"
+
+
 class Regression(Family):
-    utilities: ClassVar[dict[str, Utility]] = {"one_minus_mse": one_minus_mse}
-    has_classes = False
+    utilities: ClassVar = {"one_minus_mse": one_minus_mse}
+    has_classes, has_range = False, True
+    reader, wording = NumberReader, NumberWording
     head = "ridge"
     template = "rating"
 
@@ -50,11 +93,7 @@ class Regression(Family):
         return replace(given, labels=[None if x is None else float(x) for x in given.labels])
 
     def predict(
-        self,
-        outputs: list[Any],
-        support: Support,
-        queries: Queries,
-        artefacts: Mapping[str, Any] | None = None,
+        self, outputs: list[Any], support: Support, queries: Queries, artefacts: Artefacts = None
     ) -> Predictions:
         """A head's row is [a share of the range]. A longer row scores `choices`.
 
@@ -86,14 +125,9 @@ class Regression(Family):
         mean = [fmean(_shares(support))]
         return lambda inputs: [mean] * len(inputs)
 
-    def targets(self, support: Support) -> Table:
+    def targets(self, support: Support) -> Shares:
         """A value is a mixture of the range's two ends."""
         return [[[1.0 - share, share]] for share in _shares(support)]
-
-    def decode(
-        self, estimates: Table, support: Support, queries: Queries, logits: bool = False
-    ) -> Predictions:
-        return self.predict(second_shares(estimates, logits), support, queries)
 
     def instruct(self, instruction: str, support: Support) -> str:
         low, high = range_of(support)

@@ -1,6 +1,6 @@
 """Several numbers a query, as the simulator gives them. The range is a scale, and clips none."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 from typing import Any, ClassVar
@@ -8,15 +8,15 @@ from typing import Any, ClassVar
 from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.families.base import (
     FEATURES,
+    Artefacts,
     Family,
     Guess,
     InvalidPredictions,
-    Table,
-    Utility,
-    second_shares,
+    Shares,
 )
-from carbonbench.families.checks import as_list, one_a_query, without_scores
-from carbonbench.families.regression import is_finite, one_minus_mse, range_of
+from carbonbench.families.checks import one_a_query, sized_list, without_scores
+from carbonbench.families.regression import NumberWording, is_finite, one_minus_mse, range_of
+from carbonbench.families.wording import Answered
 
 
 def one_minus_mean_mse(
@@ -27,27 +27,29 @@ def one_minus_mean_mse(
     return one_minus_mse(true, Predictions(predicted), support)
 
 
+class VectorWording(NumberWording):
+    def text(self, value: Any, example: Answered) -> str:
+        return ", ".join(f"{number:.3g}" for number in value)
+
+
 class VectorRegression(Family):
-    utilities: ClassVar[dict[str, Utility]] = {"one_minus_mse": one_minus_mean_mse}
-    capabilities: ClassVar[Mapping[str, str]] = {FEATURES: "embed"}
+    utilities: ClassVar = {"one_minus_mse": one_minus_mean_mse}
+    capabilities: ClassVar = {FEATURES: "embed"}
     modalities = ("features",)
-    has_classes = False
+    has_classes, has_range = False, True
+    wording = VectorWording
     head = "ridge"
 
     def check(self, returned: Any, support: Support, queries: Queries) -> Predictions:
         given, outputs = without_scores(one_a_query(returned, queries)), len(support.labels[0])
-        rows = [as_list(row, outputs, "numbers", "outputs") for row in given.labels]
+        rows = [sized_list(row, outputs, "numbers", "outputs") for row in given.labels]
         for row in rows:
             if not all(map(is_finite, row)):
                 raise InvalidPredictions(f"The prediction {row!r:.60} is not all finite numbers.")
         return replace(given, labels=[list(map(float, row)) for row in rows])
 
     def predict(
-        self,
-        outputs: list[Any],
-        support: Support,
-        queries: Queries,
-        artefacts: Mapping[str, Any] | None = None,
+        self, outputs: list[Any], support: Support, queries: Queries, artefacts: Artefacts = None
     ) -> Predictions:
         """A row has a share of the range for each output."""
         low, high = range_of(support)
@@ -58,14 +60,9 @@ class VectorRegression(Family):
         means = list(map(fmean, zip(*_shares(support), strict=True)))
         return lambda inputs: [means] * len(inputs)
 
-    def targets(self, support: Support) -> Table:
+    def targets(self, support: Support) -> Shares:
         """Each output is a question, and its value a mixture of the range's two ends."""
         return [[[1.0 - share, share] for share in row] for row in _shares(support)]
-
-    def decode(
-        self, estimates: Table, support: Support, queries: Queries, logits: bool = False
-    ) -> Predictions:
-        return self.predict(second_shares(estimates, logits), support, queries)
 
     def written(self, support: Support) -> list[str]:
         return [", ".join(f"{value:g}" for value in row) for row in support.labels]

@@ -4,12 +4,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from carbonbench.core.cache import Memo
-from carbonbench.core.delimited import LIMIT_MB
+from carbonbench.core.data_table import LIMIT_MB
 from carbonbench.core.files import user_path
 from carbonbench.core.hashing import file_sha256
 from carbonbench.core.text import refuse_if_larger
 from carbonbench.data.own.columns import expected_names
-from carbonbench.data.own.formats import read_sheet
+from carbonbench.data.own.formats import read_table
 from carbonbench.data.own.layouts import layout_of
 from carbonbench.data.own.media_cells import Finder, holds_media
 from carbonbench.data.own.reading import is_conll
@@ -58,6 +58,6 @@ def _listed_files(path: Path, content: str, dataset: Dataset) -> list[Path]:
 
 
 def _media_names(path: Path, dataset: Dataset) -> list[str]:
-    sheet = read_sheet(path, expected_names(dataset), dataset.sheet, report=lambda _: None)
-    columns = [column for column in range(len(sheet.header)) if holds_media(sheet, column)]
-    return [cell for column in columns for cell in sheet.cells(column) if isinstance(cell, str)]
+    table = read_table(path, expected_names(dataset), dataset.sheet, report=lambda _: None)
+    columns = [column for column in range(len(table.header)) if holds_media(table, column)]
+    return [cell for column in columns for cell in table.cells(column) if isinstance(cell, str)]

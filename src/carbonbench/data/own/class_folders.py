@@ -4,13 +4,12 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from carbonbench.core.delimited import MAX_CELL_CHARACTERS
+from carbonbench.core.data_table import MAX_CELL_CHARACTERS, text_of
 from carbonbench.core.errors import UserError, listed
 from carbonbench.core.inputs import Media
 from carbonbench.core.media import SUFFIXES
 from carbonbench.core.text import read_text
 from carbonbench.data.examples import Data, Example
-from carbonbench.data.own.sheet import text_of
 from carbonbench.data.own.walking import Relative, suffix_of
 from carbonbench.data.parts import PARTS, part_in
 from carbonbench.data.settings import AUTO, Dataset

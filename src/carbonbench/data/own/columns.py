@@ -5,12 +5,12 @@ from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 
-from carbonbench.core.delimited import column_name
+from carbonbench.core.data_table import DataTable, column_name, text_of
 from carbonbench.core.errors import UserError, listed, suggest
-from carbonbench.data.own import quantities
 from carbonbench.data.own.media_cells import holds_media
-from carbonbench.data.own.sheet import Sheet, text_of
 from carbonbench.data.settings import Dataset
+from carbonbench.families.reading import CLASS_COLUMNS, LabelReader
+from carbonbench.families.registry import DEFAULT_FAMILY, FAMILIES
 
 TEXTS = (
     *("text", "input", "sentence", "utterance", "query", "question"),
@@ -25,14 +25,8 @@ PAIRS = (
       (("1", "2"), ("_1", "_2"), ("_a", "_b"))],
 )  # fmt: skip
 FILES = ("image", "audio", "file", "path", "filename", "file_name", "filepath", "file_path")
-VECTORS = ("embedding", "embeddings", "features", "vector")
-LABELS = {
-    "classification": ("label", "category", "class", "intent", "target", "topic"),
-    "tagging": ("tags", "ner_tags", "slots"),
-    "generation": ("answer", "answers"),
-    "regression": (),
-}
-# Taken only where no column has one of the names above.
+EMBEDDINGS = ("embedding", "embeddings", "features", "vector")
+# Taken only where no column has a name that is usual in some family.
 LESSER_LABELS = (
     *("labels", "class_name", "sentiment", "emotion", "score", "rating", "output", "y"),
     *("cats", "choice"),
@@ -57,71 +51,91 @@ _NAMED_ROLES = ("label", "domain", "group", "part", "language", "topic", "time")
 
 def expected_names(dataset: Dataset) -> list[str]:
     named = [*dataset.input, *(getattr(dataset, role) for role in _NAMED_ROLES)]
-    usual = [*CAPTIONS, *WORDS, *FILES, *VECTORS, *LESSER_LABELS]
-    usual += [name for names in (*PAIRS, *LABELS.values()) for name in names]
+    usual = [*CAPTIONS, *WORDS, *FILES, *EMBEDDINGS, *LESSER_LABELS]
+    usual += [*(name for pair in PAIRS for name in pair), *_label_names()]
     return [*filter(None, named), *usual]
 
 
-def named(sheet: Sheet, role: str, name: str) -> int:
-    found = [i for i, cell in enumerate(sheet.header) if cell == name] or sheet.called(name)
+def named(table: DataTable, role: str, name: str) -> int:
+    found = [i for i, cell in enumerate(table.header) if cell == name] or table.called(name)
     if not found:
         cause = f"There is no column '{name}' for the {role}."
-        raise UserError(cause, suggest(name, _shown(sheet)), sheet.path)
-    return only(sheet, role, found)
+        raise UserError(cause, suggest(name, _shown(table)), table.path)
+    return only(table, role, found)
 
 
-def only(sheet: Sheet, role: str, found: list[int], usual: tuple[str, ...] = ()) -> int:
+def only(table: DataTable, role: str, found: list[int], usual: tuple[str, ...] = ()) -> int:
     if len(found) == 1:
         return found[0]
     declare = f"Name it in the study, as in `dataset: {{path: ..., {role}: COLUMN}}`."
     if not found:
-        _refuse_if_headerless(sheet)
+        _refuse_if_headerless(table)
         raise UserError(
             f"No column looks like the {role} ({listed(usual, 3)}); the header has: "
-            f"{listed(_shown(sheet), 10)}.",
-            declare + " If the file has no header line, add one." * sheet.is_typed,
-            sheet.path,
+            f"{listed(_shown(table), 10)}.",
+            declare + " If the file has no header line, add one." * table.is_typed,
+            table.path,
         )
-    rivals = [sheet.header[index] for index in found]
+    rivals = [table.header[index] for index in found]
     fix = declare if len(set(rivals)) > 1 else "Rename one of them."
-    raise UserError(f"Several columns could be the {role}: {listed(rivals)}.", fix, sheet.path)
+    raise UserError(f"Several columns could be the {role}: {listed(rivals)}.", fix, table.path)
 
 
-def _refuse_if_headerless(sheet: Sheet) -> None:
+def _refuse_if_headerless(table: DataTable) -> None:
     """A header's cell does not recur below it, as a class does, and is no sentence."""
-    recurs = (cell in map(text_of, sheet.cells(c)) for c, cell in enumerate(sheet.header) if cell)
-    is_named = sheet.called(*expected_names(Dataset(path=str(sheet.path))))
-    has_sentence = any(cell.count(" ") > 3 for cell in sheet.header)
-    if sheet.is_typed and not is_named and (any(recurs) or (has_sentence and not sheet.header[2:])):
-        lacks = "" if sheet.header[1:] else " Put each text's label beside it."
+    recurs = (cell in map(text_of, table.cells(c)) for c, cell in enumerate(table.header) if cell)
+    is_named = table.called(*expected_names(Dataset(path=str(table.path))))
+    has_sentence = any(cell.count(" ") > 3 for cell in table.header)
+    if table.is_typed and not is_named and (any(recurs) or (has_sentence and not table.header[2:])):
+        lacks = "" if table.header[1:] else " Put each text's label beside it."
         raise UserError(
-            f"The file has no header: its first {sheet.unit} is an example.",
+            f"The file has no header: its first {table.unit} is an example.",
             f"Add a header that names its columns, such as `text` and `label`.{lacks}",
-            sheet.path,
+            table.path,
         )
 
 
-def label_columns(sheet: Sheet, dataset: Dataset, family: str | None, taken: set[int]) -> list[int]:
+def label_columns(
+    table: DataTable, dataset: Dataset, family: str | None, taken: set[int]
+) -> list[int]:
     """One column, or one for each class where the table marks a row's class with a 1."""
     if dataset.label:
-        return [named(sheet, "label", dataset.label)]
-    if sheet.annotations:
-        return [only(sheet, "label", sheet.called(*sheet.annotations))]
-    every = tuple(name for names in LABELS.values() for name in names)
-    for usual in (LABELS[family] if family else every, ("label", "target"), LESSER_LABELS):
-        if found := [column for column in sheet.called(*usual) if column not in taken]:
-            return [_with_names(sheet, only(sheet, "label", found), family)]
-    marks = [c for c in _free(sheet, taken) if all(row[c] in _MARKS for row in sheet.rows)]
-    if len(marks) > 1 and all(sum(float(row[c]) for c in marks) == 1 for row in sheet.rows):
+        return [named(table, "label", dataset.label)]
+    if table.annotations:
+        return [only(table, "label", table.called(*table.annotations))]
+    for usual in (_label_names(family), ("label", "target"), LESSER_LABELS):
+        if found := [column for column in table.called(*usual) if column not in taken]:
+            return [_with_names(table, only(table, "label", found), family)]
+    marks = [c for c in _free(table, taken) if all(row[c] in _MARKS for row in table.rows)]
+    offered = (r for name, r in readers(table, marks).items() if family in (None, name))
+    if len(marks) > 1 and any(reader.suits_marks() for reader in offered):
         return marks
-    return [only(sheet, "label", [], every)]
+    return [only(table, "label", [], _label_names())]
 
 
-def _with_names(sheet: Sheet, column: int, family: str | None) -> int:
+def readers(table: DataTable, labels: list[int]) -> dict[str, LabelReader]:
+    """By the name of their family."""
+    return {name: each.reader(table, labels) for name, each in FAMILIES.items() if each.reader}
+
+
+def natural_family(table: DataTable, labels: list[int]) -> str:
+    for name, reader in readers(table, labels).items():
+        if reader.suits_marks() if len(labels) > 1 else reader.suits():
+            return name
+    return DEFAULT_FAMILY
+
+
+def _label_names(family: str | None = None) -> tuple[str, ...]:
+    """Those that are usual in this family, or in any."""
+    families = [FAMILIES[family]] if family else FAMILIES.values()
+    return tuple(name for each in families if each.reader for name in each.reader.usual_names)
+
+
+def _with_names(table: DataTable, column: int, family: str | None) -> int:
     """The column that names these numbers, if there is one: a prompt needs the names."""
-    if family in (None, "classification") and quantities.is_numeric(sheet, column):
-        for other in sheet.called(*LABEL_NAMES):
-            if one_to_one(*(list(map(text_of, sheet.cells(c))) for c in (column, other))):
+    if (not family or FAMILIES[family].one_class_each) and table.is_numeric(column):
+        for other in table.called(*LABEL_NAMES):
+            if one_to_one(*(list(map(text_of, table.cells(c))) for c in (column, other))):
                 return other
     return column
 
@@ -130,104 +144,106 @@ def one_to_one(first: Sequence[Hashable], second: Sequence[Hashable]) -> bool:
     return len(set(first)) == len(set(second)) == len(set(zip(first, second, strict=True)))
 
 
-def passage_of(sheet: Sheet, inputs: list[int]) -> int | None:
+def passage_of(table: DataTable, inputs: list[int]) -> int | None:
     """Of questions on passages. One passage's questions give each other's answers away."""
-    passages, questions = sheet.called("context", "passage"), sheet.called("question")
+    passages, questions = table.called("context", "passage"), table.called("question")
     found = [column for column in inputs if column in passages]
     return found[0] if found and set(inputs) & set(questions) else None
 
 
-def named_inputs(sheet: Sheet, dataset: Dataset) -> list[int]:
-    return [column for name in dataset.input for column in _matching(sheet, name)]
+def named_inputs(table: DataTable, dataset: Dataset) -> list[int]:
+    return [column for name in dataset.input for column in _matching(table, name)]
 
 
-def usual_inputs(sheet: Sheet, family: str | None, taken: set[int], group: int | None) -> list[int]:
+def usual_inputs(
+    table: DataTable, family: str | None, taken: set[int], group: int | None
+) -> list[int]:
     """The group's column stays in an input of two parts, as it would if it were no group."""
-    if group in sheet.called(*_SHARED_INPUTS) and not quantities.is_numeric(sheet, group):
+    if group in table.called(*_SHARED_INPUTS) and not table.is_numeric(group):
         with suppress(UserError):
-            if group in (found := _usual_inputs(sheet, family, taken - {group})) and found[1:]:
+            if group in (found := _usual_inputs(table, family, taken - {group})) and found[1:]:
                 return found
-    return _usual_inputs(sheet, family, taken)
+    return _usual_inputs(table, family, taken)
 
 
-def _usual_inputs(sheet: Sheet, family: str | None, taken: set[int]) -> list[int]:
+def _usual_inputs(table: DataTable, family: str | None, taken: set[int]) -> list[int]:
     def called(*names: str) -> list[int]:
-        return [column for column in sheet.called(*names) if column not in taken]
+        return [column for column in table.called(*names) if column not in taken]
 
-    if family == "tagging":
-        return [only(sheet, "input", called(*WORDS) or called(*TEXTS), (*WORDS, *TEXTS))]
-    files = [c for c in range(len(sheet.header)) if c not in taken and holds_media(sheet, c)]
+    if family and FAMILIES[family].per_word:
+        return [only(table, "input", called(*WORDS) or called(*TEXTS), (*WORDS, *TEXTS))]
+    files = [c for c in range(len(table.header)) if c not in taken and holds_media(table, c)]
     # A table of texts may also say which scan or page each came from.
     if files := [c for c in files if c in called(*FILES)] or ([] if called(*TEXTS) else files):
-        captions = called(*CAPTIONS) if holds_media(sheet, files[0]) == "image" else []
-        return [only(sheet, "input", found) for found in (files, captions) if found]
+        captions = called(*CAPTIONS) if holds_media(table, files[0]) == "image" else []
+        return [only(table, "input", found) for found in (files, captions) if found]
     if pair := next((pair for pair in PAIRS if all(called(name) for name in pair)), None):
-        return [only(sheet, "input", called(name)) for name in pair]
+        return [only(table, "input", called(name)) for name in pair]
     if found := called(*TEXTS):
-        return _with_title(sheet, only(sheet, "input", found), taken)
+        return _with_title(table, only(table, "input", found), taken)
     # Older releases of doccano call the text `data`.
-    data = [column for column in called("data") if _is_prose(sheet, column)]
-    if found := called(*VECTORS) or called(*WORDS) or called(*FILES) or data:
-        return [only(sheet, "input", found)]
+    data = [column for column in called("data") if _is_prose(table, column)]
+    if found := called(*EMBEDDINGS) or called(*WORDS) or called(*FILES) or data:
+        return [only(table, "input", found)]
     # Beside the label that a study names, such a column is its number or its parent.
-    free = _free(sheet, taken | set(sheet.called(*LABELS["classification"])))
-    numeric = [column for column in free if quantities.is_numeric(sheet, column)]
+    free = _free(table, taken | set(table.called(*CLASS_COLUMNS)))
+    numeric = [column for column in free if table.is_numeric(column)]
     # Numbers beside a sentence are more likely facts about it than features.
-    has_prose = any(text_of(sheet.first(column)).count(" ") > 2 for column in free)
+    has_prose = any(text_of(table.first(column)).count(" ") > 2 for column in free)
     if len(numeric) > 1 and not has_prose:
         return numeric
-    return [only(sheet, "input", [], TEXTS)]
+    return [only(table, "input", [], TEXTS)]
 
 
-def _with_title(sheet: Sheet, text: int, taken: set[int]) -> list[int]:
+def _with_title(table: DataTable, text: int, taken: set[int]) -> list[int]:
     """A title belongs to its text. Another column of text may, or may give the label away."""
-    titles = [c for c in sheet.called(*TITLES) if c not in taken and _is_prose(sheet, c, words=1)]
-    others = other_texts(sheet, {*taken, *titles, text})
-    if others and text not in sheet.called("text", "input"):
-        names = [sheet.header[column] for column in sorted([*titles, text, *others])]
+    titles = [c for c in table.called(*TITLES) if c not in taken and _is_prose(table, c, words=1)]
+    others = other_texts(table, {*taken, *titles, text})
+    if others and text not in table.called("text", "input"):
+        names = [table.header[column] for column in sorted([*titles, text, *others])]
         raise UserError(
             f"Several columns hold text: {listed(names, 10)}.",
-            f"Name those that new rows will have too: `input: {sheet.header[text]}`, or "
+            f"Name those that new rows will have too: `input: {table.header[text]}`, or "
             f"`input: [{', '.join(names)}]`.",
-            sheet.path,
+            table.path,
         )
     return [*titles, text]
 
 
-def other_texts(sheet: Sheet, taken: set[int]) -> list[int]:
-    return [column for column in _free(sheet, taken) if _is_prose(sheet, column)]
+def other_texts(table: DataTable, taken: set[int]) -> list[int]:
+    return [column for column in _free(table, taken) if _is_prose(table, column)]
 
 
-def _is_prose(sheet: Sheet, column: int, words: int = 3) -> bool:
+def _is_prose(table: DataTable, column: int, words: int = 3) -> bool:
     """Whether many rows have words of their own there, unlike a category, a name or a date."""
-    texts = set(map(text_of, sheet.cells(column))) - {""}
+    texts = set(map(text_of, table.cells(column))) - {""}
     # In a sample that the order of the rows does not change. Some scripts have no spaces.
     sample = sorted(texts)[:: len(texts) // 200 + 1]
     prose = [
         t for t in sample if len(_WORD.findall(t)) >= words and t[0] + t[-1] not in ("[]", "{}")
     ]
     prose = [t for t in prose if 3 * sum(map(str.isdigit, t)) < len(t) and not _LINK.fullmatch(t)]
-    return 4 * len(texts) > len(sheet.rows) > 1 and 2 * len(prose) > len(sample)
+    return 4 * len(texts) > len(table.rows) > 1 and 2 * len(prose) > len(sample)
 
 
-def _matching(sheet: Sheet, name: str) -> list[int]:
-    if "*" in name and name not in sheet.header:
-        names = map(column_name, sheet.header)
+def _matching(table: DataTable, name: str) -> list[int]:
+    if "*" in name and name not in table.header:
+        names = map(column_name, table.header)
         if found := [i for i, cell in enumerate(names) if fnmatchcase(cell, column_name(name))]:
             return found
-    return [named(sheet, "input", name)]
+    return [named(table, "input", name)]
 
 
-def _free(sheet: Sheet, taken: set[int]) -> list[int]:
+def _free(table: DataTable, taken: set[int]) -> list[int]:
     """The columns of single values that have no role yet, and are no row numbers."""
     return [
         column
-        for column, cell in enumerate(sheet.header)
+        for column, cell in enumerate(table.header)
         if column not in taken
         and not _IDS.fullmatch(column_name(cell))
-        and not isinstance(sheet.first(column), list | dict)
+        and not isinstance(table.first(column), list | dict)
     ]
 
 
-def _shown(sheet: Sheet) -> list[str]:
-    return [cell[:60] for cell in sheet.header if cell]
+def _shown(table: DataTable) -> list[str]:
+    return [cell[:60] for cell in table.header if cell]

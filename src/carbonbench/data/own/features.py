@@ -1,22 +1,23 @@
-"""What a user should know of the columns that serve as numeric features."""
+"""A table's numeric features, and what a user should know of their columns."""
 
+import math
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
+from carbonbench.core.data_table import DataTable, as_list
 from carbonbench.core.errors import listed
 from carbonbench.data.examples import Data
 from carbonbench.data.own.columns import one_to_one
-from carbonbench.data.own.sheet import Sheet
 
 _SAMPLE = 1000
 # A feature that is this many times as large as a quarter of them all but hides those.
 _WIDE = 5
 
 
-def unused(sheet: Sheet, used: set[int]) -> list[str]:
-    left = [name for column, name in enumerate(sheet.header) if name and column not in used]
+def unused(table: DataTable, used: set[int]) -> list[str]:
+    left = [name for column, name in enumerate(table.header) if name and column not in used]
     warning = (
-        f"{sheet.path}: the numeric columns are the features, and these are not: {listed(left)}."
+        f"{table.path}: the numeric columns are the features, and these are not: {listed(left)}."
     )
     return [f"{warning} To choose others, list them in `input`."] if left else []
 
@@ -30,9 +31,9 @@ def copies_of_label(rows: Sequence[Sequence[float]], answers: Sequence[Hashable]
     return [at for at in few if one_to_one([row[at] for row in rows], answers)]
 
 
-def giveaways(sheet: Sheet, columns: list[int], are_used: bool) -> list[str]:
-    names = listed(sheet.header[column] for column in columns)
-    warning = f"{sheet.path}: these features have one value for each label, so they give it away: "
+def giveaways(table: DataTable, columns: list[int], are_used: bool) -> list[str]:
+    names = listed(table.header[column] for column in columns)
+    warning = f"{table.path}: these features have one value for each label, so they give it away: "
     outcome = "List only the others in `input`." if are_used else "They are left out."
     return [f"{warning}{names}. {outcome}"] if columns else []
 
@@ -55,3 +56,19 @@ def with_scales(data: Data, path: str) -> Data:
         f"would drown the others: {listed(wide)}."
     )
     return replace(data, mixed_scales=True, warnings=[*data.warnings, warning])
+
+
+def vectors(table: DataTable, column: int) -> list[tuple[float, ...]]:
+    found = []
+    for cell in table.cells(column):
+        try:
+            found.append(tuple(float(value) + 0.0 for value in as_list(cell) or ()))
+        except (ValueError, TypeError, OverflowError):
+            found.append(())
+    width = len(next(filter(None, found), ()))
+    table.refuse(
+        [i for i, v in enumerate(found) if not v or len(v) != width or not math.isfinite(sum(v))],
+        f"The input column '{table.header[column]}' is not a list of {width or 'some'} numbers",
+        "Give every row a whole list of finite numbers, all of one length.",
+    )
+    return found

@@ -6,11 +6,16 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
-from carbonbench.core.delimited import LIMIT_MB, column_name, parse_delimited
+from carbonbench.core.data_table import (
+    LIMIT_MB,
+    DataTable,
+    column_name,
+    refuse_if_it_unpacks_larger,
+)
+from carbonbench.core.delimited import parse_delimited
 from carbonbench.core.errors import Report, UserError, fail
 from carbonbench.core.text import read_text, refuse_if_larger
 from carbonbench.data.own.json_tables import read_json
-from carbonbench.data.own.sheet import Sheet, refuse_if_it_unpacks_larger
 from carbonbench.data.own.tool_formats import is_fasttext, read_fasttext, read_rasa
 from carbonbench.data.own.workbooks import read_workbook
 
@@ -23,9 +28,9 @@ _ARCHIVES = (".zip", ".gz", ".tgz", ".tar", ".bz2", ".xz", ".7z", ".rar", ".zst"
 _LISTED_FILE = re.compile(r"([^,;\t]+\.\w{3,4})[ \t]+(\d+)")
 
 
-def read_sheet(
+def read_table(
     path: Path, expected: Collection[str], sheet: str | None = None, report: Report = fail
-) -> Sheet:
+) -> DataTable:
     """`expected` holds names that the header may have, by which it is told from a title."""
     suffix = path.suffix.lower()
     if suffix in _ARCHIVES:
@@ -46,21 +51,18 @@ def read_sheet(
     return replace(found, report=report)
 
 
-def _read_text_table(path: Path, expected: Collection[str], report: Report) -> Sheet:
+def _read_text_table(path: Path, expected: Collection[str], report: Report) -> DataTable:
     text = read_text(path, LIMIT_MB)
     if is_fasttext(text, path):
         return read_fasttext(text, path)
     if _LISTED_FILE.fullmatch(text[:1000].strip().partition("\n")[0].strip()):
         lines = {number: line.strip() for number, line in enumerate(text.splitlines(), 1)}
         rows = {n: [*line.rsplit(maxsplit=1), ""][:2] for n, line in lines.items() if line}
-        return Sheet(path, ["path", "label"], list(rows.values()), list(rows))
-    table = parse_delimited(text, path, expected, report)
-    return Sheet(
-        path, table.header, table.rows, table.lines, delimiter=table.delimiter, is_typed=True
-    )
+        return DataTable(path, ["path", "label"], list(rows.values()), list(rows))
+    return parse_delimited(text, path, expected, report)
 
 
-def _read_parquet(path: Path) -> Sheet:
+def _read_parquet(path: Path) -> DataTable:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -89,4 +91,4 @@ def _read_parquet(path: Path) -> Sheet:
             ]
     rows = enumerate(zip(*columns, strict=True), 1)
     kept = {number: row for number, row in rows if any(cell not in (None, "") for cell in row)}
-    return Sheet(path, table.column_names, list(kept.values()), list(kept), "row")
+    return DataTable(path, table.column_names, list(kept.values()), list(kept), "row")

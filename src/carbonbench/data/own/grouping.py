@@ -6,13 +6,12 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean, median
 
-from carbonbench.core.delimited import column_name
+from carbonbench.core.data_table import DataTable, column_name, text_of
 from carbonbench.core.errors import UserError, counted, listed
 from carbonbench.core.hashing import digest
-from carbonbench.data.examples import Data, comparable
-from carbonbench.data.items import content_key
-from carbonbench.data.linking import linked
-from carbonbench.data.own.sheet import Sheet, text_of
+from carbonbench.core.text import comparable
+from carbonbench.data.examples import Data
+from carbonbench.data.items import content_key, linked
 from carbonbench.data.settings import Dataset
 
 _RELATED = re.compile(
@@ -38,11 +37,11 @@ _MOST_COPIES, _MOST_COPIES_AS_A_CLASS = 50, 8
 _LONGEST_CHAIN = 0.1
 
 
-def ties_in(sheet: Sheet, taken: set[int]) -> dict[str, list[str]]:
+def ties_in(table: DataTable, taken: set[int]) -> dict[str, list[str]]:
     """The columns without a role that may tie rows together."""
-    spare = {column: name for column, name in enumerate(sheet.header) if column not in taken}
+    spare = {column: name for column, name in enumerate(table.header) if column not in taken}
     return {
-        name: list(map(text_of, sheet.cells(column)))
+        name: list(map(text_of, table.cells(column)))
         for column, name in spare.items()
         if _RELATED.fullmatch(known := column_name(name))
         or _ANY_ID.fullmatch(known)

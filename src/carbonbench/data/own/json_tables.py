@@ -6,18 +6,17 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from carbonbench.core.delimited import LIMIT_MB
+from carbonbench.core.data_table import LIMIT_MB, DataTable
 from carbonbench.core.errors import UserError, listed
 from carbonbench.core.text import read_text
 from carbonbench.data import squad
-from carbonbench.data.own.sheet import Sheet
 from carbonbench.data.own.tool_formats import is_label_studio, read_label_studio
 from carbonbench.data.parts import PARTS
 
 _FIX = 'Write a list of objects, or one object a line, such as {"text": "...", "label": "..."}.'
 
 
-def read_json(path: Path) -> Sheet:
+def read_json(path: Path) -> DataTable:
     text = read_text(path, LIMIT_MB)
     if not text.strip():
         raise UserError("The file is empty.", _FIX, path)
@@ -26,13 +25,13 @@ def read_json(path: Path) -> Sheet:
     except json.JSONDecodeError as error:
         if error.msg != "Extra data":
             raise _invalid(error, f"{path}:{error.lineno}") from None
-        return _sheet(path, _lines(path, text), "line")
+        return _table(path, _lines(path, text), "line")
     except (RecursionError, ValueError) as error:
         raise _invalid(error, path) from None
     try:
         if is_label_studio(document):
             return read_label_studio(document, path)
-        return _sheet(path, enumerate(_records(path, document), 1), "row")
+        return _table(path, enumerate(_records(path, document), 1), "row")
     except (KeyError, TypeError, ValueError, IndexError, AttributeError):
         raise UserError("The JSON is not shaped like a table.", _FIX, path) from None
 
@@ -82,7 +81,7 @@ def _records(path: Path, document: Any) -> list[Any]:
     return list(document.values())
 
 
-def _sheet(path: Path, records: Iterable[tuple[int, Any]], unit: str) -> Sheet:
+def _table(path: Path, records: Iterable[tuple[int, Any]], unit: str) -> DataTable:
     kept = {}
     for number, record in records:
         if not isinstance(record, dict):
@@ -92,4 +91,4 @@ def _sheet(path: Path, records: Iterable[tuple[int, Any]], unit: str) -> Sheet:
             kept[number] = record
     header = list(dict.fromkeys(key for record in kept.values() for key in record))
     rows = [tuple(map(record.get, header)) for record in kept.values()]
-    return Sheet(path, [str(name).strip() for name in header], rows, list(kept), unit)
+    return DataTable(path, [str(name).strip() for name in header], rows, list(kept), unit)

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from carbonbench.core.delimited import LIMIT_MB
+from carbonbench.core.data_table import LIMIT_MB
 from carbonbench.core.errors import UserError, listed, suggest
 from carbonbench.core.files import user_path
 from carbonbench.core.media import SUFFIXES

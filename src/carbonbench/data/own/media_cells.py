@@ -6,41 +6,40 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from carbonbench.core.delimited import column_name
+from carbonbench.core.data_table import DataTable, column_name
 from carbonbench.core.errors import UserError, listed
 from carbonbench.core.files import user_path
 from carbonbench.core.media import SUFFIXES
-from carbonbench.data.own.sheet import Sheet
 from carbonbench.data.own.walking import Relative, files_under, suffix_of
 from carbonbench.data.sources import Source
 
 
-def holds_media(sheet: Sheet, column: int) -> str | None:
+def holds_media(table: DataTable, column: int) -> str | None:
     """`image` or `audio`, if the column's first cells are such files."""
-    first = sheet.first(column)
+    first = table.first(column)
     if isinstance(first, dict) and "bytes" in first:
         is_audio = SUFFIXES.get(suffix_of(first.get("path") or "")) == "audio"
-        return "audio" if is_audio or "audio" in column_name(sheet.header[column]) else "image"
-    cells = [row[column] for row in sheet.rows[:20] if row[column]]
+        return "audio" if is_audio or "audio" in column_name(table.header[column]) else "image"
+    cells = [row[column] for row in table.rows[:20] if row[column]]
     kinds = [SUFFIXES.get(suffix_of(c.strip())) if isinstance(c, str) else None for c in cells]
     return next(filter(None, kinds)) if 2 * sum(map(bool, kinds)) > len(kinds) else None
 
 
-def sources_in(sheet: Sheet, column: int, root: str | None) -> tuple[str, list[Source]]:
+def sources_in(table: DataTable, column: int, root: str | None) -> tuple[str, list[Source]]:
     """The kind of the column's files, and where each row's is."""
-    kind, cells = holds_media(sheet, column), sheet.cells(column)
-    what = f"The input column '{sheet.header[column]}'"
-    if kind and isinstance(sheet.first(column), dict):
+    kind, cells = holds_media(table, column), table.cells(column)
+    what = f"The input column '{table.header[column]}'"
+    if kind and isinstance(table.first(column), dict):
         held = [_held(cell) for cell in cells]
         blank = [row for row, content in enumerate(held) if not content]
-        sheet.refuse(blank, f"{what} lacks the file's bytes", "Embed each file, or list paths.")
-        rows = zip(sheet.numbers, held, strict=True)
-        return kind, [Source(sheet.path, f"row {number}", content) for number, content in rows]
-    finder = Finder(user_path(root) if root else sheet.path.parent)
-    names = sheet.texts(column, "input")
+        table.refuse(blank, f"{what} lacks the file's bytes", "Embed each file, or list paths.")
+        rows = zip(table.lines, held, strict=True)
+        return kind, [Source(table.path, f"row {number}", content) for number, content in rows]
+    finder = Finder(user_path(root) if root else table.path.parent)
+    names = table.texts(column, "input")
     found = [finder.find(name) for name in names]
     if missing := [row for row, paths in enumerate(found) if not paths]:
-        sheet.refuse(
+        table.refuse(
             missing,
             f"{what} names a file that is not under '{finder.root}' ({names[missing[0]]!r:.200})",
             "Mend the path, or give the files' folder as in `dataset: {path: ..., root: FOLDER}`. "
@@ -48,7 +47,7 @@ def sources_in(sheet: Sheet, column: int, root: str | None) -> tuple[str, list[S
         )
     if unsure := [row for row, paths in enumerate(found) if len(paths) > 1]:
         cause = f"{what} could mean several files ({listed(found[unsure[0]], 2)})"
-        sheet.refuse(unsure, cause, "Write each file's path from the table's folder.")
+        table.refuse(unsure, cause, "Write each file's path from the table's folder.")
     kind = kind or SUFFIXES.get(suffix_of(found[0][0].name), "image")
     return kind, [Source(path) for [path] in found]
 

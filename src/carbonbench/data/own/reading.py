@@ -4,7 +4,13 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from carbonbench.core.delimited import LIMIT_MB, MAX_CELL_CHARACTERS
+from carbonbench.core.data_table import (
+    LIMIT_MB,
+    MAX_CELL_CHARACTERS,
+    near_twins,
+    text_of,
+    twins_error,
+)
 from carbonbench.core.errors import UserError, all_at_once, counted, listed
 from carbonbench.core.files import user_path
 from carbonbench.core.text import read_text
@@ -13,12 +19,12 @@ from carbonbench.data.examples import Data, Example
 from carbonbench.data.own.class_folders import folder_data
 from carbonbench.data.own.columns import expected_names
 from carbonbench.data.own.features import with_scales
-from carbonbench.data.own.formats import WORKBOOKS, read_sheet
+from carbonbench.data.own.formats import WORKBOOKS, read_table
 from carbonbench.data.own.grouping import grouped
 from carbonbench.data.own.layouts import CONLL, File, layout_of
-from carbonbench.data.own.sheet import near_twins, text_of, twins_error
 from carbonbench.data.own.table_examples import table_data
 from carbonbench.data.settings import Dataset
+from carbonbench.families.registry import FAMILIES
 
 
 def read_own(dataset: Dataset, family: str | None, by_domain: bool) -> Data:
@@ -94,8 +100,8 @@ def _from_file(file: File, dataset: Dataset, family: str | None, by_domain: bool
     if is_conll(file.path):
         return _conll_data(file.path, dataset, family)
     with all_at_once(file.path) as report:
-        sheet = read_sheet(file.path, expected_names(dataset), dataset.sheet, report)
-        return table_data(sheet, dataset, family, by_domain, bool(file.part))
+        table = read_table(file.path, expected_names(dataset), dataset.sheet, report)
+        return table_data(table, dataset, family, by_domain, bool(file.part))
 
 
 def _shape(data: Data) -> tuple[str, int]:
@@ -115,7 +121,7 @@ def _conll_data(path: Path, dataset: Dataset, family: str | None) -> Data:
     dataset.refuse(("part", "time", "root"), f"{path} is a CoNLL file")
     roles = {role: dataset.column(role) for role in ("domain", "group", "language", "topic")}
     word, tag = " ".join(dataset.input), dataset.label or ""
-    if family == "classification" or not (tag or "0").isdecimal():
+    if (family and FAMILIES[family].one_class_each) or not (tag or "0").isdecimal():
         roles["label"], tag = tag or "intent", "-1"
     if not (word or "0").isdecimal():
         raise UserError("A CoNLL file's columns have no names.", "Write `input: 1`.", path)

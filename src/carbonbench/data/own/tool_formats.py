@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from carbonbench.core.delimited import LIMIT_MB
+from carbonbench.core.data_table import LIMIT_MB, DataTable
 from carbonbench.core.errors import Report, UserError
 from carbonbench.core.text import read_text
-from carbonbench.data.own.sheet import Sheet
 
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
 # [Rome](city), [Rome]{"entity": "city"}, or a list of such objects.
@@ -24,16 +23,18 @@ def is_fasttext(text: str, path: Path) -> bool:
     return bool(_FASTTEXT_LABEL.search(start.partition("\n")[0] if is_table else start))
 
 
-def read_fasttext(text: str, path: Path) -> Sheet:
+def read_fasttext(text: str, path: Path) -> DataTable:
     rows = {}
     for number, line in enumerate(io.StringIO(text, newline=None), 1):
         # doccano puts its users' comments after the text.
         if line := line.lstrip("\ufeff").partition(" __comment__")[0].strip():
             rows[number] = [_FASTTEXT_LABEL.sub("", line), _FASTTEXT_LABEL.findall(line)]
-    return Sheet(path, ["text", "label"], list(rows.values()), list(rows), annotations=["label"])
+    return DataTable(
+        path, ["text", "label"], list(rows.values()), list(rows), annotations=["label"]
+    )
 
 
-def read_rasa(path: Path, report: Report) -> Sheet:
+def read_rasa(path: Path, report: Report) -> DataTable:
     """The intents' examples, without their entities' markup."""
     from ruamel.yaml import YAML, YAMLError
 
@@ -57,7 +58,7 @@ def read_rasa(path: Path, report: Report) -> Sheet:
     if not rows:
         cause = "YAML is read as Rasa's NLU data, and this file has no intent with examples."
         raise UserError(cause, _RASA_FIX, path)
-    return Sheet(path, ["text", "intent"], rows, lines)
+    return DataTable(path, ["text", "intent"], rows, lines)
 
 
 def _rasa_examples(node: Any) -> Iterator[tuple[int, str | None]]:
@@ -84,7 +85,7 @@ def is_label_studio(document: Any) -> bool:
     return isinstance(task, dict) and isinstance(task.get("data"), dict) and "annotations" in task
 
 
-def read_label_studio(tasks: list[Any], path: Path) -> Sheet:
+def read_label_studio(tasks: list[Any], path: Path) -> DataTable:
     """A row for each annotation that was not skipped. A model's `predictions` are no labels."""
     found: list[tuple[int, dict[str, Any], dict[str, list[Any]] | None]] = []
     for number, task in enumerate(tasks, 1):
@@ -101,7 +102,7 @@ def read_label_studio(tasks: list[Any], path: Path) -> Sheet:
         for _, data, results in found
     ]
     numbers = [number for number, *_ in found]
-    return Sheet(path, given + labels, rows, numbers, "task", annotations=labels)
+    return DataTable(path, given + labels, rows, numbers, "task", annotations=labels)
 
 
 def _results(annotation: dict[str, Any]) -> dict[str, list[Any]]:

@@ -7,16 +7,16 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from carbonbench.core.data_table import DataTable, refuse_if_it_unpacks_larger, text_of
 from carbonbench.core.delimited import HEADER_WITHIN, header_rank, is_header_again
 from carbonbench.core.errors import UserError, counted, listed, suggest
-from carbonbench.data.own.sheet import Sheet, refuse_if_it_unpacks_larger, text_of
 
 Rows = Iterable[tuple[int, Sequence[Any]]]  # each with its number
 _LAST_CELL = re.compile(rb'<dimension ref="[A-Z]+\d+:([A-Z]{1,3})(\d{1,7})"')
 _MOST_EMPTY_CELLS = 1_000_000
 
 
-def read_workbook(path: Path, expected: set[str], chosen: str | None) -> Sheet:
+def read_workbook(path: Path, expected: set[str], chosen: str | None) -> DataTable:
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     try:
@@ -30,20 +30,20 @@ def read_workbook(path: Path, expected: set[str], chosen: str | None) -> Sheet:
                 name: _streamed(path, name) if is_sparse else _rows(book.get_sheet_by_name(name))
                 for name in ([chosen] if chosen else shown)
             }
-            sheets = {n: s for n, rows in pages.items() if (s := _sheet(path, rows, expected))}
+            sheets = {n: s for n, rows in pages.items() if (s := _table(path, rows, expected))}
     except (CalamineError, zipfile.BadZipFile) as error:
         cause = f"The workbook cannot be read ({error})."
         raise UserError(cause, "Save it again with no password, or as CSV.", path) from None
     if not sheets:
         raise UserError("The workbook is empty.", "Give it a header row and some rows.", path)
-    ranks = {name: header_rank(sheet.header, expected) for name, sheet in sheets.items()}
+    ranks = {name: header_rank(table.header, expected) for name, table in sheets.items()}
     best = max(ranks, key=ranks.__getitem__)
     # A legend of the classes can have a likelier header than the data.
     rivals = {
-        name: len(sheet.rows)
-        for name, sheet in sheets.items()
+        name: len(table.rows)
+        for name, table in sheets.items()
         if ranks[name] == ranks[best]
-        or (len(sheet.rows) > len(sheets[best].rows) and sum(map(bool, sheet.header)) > 1)
+        or (len(table.rows) > len(sheets[best].rows) and sum(map(bool, table.header)) > 1)
     }
     if len(rivals) > 1:
         sizes = listed(f"{name} ({counted(size, 'row')})" for name, size in rivals.items())
@@ -85,7 +85,7 @@ def _streamed(path: Path, name: str) -> Rows:
             yield from enumerate(page.values, 1)
 
 
-def _sheet(path: Path, rows: Rows, expected: set[str]) -> Sheet | None:
+def _table(path: Path, rows: Rows, expected: set[str]) -> DataTable | None:
     filled = {number: row for number, row in rows if any(map(text_of, row))}
     top = {n: list(map(text_of, row)) for n, row in islice(filled.items(), HEADER_WITHIN)}
     if not top:
@@ -102,4 +102,4 @@ def _sheet(path: Path, rows: Rows, expected: set[str]) -> Sheet | None:
         for number, row in below
         if any(map(text_of, row)) and not is_header_again(map(text_of, row), header)
     }
-    return Sheet(path, header, list(kept.values()), list(kept), "row", is_typed=True)
+    return DataTable(path, header, list(kept.values()), list(kept), "row", is_typed=True)

@@ -12,7 +12,8 @@ from carbonbench.data.public.entry import Entry
 from carbonbench.data.public.pinned_files import PinnedFiles
 from carbonbench.data.settings import AUTO, Dataset
 from carbonbench.data.sources import Source
-from carbonbench.data.tags import Tagged
+from carbonbench.families.registry import FAMILIES
+from carbonbench.families.spans import Tagged
 
 
 def files_of(name: str) -> PinnedFiles:
@@ -58,7 +59,7 @@ def read_public(dataset: Dataset, family: str | None, by_domain: bool) -> Data:
         if description := row.get("descriptions", {}).get(label):
             descriptions[name] = description
     family = entry.labels[label]
-    span = entry.range if family == "regression" else None
+    span = entry.range if FAMILIES[family].has_range else None
     return Data(examples, entry.inputs[given], family, descriptions, span, sources=sources)
 
 

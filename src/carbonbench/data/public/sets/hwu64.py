@@ -4,7 +4,7 @@ import re
 
 from carbonbench.data.public.entry import Entry, Rows
 from carbonbench.data.public.pinned_files import PinnedFiles, records
-from carbonbench.data.tags import Tagged
+from carbonbench.families.spans import Tagged
 
 
 def rows(files: PinnedFiles) -> Rows:

@@ -5,7 +5,7 @@ import re
 
 from carbonbench.data.public.entry import Entry, Rows
 from carbonbench.data.public.pinned_files import PinnedFiles
-from carbonbench.data.tags import Tagged
+from carbonbench.families.spans import Tagged
 
 _WORD = re.compile(r"\w+(?:['\u2019.:-]\w+)*|\S")
 

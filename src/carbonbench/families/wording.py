@@ -1,0 +1,67 @@
+"""How `show` and the report word a family's labels and predictions."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+
+class Answered(NamedTuple):
+    """A query with what a method gave for it, or a support example."""
+
+    input: Any
+    label: Any
+    prediction: Any = None
+    reply: str | None = None  # what a language model wrote
+
+
+@dataclass
+class Wording:
+    classes: list[str]
+    support_heading = query_heading = "Label"
+
+    def rank(self, label: Any) -> Any:
+        """The support is listed in this order."""
+        return 0
+
+    def text(self, value: Any, example: Answered) -> str:
+        """Of a label or a prediction."""
+        return str(value)
+
+    def shown(self, example: Answered) -> str:
+        """A support example's label."""
+        return self.truth(example)
+
+    def truth(self, query: Answered) -> str:
+        return self.text(query.label, query)
+
+    def prediction(self, query: Answered) -> str:
+        if query.prediction is None:
+            return "no answer" if query.reply is None else f"no answer in {query.reply!r}"
+        return self.text(query.prediction, query)
+
+    def verdict(self, query: Answered) -> str:
+        return self.prediction(query)
+
+    def tally(self, queries: list[Answered]) -> list[str]:
+        return []
+
+    def best_utility(self, query: Answered) -> float:
+        return 1.0
+
+    def classes_of(self, query: Answered) -> list[str]:
+        """The true ones, which `confusions` can name."""
+        return []
+
+    def confusions(self, query: Answered) -> list[tuple[str, str]]:
+        """Of a wrong answer: each true class, with what was given for it."""
+        return []
+
+
+class RightOrWrong(Wording):
+    def is_right(self, query: Answered) -> bool:
+        return query.prediction is not None and self.prediction(query) == self.truth(query)
+
+    def verdict(self, query: Answered) -> str:
+        return "right" if self.is_right(query) else f"WRONG: {super().verdict(query)}"
+
+    def tally(self, queries: list[Answered]) -> list[str]:
+        return [f"{sum(map(self.is_right, queries))} of {len(queries)} right"]
