@@ -10,7 +10,7 @@ from tiny_models import tiny_encoder, tiny_lm
 
 from carbonbench import LinearMethod, UserError, built_in
 from carbonbench.core.files import SHIPPED
-from carbonbench.methods.common.well_formed import check_class
+from carbonbench.methods.registry import check_class
 
 ONE_SHOT = replace(SUPPORT, inputs=SUPPORT.inputs[::2], labels=SUPPORT.labels[::2])
 

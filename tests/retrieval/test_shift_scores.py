@@ -22,7 +22,7 @@ from carbonbench.harness.worker.building import build_method
 from carbonbench.metering.ledger import Ledger
 from carbonbench.methods.base import Context
 from carbonbench.methods.score_jobs import FeatureScore, in_loss_units
-from carbonbench.retrieval.shift_scores_ridge import fit_ridge
+from carbonbench.retrieval.shift_scores import fit_ridge
 
 ON_FEATURES = ["loo", "residual", "geometry", "influence"]
 PLUGIN = """

@@ -4,37 +4,45 @@ import ast
 import re
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
-from importlib.util import find_spec, resolve_name, spec_from_file_location
+from importlib.util import find_spec, resolve_name
 from pathlib import Path
 from types import ModuleType
+from typing import NamedTuple
 
-from carbonbench.core.files import PACKAGE
+
+class LocalModule(NamedTuple):
+    source: bytes
+    package: str  # which its relative imports start from
 
 
-def local_sources(module: ModuleType) -> dict[str, bytes]:
-    """By module name, in the order of import. Imports inside functions count."""
-    sources: dict[str, bytes] = {}
+def local_modules(module: ModuleType) -> dict[str, LocalModule]:
+    """By name, in the order of import. Imports inside functions count."""
+    found: dict[str, LocalModule] = {}
     own_package = module.__name__.partition(".")[0]
 
     def visit(name: str, spec: ModuleSpec | None) -> None:
-        if name in sources or not (spec and spec.origin and spec.origin.endswith(".py")):
+        if name in found or not (spec and spec.origin and spec.origin.endswith(".py")):
             return
-        source = Path(spec.origin).read_bytes()
+        source, package = Path(spec.origin).read_bytes(), spec.parent or ""
         try:
-            statements = _import_statements(source)
+            tree = ast.parse(source)
         except SyntaxError:
             return  # Importing it would fail, so it is in no result.
-        sources[name] = source
-        for imported in _imports(statements, spec.parent or ""):
+        found[name] = LocalModule(source, package)
+        for imported in modules_run_by(ast.walk(tree), package):
             visit(imported, _find_local(imported, own_package))
 
     visit(module.__name__, module.__spec__)
-    for parent in _with_parents(module.__name__):
+    for parent in with_parents(module.__name__):
         visit(parent, _find_local(parent, own_package))
-    return sources
+    return found
+
+
+def local_sources(module: ModuleType) -> dict[str, bytes]:
+    return {name: found.source for name, found in local_modules(module).items()}
 
 
 def is_users(name: str) -> bool:
@@ -44,36 +52,34 @@ def is_users(name: str) -> bool:
     return bool(spec and top != "carbonbench" and not all(map(_is_library, _places(spec))))
 
 
-@cache
-def _import_statements(source: bytes) -> list[ast.Import | ast.ImportFrom]:
-    """Kept, as most methods import the same few files."""
-    nodes = ast.walk(ast.parse(source))
-    return [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
-
-
-def _imports(statements: list[ast.Import | ast.ImportFrom], package: str) -> Iterator[str]:
-    for node in statements:
+def modules_run_by(nodes: Iterable[ast.AST], package: str) -> Iterator[str]:
+    """All that the imports among these nodes may run. In `from a import b`, `b` may be a module."""
+    for node in nodes:
         if isinstance(node, ast.Import):
             for alias in node.names:
-                yield from _with_parents(alias.name)
-        elif node.level <= len(_with_parents(package)):
-            base = resolve_name("." * node.level + (node.module or ""), package)
-            yield from _with_parents(base)
+                yield from with_parents(alias.name)
+        elif isinstance(node, ast.ImportFrom) and (base := imported_from(node, package)):
+            yield from with_parents(base)
             yield from (f"{base}.{alias.name}" for alias in node.names)
 
 
-def _with_parents(name: str) -> list[str]:
+def imported_from(node: ast.ImportFrom, package: str) -> str:
+    """Empty if it climbs out of the package, and so would fail."""
+    if node.level > len(with_parents(package)):
+        return ""
+    return resolve_name("." * node.level + (node.module or ""), package)
+
+
+def with_parents(name: str) -> list[str]:
     parts = name.split(".") if name else []
     return [".".join(parts[: depth + 1]) for depth in range(len(parts))]
 
 
 def _find_local(name: str, own_package: str) -> ModuleSpec | None:
-    """Finds a module without importing it. None for a library, or for shared code of ours."""
+    """Finds a module without importing it. None for a library, or for one of ours."""
     top, *rest = name.split(".")
     if top == "carbonbench":
-        file = PACKAGE.joinpath(*rest).with_suffix(".py")
-        in_methods = rest[:1] == ["methods"] and file.is_file()
-        return spec_from_file_location(name, file) if in_methods else None
+        return None
     try:
         # Through every finder, since an editable install brings its own.
         spec = find_spec(top)

@@ -1,36 +1,54 @@
-"""Loading what a user names as `file.py:Name` or `module:Name`, with the hash of its source."""
+"""Loading a class that is named as `file.py:Name` or `module:Name`, with the hash that keys it.
+
+A user's code enters that hash by its source, and CarbonBench's by version numbers.
+"""
 
 import importlib
 import importlib.util
 import inspect
 import sys
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Generic, TypeVar
 
 from carbonbench.core.errors import UserError, listed, suggest
 from carbonbench.core.files import user_path
 from carbonbench.core.hashing import digest
-from carbonbench.core.plugin_sources import is_users, local_sources
-from carbonbench.core.source_hash import code_hash
+from carbonbench.core.plugin_sources import is_users, local_modules
+from carbonbench.core.reach import reach
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Plugin:
-    value: Any
-    sources: dict[str, bytes]  # by module name
-    code: str  # the hash of the sources, which enters the key
+class Plugin(Generic[T]):
+    """A user's class, or a built-in one."""
+
+    cls: type[T]
+    identity: str  # a built-in's name, or the hash of the source that a user's class reaches
+    sources: dict[str, bytes] = field(default_factory=dict)  # the user's modules, whole, by name
+    outside: frozenset[str] = frozenset()  # as in `Reach`
+    borrows: tuple[type, ...] = ()  # the built-in classes that it uses, other than as bases
+
+    @property
+    def value(self) -> type[T]:
+        return self.cls
+
+    @property
+    def code(self) -> str:
+        """What enters the key. Versions at 1 do not, so that a new base class outdates nothing."""
+        found = versions([self.cls, *self.borrows])
+        return digest([self.identity, {name: n for name, n in found.items() if n > 1}])
 
     def recorded(self) -> dict[str, str]:
         """The user's files, as `Plan.plugins` holds them."""
         return {
             f"{self.code}/{module}.py": importlib.util.decode_source(source)
             for module, source in self.sources.items()
-            if not is_built_in(module)
         }
 
 
@@ -38,37 +56,41 @@ def is_built_in(module: str) -> bool:
     return module.startswith("carbonbench.")
 
 
-def load_plugin(reference: str, what: str, base: type | None = None) -> Plugin:
-    """A subclass of `base`, or without one any function. `what` names its kind in messages."""
+def versions(classes: Iterable[type]) -> dict[str, int]:
+    """The `version` that each built-in class among these, or among their bases, gives itself."""
+    ours = (base for cls in classes for base in cls.__mro__ if is_built_in(base.__module__))
+    return {base.__name__: vars(base)["version"] for base in ours if "version" in vars(base)}
+
+
+def load_plugin(reference: str, what: str, base: type) -> Plugin:
+    """A subclass of `base`. `what` names its kind in messages."""
     where, _, name = reference.rpartition(":")
     module = import_module(where)
 
     def fits(value: object) -> bool:
-        if base is None:
-            return inspect.isfunction(value)
         return inspect.isclass(value) and issubclass(value, base) and value is not base
 
-    shape = f"a subclass of carbonbench.{base.__name__}" if base else "a function"
-    if (value := getattr(module, name, None)) is None:
+    shape = f"a subclass of carbonbench.{base.__name__}"
+    if (cls := getattr(module, name, None)) is None:
         others = [other for other, found in vars(module).items() if fits(found)]
         fix = suggest(name, others) if others else f"Define it, as {shape}."
         raise UserError(f"{where} has no {what} '{name}'.", fix)
-    if not fits(value):
+    if not fits(cls):
         raise UserError(f"{reference} is not a {what}.", f"Make it {shape}.")
-    if inspect.isabstract(value):
-        missing = listed(sorted(value.__abstractmethods__))
+    if inspect.isabstract(cls):
+        missing = listed(sorted(cls.__abstractmethods__))
         raise UserError(f"{reference} lacks {missing}.", "Define each in the class.")
-    sources = local_sources(module)
-    return Plugin(value, sources, code_of(name, sources))
+    if is_built_in(where):
+        return Plugin(cls, name)
+    modules = local_modules(module)
+    reached = reach(modules, module.__name__, name)
+    sources = {name: found.source for name, found in modules.items()}
+    return Plugin(cls, reached.hash, sources, frozenset(reached.outside))
 
 
-def inspect_plugin(reference: str, what: str, base: type | None = None) -> Plugin:
+def inspect_plugin(reference: str, what: str, base: type) -> Plugin:
     with forgetting_modules():
         return load_plugin(reference, what, base)
-
-
-def code_of(name: str, sources: Mapping[str, bytes]) -> str:
-    return digest([name, *map(code_hash, sources.values())])
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from carbonbench.core.hashing import digest, file_sha256
 
 @cache
 def code_hash(source: bytes) -> str:
-    return digest(_shape(ast.parse(source)))
+    return digest(syntax(ast.parse(source)))
 
 
 @cache
@@ -54,21 +54,21 @@ def _name_of(file: str) -> str:
     return Path(file).resolve().relative_to(PACKAGE).as_posix()
 
 
-def _shape(node: Any) -> Any:
+def syntax(node: Any) -> Any:
     if isinstance(node, ast.Constant):
         return ascii(node.value)
     if isinstance(node, ast.JoinedStr):
         # Some versions of Python 3.12 put empty strings between an f-string's parts.
-        return ["f", [part for part in _shape(node.values) if part != "''"]]
+        return ["f", [part for part in syntax(node.values) if part != "''"]]
     if isinstance(node, ast.AST):
         # Empty fields are left out, because each Python adds some.
-        fields = {name: _shape(value) for name, value in ast.iter_fields(node)}
+        fields = {name: syntax(value) for name, value in ast.iter_fields(node)}
         return [type(node).__name__, {k: v for k, v in fields.items() if v not in (None, [])}]
     if isinstance(node, list):
-        return [_shape(item) for item in node if not _is_docstring(item)]
+        return [syntax(item) for item in node if not is_docstring(item)]
     return node
 
 
-def _is_docstring(node: Any) -> bool:
+def is_docstring(node: Any) -> bool:
     value = node.value if isinstance(node, ast.Expr) else None
     return isinstance(value, ast.Constant) and isinstance(value.value, str)

@@ -9,6 +9,8 @@ from carbonbench.methods.common.tuning import Rates, TuningKnobs, TuningMethod
 
 
 class Adapter(TuningMethod):
+    version = 1
+
     class Knobs(TuningKnobs):
         width: Annotated[PositiveCount, Field(le=4096)] = 16
         """That of each bottleneck."""

@@ -4,4 +4,5 @@ from carbonbench.methods.maml import Maml
 
 
 class Anil(Maml):
+    version = 1
     adapts_body = False

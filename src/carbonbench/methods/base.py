@@ -60,6 +60,10 @@ class Method(ABC):
     is set during an episode does not reach the next.
     """
 
+    # A built-in class is keyed by its own number and those of its bases, and not by its source.
+    # Raise it in the class whose code would give other predictions or costs. That outdates every
+    # subclass too. tests/methods/test_golden_methods.py tells when.
+    version: ClassVar[int] = 1
     # A pydantic model that checks the knobs. `backbone` is the harness's, and needs no field.
     Knobs: ClassVar[Any] = None
     # The backbone capabilities that it calls, checked before any job. `features` and `prompting`

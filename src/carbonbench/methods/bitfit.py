@@ -9,6 +9,7 @@ _OTHERS = ("dt_bias", "correction_bias", "expert_bias")
 
 
 class BitFit(TuningMethod):
+    version = 1
     rates = Rates(
         text_encoder=1e-3,
         causal_lm=1e-3,

@@ -10,6 +10,7 @@ from carbonbench.methods.lora import Lora
 
 
 class CarriedLora(Lora):
+    version = 1
     parts: ClassVar[Mapping[str, Any]] = {"carry": "nothing"}
 
     class Knobs(Lora.Knobs):

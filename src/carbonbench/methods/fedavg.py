@@ -16,6 +16,7 @@ class AveragingKnobs(SharingKnobs):
 
 
 class FedAvg(SharingMethod):
+    version = 1
     main_knob = "rounds"
     Knobs: ClassVar[Any] = AveragingKnobs
 

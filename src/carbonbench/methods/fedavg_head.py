@@ -13,6 +13,7 @@ from carbonbench.methods.fedavg import AveragingKnobs, FedAvg
 
 
 class FedAvgHead(FedAvg):
+    version = 1
     needs = (FEATURES,)
 
     class Knobs(AveragingKnobs):

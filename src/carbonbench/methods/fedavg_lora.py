@@ -14,6 +14,8 @@ from carbonbench.methods.lora import Lora
 
 
 class FedAvgLora(FedAvg, Lora):
+    version = 1
+
     class Knobs(Lora.Knobs, AveragingKnobs):
         steps: Count = 2
         """Steps in a round. Adam starts anew in each, so its state is never sent."""

@@ -6,6 +6,7 @@ from carbonbench.methods.common.tuning import Rates, TuningMethod
 
 
 class Finetune(TuningMethod):
+    version = 1
     rates = Rates(
         text_encoder=1e-4,
         causal_lm=1e-4,

@@ -4,4 +4,5 @@ from carbonbench.methods.maml import Maml
 
 
 class FirstOrderMaml(Maml):
+    version = 1
     second_order = False

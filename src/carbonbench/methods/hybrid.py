@@ -21,6 +21,7 @@ from carbonbench.retrieval.settings import Request
 
 
 class Hybrid(RetrievingMethod, Lora):
+    version = 1
     shows_other_classes = True
     parts: ClassVar[Mapping[str, Any]] = {"retrieved": 0, "steps": 0}
 

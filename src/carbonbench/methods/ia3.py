@@ -6,6 +6,7 @@ from carbonbench.methods.common.tuning import Rates, TuningMethod, add_peft_adap
 
 
 class Ia3(TuningMethod):
+    version = 1
     rates = Rates(
         text_encoder=1e-2,
         causal_lm=1e-2,

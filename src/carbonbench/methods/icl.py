@@ -17,6 +17,7 @@ from carbonbench.retrieval.retrieved import Retrieved
 
 
 class Icl(RetrievingMethod, PromptingMethod):
+    version = 1
     needs = (PROMPTING,)
     main_knob = "demos"
     parts: ClassVar[Mapping[str, Any]] = {"votes": 1, "calibration": "none"}

@@ -21,6 +21,7 @@ INTERCEPT_FEATURE = 0.1
 
 
 class LinearProbe(LinearMethod):
+    version = 1
     regulariser_weights = Weights(entropy=0.03, consistency=30.0, squared_output=1.0)
 
     class Knobs(ClassWeightKnobs, RegulariserKnobs, LinearKnobs):

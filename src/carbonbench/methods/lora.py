@@ -13,6 +13,8 @@ _MAMBA = {"falcon_h1", "mamba", "mamba2", "falcon_mamba", "nemotron_h"}
 
 
 class Lora(SavedStart, TuningMethod):
+    version = 1
+
     class Knobs(SavedKnobs):
         rank: Annotated[PositiveCount, Field(le=1024)] = 8
         """That of each update. Alpha equals it."""

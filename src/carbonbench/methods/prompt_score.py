@@ -17,6 +17,7 @@ from carbonbench.retrieval.shift_scores import Demonstrated
 
 
 class PromptScore(ScoreJob, PromptingMethod):
+    version = 1
     needs = (PROMPTING,)
 
     class Knobs(ScoreKnobs):

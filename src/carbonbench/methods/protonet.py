@@ -9,6 +9,7 @@ if TYPE_CHECKING:
 
 
 class ProtoNet(MetaMethod):
+    version = 1
     needs_classes = True
 
     def fit(self, support: "Tensor", targets: "Tensor") -> "Tensor":

@@ -30,6 +30,7 @@ class Rows(NamedTuple):
 
 
 class ReducedRank(Method):
+    version = 1
     needs = ("embed", "hidden")
     main_knob = "rank"
 

@@ -1,15 +1,16 @@
 """From a method's name to its class: a built-in, a file, a module or an entry point."""
 
+import inspect
 import pkgutil
-import sys
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from importlib import metadata
+from typing import Any
 
-from carbonbench.core.errors import UserError, suggest
-from carbonbench.core.plugin_sources import local_sources
-from carbonbench.core.plugins import code_of, forgetting_modules, load_plugin
+from carbonbench.core.errors import UserError, listed, suggest
+from carbonbench.core.plugins import Plugin, forgetting_modules, load_plugin
 from carbonbench.methods.base import Method
-from carbonbench.methods.common.well_formed import check_class
 
 BUILT_IN = {
     "adapter": "carbonbench.methods.adapter:Adapter",
@@ -41,13 +42,11 @@ BUILT_IN = {
     "trivial": "carbonbench.methods.trivial:Trivial",
 }
 ENTRY_POINT_GROUP = "carbonbench.methods"
+_NAMES = {reference: name for name, reference in BUILT_IN.items()}
+_CLASS_METHODS = [name for name, value in vars(Method).items() if isinstance(value, classmethod)]
+_OPTIONAL_KNOBS = ("format",)  # a base class does without these
 
-
-@dataclass(frozen=True)
-class LoadedMethod:
-    cls: type[Method]
-    sources: dict[str, bytes]  # by module name
-    code: str  # the hash of the sources, which enters the key
+LoadedMethod = Plugin[Method]
 
 
 def built_in(name: str) -> type[Method]:
@@ -75,17 +74,78 @@ def find_reference(name: str) -> str:
 
 
 def load_method(reference: str) -> LoadedMethod:
-    plugin = load_plugin(reference, "method class", Method)
-    cls, sources = plugin.value, dict(plugin.sources)
-    check_class(cls)
-    # `from carbonbench import TuningMethod` does not say which file the base class comes from.
-    for base in cls.__mro__:
-        if base is not Method and base.__module__.startswith("carbonbench."):
-            sources |= local_sources(sys.modules[base.__module__])
-    return LoadedMethod(cls, sources, code_of(reference.rpartition(":")[2], sources))
+    found = load_plugin(reference, "method class", Method)
+    check_class(found.cls)
+    # A built-in goes by the name that studies use, so that its class may be renamed.
+    identity = _NAMES.get(reference, found.identity)
+    return replace(found, identity=identity, borrows=tuple(_borrowed(found.outside)))
 
 
 def inspect_method(reference: str) -> LoadedMethod:
     """Loads a method and forgets its modules, so that the next plug-in can reuse their names."""
     with forgetting_modules():
         return load_method(reference)
+
+
+def _borrowed(names: Iterable[str]) -> Iterator[type]:
+    """The methods behind the names that a plug-in uses. Where one could lead to any, it is all."""
+    for name in names:
+        package, *parts = name.split(".")
+        if package != "carbonbench":
+            continue
+        if (called := re.search(r"\.built_in\.\((\w+)\)$", name)) and called[1] in BUILT_IN:
+            yield built_in(called[1])
+        elif cls := _method_at(parts):
+            yield cls
+        elif parts[:1] in ([], ["*"], ["built_in"], ["methods"]):
+            yield from map(built_in, BUILT_IN)
+
+
+def _method_at(parts: list[str]) -> type | None:
+    """The class that a name in `carbonbench` starts with, if that is a method."""
+    for end, part in enumerate(parts):
+        if part[:1].isupper():
+            try:
+                found: Any = pkgutil.resolve_name(".".join(["carbonbench", *parts[: end + 1]]))
+            except (ImportError, AttributeError):
+                return None  # Using it would fail, so it is in no result.
+            return found if inspect.isclass(found) and issubclass(found, Method) else None
+    return None
+
+
+def check_class(cls: type[Method]) -> None:
+    """Finds mistakes as a class is loaded, and not as a traceback later."""
+    name = cls.__name__
+    if isinstance(cls.needs, str):
+        raise UserError(f"{name} has one string as `needs`.", f"Write ({cls.needs!r},).")
+    for hook in _CLASS_METHODS:
+        if inspect.isfunction(inspect.getattr_static(cls, hook)):
+            raise UserError(
+                f"{name}.{hook} is asked before there is an instance.", "Mark it @classmethod."
+            )
+    try:
+        inspect.signature(cls).bind()
+    except TypeError:
+        raise UserError(
+            f"{name}.__init__ needs arguments, and is given none.",
+            "Read `self.knobs` in `setup` instead.",
+        ) from None
+    _check_knobs(cls)
+
+
+def _check_knobs(cls: type[Method]) -> None:
+    if cls.Knobs is not None and not hasattr(cls.Knobs, "model_fields"):
+        raise UserError(
+            f"{cls.__name__}.Knobs is not a pydantic model.",
+            "Make it a subclass of pydantic.BaseModel.",
+        )
+    own = getattr(cls.Knobs, "model_fields", {})
+    for base in cls.__mro__[1:]:
+        # A user's own base class may have knobs that its subclass has no use for.
+        read = getattr(base, "Knobs", None) if base.__module__.startswith("carbonbench.") else None
+        needed = [knob for knob in getattr(read, "model_fields", ()) if knob not in _OPTIONAL_KNOBS]
+        if missing := [knob for knob in needed if knob not in own]:
+            raise UserError(
+                f"{cls.__name__}.Knobs lacks {listed(missing, 3)}, which {base.__name__} reads.",
+                f"Make it a subclass of {base.__name__}.Knobs.",
+            )

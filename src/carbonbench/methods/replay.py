@@ -33,6 +33,7 @@ class Replayed(NamedTuple):
 class Replays(Method):
     """Gives any learner a buffer: `class ReplayLora(Replays, built_in("lora")): pass`."""
 
+    version = 1
     Knobs: ClassVar[Any] = BufferKnobs
     parts: ClassVar[Mapping[str, Any]] = {"size": 0}
 
@@ -68,7 +69,7 @@ class Replays(Method):
 
 
 class Replay(Replays, Ridge):
-    pass
+    version = 1
 
 
 def _balanced(examples: list[Example], groups: list[int], size: int) -> list[Example]:

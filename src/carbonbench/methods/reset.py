@@ -10,6 +10,8 @@ from carbonbench.methods.simpleshot import SimpleShot
 class Resets(Method):
     """Lets any method run in blocks: `class Fresh(Resets, built_in("icl")): pass`."""
 
+    version = 1
+
     def carry(self, state: Any) -> None:
         return None
 
@@ -18,4 +20,4 @@ class Resets(Method):
 
 
 class Reset(Resets, SimpleShot):
-    pass
+    version = 1

@@ -13,6 +13,7 @@ from carbonbench.retrieval.settings import Request
 
 
 class RetrievedLora(RetrievingMethod, Lora):
+    version = 1
     tunes_on_retrieved = True
 
     class Knobs(Lora.Knobs, Request):

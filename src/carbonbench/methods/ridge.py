@@ -19,6 +19,7 @@ BLOCK, TOLERANCE, MOST_STEPS = 32, 1e-4, 1000
 
 
 class Ridge(RetrievingMethod, LinearMethod):
+    version = 1
     gives_logits = False
     regulariser_weights = Weights(consistency=3.0, squared_output=0.3)
 

@@ -17,6 +17,7 @@ State = tuple[np.ndarray, Support]  # sums of [width, questions, options], and t
 
 
 class RunningMeans(Method):
+    version = 1
     needs = (FEATURES,)
     needs_classes = True
 

@@ -14,37 +14,32 @@ import numpy as np
 from pydantic import StrictBool, field_validator
 
 from carbonbench.core.errors import UserError, listed
-from carbonbench.core.plugins import Plugin, inspect_plugin, is_built_in, load_plugin
+from carbonbench.core.plugins import Plugin, forgetting_modules, is_built_in
 from carbonbench.core.settings import Positive, Settings
 from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.families.base import FEATURES, PROMPTING
 from carbonbench.methods.base import DevUse, Method
 from carbonbench.methods.common.knobs import BACKBONE
 from carbonbench.methods.common.own_arithmetic import after_own_code
-from carbonbench.retrieval.shift_scores import (
-    VERSION,
-    Embedded,
-    ShiftScore,
-    find_score,
-)
+from carbonbench.retrieval.shift_scores import Embedded, ShiftScore, load_score
 
 if TYPE_CHECKING:
     from carbonbench.episodes.dev import Dev
 
 JOBS = {FEATURES: "feature_score", PROMPTING: "prompt_score"}
 DEFAULTS = {FEATURES: "loo", PROMPTING: "prequential"}
-_WHAT = "shift score"
 
 
-def inspect_score(name: str) -> Plugin:
-    plugin = inspect_plugin(find_score(name), _WHAT, ShiftScore)
-    if plugin.value.reads not in JOBS:
-        raise UserError(f"{name} reads {plugin.value.reads!r}.", f"Choose from {listed(JOBS)}.")
+def inspect_score(name: str) -> Plugin[ShiftScore]:
+    with forgetting_modules():
+        plugin = load_score(name)
+    if plugin.cls.reads not in JOBS:
+        raise UserError(f"{name} reads {plugin.cls.reads!r}.", f"Choose from {listed(JOBS)}.")
     return plugin
 
 
 def in_loss_units(name: str) -> bool:
-    return inspect_score(name).value.in_loss_units
+    return inspect_score(name).cls.in_loss_units
 
 
 def score_entry(
@@ -58,7 +53,7 @@ def score_entry(
     """
     given = dict(score) if isinstance(score, Mapping) else {"name": score}
     name = given.pop("name", None) or DEFAULTS[PROMPTING if prompted else FEATURES]
-    reads = inspect_score(name).value.reads
+    reads = inspect_score(name).cls.reads
     followed = {BACKBONE: actions[0][1].get(BACKBONE)} if (reads == PROMPTING) == prompted else {}
     for cls, knobs in actions:
         own = knobs.get(BACKBONE)
@@ -77,7 +72,7 @@ class ScoreKnobs(Settings):
     @classmethod
     def _suits_the_job(cls, name: str) -> str:
         try:
-            reads = inspect_score(name).value.reads
+            reads = inspect_score(name).cls.reads
         except UserError as error:
             raise ValueError(str(error)) from None
         if reads != cls.reads:
@@ -88,22 +83,23 @@ class ScoreKnobs(Settings):
 class ScoreJob(Method):
     """A subclass gives `adapt`, and `seen`, which turns that state into what the score reads."""
 
+    version = 1
+
     @classmethod
     def tracks(cls, knobs: Mapping[str, Any]) -> set[str]:
         return {"independent"}  # a score is of the whole support, which no client holds
 
     @classmethod
     def resources(cls, knobs: Any) -> dict[str, Any]:
-        code = f"{VERSION} {inspect_score(knobs.score).code}"
-        return {**super().resources(knobs), "score": code}
+        return {**super().resources(knobs), "score": inspect_score(knobs.score).code}
 
     @classmethod
     def dev_use(cls, knobs: Any) -> DevUse | None:
-        episodes = inspect_score(knobs.score).value.dev_episodes
+        episodes = inspect_score(knobs.score).cls.dev_episodes
         return DevUse(episodes=episodes) if episodes else None
 
     def setup(self) -> None:
-        self.score = load_plugin(find_score(self.knobs.score), _WHAT, ShiftScore).value()
+        self.score = load_score(self.knobs.score).cls()
 
     def prepare(self, dev: "Dev") -> Any:
         def see(support: Support) -> Any:
@@ -143,6 +139,7 @@ class ScoreJob(Method):
 
 
 class FeatureScore(ScoreJob):
+    version = 1
     needs = (FEATURES,)
 
     class Knobs(ScoreKnobs):

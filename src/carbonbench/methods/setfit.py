@@ -23,6 +23,7 @@ MAX_GRADIENT_NORM = 1.0
 
 
 class SetFit(Method):
+    version = 1
     needs = (FEATURES, "trainable", "contrast")
     needs_classes = True
     main_knob = "steps"

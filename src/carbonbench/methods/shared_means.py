@@ -21,6 +21,7 @@ Share = Annotated[float, Field(strict=True, gt=0, lt=1)]
 
 
 class SharedMeans(SharingMethod):
+    version = 1
     needs = (FEATURES,)
     needs_classes = True
 

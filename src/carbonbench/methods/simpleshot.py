@@ -7,6 +7,7 @@ from carbonbench.methods.common.sparse import Features, times
 
 
 class SimpleShot(LinearMethod):
+    version = 1
     needs_classes = True
 
     def fit(self, features: Features, targets: np.ndarray) -> Linear:

@@ -7,6 +7,7 @@ from carbonbench.methods.base import Method
 
 
 class Trivial(Method):
+    version = 1
     model_free = True
 
     class Knobs(Settings):

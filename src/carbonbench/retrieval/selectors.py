@@ -144,7 +144,7 @@ BUILT_IN: dict[str, type[Selector]] = {
 
 
 def find_selector(name: str) -> type[Selector]:
-    return BUILT_IN.get(name) or load_plugin(name, "selector", Selector).value
+    return BUILT_IN.get(name) or load_plugin(name, "selector", Selector).cls
 
 
 def _row_dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -19,6 +19,8 @@ class FederatedMethod(Method):
     All share one backbone, which is reset whenever another of them takes its turn.
     """
 
+    version = 1
+
     @classmethod
     def tracks(cls, knobs: Mapping[str, Any]) -> set[str]:
         return {"federated"}
@@ -69,6 +71,7 @@ class SharingKnobs(Settings):
 class SharingMethod(FederatedMethod):
     """What the built-in federated methods share: the three modes, and compression."""
 
+    version = 1
     Knobs: ClassVar[Any] = SharingKnobs
 
     @classmethod

@@ -78,6 +78,7 @@ class Seen(NamedTuple):
 
 
 class LinearMethod(Method):
+    version = 1
     needs = (FEATURES,)
     Knobs: ClassVar[Any] = LinearKnobs
     # Whether the map gives the logits of the targets' shares, rather than the shares.

@@ -48,6 +48,7 @@ class MetaKnobs(Settings):
 class MetaMethod(Method):
     """A batch has one row an input, or a word. Targets are [rows, questions, options]."""
 
+    version = 1
     needs = (FEATURES, "learnable")
     needs_device = True
     Knobs: ClassVar[Any] = MetaKnobs

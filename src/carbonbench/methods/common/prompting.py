@@ -38,6 +38,7 @@ class PromptingKnobs(Settings):
 class PromptingMethod(Method):
     """After `setup`, `self.template` holds the template that its knob names."""
 
+    version = 1
     Knobs: ClassVar[Any] = PromptingKnobs
     template: Template
 

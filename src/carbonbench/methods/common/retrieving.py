@@ -13,6 +13,7 @@ from carbonbench.retrieval.settings import SELECTORS, Request
 
 
 class RetrievingMethod(Method):
+    version = 1
     Knobs: ClassVar[Any] = Request
     # Whether, on a language model, it can use examples of classes that it is not asked about.
     shows_other_classes: ClassVar[bool] = False

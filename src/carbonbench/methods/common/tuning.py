@@ -85,6 +85,7 @@ class TuningMethod(PromptingMethod):
     A subclass gives `peft_config`, or replaces `inject`.
     """
 
+    version = 1
     needs = ("trainable",)
     main_knob = "steps"
     Knobs: ClassVar[Any] = TuningKnobs
