@@ -9,7 +9,7 @@ from playwright.sync_api import sync_playwright
 from report.logs import Analysed, make_log, results_folder
 from report.pages import written_page
 
-from carbonbench.analysis.tables.files import read_table
+from carbonbench.analysis.tables.files import read_csv
 from carbonbench.analysis.wording import amount, rank_range, with_interval
 from carbonbench.report.figures.palette import COLOURS
 
@@ -74,7 +74,7 @@ def cells(page, table):
 
 
 def records(folder, name, **where):
-    header, *rows = read_table(folder, name)
+    header, *rows = read_csv(folder / "tables" / f"{name}.csv")
     found = (dict(zip(header, row, strict=True)) for row in rows)
     return [row for row in found if where.items() <= row.items()]
 

@@ -10,7 +10,7 @@ from matplotlib.text import Text
 from report.logs import Analysed, make_log
 
 from carbonbench.analysis.summary import Pane, Plot, Series
-from carbonbench.analysis.views.recall import recall_plots
+from carbonbench.analysis.tables.recall import recall_plots
 from carbonbench.analysis.wording import share, whole_percent, with_interval
 from carbonbench.report.figures.drawing import figure_of, house_style, write_figures
 from carbonbench.report.figures.looks import Looks

@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,13 +11,16 @@ from report.logs import Analysed, make_log, results_folder
 from report.pages import Page
 
 from carbonbench.analysis.summary import Summary
-from carbonbench.analysis.tables.files import read_table, write_table
+from carbonbench.analysis.tables.files import csv_text
+from carbonbench.analysis.tables.registry import TABLES, read_table
+from carbonbench.analysis.tables.table import Column
 from carbonbench.analysis.wording import rank_range, with_interval
 from carbonbench.cli.leaderboard import print_leaderboard
 from carbonbench.core.errors import UserError
 from carbonbench.report import stages
 from carbonbench.report.figures.files import figure_paths
 from carbonbench.report.figures.frontier import frontier_figure
+from carbonbench.report.latex import latex_text
 
 NAMES = ["=SUM(A1)", "<script>alert(1)</script>", r"$\bad_{x$ 5% & [/b] ^~#", "[b]\x1b[31m*"]
 FACTOR = {"source": "declared", "intensity_g_per_kwh": 400, "pue": 1.2, "co2_g": 0.048}
@@ -69,30 +73,31 @@ def test_the_page_stands_alone_and_shows_names_as_text(study):
 def test_a_spreadsheet_runs_no_name_and_co2_comes_with_its_factor(study):
     points = pd.read_csv(study[0] / "tables" / "points.csv")
     assert "'=SUM(A1)" in set(points["method"])
-    assert {row[1] for row in read_table(study[0], "points")[1:]} == set(NAMES)
+    assert set(read_table(study[0], "points")["method"]) == set(NAMES)
     assert {"co2_g", "joules", "intensity_g_per_kwh", "pue", "energy_source"} <= set(points)
     assert pd.read_csv(study[0] / "tables" / "pairs.csv")["gap"].min() < 0
 
 
 def test_any_text_returns_from_a_csv_file_and_starts_no_formula(tmp_path):
     texts = ["=1", " +A1", "\uff1d1", "\n@x", "a\r=1", "'=1", "-x", "a,=1", '"=1']
-    as_csv, _ = write_table(tmp_path, "worst_examples", [{"input": text} for text in texts])
-    assert [row[0] for row in read_table(tmp_path, "worst_examples")[1:]] == texts
+    (as_csv := TABLES["worst_examples"].csv_path(tmp_path)).parent.mkdir()
+    as_csv.write_bytes(csv_text([{"input": text} for text in texts], ["input"]).encode())
+    assert list(read_table(tmp_path, "worst_examples")["input"]) == texts
     assert {text[0] for text in pd.read_csv(as_csv)["input"]} == {"'", "a", '"'}
 
 
 def test_the_leaderboards_table_is_the_pages(study):
-    header, *rows = read_table(study[0], "leaderboard")
-    assert header[:5] == ["task", "rank_lo", "rank_hi", "method", "auf_log"]
-    shown = [[rank_range(*row[1:3]), row[3], with_interval(*map(float, row[4:7]))] for row in rows]
+    table = read_table(study[0], "leaderboard")
+    assert list(table)[:5] == ["task", "rank_lo", "rank_hi", "method", "auf_log"]
+    shown = [[rank_range(*row[1:3]), row[3], with_interval(*row[4:7])] for row in table.to_numpy()]
     assert shown == [row[:3] for row in Summary.read(study[0]).boards[0].rows]
     assert "$0.900$ & $9$" in (study[0] / "tables" / "leaderboard.tex").read_text()
 
 
-def test_latex_names_a_task_once_and_a_cost_by_its_title(tmp_path):
+def test_latex_names_a_task_once_and_a_cost_by_its_title():
     rows = [{"task": task, "auf_log": 0.5, "top_joules": 2.0} for task in "aab"]
-    _, path = write_table(tmp_path, "leaderboard", rows, {"joules": "Energy, modelled (J)"})
-    heading, first, second = path.read_text().split("\\midrule\n")
+    text = latex_text(TABLES["leaderboard"], rows, {"joules": "Energy, modelled (J)"})
+    heading, first, second = text.split("\\midrule\n")
     assert "Task & AUF (log) & " in heading and r"Energy, \\ modelled (J)" in heading
     assert [row.split("&")[0] for row in first.splitlines()] == ["a ", " "] and second[0] == "b"
 
@@ -108,8 +113,11 @@ def test_latex_compiles(study, tmp_path):
     rows = [{"rank_lo": 1, "rank_hi": 2, "input": letter} for letter in letters]
     rows = [{"top_config": f"a_long_knob=1, another=2, {row['input']}"} | row for row in rows]
     rows = [{"t_lo": -1e-13, "t_hi": np.inf} | row for row in rows]
-    paths = [*study[1], *write_table(tmp_path, "worst_examples", rows)]
-    tables = "\n\n".join(path.read_text() for path in paths if path.suffix == ".tex")
+    columns = [*TABLES["leaderboard"].columns, Column("input", str, "")]
+    texts = [path.read_text() for path in study[1] if path.suffix == ".tex"]
+    tables = "\n\n".join(
+        [*texts, latex_text(replace(TABLES["leaderboard"], columns=columns), rows, {})]
+    )
     assert r"1--2 & \'{e} \\" in tables and r"\else U+8A9E\fi" in tables
     preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
     shutil.copytree(study[0] / "figures", tmp_path, dirs_exist_ok=True)

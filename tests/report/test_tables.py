@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from report.logs import Analysed, make_log
 
-from carbonbench.analysis.tables.files import ALWAYS
+from carbonbench.analysis.tables.registry import TABLES
 
 SEVEN = {
     **{"m/a": (0.5, 1), "m/b": (0.7, 10), "m/c": (0.65, 20), "m/d": (0.8, 100)},
@@ -36,12 +36,12 @@ def test_known_values_reach_the_tables():
     assert [row["config"] for row in found.rows("frontiers", scope="m")] == list("abdg")
     assert found.row("dominance", scope="m", config="c")["by_config"] in "bg"
     for table in ("points", "frontiers", "scores", "overall"):
-        assert set(ALWAYS[table].split()) <= set(found[table])
+        assert set(TABLES[table].always.split()) <= set(found[table])
 
 
 def test_ranks_verdicts_ranges_and_words_agree():
     found = Analysed(make_log(TWO, 200), **FOCUS)
-    assert set(ALWAYS["pairs"].split()) <= set(found["pairs"])
+    assert set(TABLES["pairs"].always.split()) <= set(found["pairs"])
     assert found.row("pairs", metric="acc_at_budget", at=5)["verdict"] == "a"
     pair = found.row("pairs", **AT_100)
     assert (pair["verdict"], pair["gap"]) == ("b", pytest.approx(-0.25))

@@ -6,11 +6,11 @@ from typing import get_args
 from carbonbench.analysis.reading.log import Log
 from carbonbench.analysis.wording import joined
 from carbonbench.core.errors import UserError
-from carbonbench.methods.registry import BUILT_IN
 from carbonbench.results.manifest import Manifest, TrackInfo
 from carbonbench.results.track_settings import DataTrack
 
 COLUMN = "track"
+_BUILT_IN = "carbonbench.methods."
 
 
 def logged_track(log: Log) -> DataTrack | None:
@@ -60,6 +60,6 @@ def track_notes(manifest: Manifest) -> Iterator[str]:
             "Closed track: a method may use its backbone, the task's own data and, to search a "
             "memory, the default encoder. What a backbone was pretrained on is not checked."
         )
-    own = (*BUILT_IN.values(), None)
-    if plugins := dict.fromkeys(c.method for c in manifest.configs if c.implementation not in own):
+    classes = {c.method: c.implementation for c in manifest.configs if c.implementation}
+    if plugins := [method for method, name in classes.items() if not name.startswith(_BUILT_IN)]:
         yield f"What a plug-in uses is taken on its word: {joined(plugins)}."

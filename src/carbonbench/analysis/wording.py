@@ -27,6 +27,17 @@ def with_interval(value: float, low: float, high: float, is_cost: bool = False) 
     return f"{show(value)} [{show(low)}, {show(high)}]"
 
 
+def joined_cell(column: str, value: str, low: str = "", high: str = "") -> str:
+    """A table's value with its interval, any of which may be empty."""
+    if not (low and high):
+        return value
+    return (
+        rank_range(low, high)
+        if column == "rank" and not value
+        else f"{value} [{low}, {high}]".strip()
+    )
+
+
 def percent(value: float) -> str:
     return f"{100 * value:g}%"
 

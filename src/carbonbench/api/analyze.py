@@ -11,7 +11,7 @@ from carbonbench.analysis.data_track import logged_track
 from carbonbench.analysis.reading.foreign import read_log
 from carbonbench.analysis.reading.log import Log, completed
 from carbonbench.analysis.statistics import Findings, findings_of
-from carbonbench.analysis.tables.files import TITLES, table_paths
+from carbonbench.analysis.tables.registry import TABLES
 from carbonbench.api.given_study import GivenStudy
 from carbonbench.core.errors import UserError, listed
 from carbonbench.core.files import replacing
@@ -83,8 +83,8 @@ def _owned_files(out: Path) -> set[Path]:
             out,
         )
     # A run that was cut short has no summary yet, and may have written any table.
-    tables = summary.Summary.read(out).tables if (out / summary.NAME).exists() else TITLES
-    paths = [path for name in tables for path in table_paths(out, name)]
+    tables = summary.Summary.read(out).tables if (out / summary.NAME).exists() else TABLES
+    paths = [path for name in TABLES.keys() & tables for path in TABLES[name].paths(out)]
     return {*_fixed_files(out), *paths, *listed_figures(out), *summary.Summary.gate_paths(out)}
 
 
@@ -99,7 +99,7 @@ def _refuse_to_overwrite(
 ) -> None:
     figures = [path for pair in figure_paths(out, findings.summary.figures) for path in pair]
     figures.append(out / CAPTIONS)
-    tables = [path for name in TITLES for path in table_paths(out, name)]
+    tables = [path for table in TABLES.values() for path in table.paths(out)]
     written = {*_fixed_files(out), *tables, *figures, *(out / name for name in findings.files)}
     at_risk = [path for path in written | owned if path.exists()]
     fix = "Name another folder with --out."
@@ -120,7 +120,7 @@ def _write(out: Path, log: Log, manifest: Manifest, findings: Findings, tables_o
         _as_stored(log, manifest.analysis).to_parquet(partial, index=False)
     manifest.files = {stages.LOG: file_sha256(out / stages.LOG)}
     manifest.write(out)
-    findings.write(out)
+    stages.write_findings(findings, out)
     if not tables_only:
         stages.figures(out)
         stages.page(out)

@@ -8,26 +8,20 @@ from pathlib import Path
 from carbonbench.analysis import summary
 from carbonbench.analysis.reading.log import completed, read_parquet
 from carbonbench.analysis.statistics import findings_of
-from carbonbench.analysis.tables.files import ALWAYS, TITLES, read_csv, table_paths
+from carbonbench.analysis.tables.files import read_csv
+from carbonbench.analysis.tables.registry import TABLES
 from carbonbench.audit.verification import Check
-from carbonbench.report.stages import LOG
+from carbonbench.report.stages import LOG, write_findings
 from carbonbench.results.manifest import Manifest
-
-_GATE_INTERVALS = "(gap|objective|approx_t).*_(lo|hi)|verdict|guarantee|episodes_to_decide"
-# By table: the `tables_version` that corrected it, and a pattern of the columns that this changed.
-_CORRECTED = {
-    "gate": (2, _GATE_INTERVALS),
-    "gate_weights": (2, _GATE_INTERVALS),
-    "portfolio": (2, ".*"),
-}
 
 
 def corrected_since(folder: Path, manifest: Manifest) -> dict[str, str]:
     """Its tables that were made by a rule since corrected, each with its pattern of columns."""
     return {
-        name: columns
-        for name, (version, columns) in _CORRECTED.items()
-        if manifest.tables_version < version and table_paths(folder, name)[0].exists()
+        name: table.corrected[1]
+        for name, table in TABLES.items()
+        if table.corrected and manifest.tables_version < table.corrected[0]
+        if table.csv_path(folder).exists()
     }
 
 
@@ -37,10 +31,10 @@ def check_tables(folder: Path, manifest: Manifest, check: Check) -> None:
     findings = findings_of(log, manifest, folder)
     with tempfile.TemporaryDirectory() as scratch:
         fresh = Path(scratch)
-        findings.write(fresh)
-        for name in TITLES:
-            stated, made = table_paths(folder, name), table_paths(fresh, name)
-            if check.from_other_code and name not in ALWAYS and not stated[0].exists():
+        write_findings(findings, fresh)
+        for name, table in TABLES.items():
+            stated, made = table.paths(folder), table.paths(fresh)
+            if check.from_other_code and not table.always and not stated[0].exists():
                 continue
             if not all(path.exists() for path in (*stated, *made)):
                 check.mismatches += [

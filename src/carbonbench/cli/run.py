@@ -86,8 +86,8 @@ def _print_if_finished(folder: str, key: str) -> None:
 
 
 def print_results(results: Path) -> None:
+    from carbonbench.analysis.views.advice import recommendations
     from carbonbench.cli.leaderboard import print_leaderboard
-    from carbonbench.report.page.advice import recommendations
     from carbonbench.results.manifest import Manifest
 
     manifest = Manifest.read(results)

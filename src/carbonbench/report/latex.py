@@ -7,16 +7,17 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from itertools import groupby
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from carbonbench.analysis.wording import amount, share
-from carbonbench.report.layout import joined_cell, layout_of
+from carbonbench.analysis.wording import amount, joined_cell, share
+
+if TYPE_CHECKING:  # The figures' job needs no pandas.
+    from carbonbench.analysis.tables.rows import Row
+    from carbonbench.analysis.tables.table import Table
 
 ROWS_A_PAGE = 40
 _HEADING, _CONFIG = 13, 22  # letters on a line
 _SCORES = {"auf": "AUF", "auf_log": "AUF (log)"}
-# Numbers that the user wrote.
-_DECLARED = ("at", "lambda", "budget", "factor")
 _SIGNS = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -37,25 +38,27 @@ _ACCENTS = dict(
 )
 
 
-def latex_text(
-    title: str, columns: Sequence[str], rows: Sequence[Mapping[str, Any]], costs: Mapping[str, str]
-) -> str:
-    """Long tables are cut into several, since a tabular fills one page."""
-    layout = layout_of(columns)
-    own = {column: (column, *(ends or ())) for column, ends in layout.items()}
-    shares = {c for c in layout if c not in _DECLARED and _are_shares(rows, own[c])}
+def latex_text(table: "Table", rows: Sequence["Row"], costs: Mapping[str, str]) -> str:
+    """`costs` has their titles, which say the unit and whether energy was measured.
 
-    def cell(row: Mapping[str, Any], column: str) -> str:
+    Long tables are cut into several, since a tabular fills one page.
+    """
+    layout = table.layout(table.header(rows))
+    own = {column: (column, *ends) for column, ends in layout.items()}
+    given = {name for name in layout if (column := table.column(name)) and column.given}
+    shares = {name for name in layout.keys() - given if _are_shares(rows, own[name])}
+
+    def cell(row: "Row", column: str) -> str:
         if column == "top_config" and len(row[column] or "") > _CONFIG:
             return _stacked(textwrap.wrap(row[column], _CONFIG, break_long_words=False), "t", "l")
         value, *ends = (_cell(row.get(c), column in shares) for c in own[column])
-        text = joined_cell(column, value, *ends) if ends else value
+        text = joined_cell(column, value, *ends)
         text = text.replace("-", "--") if column == "rank" and ends else text
         return f"{{{text}}}" if text.startswith("[") else text
 
     first = rows[0] if rows else {}
     alignment = "".join("r" if type(first.get(c)) in (int, float) else "l" for c in layout)
-    lines = [f"% {title}. Needs \\usepackage{{booktabs}}."]
+    lines = [f"% {table.caption}. Needs \\usepackage{{booktabs}}."]
     for start in range(0, max(1, len(rows)), ROWS_A_PAGE):
         lines += [f"\\begin{{tabular}}{{{alignment}}}", r"\toprule"]
         lines += [" & ".join(_heading(column, costs) for column in layout) + r" \\"]
@@ -92,7 +95,7 @@ def _stacked(lines: Sequence[str], baseline: str, side: str) -> str:
     return f"\\begin{{tabular}}[{baseline}]{{@{{}}{side}@{{}}}}{body}\\end{{tabular}}"
 
 
-def _are_shares(rows: Sequence[Mapping[str, Any]], columns: Sequence[str]) -> bool:
+def _are_shares(rows: Sequence["Row"], columns: Sequence[str]) -> bool:
     """Such a column reads best with as many decimals in every row."""
     values = (row.get(column) for row in rows for column in columns)
     sizes = (abs(value) for value in values if isinstance(value, float) and not math.isnan(value))

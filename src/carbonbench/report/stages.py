@@ -4,10 +4,16 @@ Each imports only what it needs, since every job is a process of its own.
 """
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from carbonbench.analysis.summary import Summary
+from carbonbench.core.files import write_text
 from carbonbench.core.startup import collector_paused
+from carbonbench.report.latex import latex_text
 from carbonbench.results.manifest import Manifest
+
+if TYPE_CHECKING:
+    from carbonbench.analysis.statistics import Findings
 
 LOG = "episodes.parquet"
 
@@ -19,7 +25,17 @@ def statistics(folder: Path) -> list[Path]:
 
     manifest = Manifest.read(folder)
     log = completed(read_parquet(folder / LOG), manifest.analysis)
-    return findings_of(log, manifest, folder).write(folder)
+    return write_findings(findings_of(log, manifest, folder), folder)
+
+
+def write_findings(findings: "Findings", folder: Path) -> list[Path]:
+    """The analysis's own files, with the LaTeX of each table."""
+    costs = {chart.cost: chart.title for chart in findings.summary.charts}
+    written = []
+    for table, rows in findings.declared:
+        written.append(path := table.latex_path(folder))
+        write_text(path, latex_text(table, rows, costs))
+    return [*written, *findings.write(folder)]
 
 
 def figures(folder: Path) -> list[Path]:
@@ -31,6 +47,8 @@ def figures(folder: Path) -> list[Path]:
 
 def page(folder: Path) -> list[Path]:
     with collector_paused():
+        from carbonbench.analysis.views.advice import advice_of
         from carbonbench.report.page.writing import write_page
 
-    return [write_page(Summary.read(folder), Manifest.read(folder), folder)]
+    summary, manifest = Summary.read(folder), Manifest.read(folder)
+    return [write_page(summary, manifest, list(advice_of(folder, manifest)), folder)]

@@ -13,8 +13,7 @@ from carbonbench.analysis.gates.sheet import Sheet
 from carbonbench.analysis.reading.log import Log
 from carbonbench.analysis.reading.proxy_cost import logged, terms_of
 from carbonbench.analysis.tables.files import csv_text
-from carbonbench.analysis.tables.points import mean_columns
-from carbonbench.analysis.tables.scores import Row
+from carbonbench.analysis.tables.rows import Row, mean_columns
 from carbonbench.policy.calibration import FixedCalibrator
 from carbonbench.policy.proxy import PRICES, weights_of
 from carbonbench.policy.rules import Fixed, fitted_by

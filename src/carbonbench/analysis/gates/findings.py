@@ -5,16 +5,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from carbonbench.analysis.gates import detail_tables, words
+from carbonbench.analysis.gates import detail_tables, plots, words
 from carbonbench.analysis.gates.policy_table import policy_rows
 from carbonbench.analysis.gates.replay import Replay
 from carbonbench.analysis.gates.sheet import Price, Sheet
 from carbonbench.analysis.gates.stability import stability_rows
 from carbonbench.analysis.reading.log import Log
 from carbonbench.analysis.summary import Board, Plot
-from carbonbench.analysis.tables.scores import Row
+from carbonbench.analysis.tables.rows import Row
 from carbonbench.policy.frozen import FOLDER
-from carbonbench.report import gate_plots as plots
 from carbonbench.results.manifest import Manifest
 from carbonbench.stats.settings import Analysis
 

@@ -6,8 +6,7 @@ import numpy as np
 
 from carbonbench.analysis.gates.estimates import approximate_interval, units_to_decide
 from carbonbench.analysis.gates.replay import ORACLE, SPLIT_HALF, Policy, Replay, member_name
-from carbonbench.analysis.tables.points import mean_columns
-from carbonbench.analysis.tables.scores import Row
+from carbonbench.analysis.tables.rows import Row, mean_columns
 from carbonbench.analysis.wording import amount
 from carbonbench.policy.frozen import Member
 from carbonbench.policy.rules import Analytic, Fixed, Mixture, Rule, Threshold, taken_by

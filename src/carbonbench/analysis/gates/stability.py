@@ -7,7 +7,7 @@ from carbonbench.analysis.gates.replay import Replay
 from carbonbench.analysis.gates.sheet import Price
 from carbonbench.analysis.reading.log import Log
 from carbonbench.analysis.reading.proxy_cost import terms_of
-from carbonbench.analysis.tables.scores import Row
+from carbonbench.analysis.tables.rows import Row
 from carbonbench.policy.proxy import PRICES, weights_of
 from carbonbench.policy.trials import Outcome, Trials
 from carbonbench.stats.settings import PROXY, Analysis

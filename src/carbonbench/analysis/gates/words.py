@@ -7,8 +7,7 @@ import numpy as np
 from carbonbench.analysis.gates.closed_forms import closed_form_sentences
 from carbonbench.analysis.gates.replay import Replay, member_name
 from carbonbench.analysis.summary import Answer, Board
-from carbonbench.analysis.tables.scores import Row
-from carbonbench.analysis.views.series import grouped
+from carbonbench.analysis.tables.rows import Row, grouped
 from carbonbench.analysis.wording import amount, joined, mixture_of, percent, whole_percent
 from carbonbench.core.errors import counted
 from carbonbench.stats.rules import weakest

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from carbonbench.analysis.reading.panels import Entry, Panel
-from carbonbench.analysis.tables.scores import Row
+from carbonbench.analysis.tables.rows import Row
 from carbonbench.analysis.wording import joined
 from carbonbench.results.manifest import Manifest, SimulationInfo
 

@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from carbonbench.analysis.gates.replay import ORACLE
-from carbonbench.analysis.tables.scores import Row
-from carbonbench.analysis.views.series import grouped
+from carbonbench.analysis.tables.rows import Row, grouped
 from carbonbench.results.manifest import Manifest
 
 

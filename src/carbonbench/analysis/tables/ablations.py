@@ -1,15 +1,19 @@
-"""What changes when one knob alone changes."""
+"""What changes when one knob alone changes: the table, and its changes in utility for a reader."""
 
 import json
 from collections.abc import Iterator, Sequence
-from itertools import combinations
+from itertools import combinations, product
 from typing import Any
 
+from carbonbench.analysis.analysed import AnalysedLog
 from carbonbench.analysis.axes import Plan, Question
-from carbonbench.analysis.contest import Contest
+from carbonbench.analysis.ranking import Ranker
 from carbonbench.analysis.reading.panels import Entry, Panel
-from carbonbench.analysis.tables.scores import Row
-from carbonbench.core.errors import UserError, suggest
+from carbonbench.analysis.summary import Board, Pane, Plot
+from carbonbench.analysis.tables.rows import Row, grouped
+from carbonbench.analysis.views.series import paged, series_of
+from carbonbench.analysis.wording import percent, with_interval
+from carbonbench.core.errors import UserError, counted, suggest
 from carbonbench.stats.means import Mean, weighted_sum
 from carbonbench.stats.settings import Ablation, Analysis
 from carbonbench.stats.units import natural_key
@@ -33,15 +37,18 @@ def check_ablations(panels: Sequence[Panel], analysis: Analysis) -> None:
             )
 
 
-def ablation_rows(
-    panel: Panel, ablation: Ablation, plan: Plan, analysis: Analysis
-) -> Iterator[Row]:
+def ablation_rows(study: AnalysedLog) -> Iterator[Row]:
+    for ablation, panel in product(study.analysis.ablations, study.panels):
+        yield from _ablated(panel, ablation, study.plan, study.analysis)
+
+
+def _ablated(panel: Panel, ablation: Ablation, plan: Plan, analysis: Analysis) -> Iterator[Row]:
     """For each two values, over the settings of the other knobs that ran with both."""
     if panel.diagnostic and ablation.method in panel.diagnostic.by_method():
         panel, split = panel.diagnostic, "diagnostic"
     else:
         split = "test"
-    contest = Contest(panel, analysis)
+    ranker = Ranker(panel, analysis)
     by_value: dict[str, dict[str, Entry]] = {}
     for entry in panel.by_method().get(ablation.method, []):
         others = {knob: value for knob, value in entry.knobs.items() if knob != ablation.knob}
@@ -51,12 +58,12 @@ def ablation_rows(
         shared = [others for others in by_value[start] if others in by_value[end]]
         matches = [(by_value[start][others], by_value[end][others]) for others in shared]
         where = {"task": panel.task, "method": ablation.method, "knob": ablation.knob}
-        for change in _changes(matches, contest, plan) if matches else ():
+        for change in _changes(matches, ranker, plan) if matches else ():
             yield {**where, "from": start, "to": end, **change, "split": split}
 
 
-def _changes(matches: list[tuple[Entry, Entry]], contest: Contest, plan: Plan) -> Iterator[Row]:
-    error_rate = contest.analysis.error_rate
+def _changes(matches: list[tuple[Entry, Entry]], ranker: Ranker, plan: Plan) -> Iterator[Row]:
+    error_rate = ranker.analysis.error_rate
 
     def row(quantity: str, change: float, ends: tuple[float, float], guarantee: str) -> Row:
         found = {"quantity": quantity, "change": change, "lo": ends[0], "hi": ends[1]}
@@ -77,10 +84,10 @@ def _changes(matches: list[tuple[Entry, Entry]], contest: Contest, plan: Plan) -
         if own := known(question.costs):
             score = question.score
             before, after = (
-                contest.side(list(entries), question.costs, score)
+                ranker.side(list(entries), question.costs, score)
                 for entries in zip(*own, strict=True)
             )
-            pair = contest.pair(after, before)
+            pair = ranker.pair(after, before)
             ends = pair.interval(score, error_rate)
             yield row(_quantity(question), pair.gap(score), ends, pair.guarantee)
 
@@ -101,3 +108,77 @@ def _value_order(value: str) -> tuple:
         return 0, float(value)
     except ValueError:
         return 1, natural_key(value)
+
+
+def ablation_cautions(rows: Sequence[Row], analysis: Analysis) -> Iterator[str]:
+    found = _by_ablation(rows)
+    for ablation in analysis.ablations:
+        if (ablation.method, ablation.knob) not in found:
+            yield f"No two configs of {ablation.method} differ in {ablation.knob} alone."
+
+
+def ablation_boards(rows: Sequence[Row], analysis: Analysis) -> Iterator[Board]:
+    for (method, knob), own in _by_ablation(rows).items():
+        verdicts = [_verdict(row) for row in own]
+        tally = [f"{verdicts.count(word)} {word}" for word in dict.fromkeys(verdicts)]
+        yield Board(
+            task=method,
+            description=f"the knob {knob}",
+            headline=f"Utility, in {counted(len(own), 'comparison')}: {', '.join(tally)}.",
+            caption=_caption(analysis),
+            header=["Task", "From", "To", "Change in utility", "Verdict", "Split"],
+            rows=[
+                [row["task"], row["from"], row["to"], _change(row), _verdict(row), row["split"]]
+                for row in own
+            ],
+            answers=[],
+        )
+
+
+def ablation_plots(rows: Sequence[Row], analysis: Analysis) -> Iterator[Plot]:
+    for (method, knob), own in _by_ablation(rows).items():
+        yield from paged(
+            Plot(
+                name=f"ablation-{method}-{knob}",
+                title=f"{method}: the change in utility when {knob} alone changes",
+                caption=_caption(analysis),
+                panes=[_pane(task, changes) for task, changes in grouped(own, "task").items()],
+                section="ablations",
+            )
+        )
+
+
+def _by_ablation(rows: Sequence[Row]) -> dict[tuple[str, str], list[Row]]:
+    return grouped([row for row in rows if row["quantity"] == "utility"], "method", "knob")
+
+
+def _pane(task: str, rows: list[Row]) -> Pane:
+    """Every value against the first. The table has the other pairs."""
+    first = [row for row in rows if row["from"] == rows[0]["from"]]
+    points = [
+        {"x": place, "y": row["change"], "y_lo": row["lo"], "y_hi": row["hi"]}
+        for place, row in enumerate(first)
+    ]
+    return Pane(
+        title=task,
+        x=f"{rows[0]['knob']}, in place of {rows[0]['from']}",
+        y="Change in utility (-1 to 1)",
+        ticks=[row["to"] for row in first],
+        zero_line=True,
+        series=[series_of(rows[0]["method"], points, "x", "y", "y", "points")],
+    )
+
+
+def _change(row: Row) -> str:
+    return with_interval(row["change"], row["lo"], row["hi"])
+
+
+def _verdict(row: Row) -> str:
+    return "surely higher" if row["lo"] > 0 else "surely lower" if row["hi"] < 0 else "undecided"
+
+
+def _caption(analysis: Analysis) -> str:
+    return (
+        "Paired by episode, and averaged over the other knobs. Each interval stands alone, at "
+        f"{percent(analysis.confidence)} confidence."
+    )

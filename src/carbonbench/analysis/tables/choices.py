@@ -1,15 +1,15 @@
 """The rows of the portfolio and of greedy coverage, which choose on dev and score on test."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from carbonbench.analysis.contest import having
+from carbonbench.analysis.analysed import AnalysedLog
+from carbonbench.analysis.ranking import having
 from carbonbench.analysis.reading.panels import Entry, Panel
-from carbonbench.analysis.tables.one_offs import PARTS, Name, one_offs_of
-from carbonbench.analysis.tables.points import mean_columns
-from carbonbench.analysis.tables.scores import Row
+from carbonbench.analysis.tables.rows import Row, mean_columns
 from carbonbench.analysis.wording import joined
 from carbonbench.core.errors import UserError, suggest
 from carbonbench.policy.coverage import greedy_coverage, greedy_guarantee
@@ -18,8 +18,12 @@ from carbonbench.results.manifest import Manifest
 from carbonbench.stats.means import Mean
 from carbonbench.stats.rules import rule_of_sum, weakest
 from carbonbench.stats.scores import reaches, within
-from carbonbench.stats.settings import Analysis, Coverage
+from carbonbench.stats.settings import Analysis
 from carbonbench.stats.units import Pooling
+
+PARTS = STARTUP, OFFLINE = "startup", "offline"
+# Of what is paid once: its part, and then what tells it from the others.
+Name = tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -31,11 +35,13 @@ class _Stratum:
     candidates: list[tuple[Entry, Entry]]  # each config on dev and on test
 
 
-def portfolio_rows(panels: Sequence[Panel], manifest: Manifest) -> tuple[list[Row], list[str]]:
-    """A row for each stratum and a last one for the whole, and notes."""
-    analysis = manifest.analysis
+def portfolio(study: AnalysedLog) -> tuple[list[Row], list[str]]:
+    """A row for each stratum and a last one for the whole, and cautions."""
+    panels, manifest, analysis = study.panels, study.manifest, study.analysis
+    if not analysis.portfolio:
+        return [], []
     costs, budget = list(analysis.portfolio), list(analysis.portfolio.values())
-    needs = {e: one_offs_of(p.task, e, manifest) for p in panels for e in having(p.entries, costs)}
+    needs = {e: _one_offs(p.task, e, manifest) for p in panels for e in having(p.entries, costs)}
     unknown = [entry for entry, own in needs.items() if np.isnan([*own.values()]).any()]
     strata = [stratum for panel in panels for stratum in _strata(panel, costs, unknown)]
     used = list(dict.fromkeys(stratum.panel for stratum in strata))
@@ -85,6 +91,34 @@ def portfolio_rows(panels: Sequence[Panel], manifest: Manifest) -> tuple[list[Ro
     for part, amounts in paid.items():
         row |= {f"{cost}_{part}": float(own) for cost, own in zip(costs, amounts, strict=True)}
     return [*rows, row | {"within_budget": fits}], notes
+
+
+def _one_offs(task: str, entry: Entry, manifest: Manifest) -> dict[Name, np.ndarray]:
+    """In the portfolio's costs, with NaN where one is unknown. Configs share those of one name."""
+    start_up = np.nan_to_num(_priced(entry.parts, manifest, f"_{STARTUP}"))
+    found: dict[Name, np.ndarray] = {(STARTUP, entry.backbone or entry.name): start_up}
+    logged = _priced(entry.parts, manifest, f"_{OFFLINE}")
+    if entry.method in manifest.gates:  # It is calibrated once, for all its tasks and configs.
+        return found | {(OFFLINE, entry.method): logged}
+    if not manifest.trainings:  # Another tool's log does not say which jobs are shared.
+        return found | {(OFFLINE, task, *entry.key): logged}
+    return found | {
+        (OFFLINE, key): _priced(job.costs, manifest)
+        for key, job in manifest.trainings.items()
+        if (task, *entry.key) in job.serves and not job.for_dev
+    }
+
+
+def _priced(
+    figures: Mapping[str, float | None], manifest: Manifest, suffix: str = ""
+) -> np.ndarray:
+    def amount(cost: str) -> float:
+        if terms := manifest.analysis.weighted_costs.get(cost):
+            return sum(amount(name) * term.weight / term.scale for name, term in terms.items())
+        figure = figures.get(cost + suffix, 0.0)
+        return math.nan if figure is None else figure
+
+    return np.array([amount(cost) for cost in manifest.analysis.portfolio])
 
 
 def _strata(panel: Panel, costs: list[str], left_out: list[Entry]) -> list[_Stratum]:
@@ -147,8 +181,11 @@ def _scored(means: list[Mean], analysis: Analysis) -> Row:
     return row | {"guarantee": weakest(mean.guarantee for mean in means)}
 
 
-def coverage_rows(panels: Sequence[Panel], coverage: Coverage, analysis: Analysis) -> Iterator[Row]:
+def coverage_rows(study: AnalysedLog) -> Iterator[Row]:
     """Each pick in turn, with the share of test episodes that the picks so far cover."""
+    panels, analysis = study.panels, study.analysis
+    if not (coverage := analysis.coverage):
+        return
     methods = {method for panel in panels for method, _ in panel.failures}
     if coverage.method is not None and coverage.method not in methods:
         cause = f"The log has no method '{coverage.method}'."

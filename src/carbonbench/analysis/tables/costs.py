@@ -2,21 +2,22 @@
 
 import math
 from collections.abc import Iterator
+from itertools import product
 
 import pandas as pd
 
-from carbonbench.analysis.axes import Plan
+from carbonbench.analysis.analysed import AnalysedLog
 from carbonbench.analysis.reading.columns import CONFIG
-from carbonbench.analysis.reading.log import Log
-from carbonbench.analysis.reading.panels import Entry, Panel
-from carbonbench.analysis.tables.scores import Row
+from carbonbench.analysis.reading.panels import Entry
+from carbonbench.analysis.reading.proxy_cost import weight_table
+from carbonbench.analysis.tables.rows import Row
 from carbonbench.stats.repeats import spreads
 
 _ONCE = ("startup", "offline")
 
 
-def one_off_rows(panel: Panel, log: Log) -> Iterator[Row]:
-    for cost in log.costs:
+def one_off_rows(study: AnalysedLog) -> Iterator[Row]:
+    for panel, cost in product(study.panels, study.log.costs):
         once = {entry: _paid_once(entry, cost) for entry in panel.entries if cost in entry.costs}
         known = {entry: paid for entry, paid in once.items() if paid is not None}
         if not any(known.values()):
@@ -46,8 +47,8 @@ def _paid_once(entry: Entry, cost: str) -> float | None:
     return sum(parts) if parts and not math.isnan(sum(parts)) else None
 
 
-def repeat_rows(log: Log, plan: Plan) -> Iterator[Row]:
-    frame = log.frame
+def repeat_rows(study: AnalysedLog) -> Iterator[Row]:
+    frame, plan = study.log.frame, study.plan
     if "seed" not in frame or frame["repeat"].nunique() < 2:
         return
     quantities = dict.fromkeys(["utility", *(axis.cost for axis in plan.axes), "seconds"])
@@ -70,3 +71,9 @@ def repeat_rows(log: Log, plan: Plan) -> Iterator[Row]:
                     **{f"{source}_sd": sd for source, sd in found._asdict().items()},
                     "same_seed_same_outputs": same_outputs,
                 }
+
+
+def proxy_weights(study: AnalysedLog) -> tuple[list[Row], list[str]]:
+    """With cautions."""
+    log = study.logged
+    return weight_table(log.frame, study.analysis.proxy or log.proxy) if log.proxy else ([], [])

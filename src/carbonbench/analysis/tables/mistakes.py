@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from carbonbench.analysis.example_wording import WORDING, example_view, input_text
-from carbonbench.analysis.tables.scores import Row
+from carbonbench.analysis.tables.rows import Row, Tables
 from carbonbench.analysis.wording import shortened
 from carbonbench.core.episode import Episode
 from carbonbench.core.inputs import Stored
@@ -27,11 +27,11 @@ MOST_CONFUSIONS, LONGEST_TEXT = 5, 200
 _COLUMNS = ["task", "method", "config", "split", "repeat", "episode", "status", "labels", "scores"]
 
 
-def mistake_tables(folder: Path, manifest: Manifest) -> dict[str, list[Row]]:
+def mistake_tables(folder: Path | None, manifest: Manifest) -> Tables:
     """Empty without records. The simulator's examples never recur, so it has none either."""
     tasks = {name: info for name, info in manifest.tasks.items() if not info.simulation}
-    tables: dict[str, list[Row]] = {"confusions": [], "worst_examples": []}
-    if not tasks or not (folder / records.PREDICTIONS).exists():
+    tables: Tables = {"confusions": [], "worst_examples": []}
+    if not (tasks and folder and (folder / records.PREDICTIONS).exists()):
         return tables
     episodes = _test_episodes(folder, tasks)
     scores = {info.method for info in manifest.configs if info.role == "score"}

@@ -3,30 +3,25 @@
 import json
 from collections.abc import Iterator, Sequence
 
-from carbonbench.analysis.axes import Plan
-from carbonbench.analysis.contest import having, sweep_of
+from carbonbench.analysis.analysed import AnalysedLog
+from carbonbench.analysis.ranking import having, sweep_of
 from carbonbench.analysis.reading.columns import is_energy
 from carbonbench.analysis.reading.panels import Entry, Panel
-from carbonbench.analysis.tables.scores import Row
+from carbonbench.analysis.tables.rows import Row, Tables, mean_columns
 from carbonbench.metering.costs import COSTS
-from carbonbench.results.manifest import Manifest
 from carbonbench.stats.frontier import on_frontier, standings
-from carbonbench.stats.means import Mean
 from carbonbench.stats.rules import weakest
 from carbonbench.stats.settings import Analysis
 
 ACROSS_METHODS = "all"
 
 
-def mean_columns(name: str, mean: Mean | None, analysis: Analysis) -> Row:
-    values = (mean.value, *mean.interval(analysis.error_rate)) if mean else (None, None, None)
-    return dict(zip((name, f"{name}_lo", f"{name}_hi"), values, strict=True))
+def point_rows(study: AnalysedLog) -> Iterator[Row]:
+    return (row for panel in study.panels for row in _points(panel, study))
 
 
-def point_rows(
-    panel: Panel, logged: Sequence[str], plan: Plan, manifest: Manifest
-) -> Iterator[Row]:
-    analysis = manifest.analysis
+def _points(panel: Panel, study: AnalysedLog) -> Iterator[Row]:
+    analysis, logged = study.analysis, study.log.costs
     entries = {entry.key: entry for entry in panel.entries}
     pareto: dict[Entry, bool] = {}
     for own in panel.by_method().values():
@@ -44,19 +39,18 @@ def point_rows(
         row["guarantee"] = entry and entry.utility.guarantee
         row |= {f"{cost}_guarantee": mean.guarantee for cost, mean in means.items()}
         if any(map(is_energy, logged)):
-            row["energy_source"] = plan.energy_source
+            row["energy_source"] = study.plan.energy_source
         if "co2_g" in logged:
-            row |= {key: manifest.carbon.get(key) for key in ("intensity_g_per_kwh", "pue")}
+            row |= {key: study.manifest.carbon.get(key) for key in ("intensity_g_per_kwh", "pue")}
         if entry:
             row |= {**entry.parts, "knobs": json.dumps(entry.knobs, sort_keys=True)}
         yield row
 
 
-def stratum_point_rows(
-    panel: Panel, plan: Plan, analysis: Analysis, **labels: str
-) -> Iterator[Row]:
+def stratum_point_rows(panel: Panel, study: AnalysedLog, **labels: str) -> Iterator[Row]:
+    plan, analysis = study.plan, study.analysis
     for entry in panel.entries:
-        row: Row = {"task": panel.task, **labels, "method": entry.method, "config": entry.config}
+        row: Row = {**labels, "method": entry.method, "config": entry.config}
         row |= {"n": len(panel.episodes), **mean_columns("utility", entry.utility, analysis)}
         for axis in plan.axes:
             row |= mean_columns(axis.cost, entry.costs.get(axis.cost), analysis)
@@ -64,11 +58,10 @@ def stratum_point_rows(
         yield row | {"guarantee": weakest(mean.guarantee for mean in [entry.utility, *means])}
 
 
-def frontier_rows(panel: Panel, plan: Plan, analysis: Analysis) -> tuple[list[Row], list[Row]]:
+def frontier_tables(study: AnalysedLog) -> Tables:
     """The configs on each frontier, and those off it with a config that dominates them."""
-    members, dominated = [], []
-    competitors = [entry for entry in panel.entries if not entry.reference]
-    for scope, entries in [(ACROSS_METHODS, competitors), *panel.by_method().items()]:
+    members, dominated, plan, analysis = [], [], study.plan, study.analysis
+    for panel, scope, entries in _scopes(study.panels):
         singles = [(axis.cost,) for axis in plan.axes if axis.cost != "co2_g"]
         for costs in dict.fromkeys([*singles, _cost_vector(entries, analysis)]):
             own = having(entries, costs) if costs else []
@@ -82,7 +75,13 @@ def frontier_rows(panel: Panel, plan: Plan, analysis: Analysis) -> tuple[list[Ro
                 else:
                     by = own[standing.dominated_by]
                     dominated.append(row | {"by_method": by.method, "by_config": by.config} | sure)
-    return members, dominated
+    return {"frontiers": members, "dominance": dominated}
+
+
+def _scopes(panels: Sequence[Panel]) -> Iterator[tuple[Panel, str, list[Entry]]]:
+    for panel in panels:
+        yield panel, ACROSS_METHODS, [entry for entry in panel.entries if not entry.reference]
+        yield from ((panel, method, own) for method, own in panel.by_method().items())
 
 
 def _cost_vector(entries: Sequence[Entry], analysis: Analysis) -> tuple[str, ...]:

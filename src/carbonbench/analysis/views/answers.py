@@ -4,11 +4,12 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+from carbonbench.analysis.analysed import AnalysedLog
 from carbonbench.analysis.axes import Axis, Plan, Question
-from carbonbench.analysis.contest import Result
+from carbonbench.analysis.ranking import Ranking
 from carbonbench.analysis.reading.panels import Entry, Panel
 from carbonbench.analysis.summary import Answer, Board
-from carbonbench.analysis.tables.scores import Row
+from carbonbench.analysis.tables.rows import Row
 from carbonbench.analysis.wording import (
     amount,
     brief,
@@ -25,17 +26,15 @@ from carbonbench.stats.rules import weakest
 from carbonbench.stats.settings import Analysis
 
 
-def board_of(
-    panel: Panel, results: Sequence[Result], plan: Plan, info: TaskInfo, analysis: Analysis
-) -> Board:
-    """`results` are the panel's own."""
+def board_of(panel: Panel, info: TaskInfo, study: AnalysedLog) -> Board:
+    rankings, plan, analysis = study.rankings.on(panel), study.plan, study.analysis
     axes = {axis.cost: axis for axis in plan.axes}
-    answered = [result for result in results if result.sides]
+    answered = [ranking for ranking in rankings if ranking.sides]
     utility = utility_name(info.utility)
     description = "; ".join(
         filter(None, [info.description, counted(len(panel.episodes), panel.unit)])
     )
-    if (leading := _leading(results, plan)) is None:
+    if (leading := _leading(rankings, plan)) is None:
         why = "no config has a known cost" if panel.entries else "every episode was excluded"
         return Board(
             task=panel.task,
@@ -63,17 +62,20 @@ def board_of(
     )
 
 
-def leaderboard_rows(results: Sequence[Result], plan: Plan) -> Iterator[Row]:
-    """One panel's leaderboard as numbers, in columns that are few enough for a paper."""
-    if (result := _leading(results, plan)) is None:
-        return
-    score, cost = result.question.score, result.question.costs[0]
-    for method in _best_first(result):
-        sweep, top = result.sides[method].sweep, _top(result, method)
-        best, worst = result.ranks.get(method, (None, None))
-        values = sweep.value(score), *sweep.interval(score, result.error_rate)
+def leaderboard_rows(study: AnalysedLog) -> Iterator[Row]:
+    """The boards as numbers, in columns that are few enough for a paper."""
+    for panel in study.rankings.rankers:
+        if ranking := _leading(study.rankings.on(panel), study.plan):
+            yield from _standings(ranking)
+
+
+def _standings(ranking: Ranking) -> Iterator[Row]:
+    score, cost = ranking.question.score, ranking.question.costs[0]
+    for method in _best_first(ranking):
+        values, top = ranking.score_of(method), _top(ranking, method)
+        best, worst = ranking.ranks.get(method, (None, None))
         yield {
-            **{"task": result.panel.task, "rank_lo": best, "rank_hi": worst, "method": method},
+            **{"task": ranking.panel.task, "rank_lo": best, "rank_hi": worst, "method": method},
             **dict(zip((score.metric + end for end in ("", "_lo", "_hi")), values, strict=True)),
             "top_utility": top and top.utility.value,
             f"top_{cost}": top and top.costs[cost].value,
@@ -81,13 +83,13 @@ def leaderboard_rows(results: Sequence[Result], plan: Plan) -> Iterator[Row]:
         }
 
 
-def _leading(results: Sequence[Result], plan: Plan) -> Result | None:
-    answered = [result for result in results if result.sides]
+def _leading(rankings: Sequence[Ranking], plan: Plan) -> Ranking | None:
+    answered = [ranking for ranking in rankings if ranking.sides]
     return next((r for r in answered if r.question == plan.leading), next(iter(answered), None))
 
 
-def _top(result: Result, method: str) -> Entry | None:
-    return max(result.chosen(method), key=lambda entry: entry.utility.value, default=None)
+def _top(ranking: Ranking, method: str) -> Entry | None:
+    return max(ranking.chosen(method), key=lambda entry: entry.utility.value, default=None)
 
 
 def _scope(question: Question, axes: dict[str, Axis], utility: str) -> str:
@@ -123,48 +125,41 @@ def _subject(question: Question, axes: dict[str, Axis], utility: str, analysis: 
     )
 
 
-def _best_first(result: Result) -> list[str]:
-    score = result.question.score
+def _best_first(ranking: Ranking) -> list[str]:
+    score = ranking.question.score
 
     def standing(method: str) -> tuple:
-        sweep = result.sides[method].sweep
+        sweep = ranking.sides[method].sweep
         value = sweep.value(score) * (1 if score.lower_wins else -1)
-        costs = [entry.costs[result.question.costs[0]].value for entry in result.chosen(method)]
-        return result.sides[method].reference, value, costs or [math.inf]
+        costs = [entry.costs[ranking.question.costs[0]].value for entry in ranking.chosen(method)]
+        return ranking.sides[method].reference, value, costs or [math.inf]
 
-    return sorted(result.sides, key=standing)
-
-
-def _scored(result: Result, method: str) -> str:
-    score, sweep = result.question.score, result.sides[method].sweep
-    ends = sweep.interval(score, result.error_rate)
-    return with_interval(sweep.value(score), *ends, is_cost=score.lower_wins)
+    return sorted(ranking.sides, key=standing)
 
 
-def _board_row(result: Result, method: str) -> list[str]:
-    ranks = result.ranks.get(method)
+def _scored(ranking: Ranking, method: str) -> str:
+    return with_interval(*ranking.score_of(method), is_cost=ranking.question.score.lower_wins)
+
+
+def _board_row(ranking: Ranking, method: str) -> list[str]:
+    ranks = ranking.ranks.get(method)
     rank = "ref" if ranks is None else rank_range(*ranks)
-    if not (top := _top(result, method)):
-        return [rank, method, _scored(result, method), "", "", "none fits"]
-    cost = amount(top.costs[result.question.costs[0]].value)
-    return [
-        rank,
-        method,
-        _scored(result, method),
-        share(top.utility.value),
-        cost,
-        brief(top.config),
-    ]
+    if not (top := _top(ranking, method)):
+        return [rank, method, _scored(ranking, method), "", "", "none fits"]
+    utility, cost = share(top.utility.value), amount(top.costs[ranking.question.costs[0]].value)
+    return [rank, method, _scored(ranking, method), utility, cost, brief(top.config)]
 
 
 def _answers(
-    results: Sequence[Result], axes: dict[str, Axis], leading: Question, utility: str
+    rankings: Sequence[Ranking], axes: dict[str, Axis], leading: Question, utility: str
 ) -> list[Answer]:
     """For each cost, what is best at each budget. The leaderboard's cost comes first."""
-    at_budgets = [result for result in results if result.question.score.metric == "acc_at_budget"]
-    at_budgets.sort(key=lambda result: result.question.name != leading.name)
+    at_budgets = [
+        ranking for ranking in rankings if ranking.question.score.metric == "acc_at_budget"
+    ]
+    at_budgets.sort(key=lambda ranking: ranking.question.name != leading.name)
     answers = []
-    for name, group in groupby(at_budgets, key=lambda result: result.question.name):
+    for name, group in groupby(at_budgets, key=lambda ranking: ranking.question.name):
         own, axis = list(group), axes.get(name)
         answer = Answer(
             heading=f"{axis.title if axis else name}: the best at each budget",
@@ -176,36 +171,36 @@ def _answers(
     return answers
 
 
-def _by_budget(results: list[Result], axis: Axis | None, utility: str, short: bool) -> list[str]:
+def _by_budget(rankings: list[Ranking], axis: Axis | None, utility: str, short: bool) -> list[str]:
     """Neighbouring budgets with the same finding share a sentence."""
     sentences = []
-    for finding, alike in groupby(results, key=lambda result: _finding(result, utility, short)):
-        asked = [result.question for result in alike]
+    for finding, alike in groupby(rankings, key=lambda ranking: _finding(ranking, utility, short)):
+        asked = [ranking.question for ranking in alike]
         budgets = [axis.amount(q.score.at[0]) if axis else q.limits for q in asked]
         sentences.append(f"Within {joined(budgets, 'or')}: {finding}")
     return sentences
 
 
-def _finding(result: Result, utility: str | None, short: bool = False) -> str:
+def _finding(ranking: Ranking, utility: str | None, short: bool = False) -> str:
     """Who leads, whom it surely beats, and whom not. Given `utility`, it names the config.
 
     The short form leaves out who is beaten, and what would decide the rest.
     """
-    score = result.question.score
-    ranked = [method for method in _best_first(result) if method in result.ranks]
-    sweeps = {method: result.sides[method].sweep for method in ranked}
+    score = ranking.question.score
+    ranked = [method for method in _best_first(ranking) if method in ranking.ranks]
+    sweeps = {method: ranking.sides[method].sweep for method in ranked}
     fits = [m for m, sweep in sweeps.items() if score.feasible(sweep.costs, sweep.utilities)]
     if not ranked:
         return "No method is ranked."
     if not fits:
         return "No config reaches the target." if score.lower_wins else "No config fits."
     leader, rivals = fits[0], [method for method in ranked if method != fits[0]]
-    beaten = [method for method in rivals if (leader, method) in result.wins]
+    beaten = [method for method in rivals if (leader, method) in ranking.wins]
     level = [method for method in rivals if method not in beaten]
-    chosen = result.chosen(leader)
+    chosen = ranking.chosen(leader)
     name = chosen[0].name if utility and chosen else leader
     verb = "is the only method ranked" if not rivals else "leads" if level else "is best"
-    text = f"{verb}, at {utility or 'a score of'} {_scored(result, leader)}."
+    text = f"{verb}, at {utility or 'a score of'} {_scored(ranking, leader)}."
     if short:
         undecided = f" It is not distinguished from {joined(level, 'or', 4)}." if level else ""
         return f"{brief(name)} {text}{undecided}"
@@ -215,24 +210,24 @@ def _finding(result: Result, utility: str | None, short: bool = False) -> str:
     if beaten := [method for method in beaten if method not in over]:
         text += f" It beats {joined(beaten)}."
     if level:
-        rests = [f"{m} ({_prospect(result, leader, m)})" for m in level[:2]] + level[2:]
+        rests = [f"{m} ({_prospect(ranking, leader, m)})" for m in level[:2]] + level[2:]
         text += f" It is not distinguished from {joined(rests, 'or')}."
     return text
 
 
-def _prospect(result: Result, leader: str, rival: str) -> str:
+def _prospect(ranking: Ranking, leader: str, rival: str) -> str:
     methods, sign = (
-        ((leader, rival), 1) if (leader, rival) in result.pairs else ((rival, leader), -1)
+        ((leader, rival), 1) if (leader, rival) in ranking.pairs else ((rival, leader), -1)
     )
-    *ends, needed = result.prospect(*methods)
-    score = result.question.score
+    *ends, needed = ranking.prospect(*methods)
+    score = ranking.question.score
     low, high = sorted(sign * end + 0.0 for end in ends)
     facts = []
-    if near := _near_the_budget(result, leader, rival, result.pairs[methods].claims):
+    if near := _near_the_budget(ranking, leader, rival, ranking.pairs[methods].claims):
         facts.append(f"{joined(near)} may or may not fit")
     elif not math.isnan(low):
         shown = with_interval(
-            sign * result.pairs[methods].gap(score) + 0.0, low, high, score.lower_wins
+            sign * ranking.pairs[methods].gap(score) + 0.0, low, high, score.lower_wins
         )
         facts.append(f"gap {shown} by an approximate paired t interval")
     if math.isfinite(needed):
@@ -240,12 +235,12 @@ def _prospect(result: Result, leader: str, rival: str) -> str:
     return "; ".join(facts) or "more episodes are unlikely to decide"
 
 
-def _near_the_budget(result: Result, leader: str, rival: str, claims: int) -> list[str]:
+def _near_the_budget(ranking: Ranking, leader: str, rival: str, claims: int) -> list[str]:
     """The methods whose score would turn the comparison round, were a cost at its other bound."""
-    score, each = result.question.score, result.holm_rate / claims
+    score, each = ranking.question.score, ranking.holm_rate / claims
     if not score.at_a_budget:
         return []
-    own, other = result.sides[leader].sweep, result.sides[rival].sweep
+    own, other = ranking.sides[leader].sweep, ranking.sides[rival].sweep
     at_worst = score.of(own.cost_bounds(False, each), own.utilities)
     at_best = score.of(other.cost_bounds(True, each), other.utilities)
     moved = {leader: at_worst < own.value(score), rival: at_best > other.value(score)}

@@ -4,7 +4,7 @@ import math
 from itertools import groupby
 
 from carbonbench.analysis.axes import Axis
-from carbonbench.analysis.contest import Contest, Side
+from carbonbench.analysis.ranking import Ranker, Side
 from carbonbench.analysis.summary import Chart, Curve, Point, Win
 from carbonbench.results.manifest import TaskInfo
 from carbonbench.stats.gaps import Pair
@@ -15,18 +15,18 @@ Pairs = dict[tuple[str, str], Pair]
 RankSteps = list[tuple[float, int, int]]
 
 
-def chart_of(contest: Contest, axis: Axis, info: TaskInfo) -> Chart:
-    sides, error_rate = contest.sides((axis.cost,)), contest.analysis.error_rate
-    pairs = contest.pairs(sides)
+def chart_of(ranker: Ranker, axis: Axis, info: TaskInfo) -> Chart:
+    sides, error_rate = ranker.sides((axis.cost,)), ranker.analysis.error_rate
+    pairs = ranker.pairs(sides)
     ranked = [method for method, side in sides.items() if not side.reference]
     # Holm's first round: no rank is narrower than at a scored budget.
     ranks = _rank_steps(ranked, _wins(pairs, error_rate / max(1, len(pairs))))
     return Chart(
-        task=contest.panel.task,
+        task=ranker.panel.task,
         description=info.description,
         utility=info.utility,
-        episodes=len(contest.panel.episodes) * contest.panel.unit_size,
-        unit=contest.panel.unit,
+        episodes=len(ranker.panel.episodes) * ranker.panel.unit_size,
+        unit=ranker.panel.unit,
         cost=axis.cost,
         title=axis.title,
         cost_unit=axis.unit,

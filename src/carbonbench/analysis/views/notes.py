@@ -3,22 +3,33 @@
 from collections.abc import Iterator, Sequence
 from itertools import permutations
 
-from carbonbench.analysis.axes import DEFAULT_AXES, Plan
+from carbonbench.analysis.analysed import AnalysedLog
+from carbonbench.analysis.axes import DEFAULT_AXES
+from carbonbench.analysis.data_track import track_cautions, track_notes
 from carbonbench.analysis.reading.columns import is_timed, named_costs
-from carbonbench.analysis.reading.log import Log
 from carbonbench.analysis.reading.panels import Panel
-from carbonbench.analysis.tables.scores import Row, counts_tokens
+from carbonbench.analysis.tables.rows import Row
+from carbonbench.analysis.tables.scores import counts_tokens
 from carbonbench.analysis.wording import joined, percent
 from carbonbench.core.errors import counted
 from carbonbench.metering.costs import COSTS, OF_ONE_TRACK
-from carbonbench.results.manifest import Manifest
 from carbonbench.stats.means import MIN_SHARDS
-from carbonbench.stats.settings import Analysis
 
 
-def failure_cautions(panels: Sequence[Panel], rule: str, changes: list[Row]) -> Iterator[str]:
-    if not any(any(panel.failures.values()) for panel in panels):
-        return
+def cautions_of(study: AnalysedLog, rule_changes: list[Row]) -> Iterator[str]:
+    """Those on the log as a whole."""
+    manifest, panels = study.manifest, study.panels
+    yield from manifest.suite.cautions if manifest.suite else ()
+    yield from track_cautions(manifest.track)
+    if study.has_failures:
+        yield from _on_failures(panels, manifest.on_failure, rule_changes)
+    yield from _on_nulls(study)
+    yield from _on_mixed_sources(study)
+    yield from _on_the_overall_score(panels, study.rankings.mixture)
+    yield from _on_idle_draw(panels)
+
+
+def _on_failures(panels: Sequence[Panel], rule: str, changes: list[Row]) -> Iterator[str]:
     for panel in panels:
         counts = {key: count for key, count in panel.failures.items() if key not in panel.broken}
         failed = [f"{m} ({c}) {count:,}" for (m, c), count in counts.items() if count]
@@ -42,9 +53,8 @@ def failure_cautions(panels: Sequence[Panel], rule: str, changes: list[Row]) -> 
         yield f"{other} would change no verdict."
 
 
-def null_cautions(
-    log: Log, panels: Sequence[Panel], plan: Plan, analysis: Analysis
-) -> Iterator[str]:
+def _on_nulls(study: AnalysedLog) -> Iterator[str]:
+    log, panels, plan, analysis = study.log, study.panels, study.plan, study.analysis
     costs = [*(axis.cost for axis in plan.axes), *named_costs(analysis)]
     # A cost that no config has whole is no axis, and must not vanish in silence.
     for cost in () if analysis.costs else log.costs:
@@ -64,7 +74,8 @@ def null_cautions(
             )
 
 
-def mixture_cautions(panels: Sequence[Panel], plan: Plan, analysis: Analysis) -> Iterator[str]:
+def _on_mixed_sources(study: AnalysedLog) -> Iterator[str]:
+    panels, plan, analysis = study.panels, study.plan, study.analysis
     costs = list(dict.fromkeys(cost for question in plan.questions for cost in question.costs))
     timed = [cost for cost in costs if is_timed(cost, analysis)]
     tasks = [p.task for p in panels if len({run for e in p.entries for run in e.runs}) > 1]
@@ -84,7 +95,21 @@ def mixture_cautions(panels: Sequence[Panel], plan: Plan, analysis: Analysis) ->
         )
 
 
-def idle_cautions(panels: Sequence[Panel]) -> Iterator[str]:
+def _on_the_overall_score(panels: Sequence[Panel], overall: Panel | None) -> Iterator[str]:
+    if not any(panel.entries for panel in panels):
+        return
+    kept = {entry.key for panel in ([overall] if overall else panels) for entry in panel.entries}
+    if not kept:
+        yield "No config ran on every task, so there is no overall score."
+    elif lost := [e for panel in panels for e in panel.entries if e.key not in kept]:
+        methods = {method for method, _ in kept}
+        names = dict.fromkeys(e.name if e.method in methods else e.method for e in lost)
+        yield f"The overall score leaves out what did not run on every task: {joined(names)}."
+    if empty := [panel.task for panel in panels if not panel.entries]:
+        yield f"The overall score leaves out {joined(empty)}, where every episode was excluded."
+
+
+def _on_idle_draw(panels: Sequence[Panel]) -> Iterator[str]:
     """Net energy flatters what is slow and nearly idle."""
     costs = ("joules", "joules_gross")
     for panel in panels:
@@ -103,8 +128,8 @@ def idle_cautions(panels: Sequence[Panel]) -> Iterator[str]:
             )
 
 
-def general_notes(panels: Sequence[Panel], plan: Plan, manifest: Manifest) -> Iterator[str]:
-    analysis = manifest.analysis
+def notes_of(study: AnalysedLog) -> Iterator[str]:
+    panels, plan, manifest, analysis = study.panels, study.plan, study.manifest, study.analysis
     yield (
         f"Intervals are at {percent(analysis.confidence)} confidence, by `{analysis.interval}`. "
         "They describe this pool of examples, these backbones and this hardware, and no wider "
@@ -131,7 +156,7 @@ def general_notes(panels: Sequence[Panel], plan: Plan, manifest: Manifest) -> It
         yield "Verdicts and ranks come from disjoint intervals, uncorrected for their number."
     if analysis.choose_knobs_on == "dev":
         yield "Each score uses only the configs that it chose on dev, and is taken on test."
-    if not any(any(panel.failures.values()) for panel in panels):
+    if not study.has_failures:
         yield "No scored episode failed."
     means = [(a.cost, e.costs.get(a.cost)) for a in plan.axes for p in panels for e in p.entries]
     if few := {
@@ -159,17 +184,4 @@ def general_notes(panels: Sequence[Panel], plan: Plan, manifest: Manifest) -> It
         )
     if references := {e.method: None for panel in panels for e in panel.entries if e.reference}:
         yield f"Drawn for reference, and not ranked: {joined(references)}."
-
-
-def overall_cautions(panels: Sequence[Panel], overall: Panel | None) -> Iterator[str]:
-    if not any(panel.entries for panel in panels):
-        return
-    kept = {entry.key for panel in ([overall] if overall else panels) for entry in panel.entries}
-    if not kept:
-        yield "No config ran on every task, so there is no overall score."
-    elif lost := [e for panel in panels for e in panel.entries if e.key not in kept]:
-        methods = {method for method, _ in kept}
-        names = dict.fromkeys(e.name if e.method in methods else e.method for e in lost)
-        yield f"The overall score leaves out what did not run on every task: {joined(names)}."
-    if empty := [panel.task for panel in panels if not panel.entries]:
-        yield f"The overall score leaves out {joined(empty)}, where every episode was excluded."
+    yield from track_notes(manifest)

@@ -5,16 +5,9 @@ from operator import itemgetter
 from typing import Any
 
 from carbonbench.analysis.summary import Plot, Series
-from carbonbench.analysis.tables.scores import Row
+from carbonbench.analysis.tables.rows import Row
 
 MOST_PANES = 9
-
-
-def grouped(rows: Sequence[Row], *columns: str) -> dict[Any, list[Row]]:
-    groups: dict[Any, list[Row]] = {}
-    for row in rows:
-        groups.setdefault(itemgetter(*columns)(row), []).append(row)
-    return groups
 
 
 def series_of(

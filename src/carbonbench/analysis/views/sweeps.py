@@ -7,9 +7,8 @@ from typing import Any
 
 from carbonbench.analysis.reading.panels import Entry, Panel
 from carbonbench.analysis.summary import Pane, Plot
-from carbonbench.analysis.tables.points import mean_columns
-from carbonbench.analysis.tables.scores import Row
-from carbonbench.analysis.views.series import grouped, paged, series_of
+from carbonbench.analysis.tables.rows import Row, grouped, mean_columns
+from carbonbench.analysis.views.series import paged, series_of
 from carbonbench.analysis.wording import brief, percent, utility_title
 from carbonbench.results.manifest import Manifest, TaskInfo
 from carbonbench.stats.settings import Analysis

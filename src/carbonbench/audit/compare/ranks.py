@@ -3,7 +3,7 @@
 from itertools import permutations
 
 from carbonbench.analysis.axes import Question
-from carbonbench.analysis.contest import Contest, Result, decide
+from carbonbench.analysis.ranking import Ranker, Ranking, decide
 from carbonbench.analysis.reading.panels import Entry, Panel
 from carbonbench.audit.compare.findings import RankPair, Ranks, Standing, Swap
 from carbonbench.audit.compare.results import Results
@@ -40,21 +40,21 @@ def ranks_of(
     return Ranks(score_a=scores[0], score_b=scores[1], methods=methods, swaps=swaps)
 
 
-def _result(side: Results, panel: Panel, question: Question) -> Result:
+def _result(side: Results, panel: Panel, question: Question) -> Ranking:
     """Under the study's own correction, which may span other scores and tasks."""
     analysis = side.manifest.analysis
     panels = side.panels.values() if analysis.holm_family == "study" else [panel]
     questions = [question] if analysis.holm_family == "score" else side.plan.questions
-    results = decide([r for p in panels for r in Contest(p, analysis).results(questions)], analysis)
+    results = decide([r for p in panels for r in Ranker(p, analysis).rankings(questions)], analysis)
     return next(r for r in results if r.panel is panel and r.question == question)
 
 
-def _merit(result: Result, method: str) -> float:
+def _merit(result: Ranking, method: str) -> float:
     score = result.question.score
     return result.sides[method].sweep.value(score) * (-1 if score.lower_wins else 1)
 
 
-def _standings(result: Result) -> dict[str, Standing]:
+def _standings(result: Ranking) -> dict[str, Standing]:
     """The best first."""
     return {
         method: Standing(

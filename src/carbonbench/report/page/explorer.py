@@ -1,6 +1,5 @@
 """What the page's explorer needs. Numbers come with their text, so that no script rounds one."""
 
-import json
 import sys
 import textwrap
 from collections import defaultdict
@@ -9,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from carbonbench.analysis.summary import Chart, Point, Summary
+from carbonbench.analysis.tables.registry import read_table
+from carbonbench.analysis.tables.rows import Row
 from carbonbench.analysis.wording import (
     amount,
     brief,
@@ -20,7 +21,7 @@ from carbonbench.analysis.wording import (
 )
 from carbonbench.report.figures.palette import MARKERS, MOST_BANDS, colour, marker
 from carbonbench.report.figures.scales import Scale, cost_scale, utility_scale
-from carbonbench.report.page.tables import Record, records_of
+from carbonbench.report.page.tables import rows_of
 
 Json = dict[str, Any]
 # Of a hover label, which must fit a phone.
@@ -31,11 +32,11 @@ def explorer_data(summary: Summary, folder: Path) -> Json:
     scored: dict[tuple[str, str], dict[float, Json]] = defaultdict(lambda: defaultdict(dict))
     # A task that is named like the mixture of all tasks keeps its own rows.
     for name in ("overall", "scores"):
-        for row in records_of(folder, name):
-            if row["metric"] == "acc_at_budget" and row["at"]:
-                scored[row["task"], row["cost"]][float(row["at"])][row["method"]] = _standing(row)
+        for row in rows_of(read_table(folder, name)):
+            if row["metric"] == "acc_at_budget" and row["at"] != "":
+                scored[row["task"], row["cost"]][row["at"]][row["method"]] = _standing(row)
     knobs: dict[str, dict[str, list[str]]] = defaultdict(dict)
-    for row in records_of(folder, "points"):
+    for row in rows_of(read_table(folder, "points")):
         knobs[row["method"]][row["config"]] = _knob_lines(row)
     return {
         "methods": [
@@ -52,15 +53,14 @@ def explorer_data(summary: Summary, folder: Path) -> Json:
     }
 
 
-def _standing(row: Record) -> tuple[str, str, str]:
-    value, low, high = (float(row[column]) for column in ("value", "lo", "hi"))
+def _standing(row: Row) -> tuple[str, str, str]:
     rank = rank_range(row["rank_lo"], row["rank_hi"])
-    return rank, with_interval(value, low, high), row["config"]
+    return rank, with_interval(row["value"], row["lo"], row["hi"]), row["config"]
 
 
-def _knob_lines(row: Record) -> list[str]:
+def _knob_lines(row: Row) -> list[str]:
     """Those in the config's label come first."""
-    knobs = json.loads(row.get("knobs") or "{}")
+    knobs = row.get("knobs") or {}
     ordered = sorted(knobs, key=lambda knob: f"{knob}=" not in row["config"])
     shown = [f"{knob}={knobs[knob]}" for knob in ordered if knobs[knob] is not None]
     text = shortened(", ".join(own for own in shown if "{" not in own), 1000)

@@ -4,10 +4,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from carbonbench.analysis.summary import Summary
+from carbonbench.analysis.tables.registry import read_table
+from carbonbench.analysis.tables.rows import Row
 from carbonbench.core.errors import UserError
 from carbonbench.core.media import decode
 from carbonbench.report.page.images import data_url
-from carbonbench.report.page.tables import Record, records_of, size_of
+from carbonbench.report.page.tables import rows_of, size_of
 
 TABLES = ("confusions", "worst_examples")
 THUMBNAIL = (72, 72)
@@ -19,8 +21,8 @@ _CONFIG_MARKUP = 750
 class ConfigMistakes:
     method: str
     config: str
-    confusions: list[Record] = field(default_factory=list)
-    worst_examples: list[Record] = field(default_factory=list)
+    confusions: list[Row] = field(default_factory=list)
+    worst_examples: list[Row] = field(default_factory=list)
 
     def size(self, count: int) -> int:
         rows = [*self.confusions[:count], *self.worst_examples[:count]]
@@ -37,7 +39,7 @@ class Mistakes:
 def fitted_mistakes(summary: Summary, folder: Path, room: float) -> Mistakes:
     configs: dict[tuple[str, str, str], ConfigMistakes] = {}
     for name in (name for name in TABLES if name in summary.tables):
-        for row in records_of(folder, name):
+        for row in rows_of(read_table(folder, name)):
             key = row.pop("task"), row.pop("method"), row.pop("config")
             getattr(configs.setdefault(key, ConfigMistakes(*key[1:])), name).append(row)
     most = max((len(getattr(own, name)) for own in configs.values() for name in TABLES), default=0)

@@ -11,17 +11,18 @@ from markupsafe import Markup, escape
 from plotly.offline import get_plotlyjs
 
 from carbonbench.analysis.summary import Summary
-from carbonbench.analysis.tables.files import ALWAYS, SECTIONS
+from carbonbench.analysis.tables.registry import TABLES
+from carbonbench.analysis.tables.table import Table
+from carbonbench.analysis.views.advice import Advice
 from carbonbench.analysis.wording import amount, brief, energy_sentence, percent
 from carbonbench.core.errors import UserError, counted
 from carbonbench.core.files import write_text
 from carbonbench.core.version import __version__
 from carbonbench.report.figures.palette import MARKERS, colour, marker
 from carbonbench.report.page import mistakes
-from carbonbench.report.page.advice import advice_of
 from carbonbench.report.page.explorer import explorer_data
 from carbonbench.report.page.images import fitted_pictures
-from carbonbench.report.page.tables import fitted_tables, number
+from carbonbench.report.page.tables import fitted_tables
 from carbonbench.results.manifest import Manifest
 
 NAME = "report.html"
@@ -31,9 +32,9 @@ TEMPLATES = Path(__file__).with_name("templates")
 LIMIT, MISTAKES_SHARE, TABLES_SHARE = 9_500_000, 0.3, 0.3
 
 
-def write_page(summary: Summary, manifest: Manifest, folder: Path) -> Path:
+def write_page(summary: Summary, manifest: Manifest, advice: list[Advice], folder: Path) -> Path:
     try:
-        write_text(folder / NAME, _page(summary, manifest, folder))
+        write_text(folder / NAME, _page(summary, manifest, advice, folder))
     except FileNotFoundError as error:
         raise UserError(
             "This part of the report is missing.", "Run the study again.", error.filename
@@ -41,22 +42,23 @@ def write_page(summary: Summary, manifest: Manifest, folder: Path) -> Path:
     return folder / NAME
 
 
-def _page(summary: Summary, manifest: Manifest, folder: Path) -> str:
+def _page(summary: Summary, manifest: Manifest, advice: list[Advice], folder: Path) -> str:
     template = _environment().get_template("report.html")
     scripts = [(TEMPLATES / "tables.js").read_text("utf-8")]
     if summary.charts:
         scripts += [get_plotlyjs(), (TEMPLATES / "explorer.js").read_text("utf-8")]
     backbones = [config.backbone for config in manifest.configs if config.backbone]
+    tables = [TABLES[name] for name in summary.tables if TABLES[name].section != "mistakes"]
     parts: dict[str, Any] = {
         "summary": summary,
         "manifest": manifest,
         "energy": energy_sentence(summary.energy_source),
-        "advice": list(advice_of(folder, manifest)),
+        "advice": advice,
         "explorer": explorer_data(summary, folder),
         "looks": {m: (colour(i), MARKERS[marker(i)]) for i, m in enumerate(summary.methods)},
         "backbones": list({repr(backbone): backbone for backbone in backbones}.values()),
         "datasets": _datasets(manifest),
-        "sections": _sections(summary),
+        "sections": _sections(summary, tables),
         "scripts": list(map(Markup, scripts)),
         "script_hashes": list(map(_hash, scripts)),
         "version": __version__,
@@ -66,8 +68,7 @@ def _page(summary: Summary, manifest: Manifest, folder: Path) -> str:
     }
     room = LIMIT - len(template.render(parts).encode())
     parts["mistakes"] = mistakes.fitted_mistakes(summary, folder, MISTAKES_SHARE * room)
-    names = [name for name in summary.tables if name not in mistakes.TABLES]
-    parts["tables"] = fitted_tables(folder, names, TABLES_SHARE * room)
+    parts["tables"] = fitted_tables(folder, tables, TABLES_SHARE * room)
     room = LIMIT - len(template.render(parts).encode())
     return template.render(parts | {"pictures": fitted_pictures(summary, folder, room)})
 
@@ -80,11 +81,11 @@ def _datasets(manifest: Manifest) -> list[tuple[dict[str, Any], list[str]]]:
     return [(manifest.tasks[names[0]].dataset, names) for names in tasks.values()]
 
 
-def _sections(summary: Summary) -> set[str]:
+def _sections(summary: Summary, tables: list[Table]) -> set[str]:
     """Those that the study has something for. The ablations' table is written even when empty."""
     boards = {"gates": summary.gates, "tracks": summary.tracks, "ablations": summary.ablations}
-    tables = {SECTIONS[name] for name in summary.tables if name in SECTIONS and name not in ALWAYS}
-    return {name for name in boards if boards[name]} | tables | {p.section for p in summary.plots}
+    placed = {table.section for table in tables if not table.always}
+    return {name for name in boards if boards[name]} | placed | {p.section for p in summary.plots}
 
 
 @cache
@@ -98,7 +99,7 @@ def _environment() -> Environment:
     )
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     templates.filters.update(amount=_known, percent=percent, prose=_prose, fact=_fact)
-    templates.filters.update(brief=brief, counted=counted, number=number)
+    templates.filters.update(brief=brief, counted=counted)
     return templates
 
 

@@ -2,16 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-from carbonbench.analysis.reading.panels import Entry, Panel
+from carbonbench.analysis.analysed import AnalysedLog
+from carbonbench.analysis.reading.panels import Entry
 from carbonbench.analysis.summary import Pane, Plot
-from carbonbench.analysis.tables.points import mean_columns
-from carbonbench.analysis.tables.scores import Row
-from carbonbench.analysis.views.series import grouped, series_of
+from carbonbench.analysis.tables.rows import Row, grouped, mean_columns
+from carbonbench.analysis.views.series import series_of
 from carbonbench.analysis.wording import percent, utility_title
 from carbonbench.core.errors import counted
 from carbonbench.metering.costs import PARTIES
 from carbonbench.results.manifest import Manifest, TaskInfo
-from carbonbench.stats.settings import Analysis
 
 BYTES = "comm_bytes"
 _MEANS = (
@@ -21,14 +20,14 @@ _MEANS = (
 _AXES = {BYTES: "Bytes an episode, both ways", "flops_client": "FLOPs on the busiest client"}
 
 
-def communication_rows(panels: Sequence[Panel], analysis: Analysis) -> Iterator[Row]:
+def communication_rows(study: AnalysedLog) -> Iterator[Row]:
     """points.csv has the intervals that are left out here."""
-    for panel in panels:
+    for panel in study.panels:
         for entry in (entry for entry in panel.entries if BYTES in entry.costs):
             row: Row = {"task": panel.task, "method": entry.method, "config": entry.config}
             row |= {"mode": _mode(entry), "n": len(panel.episodes)}
-            row |= mean_columns("utility", entry.utility, analysis)
-            row |= mean_columns(BYTES, entry.costs[BYTES], analysis)
+            row |= mean_columns("utility", entry.utility, study.analysis)
+            row |= mean_columns(BYTES, entry.costs[BYTES], study.analysis)
             yield row | {c: entry.costs[c].value if c in entry.costs else None for c in _MEANS}
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from carbonbench.analysis.gates.words import Tables, aim_name
 from carbonbench.analysis.summary import Pane, Plot, Series
-from carbonbench.analysis.tables.scores import Row
-from carbonbench.analysis.views.series import grouped, series_of
+from carbonbench.analysis.tables.rows import Row, grouped
+from carbonbench.analysis.views.series import series_of
 from carbonbench.analysis.wording import brief, percent
 from carbonbench.metering.costs import COSTS
 from carbonbench.stats.settings import PROXY

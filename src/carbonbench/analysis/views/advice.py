@@ -29,10 +29,9 @@ def recommendations(folder: Path, manifest: Manifest) -> Iterator["Recommendatio
     for task in (name for name, info in manifest.tasks.items() if info.hold_outs):
         # Other studies need neither pandas nor the statistics.
         from carbonbench.analysis.deciding.recommend import recommend
-        from carbonbench.analysis.deciding.request import Request
 
         with suppress(UserError):  # such as a task whose every episode was excluded
-            found = recommend(folder, Request.parse(predictions=PREDICTIONS, task=task))
+            found = recommend(folder, predictions=PREDICTIONS, task=task)
             if found.choice and found.basis.rows:
                 yield found
 

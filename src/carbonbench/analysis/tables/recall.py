@@ -1,17 +1,16 @@
 """Each index's recall against its latency, as its job measured them."""
 
 from collections.abc import Iterator
-from typing import Any
 
+from carbonbench.analysis.analysed import AnalysedLog
 from carbonbench.analysis.summary import Pane, Plot, Series
-from carbonbench.results.manifest import Manifest
+from carbonbench.analysis.tables.rows import Row
 
-Row = dict[str, Any]
 _FACTS = ("index", "device", "rows", "width", "bytes")
 
 
-def recall_rows(manifest: Manifest) -> Iterator[Row]:
-    for job in manifest.trainings.values():
+def recall_rows(study: AnalysedLog) -> Iterator[Row]:
+    for job in study.manifest.trainings.values():
         for point in job.index.get("curve", []):
             yield {"built": job.label, **{fact: job.index[fact] for fact in _FACTS}, **point}
 

@@ -1,4 +1,4 @@
-"""Methods side by side on one panel: their scores, their verdicts and their ranks."""
+"""Methods side by side: their scores, their verdicts and their ranks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ from itertools import combinations
 import numpy as np
 
 from carbonbench.analysis.axes import Question
-from carbonbench.analysis.reading.panels import Entry, Panel
+from carbonbench.analysis.reading.panels import Entry, Panel, pooled
 from carbonbench.stats.frontier import on_frontier
 from carbonbench.stats.gaps import Pair
 from carbonbench.stats.outlook import Outlook
@@ -16,6 +16,8 @@ from carbonbench.stats.ranks import disjoint, holm, rank_intervals
 from carbonbench.stats.scores import Score
 from carbonbench.stats.settings import Analysis
 from carbonbench.stats.sweeps import Sweep
+
+OVERALL = "overall"  # the name of the mixture of all tasks
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +42,7 @@ class Side:
 
 
 @dataclass(eq=False)
-class Result:
+class Ranking:
     """One question on one panel. A verdict is 1 if the pair's first method wins, -1 or 0."""
 
     panel: Panel
@@ -65,6 +67,11 @@ class Result:
         ranked = [method for method, side in self.sides.items() if not side.reference]
         return rank_intervals(ranked, self.wins)
 
+    def score_of(self, method: str) -> tuple[float, float, float]:
+        """With its interval."""
+        score, sweep = self.question.score, self.sides[method].sweep
+        return sweep.value(score), *sweep.interval(score, self.error_rate)
+
     def prospect(self, a: str, b: str) -> tuple[float, float, float]:
         """For an undecided pair: its paired t interval, and the episodes that would decide it."""
         low, high, units = self.outlook.of(self.pairs[a, b], self.error_rate, self.holm_rate)
@@ -88,7 +95,7 @@ def having(entries: Sequence[Entry], costs: Sequence[str]) -> list[Entry]:
     return [entry for entry in entries if all(cost in entry.costs for cost in costs)]
 
 
-class Contest:
+class Ranker:
     """Hands out each sweep and pair once, so that all scores share their bounds."""
 
     def __init__(self, panel: Panel, analysis: Analysis) -> None:
@@ -98,13 +105,13 @@ class Contest:
         self._sweeps: dict[tuple, Sweep] = {}
         self._pairs: dict[tuple[Sweep, Sweep], Pair] = {}
 
-    def results(self, questions: Sequence[Question]) -> list[Result]:
+    def rankings(self, questions: Sequence[Question]) -> list[Ranking]:
         """With no verdicts yet: `decide` gives them to a whole family at once."""
-        results, error_rate = [], self.analysis.error_rate
+        rankings, error_rate = [], self.analysis.error_rate
         for question in questions:
             sides = self.sides(question.costs, question.score)
-            results.append(Result(self.panel, question, sides, self.pairs(sides), error_rate))
-        return results
+            rankings.append(Ranking(self.panel, question, sides, self.pairs(sides), error_rate))
+        return rankings
 
     def sides(self, costs: tuple[str, ...], score: Score | None = None) -> dict[str, Side]:
         """Each method with a config on these costs. With no `score`, for all budgets at once."""
@@ -138,24 +145,47 @@ class Contest:
         return self._sweeps[key]
 
 
-def decide(results: Sequence[Result], analysis: Analysis) -> list[Result]:
+class StudyRankings:
+    """Every task's rankings, and those of their mixture, under one rule for failures."""
+
+    def __init__(self, panels: list[Panel], questions: list[Question], analysis: Analysis) -> None:
+        self._questions, self._analysis = questions, analysis
+        self.scored = [panel for panel in panels if panel.entries]
+        self.mixture = pooled(self.scored, OVERALL, analysis) if len(self.scored) > 1 else None
+        self.rankers: dict[Panel, Ranker] = {}
+        self.by_task = self._decided(panels)
+        self.overall = self._decided([self.mixture] if self.mixture else [])
+
+    def on(self, panel: Panel) -> list[Ranking]:
+        """Any panel but a task's or the mixture's is ranked now, and corrected by itself."""
+        if panel in self.rankers:
+            return [r for r in (*self.by_task, *self.overall) if r.panel is panel]
+        return decide(Ranker(panel, self._analysis).rankings(self._questions), self._analysis)
+
+    def _decided(self, panels: list[Panel]) -> list[Ranking]:
+        self.rankers |= {panel: Ranker(panel, self._analysis) for panel in panels}
+        asked = [r for panel in panels for r in self.rankers[panel].rankings(self._questions)]
+        return decide(asked, self._analysis)
+
+
+def decide(rankings: Sequence[Ranking], analysis: Analysis) -> list[Ranking]:
     """Gives every pair its verdict, with one correction for each family."""
     depth = ["study", "task", "cost", "score"].index(analysis.holm_family)
-    families: dict[tuple, list[tuple[Result, tuple[str, str]]]] = {}
-    for result in results:
-        family = (result.panel, result.question.name, result.question)[:depth]
-        families.setdefault(family, []).extend((result, methods) for methods in result.pairs)
+    families: dict[tuple, list[tuple[Ranking, tuple[str, str]]]] = {}
+    for ranking in rankings:
+        family = (ranking.panel, ranking.question.name, ranking.question)[:depth]
+        families.setdefault(family, []).extend((ranking, methods) for methods in ranking.pairs)
     for members in filter(None, families.values()):
         error_rate = analysis.error_rate
-        pairs = [(result.pairs[methods], result.question.score) for result, methods in members]
+        pairs = [(ranking.pairs[methods], ranking.question.score) for ranking, methods in members]
         if analysis.ranking == "overlap":
             verdicts = [_by_overlap(*pair, error_rate) for pair in pairs]
         else:
             verdicts = holm([partial(pair.verdict, score) for pair, score in pairs], error_rate)
             error_rate /= len(verdicts)
-        for (result, methods), verdict in zip(members, verdicts, strict=True):
-            result.verdicts[methods], result.holm_rate = verdict, error_rate
-    return list(results)
+        for (ranking, methods), verdict in zip(members, verdicts, strict=True):
+            ranking.verdicts[methods], ranking.holm_rate = verdict, error_rate
+    return list(rankings)
 
 
 def _by_overlap(pair: Pair, score: Score, error_rate: float) -> int:

@@ -4,28 +4,26 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from carbonbench.analysis.analysed import AnalysedLog
 from carbonbench.analysis.axes import Plan
 from carbonbench.analysis.reading.columns import POSITION
-from carbonbench.analysis.reading.panels import Panel
 from carbonbench.analysis.summary import Pane, Plot
-from carbonbench.analysis.tables.points import mean_columns
-from carbonbench.analysis.tables.scores import Row
-from carbonbench.analysis.views.series import grouped, series_of
+from carbonbench.analysis.tables.rows import Row, grouped, mean_columns
+from carbonbench.analysis.views.series import series_of
 from carbonbench.analysis.wording import brief, percent, utility_title
 from carbonbench.core.errors import counted
 from carbonbench.results.manifest import Manifest, TaskInfo
 from carbonbench.stats.rules import weakest
-from carbonbench.stats.settings import Analysis
 from carbonbench.stats.units import natural_key
 
 STATE = "state_bytes"
 MOST_LINES = 10
 
 
-def position_rows(panels: Sequence[Panel], plan: Plan, analysis: Analysis) -> Iterator[Row]:
+def position_rows(study: AnalysedLog) -> Iterator[Row]:
     """Every interval has the block as its unit."""
-    costs = [axis.cost for axis in plan.axes]
-    for panel in (panel for panel in panels if panel.in_blocks and panel.entries):
+    costs, analysis = [axis.cost for axis in study.plan.axes], study.analysis
+    for panel in (panel for panel in study.panels if panel.in_blocks and panel.entries):
         positions = sorted(panel.levels(POSITION), key=natural_key)
         rows: dict[tuple[str, str], list[Row]] = {entry.key: [] for entry in panel.entries}
         for count, position in enumerate(positions, 1):

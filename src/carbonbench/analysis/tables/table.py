@@ -1,0 +1,109 @@
+"""A table's declaration, from which its files, its place on the page and its reference follow."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from carbonbench.analysis.analysed import AnalysedLog
+from carbonbench.analysis.tables.rows import Row, Tables
+
+Builder = Callable[[AnalysedLog], Iterable[Row]]
+_PLACEHOLDER = re.compile(r"<\w+>")
+
+
+@dataclass(frozen=True)
+class Column:
+    """One column, or several that are alike."""
+
+    # Parted by spaces. A part such as `<cost>` stands for any name. If the last two end in `lo`
+    # and `hi` they are an interval, which a reader is shown in one cell with the value before it.
+    names: str
+    # str, int, float, bool, dict (JSON in the file), or object: numbers if all are, or else text.
+    type: type
+    meaning: str
+    unit: str = ""
+    given: bool = False  # a number that the user wrote, so it is not padded with zeros
+    csv_only: bool = False
+
+
+def interval(name: str, meaning: str, unit: str = "") -> Column:
+    """The columns that `mean_columns` makes."""
+    return Column(f"{name} {name}_lo {name}_hi", float, meaning, unit)
+
+
+TASK = Column("task", str, "The task.")
+METHOD = Column("method", str, "The method.")
+CONFIG = Column("config", str, "The config's label.")
+GUARANTEE = Column("guarantee", str, "The weakest guarantee of the row's intervals.")
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str  # of its files
+    caption: str
+    each: str  # it has a row for each of these
+    columns: Sequence[Column]  # the files have those that the rows have, in the rows' order
+    build: Builder
+    section: Literal["tables", "mistakes", "gates", "tracks", "ablations"] = "tables"  # of the page
+    # The header with which it is written even with no rows, so that a script can count on it.
+    always: str = ""
+    # The `TABLES_VERSION` that corrected its rule, and a pattern of the columns that this changed.
+    # `verify` does not hold older folders to those.
+    corrected: tuple[int, str] | None = None
+    see: str = ""  # a link to the manual's page on it
+
+    def csv_path(self, folder: Path) -> Path:
+        return folder / "tables" / f"{self.name}.csv"
+
+    def latex_path(self, folder: Path) -> Path:
+        return self.csv_path(folder).with_suffix(".tex")
+
+    def paths(self, folder: Path) -> tuple[Path, Path]:
+        return self.csv_path(folder), self.latex_path(folder)
+
+    def rows(self, study: AnalysedLog) -> list[Row]:
+        rows = list(self.build(study))
+        if undeclared := [name for name in self.header(rows) if not self.column(name)]:
+            raise TypeError(f"The table '{self.name}' does not declare the columns {undeclared}.")
+        return rows
+
+    def header(self, rows: Iterable[Row]) -> list[str]:
+        shapes = dict.fromkeys(tuple(row) for row in rows) or [self.always.split()]
+        return list(dict.fromkeys(name for shape in shapes for name in shape))
+
+    def column(self, name: str) -> Column | None:
+        return self._declaration(name)[0]
+
+    def layout(self, header: Sequence[str]) -> dict[str, Sequence[str]]:
+        """The columns to show a reader, each with the two that share its cell as an interval.
+
+        An interval with no value, such as a rank, gets a column that the file does not have.
+        """
+        shown: dict[str, Sequence[str]] = {}
+        for name in header:
+            column, names = self._declaration(name)
+            ends = names[-2:]
+            if [end[-2:] for end in ends] == ["lo", "hi"] and set(ends) <= set(header):
+                shown[names[0] if len(names) > 2 else ends[0].removesuffix("_lo")] = ends
+            elif not (column and column.csv_only):
+                shown.setdefault(name, ())
+        return shown
+
+    def _declaration(self, name: str) -> tuple[Column | None, list[str]]:
+        """The one that spells out most of this name, and its names with any placeholder filled."""
+        fitting = [
+            (column, "".join(match.groups()))
+            for column in self.columns
+            for pattern in column.names.split()
+            if (match := re.fullmatch(_PLACEHOLDER.sub("(.+)", pattern), name, re.DOTALL))
+        ]
+        column, part = min(fitting, key=lambda fit: len(fit[1]), default=(None, ""))
+        patterns = column.names.split() if column else []
+        return column, [_PLACEHOLDER.sub(lambda _: part, pattern) for pattern in patterns]
+
+
+def among(build: Callable[[AnalysedLog], Tables], name: str) -> Builder:
+    """The builder of one of several tables that are made together."""
+    return lambda study: study.once(build)[name]
