@@ -103,7 +103,7 @@ class DataTable:
         return 2 * sum(map(is_number, sample)) > len(sample)
 
     def numbers(self, columns: list[int], role: str) -> list[list[float]]:
-        """Each column as finite floats. The whole file shows whether its decimal mark is a comma."""
+        """Each column as finite floats. The whole file shows whether a comma marks decimals."""
         # Where semicolons part the cells, 1.250 may be 1250.
         if self.delimiter != ";":
             with suppress(ValueError, TypeError, OverflowError):
