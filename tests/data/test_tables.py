@@ -198,6 +198,12 @@ def test_families_and_pairs(content, keys, family, expected):
     assert (data.family, data.examples[0]) == (family, expected)
 
 
+def test_many_classes_with_a_column_each_are_not_doubted():
+    rows = (f"t{n}," + ",".join(str(int(c == n)) for c in range(22)) for n in range(22))
+    data = read(write("a.csv", "\n".join(["text," + ",".join(f"c{c}" for c in range(22)), *rows])))
+    assert (len(data.classes()), data.warnings) == (22, [])
+
+
 def test_a_regressions_range_is_declared_or_warned_of():
     write("a.csv", "text,score\na,2.5\nb,4\n")
     assert (read("a.csv").range, len(read("a.csv").warnings)) == ((2.5, 4), 1)

@@ -86,3 +86,8 @@ class Episode:
     def with_examples(self, change: Callable[[Labelled], Labelled]) -> "Episode":
         sides: dict[str, Any] = {side: list(map(change, getattr(self, side))) for side in SIDES}
         return replace(self, **sides)
+
+
+def class_key(true_name: str) -> str:
+    """What a memory knows a class by. It shows a method nothing of the name."""
+    return digest(["class", true_name])

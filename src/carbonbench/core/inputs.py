@@ -13,10 +13,11 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 Modality = Literal["text", "features", "image", "audio", "image_text"]
+MediaKind = Literal["image", "audio"]
 
 
 class Media(NamedTuple):
-    kind: Literal["image", "audio"]
+    kind: MediaKind
     content: str  # the hash of its pixels or samples, however the file was named or encoded
     text: str = ""  # what goes with an image
 

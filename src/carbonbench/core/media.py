@@ -7,22 +7,17 @@ from typing import Any
 
 from carbonbench.core.errors import UserError
 from carbonbench.core.hashing import KEY_LENGTH
-from carbonbench.core.inputs import Audio, ImageText, Media
+from carbonbench.core.inputs import Audio, ImageText, Media, MediaKind
 
 MAX_PIXELS = 64_000_000
 MAX_SECONDS = 600
 LIMIT_MB = 250
 # Pillow reads more, but some of the rest, such as EPS, by starting another program.
 IMAGE_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
-SUFFIXES = {
-    **dict.fromkeys(
-        (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
-        "image",
-    ),
-    **dict.fromkeys((".avif", ".ppm", ".pgm", ".pbm", ".heic", ".heif"), "image"),
-    **dict.fromkeys((".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff"), "audio"),
-    **dict.fromkeys((".au", ".m4a", ".aac", ".wma"), "audio"),
-}
+_IMAGES = "jpg jpeg jpe jfif png bmp gif tif tiff webp avif ppm pgm pbm heic heif"
+_CLIPS = "wav flac ogg oga opus mp3 aif aiff au m4a aac wma"
+SUFFIXES: dict[str, MediaKind] = {f".{suffix}": "image" for suffix in _IMAGES.split()}
+SUFFIXES.update({f".{suffix}": "audio" for suffix in _CLIPS.split()})
 
 
 def decode(kind: str, content: bytes) -> Any:

@@ -10,7 +10,7 @@ from carbonbench.core.text import comparable
 from carbonbench.data.descriptions import described
 from carbonbench.data.examples import Data
 from carbonbench.data.media_index import identified
-from carbonbench.data.own.changes import marks_of, marks_of_data
+from carbonbench.data.own.changes import data_signatures, path_signatures
 from carbonbench.data.own.reading import read_own
 from carbonbench.data.parts import PARTS
 from carbonbench.data.public.catalogue import catalogue
@@ -51,9 +51,9 @@ def load(dataset: Dataset, family: str | None = None, by_domain: bool = False) -
 def fingerprint(dataset: Dataset) -> str:
     """Changes whenever the data may have, and is much quicker than `load`."""
     entry = catalogue().get(dataset.path)
-    marks = [entry.model_dump(), entry.pins()] if entry else marks_of_data(dataset)
+    signatures = [entry.model_dump(), entry.pins()] if entry else data_signatures(dataset)
     others = [_beside(path, dataset) for path in (dataset.descriptions, dataset.lists) if path]
-    return digest([marks, *map(marks_of, others)])
+    return digest([signatures, *map(path_signatures, others)])
 
 
 def credit(dataset: Dataset) -> dict[str, str]:

@@ -34,7 +34,7 @@ class Splitter:
     ) -> Pools:
         """`same_groups`: whether a group's name means the same in the source."""
         split = self.split
-        items = distinct_items(examples, split.official, reserve(examples, split))
+        items = distinct_items(examples, split.official, _reserved_by(examples, split))
         if source:
             dev = self._source(source, examples, same_groups)
             pools = self._by_example(items, dev=False) | {"dev": dev}
@@ -45,7 +45,7 @@ class Splitter:
         else:
             pools = self._by_example(items)
         if split.memory and self.regime == "cross_domain":
-            dealt = deal_units(pools["dev"], {"memory": split.memory}, rest="dev")
+            dealt = _deal_units(pools["dev"], {"memory": split.memory}, rest="dev")
             pools |= {"dev": dealt["dev"], DEV_MEMORY: dealt["memory"]}
         pools["memory"] = [item for item in pools["memory"] if not item.reserved]
         if split.official:
@@ -57,7 +57,7 @@ class Splitter:
     def _by_example(self, items: list[Item], dev: bool = True) -> Pools:
         shares = self.split.shares | ({} if dev else {"dev": 0})
         if not self.split.official:
-            return deal_units(items, shares)
+            return _deal_units(items, shares)
         train, validation, test = self._parts(items)
         trained, tested = ({item.label for item in part} for part in (train, test))
         if trained and tested and not trained & tested:
@@ -66,7 +66,7 @@ class Splitter:
         if validation and shares["dev"]:
             cause = "The data has a validation part, which is dev under the official split."
             raise UserError(cause, "Remove split.dev.")
-        pools = deal_units(train, shares)
+        pools = _deal_units(train, shares)
         pools["test"] += test
         pools["dev"] += validation if dev else []
         return pools
@@ -88,13 +88,13 @@ class Splitter:
         return kept
 
     def _by_class(self, items: list[Item]) -> Pools:
-        family, home = FAMILIES[self.family], self._class_homes(items)
+        family, assigned = FAMILIES[self.family], self._class_splits(items)
         if family.several_classes and not self.split.official:
             # Examples are dealt too, and each then loses the classes of the other splits.
             share = self.split.dev or DEV_SHARE * bool(self.split.dev_classes)
-            pools = deal_units(items, self.split.shares | {"dev": share})
+            pools = _deal_units(items, self.split.shares | {"dev": share})
             for name in pools.keys() - {"memory"}:
-                kept = {kind: kind for kind in home if home[kind] == name}
+                kept = {kind: kind for kind in assigned if assigned[kind] == name}
                 pools[name] = [
                     item._replace(target=family.with_classes(item.target, kept))
                     for item in pools[name]
@@ -102,14 +102,14 @@ class Splitter:
             return pools
         if self.split.official:
             items = [item for part in self._parts(items) for item in part]
-        pools = deal_units(items, {"memory": self.split.memory})
+        pools = _deal_units(items, {"memory": self.split.memory})
 
-        def home_of(item: Item) -> str:
-            return next((home[name] for name in family.classes_of(item)), "dev")
+        def split_of(item: Item) -> str:
+            return next((assigned[name] for name in family.classes_of(item)), "dev")
 
-        return self._apart(pools["test"], home_of) | {"memory": pools["memory"]}
+        return self._apart(pools["test"], split_of) | {"memory": pools["memory"]}
 
-    def _class_homes(self, items: list[Item]) -> dict[str, str]:
+    def _class_splits(self, items: list[Item]) -> dict[str, str]:
         split, classes_of = self.split, FAMILIES[self.family].classes_of
         domain = {name: i.domain for i in reversed(items) for name in classes_of(i)}
         fixed = dict.fromkeys(_known(split.dev_classes, domain, "class"), "dev")
@@ -127,7 +127,7 @@ class Splitter:
         strata = defaultdict(list)
         for name in sorted(domain.keys() - fixed.keys(), key=digest):
             strata[domain[name]].append(name)
-        return deal(strata.values(), shares, rest) | fixed
+        return _deal(strata.values(), shares, rest) | fixed
 
     def _by_domain(self, items: list[Item]) -> Pools:
         domains = sorted({item.domain for item in items}, key=digest)
@@ -163,18 +163,18 @@ class Splitter:
         self._left_out(len(items) - len(kept), "the data that is tested on")
         return kept
 
-    def _apart(self, items: list[Item], home_of: Callable[[Item], str]) -> Pools:
-        """Each item in its home. A unit with several, as translations have, keeps only one."""
-        homes = defaultdict(set)
+    def _apart(self, items: list[Item], split_of: Callable[[Item], str]) -> Pools:
+        """Each item in its own split. A unit with several, as translations have, keeps only one."""
+        splits = defaultdict(set)
         for item in items:
-            homes[item.unit].add(home_of(item))
-        torn = [item for item in items if len(homes[item.unit]) > 1]
-        shares = {"dev": self.split.dev or DEV_SHARE, "diagnostic": self.split.diagnostic}
-        dealt = unit_homes(torn, shares if self.regime == "cross_label" else {"dev": shares["dev"]})
-        for unit, name in dealt.items():
-            homes[unit] = {name if name in homes[unit] else max(homes[unit])}
-        pools = gathered(
-            (item, home_of(item)) for item in items if home_of(item) in homes[item.unit]
+            splits[item.unit].add(split_of(item))
+        torn = [item for item in items if len(splits[item.unit]) > 1]
+        diagnostic = self.split.diagnostic if self.regime == "cross_label" else 0
+        shares = {"dev": self.split.dev or DEV_SHARE, "diagnostic": diagnostic}
+        for unit, name in _unit_splits(torn, shares).items():
+            splits[unit] = {name if name in splits[unit] else max(splits[unit])}
+        pools = _gathered(
+            (item, split_of(item)) for item in items if split_of(item) in splits[item.unit]
         )
         self._left_out(len(items) - sum(map(len, pools.values())), "another split")
         return pools
@@ -194,12 +194,12 @@ def _known(names: Collection[str], present: Collection[str], what: str) -> set[s
     return set(names)
 
 
-def deal_units(items: list[Item], shares: Mapping[str, float], rest: str = "test") -> Pools:
-    home = unit_homes(items, shares, rest)
-    return gathered((item, home[item.unit]) for item in items)
+def _deal_units(items: list[Item], shares: Mapping[str, float], rest: str = "test") -> Pools:
+    assigned = _unit_splits(items, shares, rest)
+    return _gathered((item, assigned[item.unit]) for item in items)
 
 
-def unit_homes(
+def _unit_splits(
     items: list[Item], shares: Mapping[str, float], rest: str = "test"
 ) -> dict[int, str]:
     """Each class gives the same shares of its units."""
@@ -207,32 +207,32 @@ def unit_homes(
     strata = defaultdict(list)
     for first in sorted({i.unit: i for i in reversed(items)}.values(), key=lambda item: item.id):
         strata[first.domain, first.language, first.label, first.reserved].append(first.unit)
-    return deal(strata.values(), shares, rest)
+    return _deal(strata.values(), shares, rest)
 
 
-def deal(
+def _deal(
     strata: Iterable[list[Key]], shares: Mapping[str, float], rest: str = "test"
 ) -> dict[Key, str]:
-    home = {}
+    assigned = {}
     for members in strata:
         start, total = 0, 0.0
         for name, share in shares.items():
             total += share
             stop = int(total * len(members) + 0.5)
-            home.update(dict.fromkeys(members[start:stop], name))
+            assigned.update(dict.fromkeys(members[start:stop], name))
             start = stop
-        home.update(dict.fromkeys(members[start:], rest))
-    return home
+        assigned.update(dict.fromkeys(members[start:], rest))
+    return assigned
 
 
-def gathered(placed: Iterable[tuple[Item, str]]) -> Pools:
+def _gathered(placed: Iterable[tuple[Item, str]]) -> Pools:
     pools: Pools = {"dev": [], "test": [], "diagnostic": [], "memory": []}
     for item, name in placed:
         pools[name].append(item)
     return pools
 
 
-def reserve(examples: Sequence[Example], split: Split) -> Callable[[Example], bool]:
+def _reserved_by(examples: Sequence[Example], split: Split) -> Callable[[Example], bool]:
     """Whether an example is set aside."""
     if split.later:
         times = sorted(example.time for example in examples if example.time is not None)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from statistics import median
-from typing import Any
+from typing import Any, TypedDict
 
 from carbonbench.core.inputs import Media
 from carbonbench.data.examples import Data, Example
@@ -13,7 +13,30 @@ from carbonbench.families.registry import FAMILIES
 _SHOWN = 3
 
 
-def summary(data: Data) -> dict[str, Any]:
+class DataSummary(TypedDict):
+    """As `data inspect --json` gives it."""
+
+    modality: str
+    family: str
+    columns: dict[str, list[str]]  # by role
+    examples: int
+    distinct_inputs: int
+    inputs_with_several_labels: int
+    classes: dict[str, int]  # the examples of each, as in the next four
+    domains: dict[str, int]
+    languages: dict[str, int]
+    topics: dict[str, int]
+    parts: dict[str, int]
+    groups: int
+    described_classes: int
+    range: tuple[float, float] | None
+    characters: dict[str, float] | None  # a `spread`
+    features: int | None
+    sample: list[dict[str, object]]  # each an input with its label
+    warnings: list[str]
+
+
+def summary(data: Data) -> DataSummary:
     examples, first = data.examples, data.examples[0].input
     labels_of: dict[Any, set[Any]] = {}
     for example in examples:
@@ -29,10 +52,10 @@ def summary(data: Data) -> dict[str, Any]:
         "distinct_inputs": len(labels_of),
         "inputs_with_several_labels": sum(len(labels) > 1 for labels in labels_of.values()),
         "classes": _sizes(name for e in examples for name in FAMILIES[data.family].classes_of(e)),
-        **{
-            f"{field}s": _sizes(getattr(example, field) for example in examples)
-            for field in ("domain", "language", "topic", "part")
-        },
+        "domains": _sizes(example.domain for example in examples),
+        "languages": _sizes(example.language for example in examples),
+        "topics": _sizes(example.topic for example in examples),
+        "parts": _sizes(example.part for example in examples),
         "groups": len({example.group for example in examples} - {""}),
         "described_classes": len(data.descriptions),
         "range": data.range,

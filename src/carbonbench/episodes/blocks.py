@@ -101,8 +101,8 @@ class BlockSampler(Sampler):
     ) -> Iterator[_Drawn]:
         sides: dict[int, int] = {}  # by unit, for the whole block
 
-        def select(place: Place, stock: str, known: Wanted) -> Selection:
-            chosen = self._select(getattr(self.strata[place], stock), known, sides, rng, rng)
+        def select(place: Place, subset: str, known: Wanted) -> Selection:
+            chosen = self._select(getattr(self.strata[place], subset), known, sides, rng, rng)
             sides.update(chosen.side_of)
             chosen.side_of.clear()  # or a long block would hold a copy for each position
             return chosen
@@ -112,11 +112,11 @@ class BlockSampler(Sampler):
             known = dict(islice(wanted.items(), self.known_classes(position, len(wanted))))
             place, coming = places[math.floor(progress)], places[math.ceil(progress)]
             # Stand-ins are drawn whatever the shift's share, so that severities stay paired.
-            stocks = ["classes", *["reserved"] * bool(self.strata[place].reserved)]
-            selections = [select(place, stock, known) for stock in stocks]
+            subsets = ["classes", *["reserved"] * bool(self.strata[place].reserved)]
+            selections = [select(place, subset, known) for subset in subsets]
             if coming != place:
-                for stock, chosen in zip(stocks, selections, strict=True):
-                    chosen.mix_in(select(coming, stock, known), progress % 1, rng)
+                for subset, chosen in zip(subsets, selections, strict=True):
+                    chosen.mix_in(select(coming, subset, known), progress % 1, rng)
                 place = Place(*(a if a == b else "" for a, b in zip(place, coming, strict=True)))
             yield _Drawn(place, wanted, selections[0], selections[1] if selections[1:] else None)
 
@@ -140,7 +140,7 @@ class Scheduler:
 
     def __init__(self, strata: Mapping[Place, Stratum], continual: Continual, ways: int) -> None:
         self._strata, self._continual, self._ways = strata, continual, ways
-        self._courses = self._find_courses() if continual.drift in COLUMNS else []
+        self._sequences = self._find_sequences() if continual.drift in COLUMNS else []
 
     def draw(self, rng: random.Random) -> tuple[list[Place], list[str]]:
         """The stratum of each stage, and the classes that all of them have."""
@@ -155,21 +155,21 @@ class Scheduler:
 
     def _places(self, rng: random.Random) -> list[Place]:
         stages = self._continual.stage_count
-        if not self._courses:
+        if not self._sequences:
             return [list(self._strata)[below(len(self._strata), rng)]] * stages
-        course = self._courses[below(len(self._courses), rng)]
-        names = self._continual.order or islice(shuffled(list(course), rng), stages)
-        return [course[name] for name in names]
+        sequence = self._sequences[below(len(self._sequences), rng)]
+        names = self._continual.order or islice(shuffled(list(sequence), rng), stages)
+        return [sequence[name] for name in names]
 
-    def _find_courses(self) -> list[dict[str, Place]]:
+    def _find_sequences(self) -> list[dict[str, Place]]:
         """The strata that differ in the drifting column alone, by their value in it."""
         column, order = self._continual.drift, self._continual.order
-        courses: dict[str, dict[str, Place]] = defaultdict(dict)
+        sequences: dict[str, dict[str, Place]] = defaultdict(dict)
         for place in self._strata:
             if value := getattr(place, column):
                 other = place.language if column == "domain" else place.domain
-                courses["" if other == value else other][value] = place
-        known = {value for course in courses.values() for value in course}
+                sequences["" if other == value else other][value] = place
+        known = {value for sequence in sequences.values() for value in sequence}
         if not known:
             raise UserError(
                 f"The drift is of {column}, but the data has none.",
@@ -178,12 +178,12 @@ class Scheduler:
         for name in (name for name in order if name not in known):
             raise UserError(f"This split has no usable {column} '{name}'.", suggest(name, known))
         need = len(set(order)) or self._continual.stages
-        usable = [c for c in courses.values() if len(c) >= need and c.keys() >= set(order)]
+        usable = [c for c in sequences.values() if len(c) >= need and c.keys() >= set(order)]
         if not usable:
             (fixed,) = set(COLUMNS) - {column}
             raise UserError(
                 f"A block needs {need} {column}s"
-                + f" within one {fixed}" * (len(courses) > 1)
+                + f" within one {fixed}" * (len(sequences) > 1)
                 + f", and this split has {listed(sorted(known))}.",
                 "Use fewer `stages`, or another `order`.",
             )

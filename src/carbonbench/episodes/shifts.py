@@ -1,7 +1,9 @@
 """Episodes as a method meets them: drawn, then shifted, with their media written out."""
 
+import random
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from string import ascii_uppercase
 from typing import Any
 
 from carbonbench.core import media
@@ -9,10 +11,10 @@ from carbonbench.core.episode import SIDES, Episode
 from carbonbench.core.errors import UserError
 from carbonbench.core.inputs import Media, Stored
 from carbonbench.episodes import text_shifts
-from carbonbench.episodes.chance import below, generator
-from carbonbench.episodes.class_names import renamed
+from carbonbench.episodes.chance import below, generator, shuffled
 from carbonbench.episodes.sampler import Sampler
 from carbonbench.episodes.shift_settings import IMAGE_SHIFTS, TEXT_SHIFTS, Shift
+from carbonbench.families.registry import FAMILIES
 
 # Raise it when the same shift would give other inputs.
 VERSION = 1
@@ -37,8 +39,7 @@ class Shifter:
         episode = sampler.draw(index, shift.time or shift.topic or 0)
         episode = episode.with_examples(lambda e: e._replace(input=self.input(e.input)))
         if shift.labels and shift.labels != "true":
-            rng = sampler.generator(index, "labels")
-            episode = renamed(episode, shift.labels, self.descriptions, self.family, rng)
+            episode = self._renamed(episode, sampler.generator(index, "labels"))
         rng = sampler.generator(index, "paraphrase")
         phrasing = 1 + below(_PHRASINGS, rng) if rng.random() < (shift.paraphrase or 0) else 0
         inputs = (example.input for side in SIDES for example in getattr(episode, side))
@@ -54,6 +55,20 @@ class Shifter:
                 self._shifted[given.content] = self._write_media(given)
             return Media(given.kind, self._shifted[given.content], self._text(given.text))
         return self._text(given) if isinstance(given, str) else given
+
+    def _renamed(self, episode: Episode, rng: random.Random) -> Episode:
+        true, family = episode.classes, FAMILIES[self.family]
+        if self.shift.labels == "permuted":
+            names = _derangement(true, rng)
+        elif self.shift.labels == "abstract":
+            names = [_letters(index) for index in range(len(true))]
+        else:
+            names = [self.descriptions[name] for name in true]
+        name_of = dict(zip(true, names, strict=True))
+        episode = episode.with_examples(
+            lambda e: e if e.label is None else e._replace(label=family.renamed(e.label, name_of))
+        )
+        return replace(episode, classes=names, true_classes=true)
 
     def _text(self, text: str) -> str:
         return self._apply(text_shifts, TEXT_SHIFTS, text, text)
@@ -77,3 +92,17 @@ class Shifter:
             if severity := getattr(self.shift, name):
                 value = getattr(module, name)(value, severity, generator(self.seed, name, identity))
         return value
+
+
+def _derangement(names: list[str], rng: random.Random) -> list[str]:
+    """Uniform among the orders that leave no name in its place: about one in e."""
+    while True:
+        order = list(shuffled(names, rng))
+        if all(new != old for new, old in zip(order, names, strict=True)):
+            return order
+
+
+def _letters(index: int) -> str:
+    """A to Z, then AA."""
+    before, last = divmod(index, len(ascii_uppercase))
+    return (_letters(before - 1) if before else "") + ascii_uppercase[last]

@@ -72,16 +72,16 @@ class Needs:
             self._by_part = {"train": support, "test": {"queries": queries}}
 
     def shortfall(self, stratum: Stratum, name: str) -> Shortfall | None:
-        stocks = {"": stratum.classes}
+        subsets = {"": stratum.classes}
         if self._has_reserve:
-            stocks = {"unshifted": stratum.classes, "shifted": stratum.reserved}
-        for stock, classes in stocks.items():
+            subsets = {"unshifted": stratum.classes, "shifted": stratum.reserved}
+        for subset, classes in subsets.items():
             for part, counts in self._by_part.items():
                 sizes = [len(unit) for unit in classes.get(name, []) if unit[0].part == part]
                 size, need = sum(sizes), sum(counts.values())
                 if size < need or not (part or _divisible(sizes, *self._sides)):
                     reason = " + ".join(f"{n} {what}" for what, n in counts.items() if n)
-                    where = " ".join(filter(None, [stock, part and f"official {part}"]))
+                    where = " ".join(filter(None, [subset, part and f"official {part}"]))
                     return Shortfall(size, need, where, reason, indivisible=size >= need)
         return None
 

@@ -13,7 +13,7 @@ PREFIXED = re.compile(r"O|([BIESLUM])[-_](.+)")
 _ENTITY = re.compile(r"\s*(.+?)\s*=\s*([^;=]+?)\s*(?:;|$)")
 
 
-class Span(NamedTuple):
+class EntitySpan(NamedTuple):
     start: int
     stop: int
     kind: str
@@ -53,39 +53,41 @@ def stray_tags(tags: Collection[str]) -> set[str]:
     return bare if set(tags) - bare - {"O"} else set()
 
 
-def spans_of(tags: Sequence[str]) -> list[Span]:
+def spans_of(tags: Sequence[str]) -> list[EntitySpan]:
     """As conlleval and seqeval read them: an I- tag that continues nothing begins an entity."""
-    spans: list[Span] = []
+    spans: list[EntitySpan] = []
     for at, tag in enumerate(tags):
         if tag == OUTSIDE:
             continue
         if tag[0] == "I" and spans and spans[-1][1:] == (at, tag[2:]):
             spans[-1] = spans[-1]._replace(stop=at + 1)
         else:
-            spans.append(Span(at, at + 1, tag[2:]))
+            spans.append(EntitySpan(at, at + 1, tag[2:]))
     return spans
 
 
-def tags_of(spans: Iterable[Span], length: int) -> list[str]:
+def tags_of(spans: Iterable[EntitySpan], length: int) -> list[str]:
     tags = [OUTSIDE] * length
     for start, stop, kind in spans:
         tags[start:stop] = [f"B-{kind}"] + [f"I-{kind}"] * (stop - start - 1)
     return tags
 
 
-def runs_of(kinds: Sequence[str | None]) -> list[Span]:
+def runs_of(kinds: Sequence[str | None]) -> list[EntitySpan]:
     """Neighbouring words of one kind are one entity. None is outside any."""
     runs = ((kind, list(places)) for kind, places in groupby(range(len(kinds)), kinds.__getitem__))
-    return [Span(places[0], places[-1] + 1, kind) for kind, places in runs if kind is not None]
+    return [
+        EntitySpan(places[0], places[-1] + 1, kind) for kind, places in runs if kind is not None
+    ]
 
 
-def write(words: Sequence[str], spans: Iterable[Span], names: Mapping[str, str]) -> str:
+def write(words: Sequence[str], spans: Iterable[EntitySpan], names: Mapping[str, str]) -> str:
     """As in `New York = city; Ann = person`. `names` is how each kind is written."""
     listed = (f"{' '.join(words[start:stop])} = {names[kind]}" for start, stop, kind in spans)
     return "; ".join(listed) or NO_ENTITY
 
 
-def read(line: str, words: Sequence[str], names: Mapping[str, str]) -> tuple[list[Span], int]:
+def read(line: str, words: Sequence[str], names: Mapping[str, str]) -> tuple[list[EntitySpan], int]:
     """The entities in a model's line, and how many named an unknown kind or other words.
 
     Case and spacing are ignored, since tokenizers change them. Words that occur twice are taken
@@ -96,7 +98,7 @@ def read(line: str, words: Sequence[str], names: Mapping[str, str]) -> tuple[lis
     squeezed = [_squeezed(word) for word in words]
     sentence, edges = "".join(squeezed), [0, *accumulate(map(len, squeezed))]
     word_at = {edge: index for index, edge in enumerate(edges)}
-    spans: list[Span] = []
+    spans: list[EntitySpan] = []
     taken: set[int] = set()
     entities = _ENTITY.findall(line)
     for quoted, name in entities:
@@ -110,7 +112,7 @@ def read(line: str, words: Sequence[str], names: Mapping[str, str]) -> tuple[lis
         if kind is not None and free:
             after = spans[-1].stop if spans else 0
             place = next((place for place in free if place.start >= after), free[0])
-            spans.append(Span(place.start, place.stop, kind))
+            spans.append(EntitySpan(place.start, place.stop, kind))
             taken.update(place)
     return spans, len(entities) - len(spans)
 

@@ -18,21 +18,21 @@ from carbonbench.data.settings import Dataset
 from carbonbench.data.sources import signature
 
 
-def marks_of_data(dataset: Dataset) -> list[str]:
+def data_signatures(dataset: Dataset) -> list[str]:
     with_columns, tables, files = layout_of(dataset, by_domain=True)
-    marks = [with_columns.model_dump_json()]
-    marks += _signatures([user_path(dataset.path).joinpath(*file) for file in files])
+    found = [with_columns.model_dump_json()]
+    found += _signatures([user_path(dataset.path).joinpath(*file) for file in files])
     if dataset.root:
-        marks += marks_of(Finder(user_path(dataset.root)).root)
+        found += path_signatures(Finder(user_path(dataset.root)).root)
     for table in tables:
         refuse_if_larger(table.path, LIMIT_MB)
         content = file_sha256(table.path)
-        marks += [content, table.part, table.domain]
-        marks += _signatures(_listed_files(table.path, content, dataset))
-    return marks
+        found += [content, table.part, table.domain]
+        found += _signatures(_listed_files(table.path, content, dataset))
+    return found
 
 
-def marks_of(path: Path) -> list[str]:
+def path_signatures(path: Path) -> list[str]:
     files = [path.joinpath(*file) for file in files_under(path)] if path.is_dir() else [path]
     return _signatures(files)
 

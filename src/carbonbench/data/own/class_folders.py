@@ -2,11 +2,11 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
 from carbonbench.core.data_table import MAX_CELL_CHARACTERS, text_of
 from carbonbench.core.errors import UserError, listed
-from carbonbench.core.inputs import Media
+from carbonbench.core.inputs import Media, MediaKind
 from carbonbench.core.media import SUFFIXES
 from carbonbench.core.text import read_text
 from carbonbench.data.examples import Data, Example
@@ -15,7 +15,8 @@ from carbonbench.data.parts import PARTS, part_in
 from carbonbench.data.settings import AUTO, Dataset
 from carbonbench.data.sources import Source
 
-KINDS = {**SUFFIXES, ".txt": "text"}
+FileKind = MediaKind | Literal["text"]
+KINDS: dict[str, FileKind] = {**SUFFIXES, ".txt": "text"}
 _WRAPPERS = {"images", "audio"}
 
 
@@ -28,7 +29,7 @@ def folder_data(folder: Path, files: list[Relative], dataset: Dataset) -> Data:
     if dataset.label not in (None, "path") or dataset.domain not in (None, AUTO):
         cause = "A folder of classes has no columns to name."
         raise UserError(cause, "It takes only `label: path` and `domain: none`.", folder)
-    kind: Any = _kind(folder, files, dataset)
+    kind = _kind(folder, files, dataset)
     kept = [file for file in files if len(file) > 1 and KINDS.get(suffix_of(file[-1])) == kind]
     places = _places(folder, {file[:-1] for file in kept}, dataset.label == "path")
     examples, sources = [], {}
@@ -37,15 +38,14 @@ def folder_data(folder: Path, files: list[Relative], dataset: Dataset) -> Data:
         if kind != "text":
             sources[str(path)] = Source(path)
         given = _text(path) if kind == "text" else Media(kind, str(path))
-        examples.append(Example(given, **places[file[:-1]]))
+        examples.append(places[file[:-1]]._replace(input=given))
     return Data(examples, kind, warnings=_left_out(folder, files, kept, kind), sources=sources)
 
 
-def _kind(folder: Path, files: list[Relative], dataset: Dataset) -> str:
-    kinds = {KINDS.get(suffix_of(file[-1])) for file in files if len(file) > 1} - {None}
-    if dataset.input:
-        kinds &= {" ".join(dataset.input)}
-    match sorted(map(str, kinds - {"text"} or kinds)):
+def _kind(folder: Path, files: list[Relative], dataset: Dataset) -> FileKind:
+    found = filter(None, (KINDS.get(suffix_of(file[-1])) for file in files if len(file) > 1))
+    kinds = {kind for kind in found if dataset.input in ((), (kind,))}
+    match list(kinds - {"text"} or kinds):
         case [kind]:
             return kind
         case []:
@@ -58,9 +58,7 @@ def _kind(folder: Path, files: list[Relative], dataset: Dataset) -> str:
     raise UserError(cause, "Choose, as in `dataset: {path: ..., input: image}`.", folder)
 
 
-def _places(
-    folder: Path, leaves: set[Relative], whole_path: bool
-) -> dict[Relative, dict[str, Any]]:
+def _places(folder: Path, leaves: set[Relative], whole_path: bool) -> dict[Relative, Example]:
     """The class, domain and part that each folder of files stands for."""
     steps = {leaf: [" ".join(text_of(step).split()) for step in leaf] for leaf in sorted(leaves)}
     parts = dict.fromkeys(steps, "")
@@ -95,7 +93,7 @@ def _places(
         own = path[1:] if uses[path[0], path[-1]] > 1 else path[-1:]
         label = "/".join(path if whole_path else own)
         domain = path[0] if len(steps[shallow]) > 1 else ""
-        places[leaf] = {"label": label, "domain": domain, "part": parts[leaf]}
+        places[leaf] = Example("", label, domain, part=parts[leaf])
     return places
 
 

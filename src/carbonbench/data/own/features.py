@@ -22,20 +22,28 @@ def unused(table: DataTable, used: set[int]) -> list[str]:
     return [f"{warning} To choose others, list them in `input`."] if left else []
 
 
-def copies_of_label(rows: Sequence[Sequence[float]], answers: Sequence[Hashable]) -> list[int]:
-    """The features that have one value for each label, by their place in a row."""
+def without_giveaways(
+    table: DataTable,
+    columns: list[int],
+    rows: Sequence[Sequence[float]],
+    answers: Sequence[Hashable],
+    are_chosen: bool,
+) -> tuple[list[int], list[str]]:
+    """The features to use, and a warning of any that have one value for each label."""
     # Where answers hardly recur, any column of distinct numbers would pair off with them.
-    if not 1 < (count := len(set(answers))) <= len(answers) / 2:
-        return []
+    if len(columns) < 2 or not 1 < (count := len(set(answers))) <= len(answers) / 2:
+        return columns, []
     few = (at for at, top in enumerate(zip(*rows[:_SAMPLE], strict=True)) if len({*top}) <= count)
-    return [at for at in few if one_to_one([row[at] for row in rows], answers)]
-
-
-def giveaways(table: DataTable, columns: list[int], are_used: bool) -> list[str]:
-    names = listed(table.header[column] for column in columns)
-    warning = f"{table.path}: these features have one value for each label, so they give it away: "
-    outcome = "List only the others in `input`." if are_used else "They are left out."
-    return [f"{warning}{names}. {outcome}"] if columns else []
+    copies = [columns[at] for at in few if one_to_one([row[at] for row in rows], answers)]
+    if not copies:
+        return columns, []
+    warning = (
+        f"{table.path}: these features have one value for each label, so they give it away: "
+        f"{listed(table.header[column] for column in copies)}."
+    )
+    if are_chosen or copies == columns:
+        return columns, [f"{warning} List only the others in `input`."]
+    return [c for c in columns if c not in copies], [f"{warning} They are left out."]
 
 
 def with_scales(data: Data, path: str) -> Data:

@@ -21,7 +21,7 @@ CONLL = (".conll", ".conllu", ".bio", ".iob", ".iob2", ".bmes")
 _SHARD = re.compile(r"^part[-.]\d+|-\d{5}-of-\d{5}")
 
 
-class File(NamedTuple):
+class TableFile(NamedTuple):
     """A table or a CoNLL file, and what its place in a folder says of its rows."""
 
     path: Path
@@ -29,34 +29,34 @@ class File(NamedTuple):
     domain: str = ""
 
 
-class Layout(NamedTuple):
+class DataLayout(NamedTuple):
     dataset: Dataset  # with the columns that the layout itself names
-    tables: list[File]  # none, for class folders
+    tables: list[TableFile]  # none, for class folders
     files: list[Relative]  # all that lie in and beside class folders
 
 
-def layout_of(dataset: Dataset, by_domain: bool = False) -> Layout:
+def layout_of(dataset: Dataset, by_domain: bool = False) -> DataLayout:
     path = user_path(dataset.path)
     if path.is_file():
-        return Layout(dataset, [File(path)], [])
+        return DataLayout(dataset, [TableFile(path)], [])
     if not path.is_dir():
         raise _not_found(path)
     # These two need no walk through what may be a million images.
     top = {name.casefold(): name for name in files_in(path)}
     if "labels.csv" in top and "info.json" in top:
         dataset = _meta_album(dataset, path / top["info.json"], by_domain)
-        return Layout(dataset, [File(path / top["labels.csv"])], [])
+        return DataLayout(dataset, [TableFile(path / top["labels.csv"])], [])
     parted: list[Relative] = [
         (name,) for name in top.values() if suffix_of(name) in TABLES and part_in(name)
     ]
     if len(set(map(_part_of, parted))) > 1 and not dataset.lists:
-        return Layout(dataset, _with_parts(path, parted), [])
+        return DataLayout(dataset, _with_parts(path, parted), [])
     files = files_under(path)
     leaves = {file[:-1] for file in files if suffix_of(file[-1]) in SUFFIXES}
     if len({tuple(s for s in leaf if s.casefold() not in PARTS) for leaf in leaves} - {()}) > 1:
-        return Layout(dataset, [], files)
+        return DataLayout(dataset, [], files)
     tables = _tables(path, files, dataset)
-    return Layout(dataset, tables, [] if tables else files)
+    return DataLayout(dataset, tables, [] if tables else files)
 
 
 def _not_found(path: Path) -> UserError:
@@ -84,7 +84,7 @@ def _meta_album(dataset: Dataset, path: Path, by_domain: bool) -> Dataset:
     return dataset.model_copy(update=named)
 
 
-def _tables(folder: Path, files: list[Relative], dataset: Dataset) -> list[File]:
+def _tables(folder: Path, files: list[Relative], dataset: Dataset) -> list[TableFile]:
     aside = dataset.descriptions and Path(dataset.descriptions).name
     readable = [
         file
@@ -105,16 +105,18 @@ def _tables(folder: Path, files: list[Relative], dataset: Dataset) -> list[File]
             "Name one of them, or call them train, validation and test.",
             folder,
         )
-    return [File(folder / file[0]) for file in top]
+    return [TableFile(folder / file[0]) for file in top]
 
 
 def _part_of(file: Relative) -> str:
     return part_in(file[-1]) or PARTS.get(file[0].casefold(), "")
 
 
-def _with_parts(folder: Path, files: list[Relative]) -> list[File]:
+def _with_parts(folder: Path, files: list[Relative]) -> list[TableFile]:
     """Folders above the files are domains, unless there is only one or they name the parts."""
     above = {file: file[0] for file in files if file[1:] and file[0].casefold() not in PARTS}
     domains = above if len(set(above.values())) > 1 else {}
-    found = [File(folder.joinpath(*file), _part_of(file), domains.get(file, "")) for file in files]
+    found = [
+        TableFile(folder.joinpath(*file), _part_of(file), domains.get(file, "")) for file in files
+    ]
     return sorted(found, key=lambda file: file.part != "train")

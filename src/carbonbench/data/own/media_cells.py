@@ -9,12 +9,13 @@ from typing import Any
 from carbonbench.core.data_table import DataTable, column_name
 from carbonbench.core.errors import UserError, listed
 from carbonbench.core.files import user_path
+from carbonbench.core.inputs import MediaKind
 from carbonbench.core.media import SUFFIXES
 from carbonbench.data.own.walking import Relative, files_under, suffix_of
 from carbonbench.data.sources import Source
 
 
-def holds_media(table: DataTable, column: int) -> str | None:
+def holds_media(table: DataTable, column: int) -> MediaKind | None:
     """`image` or `audio`, if the column's first cells are such files."""
     first = table.first(column)
     if isinstance(first, dict) and "bytes" in first:
@@ -25,7 +26,7 @@ def holds_media(table: DataTable, column: int) -> str | None:
     return next(filter(None, kinds)) if 2 * sum(map(bool, kinds)) > len(kinds) else None
 
 
-def sources_in(table: DataTable, column: int, root: str | None) -> tuple[str, list[Source]]:
+def sources_in(table: DataTable, column: int, root: str | None) -> tuple[MediaKind, list[Source]]:
     """The kind of the column's files, and where each row's is."""
     kind, cells = holds_media(table, column), table.cells(column)
     what = f"The input column '{table.header[column]}'"

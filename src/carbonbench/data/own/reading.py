@@ -21,7 +21,7 @@ from carbonbench.data.own.columns import expected_names
 from carbonbench.data.own.features import with_scales
 from carbonbench.data.own.formats import WORKBOOKS, read_table
 from carbonbench.data.own.grouping import grouped
-from carbonbench.data.own.layouts import CONLL, File, layout_of
+from carbonbench.data.own.layouts import CONLL, TableFile, layout_of
 from carbonbench.data.own.table_examples import table_data
 from carbonbench.data.settings import Dataset
 from carbonbench.families.registry import FAMILIES
@@ -51,7 +51,9 @@ def is_conll(path: Path) -> bool:
     return suffix in CONLL
 
 
-def _from_files(files: list[File], dataset: Dataset, family: str | None, by_domain: bool) -> Data:
+def _from_files(
+    files: list[TableFile], dataset: Dataset, family: str | None, by_domain: bool
+) -> Data:
     pieces: list[Data] = []
     unlabelled = Counter[str]()
     for file in files:
@@ -96,7 +98,7 @@ def _from_files(files: list[File], dataset: Dataset, family: str | None, by_doma
     )
 
 
-def _from_file(file: File, dataset: Dataset, family: str | None, by_domain: bool) -> Data:
+def _from_file(file: TableFile, dataset: Dataset, family: str | None, by_domain: bool) -> Data:
     if is_conll(file.path):
         return _conll_data(file.path, dataset, family)
     with all_at_once(file.path) as report:
@@ -108,7 +110,7 @@ def _shape(data: Data) -> tuple[str, int]:
     return data.modality, len(data.examples[0].input) if data.modality == "features" else 0
 
 
-def _placed(data: Data, file: File) -> Data:
+def _placed(data: Data, file: TableFile) -> Data:
     examples = [
         example._replace(part=example.part or file.part, domain=example.domain or file.domain)
         for example in data.examples

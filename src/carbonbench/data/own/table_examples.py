@@ -73,13 +73,11 @@ def table_data(
     warnings = list(read.doubts) if is_guessed else []
     if inputs.modality == "features":
         warnings += [] if dataset.input else features.unused(table, {*taken, *given})
-        answers = read.classes or read.targets
-        copies = features.copies_of_label(inputs.values, answers) if given[1:] else []
-        are_used = bool(dataset.input) or len(copies) == len(given)
-        warnings += features.giveaways(table, [given[at] for at in copies], are_used)
-        if copies and not are_used:
-            given = [column for at, column in enumerate(given) if at not in copies]
-            inputs = _inputs(table, given, dataset)
+        answers, are_chosen = read.classes or read.targets, bool(dataset.input)
+        kept, said = features.without_giveaways(table, given, inputs.values, answers, are_chosen)
+        warnings += said
+        if kept != given:
+            given, inputs = kept, _inputs(table, kept, dataset)
     elif inputs.modality == "text" and not per_word and not dataset.input:
         warnings += _unused_texts(table, given, taken)
     others = (fields.get(f, repeat(blank)) for f, blank in Example._field_defaults.items())
@@ -154,7 +152,6 @@ def _inputs(table: DataTable, given: list[int], dataset: Dataset) -> Inputs:
 
 
 def _media(table: DataTable, column: int, texts: list[int], root: str | None) -> Inputs:
-    kind: Any
     kind, sources = sources_in(table, column, root)
     if texts and kind == "audio":
         raise UserError("Audio cannot go with text.", "Name one `input` column.", table.path)

@@ -28,10 +28,8 @@ def labelled(
     texts = list(map(text_of, table.cells(column)))
     if marks := _placeholders(set(texts)):
         for name, reader in readers(table, [column]).items():
-            if (meant := set(filter(reader.is_label, marks))) and (
-                name == family or reader.suits()
-            ):
-                marks -= meant
+            if name == family or reader.suits():
+                marks = {mark for mark in marks if not reader.is_label(mark)}
     # Label Studio's and doccano's tables hold the rows that are still to do.
     if table.annotations or table.called("annotation_id") or {"id", "Comments"} <= {*table.header}:
         marks.add("")
