@@ -18,10 +18,10 @@ from carbonbench.core.store import Store
 from carbonbench.core.types import Support
 from carbonbench.families.registry import FAMILIES
 from carbonbench.harness.trials.trial import try_config
+from carbonbench.methods.feature_score import FeatureScore
 from carbonbench.methods.linear_probe import penalised
 from carbonbench.methods.lora import Lora
 from carbonbench.methods.ridge import Ridge
-from carbonbench.methods.score_jobs import FeatureScore
 
 NAMES = ["entropy", "consistency", "squared_output"]
 SEMI = replace(SUPPORT, unlabelled=QUERIES)

@@ -1,16 +1,25 @@
 """What a method is. Built-in methods and users' plug-ins both subclass `Method`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from carbonbench.backbones.kinds import FITTED
+from carbonbench.backbones.spec import BackboneSpec
+from carbonbench.core.inputs import Modality
 from carbonbench.core.types import Queries, Support
+from carbonbench.episodes.settings import Sampling
 from carbonbench.families.base import Family
 from carbonbench.metering.ledger import Ledger
 
 if TYPE_CHECKING:
     from carbonbench.episodes.dev import Dev
+
+# A config's knobs as JSON, with their defaults. Each method has its own.
+KnobValues = Mapping[str, Any]
+# Why a config cannot run, and what to use instead.
+Obstacle = tuple[str, str] | None
 
 
 @dataclass(frozen=True)
@@ -51,6 +60,32 @@ class DevUse:
     shape: Mapping[str, Any] = field(default_factory=dict)
     # Knobs that it does not read. It meets them at their defaults, and their configs share it.
     ignores: tuple[str, ...] = ()
+    # A sentence that joins the fix, where the dev split cannot serve.
+    fix: str = ""
+
+
+@dataclass(frozen=True)
+class Situation:
+    """What a plan knows of a config's task and backbone."""
+
+    family: Family
+    modality: Modality
+    sampling: Sampling
+    backbone: BackboneSpec | None
+
+    @property
+    def prompted(self) -> bool:
+        return bool(self.backbone and "generate" in self.backbone.capabilities)
+
+    @property
+    def hosted(self) -> str | None:
+        """The backbone's name, if it is a hosted model."""
+        return self.backbone.name if self.backbone and self.backbone.service else None
+
+    @property
+    def fitted(self) -> str | None:
+        """The backbone's kind, if its features are fitted to each support."""
+        return self.backbone.kind if self.backbone and self.backbone.kind in FITTED else None
 
 
 class Method(ABC):
@@ -75,6 +110,8 @@ class Method(ABC):
     model_free: ClassVar[bool] = False
     # It computes on `context.device` without a backbone, so it needs the study's GPU.
     needs_device: ClassVar[bool] = False
+    # It moves weights by steps, which a PAC-Bayes gate weighs.
+    tunes: ClassVar[bool] = False
     # The knob that trades cost for utility. The report warns when it is not swept.
     main_knob: ClassVar[str | None] = None
     # For a method of several parts: each part's knob, with the value that drops the part.
@@ -94,6 +131,32 @@ class Method(ABC):
     def obstacle(cls, knobs: Mapping[str, Any], family: Family) -> tuple[str, str] | None:
         """Why these knobs cannot serve the family, and what to use instead. It stops the study."""
         return None
+
+    @classmethod
+    def misfit(cls, knobs: KnobValues, situation: Situation) -> Obstacle:
+        """As `obstacle`, from all that the plan knows. It is asked first without the backbone."""
+        return cls.obstacle(knobs, situation.family)
+
+    @classmethod
+    def defaults_in(cls, situation: Situation) -> KnobValues:
+        """The knobs whose defaults depend on the task or the backbone."""
+        return {}
+
+    @classmethod
+    def params_vary(cls, situation: Situation) -> bool:
+        """Whether episodes of one shape can train different numbers of parameters."""
+        # A prompt that has nothing to show trains none.
+        prompt_tuned = "trainable" in cls.needs and situation.prompted
+        return prompt_tuned and not situation.family.shows_every_example
+
+    @classmethod
+    def untried(cls, configs: Sequence[KnobValues]) -> Iterator[str]:
+        """What a study's configs of it leave out, so that its frontier may do it an injustice."""
+        if (main := cls.main_knob) and len({repr(c[main]) for c in configs if main in c}) == 1:
+            yield f"the main knob, `{main}`, is not swept. Give it several values."
+        for knob, dropped in cls.parts.items():
+            if repr(dropped) not in {repr(c[knob]) for c in configs if knob in c}:
+                yield f"no config has `{knob}: {dropped}`, so that part's worth is unknown."
 
     @classmethod
     def tracks(cls, knobs: Mapping[str, Any]) -> set[str]:

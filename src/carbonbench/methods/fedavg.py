@@ -17,6 +17,7 @@ class AveragingKnobs(SharingKnobs):
 
 class FedAvg(SharingMethod):
     version = 1
+    tunes = True
     main_knob = "rounds"
     Knobs: ClassVar[Any] = AveragingKnobs
 

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.families.base import PROMPTING, Family
 from carbonbench.families.prompts import Prompt
+from carbonbench.methods.base import KnobValues, Obstacle, Situation
 from carbonbench.methods.common.calibration import fit_temperature, folds
 from carbonbench.methods.common.demonstrations import SELECTIONS, draw_orders
 from carbonbench.methods.common.icl_knobs import PREFIX_KNOBS, IclKnobs, family_obstacle
@@ -28,6 +29,21 @@ class Icl(RetrievingMethod, PromptingMethod):
     @classmethod
     def obstacle(cls, knobs: Mapping[str, Any], family: Family) -> tuple[str, str] | None:
         return family_obstacle(knobs, family)
+
+    @classmethod
+    def misfit(cls, knobs: KnobValues, situation: Situation) -> Obstacle:
+        if situation.hosted:
+            reason = f"needs scores of given labels, and '{situation.hosted}' only writes replies"
+            if (name := knobs["calibration"]) != "none":
+                return f"`calibration: {name}` {reason}", "`calibration: none` or a local model"
+            if knobs["decoding"] == "score":
+                return f"`decoding: score` {reason}", "`decoding: auto`"
+        return super().misfit(knobs, situation)
+
+    @classmethod
+    def defaults_in(cls, situation: Situation) -> KnobValues:
+        found = super().defaults_in(situation)
+        return {**found, "decoding": "generate"} if situation.hosted else found
 
     @classmethod
     def needs_with(cls, knobs: Mapping[str, Any]) -> tuple[str, ...]:

@@ -37,6 +37,7 @@ class Adapted(NamedTuple):
 
 class Maml(MetaMethod):
     version = 1
+    tunes = True
     main_knob = "steps"
     second_order: ClassVar[bool] = True
     adapts_body: ClassVar[bool] = True

@@ -32,6 +32,7 @@ class Rows(NamedTuple):
 class ReducedRank(Method):
     version = 1
     needs = ("embed", "hidden")
+    tunes = True
     main_knob = "rank"
 
     class Knobs(Settings):

@@ -17,7 +17,7 @@ BUILT_IN = {
     "anil": "carbonbench.methods.anil:Anil",
     "bitfit": "carbonbench.methods.bitfit:BitFit",
     "carried_lora": "carbonbench.methods.carried_lora:CarriedLora",
-    "feature_score": "carbonbench.methods.score_jobs:FeatureScore",
+    "feature_score": "carbonbench.methods.feature_score:FeatureScore",
     "fedavg_head": "carbonbench.methods.fedavg_head:FedAvgHead",
     "fedavg_lora": "carbonbench.methods.fedavg_lora:FedAvgLora",
     "finetune": "carbonbench.methods.finetune:Finetune",

@@ -6,22 +6,21 @@ So the log holds the two costs apart. What they predict is the trivial guess.
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar
 
-import numpy as np
-from pydantic import StrictBool, field_validator
+from pydantic import field_validator
 
+from carbonbench.backbones.kinds import FITTED
 from carbonbench.core.errors import UserError, listed
 from carbonbench.core.plugins import Plugin, forgetting_modules, is_built_in
-from carbonbench.core.settings import Positive, Settings
+from carbonbench.core.settings import Settings
 from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.families.base import FEATURES, PROMPTING
-from carbonbench.methods.base import DevUse, Method
+from carbonbench.methods.base import DevUse, KnobValues, Method, Obstacle, Situation
 from carbonbench.methods.common.knobs import BACKBONE
 from carbonbench.methods.common.own_arithmetic import after_own_code
-from carbonbench.retrieval.shift_scores import Embedded, ShiftScore, load_score
+from carbonbench.retrieval.shift_scores import ShiftScore, load_score
 
 if TYPE_CHECKING:
     from carbonbench.episodes.dev import Dev
@@ -90,6 +89,23 @@ class ScoreJob(Method):
         return {"independent"}  # a score is of the whole support, which no client holds
 
     @classmethod
+    def misfit(cls, knobs: KnobValues, situation: Situation) -> Obstacle:
+        name, score, sampling = (
+            knobs["score"],
+            inspect_score(knobs["score"]).cls,
+            situation.sampling,
+        )
+        # A hold-out's few rare classes leave a score its meaning.
+        shots = max(sampling.shot_range) if sampling.natural else min(sampling.shot_range)
+        if shots < score.least_shots:
+            reason = f"`{name}` needs {score.least_shots} shots, and an episode may have {shots}"
+            return reason, "more shots or another score"
+        if score.needs_fixed_features and (kind := situation.fitted):
+            reason = f"{kind}'s features differ in each episode, and `{name}` compares them"
+            return reason, f"{FITTED[kind]} or another score"
+        return super().misfit(knobs, situation)
+
+    @classmethod
     def resources(cls, knobs: Any) -> dict[str, Any]:
         return {**super().resources(knobs), "score": inspect_score(knobs.score).code}
 
@@ -136,40 +152,3 @@ class ScoreJob(Method):
         family, support = self.context.family, state[0]
         record = {"shift_score": self.measure(state)}
         return family.predict(family.guess(support)(queries.inputs), support, queries, record)
-
-
-class FeatureScore(ScoreJob):
-    version = 1
-    needs = (FEATURES,)
-
-    class Knobs(ScoreKnobs):
-        reads = FEATURES
-        score: str = DEFAULTS[FEATURES]
-        """A shift score that reads features, or your own as `file.py:Class`."""
-        rho: Positive | None = None
-        """The ridge's penalty for each row. Default: a total of 1."""
-        normalise: StrictBool = True
-        """Features have unit length."""
-        unlabelled: StrictBool = True
-        """Whether the score may read the unlabelled support."""
-
-    @classmethod
-    def first_pass(cls, knobs: Mapping[str, Any]) -> dict[str, Any]:
-        return {FEATURES: {"normalise": knobs["normalise"]}}
-
-    def adapt(self, support: Support, seed: int) -> tuple[Support, np.ndarray]:
-        return support, self._features(support.inputs)
-
-    def seen(self, state: tuple[Support, np.ndarray]) -> Embedded:
-        def embed(inputs: list[Any]) -> np.ndarray:
-            return self._features(inputs).astype(float)
-
-        (support, features), context = state, self.context
-        if not self.knobs.unlabelled:
-            support = replace(support, unlabelled=[])
-        return Embedded(
-            support, features.astype(float), embed, context.declare, context.family, self.knobs.rho
-        )
-
-    def _features(self, inputs: list[Any]) -> np.ndarray:
-        return self.context.family.features(self.backbone, inputs, self.knobs.normalise)

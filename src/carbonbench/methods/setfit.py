@@ -13,7 +13,6 @@ from carbonbench.backbones.tuning.training import Pair, Training
 from carbonbench.core.settings import Count, Positive, PositiveCount
 from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.families.base import FEATURES, Family
-from carbonbench.families.classification import Classification
 from carbonbench.methods.base import Method
 from carbonbench.methods.common.class_weight import ClassWeightKnobs
 from carbonbench.methods.common.tuning import StepKnobs
@@ -26,6 +25,7 @@ class SetFit(Method):
     version = 1
     needs = (FEATURES, "trainable", "contrast")
     needs_classes = True
+    tunes = True
     main_knob = "steps"
 
     class Knobs(ClassWeightKnobs, StepKnobs):
@@ -40,7 +40,7 @@ class SetFit(Method):
 
     @classmethod
     def obstacle(cls, knobs: Mapping[str, Any], family: Family) -> tuple[str, str] | None:
-        if isinstance(family, Classification):
+        if family.labels_are_classes:
             return None
         return "it pairs texts by their class, so it is for classification", "`finetune`"
 

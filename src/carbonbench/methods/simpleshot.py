@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from carbonbench.methods.base import Situation
 from carbonbench.methods.common.linear import Linear, LinearMethod, unit_length
 from carbonbench.methods.common.sparse import Features, times
 
@@ -9,6 +10,11 @@ from carbonbench.methods.common.sparse import Features, times
 class SimpleShot(LinearMethod):
     version = 1
     needs_classes = True
+
+    @classmethod
+    def params_vary(cls, situation: Situation) -> bool:
+        """Class means train nothing, though a subclass may."""
+        return cls is not SimpleShot and super().params_vary(situation)
 
     def fit(self, features: Features, targets: np.ndarray) -> Linear:
         """Each option's mean, at unit length. One with no example has a cosine of 0."""

@@ -9,7 +9,7 @@ from carbonbench.core.errors import UserError
 from carbonbench.core.types import Support
 from carbonbench.data.items import Item
 from carbonbench.episodes.class_names import class_key
-from carbonbench.episodes.targets import Targets
+from carbonbench.families.base import Family
 
 SHARPNESS = 10.0  # cosines differ too little for a softmax over them to become confident
 
@@ -52,25 +52,20 @@ def realigned(groups: np.ndarray, vectors: np.ndarray, means: np.ndarray) -> np.
 
 
 def labels_for(
-    family: str,
+    family: Family,
     support: Support,
     groups: list[int],
     targets: list[Any],
     renaming: np.ndarray,
     seed: int,
 ) -> list[Any]:
-    """As `Support` holds them. Tags are renamed here; `groups` have been already."""
-    if family == "classification":
-        return groups
-    places = places_of(support)
-
-    def retagged(tag: str) -> str:
-        place = places.get(class_key(tag[2:]))
-        return "O" if place is None else tag[:2] + support.classes[renaming[place]]
-
-    if family == "tagging":
-        return [list(map(retagged, tags)) for tags in targets]
-    if family == "decision":
-        logged = Targets(family, support.classes, random.Random(f"memory {seed}"))
-        return [logged.shown(Item("", "", support.classes[g], "", 0)).label for g in groups]
-    return [list(target) if isinstance(target, list | tuple) else target for target in targets]
+    """As `Support` holds them. The classes in a target are renamed here; `groups` have been."""
+    classes, places = support.classes, places_of(support)
+    names = [classes[group] if family.one_class_each else "" for group in groups]
+    targets = [tuple(t) if isinstance(t, list) else t for t in targets]  # as before JSON
+    rows = [Item("", "", name, "", 0, target) for name, target in zip(names, targets, strict=True)]
+    if family.several_classes:
+        held = {name: class_key(name) for row in rows for name in family.classes_of(row)}
+        renamed = {n: classes[renaming[places[key]]] for n, key in held.items() if key in places}
+        rows = [row._replace(target=family.with_classes(row.target, renamed)) for row in rows]
+    return family.labels(rows, classes, random.Random(f"memory {seed}"))

@@ -10,6 +10,7 @@ import numpy as np
 
 from carbonbench.core.types import Queries, Support
 from carbonbench.episodes.class_names import class_key
+from carbonbench.families.registry import FAMILIES
 from carbonbench.metering.ledger import Ledger
 from carbonbench.retrieval import labelling
 from carbonbench.retrieval.pool import sample_rows, search_pool
@@ -57,7 +58,7 @@ class Memory:
         self.shares_backbone, self.gives_features = shares_backbone, gives_features
         self.same_encoder = same_encoder  # though it may be a copy, which is never tuned
         self._shelf, self._index, self._embed = shelf, index, embed
-        self._family, self._ledger, self._selector = family, ledger, cache(find_selector)
+        self._family, self._ledger, self._selector = FAMILIES[family], ledger, cache(find_selector)
         self._classes = shelf.classes
         self._held: list[range] | None = None  # None is all rows
         self._by_key = {class_key(name): own for own, name in enumerate(shelf.names) if name}

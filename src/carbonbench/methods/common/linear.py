@@ -13,7 +13,7 @@ from carbonbench.core.settings import Positive, Settings
 from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.episodes.perturbation import perturbed
 from carbonbench.families.base import FEATURES, Family
-from carbonbench.methods.base import DevUse, Method
+from carbonbench.methods.base import DevUse, KnobValues, Method, Obstacle, Situation
 from carbonbench.methods.common.class_weight import class_weight_obstacle
 from carbonbench.methods.common.regularisers import (
     Weights,
@@ -102,6 +102,20 @@ class LinearMethod(Method):
         if knobs.get("regulariser") == "entropy" and not cls.gives_logits:
             return "`entropy` needs probabilities, which it does not give", "`linear_probe`"
         return regulariser_obstacle(knobs, family) or class_weight_obstacle(cls, knobs, family)
+
+    @classmethod
+    def misfit(cls, knobs: KnobValues, situation: Situation) -> Obstacle:
+        if knobs["pairs"] and (situation.modality != "text" or situation.family.per_word):
+            return "`pairs` is for pairs of texts with one target", "pairs: false"
+        if knobs["centre"] == "dev" and (name := situation.fitted):
+            reason = f"{name}'s features differ in each episode, so dev has no mean of them"
+            return reason, "`centre: support`"
+        return super().misfit(knobs, situation)
+
+    @classmethod
+    def params_vary(cls, situation: Situation) -> bool:
+        """Each support has n-grams of its own."""
+        return situation.fitted == "tfidf" or super().params_vary(situation)
 
     @classmethod
     def is_transductive(cls, knobs: Any) -> bool:

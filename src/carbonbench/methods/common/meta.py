@@ -9,7 +9,6 @@ from pydantic import Field, StrictBool, model_validator
 from carbonbench.core.settings import Positive, Settings
 from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.families.base import FEATURES, Family
-from carbonbench.families.classification import Classification
 from carbonbench.methods.base import DevUse, Method
 from carbonbench.methods.common.meta_train import MetaTrain
 
@@ -71,7 +70,7 @@ class MetaMethod(Method):
 
     @classmethod
     def obstacle(cls, knobs: Mapping[str, Any], family: Family) -> tuple[str, str] | None:
-        if knobs["meta_train"]["turn_classes"] and not isinstance(family, Classification):
+        if knobs["meta_train"]["turn_classes"] and not family.labels_are_classes:
             return "`turn_classes` is for classification", "turn_classes: false"
         return None
 

@@ -23,4 +23,7 @@ class MetaTrain(Settings):
 
     def use(self, ignores: tuple[str, ...] = ()) -> DevUse:
         names = {"ways", "shots", "queries", "small_classes"}
-        return DevUse(self.episodes, self.model_dump(include=names, exclude_none=True), ignores)
+        fix = "The knob `meta_train` can set its own ways, shots and queries."
+        return DevUse(
+            self.episodes, self.model_dump(include=names, exclude_none=True), ignores, fix
+        )

@@ -1,6 +1,7 @@
 """What the methods that can prompt a language model share: the knobs `template` and `format`."""
 
 import json
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -9,7 +10,8 @@ from pydantic import AfterValidator
 from carbonbench.core.errors import UserError
 from carbonbench.core.settings import Settings
 from carbonbench.families.prompts import Template, read_template
-from carbonbench.methods.base import Method
+from carbonbench.methods.base import KnobValues, Method, Obstacle, Situation
+from carbonbench.methods.common.demonstrations import DRAWN_ORDERS
 
 TEMPLATE = "template"
 
@@ -41,6 +43,25 @@ class PromptingMethod(Method):
     version = 1
     Knobs: ClassVar[Any] = PromptingKnobs
     template: Template
+
+    @classmethod
+    def misfit(cls, knobs: KnobValues, situation: Situation) -> Obstacle:
+        if situation.hosted and knobs.get("format") == "plain":
+            return f"'{situation.hosted}' takes only a chat", "`format: auto` or a local model"
+        return super().misfit(knobs, situation)
+
+    @classmethod
+    def defaults_in(cls, situation: Situation) -> KnobValues:
+        family, found = situation.family, super().defaults_in(situation)
+        template = (situation.hosted and family.reply_template) or family.template
+        return {**found, TEMPLATE: template} if situation.prompted else found
+
+    @classmethod
+    def untried(cls, configs: Sequence[KnobValues]) -> Iterator[str]:
+        yield from super().untried(configs)
+        orders = {str(knobs["order"]) for knobs in configs if "order" in knobs}
+        if orders and orders.isdisjoint(DRAWN_ORDERS):
+            yield "demonstrations come in no random order. Add `order: random` to the grid."
 
     @classmethod
     def resources(cls, knobs: Any) -> dict[str, str]:

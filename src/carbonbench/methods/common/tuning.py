@@ -10,8 +10,8 @@ from pydantic import Field
 from carbonbench.backbones.tuning.training import Regulariser, Training
 from carbonbench.core.settings import Count, Positive, PositiveCount, Settings
 from carbonbench.core.types import Predictions, Queries, Support
-from carbonbench.families.base import Family
-from carbonbench.methods.base import DevUse
+from carbonbench.families.base import PROMPTING, Family
+from carbonbench.methods.base import DevUse, KnobValues, Obstacle, Situation
 from carbonbench.methods.common.class_weight import (
     ClassWeightKnobs,
     class_weight_obstacle,
@@ -26,6 +26,8 @@ from carbonbench.methods.common.regularisers import (
     regulariser_of,
     weight_of,
 )
+
+RATE = 1e-4  # on a kind of backbone for which a method gives none
 
 
 class StepKnobs(Settings):
@@ -70,13 +72,13 @@ class TuningKnobs(InnerKnobs):
 class Rates(NamedTuple):
     """A method's default rate for each kind of backbone. benchmarks/tuning_rates.py finds them."""
 
-    text_encoder: float = 1e-4
-    causal_lm: float = 1e-4
-    seq2seq_lm: float = 1e-4
-    conv4: float = 1e-4
-    image_encoder: float = 1e-4
-    pretrained_convolutional: float = 1e-4
-    audio_encoder: float = 1e-4
+    text_encoder: float = RATE
+    causal_lm: float = RATE
+    seq2seq_lm: float = RATE
+    conv4: float = RATE
+    image_encoder: float = RATE
+    pretrained_convolutional: float = RATE
+    audio_encoder: float = RATE
 
 
 class TuningMethod(PromptingMethod):
@@ -87,6 +89,7 @@ class TuningMethod(PromptingMethod):
 
     version = 1
     needs = ("trainable",)
+    tunes = True
     main_knob = "steps"
     Knobs: ClassVar[Any] = TuningKnobs
     rates: ClassVar[Rates] = Rates()
@@ -110,7 +113,7 @@ class TuningMethod(PromptingMethod):
 
     def default_rate(self) -> float:
         """Where the study gives no `lr`. A joined backbone gets the lower of its parts' rates."""
-        return min(getattr(self.rates, kind) for kind in self.backbone.rate_kinds())
+        return min(getattr(self.rates, kind, RATE) for kind in self.backbone.rate_kinds())
 
     @classmethod
     def uses_unlabelled(cls, knobs: Any) -> bool:
@@ -119,6 +122,14 @@ class TuningMethod(PromptingMethod):
     @classmethod
     def obstacle(cls, knobs: Mapping[str, Any], family: Family) -> tuple[str, str] | None:
         return regulariser_obstacle(knobs, family) or class_weight_obstacle(cls, knobs, family)
+
+    @classmethod
+    def misfit(cls, knobs: KnobValues, situation: Situation) -> Obstacle:
+        writes = situation.prompted and situation.family.capabilities[PROMPTING] != "score"
+        if writes and knobs["regulariser"] != "none":
+            reason = "reads the scores of given answers, and here the model writes its own"
+            return f"a regulariser {reason}", "`regulariser: none`"
+        return super().misfit(knobs, situation)
 
     @classmethod
     def dev_use(cls, knobs: Any) -> DevUse | None:
