@@ -13,9 +13,8 @@ from carbonbench.analysis.summary import Pane, Plot, Series
 from carbonbench.analysis.tables.recall import recall_plots
 from carbonbench.analysis.wording import share, whole_percent, with_interval
 from carbonbench.report.figures.drawing import figure_of, house_style, write_figures
-from carbonbench.report.figures.looks import Looks
 from carbonbench.report.figures.palette import COLOURS
-from carbonbench.report.figures.plots import plot_figure
+from carbonbench.report.figures.plots import Looks, plot_figure
 from carbonbench.report.figures.scales import scale_of
 
 METHODS = [f"_a rather long $method$ name {m}" for m in range(15)]

@@ -19,11 +19,11 @@ COSTS_A_FIGURE = 4
 Section = Literal["figures", "gates", "tracks", "ablations"]
 
 
-class _Model(BaseModel):
+class _SummaryPart(BaseModel):
     model_config = ConfigDict(ser_json_inf_nan="strings")
 
 
-class Point(_Model):
+class Point(_SummaryPart):
     """A config, with its own intervals and the corners of its simultaneous bounds."""
 
     config: str
@@ -35,7 +35,7 @@ class Point(_Model):
     best: tuple[float, float]
 
 
-class Curve(_Model):
+class Curve(_SummaryPart):
     method: str
     reference: bool
     points: list[Point]
@@ -50,7 +50,7 @@ class Curve(_Model):
         )
 
 
-class Win(_Model):
+class Win(_SummaryPart):
     """A row of wins.csv."""
 
     winner: str
@@ -59,7 +59,7 @@ class Win(_Model):
     end: float
 
 
-class Chart(_Model):
+class Chart(_SummaryPart):
     task: str
     description: str
     utility: str
@@ -75,7 +75,7 @@ class Chart(_Model):
     wins: list[Win]
 
 
-class WinChart(_Model):
+class WinChart(_SummaryPart):
     """The wins of some of a task's charts, side by side."""
 
     name: str  # of its files
@@ -83,7 +83,7 @@ class WinChart(_Model):
     charts: list[Chart]
 
 
-class Series(_Model):
+class Series(_SummaryPart):
     label: str
     x: list[float]
     y: list[float]
@@ -92,7 +92,7 @@ class Series(_Model):
     style: Literal["line", "bold", "dashed", "points", "hollow"] = "line"
 
 
-class Pane(_Model):
+class Pane(_SummaryPart):
     x: str
     y: str
     series: list[Series]
@@ -106,7 +106,7 @@ class Pane(_Model):
     zero_line: bool = False
 
 
-class Plot(_Model):
+class Plot(_SummaryPart):
     """Lines, points or bars. A label keeps its colour in all of its panes."""
 
     name: str  # of its files
@@ -122,14 +122,14 @@ class Plot(_Model):
 Drawing = Chart | WinChart | Plot
 
 
-class Answer(_Model):
+class Answer(_SummaryPart):
     heading: str
     guarantee: str
     sentences: list[str]
     gist: list[str] = []  # the same in fewer words, which the page opens with
 
 
-class Board(_Model):
+class Board(_SummaryPart):
     """A task's leaderboard as text, so that the page and the terminal agree."""
 
     task: str
@@ -143,7 +143,7 @@ class Board(_Model):
     answers: list[Answer]
 
 
-class Footprint(_Model):
+class Footprint(_SummaryPart):
     """A config's means for one episode."""
 
     task: str
@@ -155,7 +155,7 @@ class Footprint(_Model):
     flops: float | None = None
 
 
-class Summary(_Model):
+class Summary(_SummaryPart):
     format: int = FORMAT
     confidence: float
     methods: list[str]  # in the order that gives them their colours

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from carbonbench.analysis.analysed import AnalysedLog
 from carbonbench.analysis.summary import Pane, Plot, Series
-from carbonbench.analysis.tables.rows import Row
+from carbonbench.analysis.tables.rows import Row, grouped
 
 _FACTS = ("index", "device", "rows", "width", "bytes")
 
@@ -16,19 +16,15 @@ def recall_rows(study: AnalysedLog) -> Iterator[Row]:
 
 
 def recall_plots(rows: list[Row]) -> list[Plot]:
-    curves: dict[str, dict[str, list[Row]]] = {}
-    for row in rows:
-        label = f"{row['index']} {row['built'].removeprefix('the index ')}"
-        curves.setdefault(row["searched"], {}).setdefault(label, []).append(row)
     panes = [
         Pane(
             title=f"Searching {scope}",
             x="Time a key (ms)",
             y="Recall of the 10 nearest (0 to 1)",
             log_x=True,
-            series=[_series(label, points) for label, points in own.items()],
+            series=[_series(points) for points in grouped(own, "index", "built").values()],
         )
-        for scope, own in curves.items()
+        for scope, own in grouped(rows, "searched").items()
     ]
     caption = (
         "Each point is one number of probes. The keys are rows of the memory, in batches of 20, "
@@ -39,9 +35,9 @@ def recall_plots(rows: list[Row]) -> list[Plot]:
     return [plot] if panes else []
 
 
-def _series(label: str, points: list[Row]) -> Series:
+def _series(points: list[Row]) -> Series:
     return Series(
-        label=label,
+        label=f"{points[0]['index']} {points[0]['built'].removeprefix('the index ')}",
         x=[1000 * point["seconds_per_key"] for point in points],
         y=[point["recall"] for point in points],
         style="line" if len(points) > 1 else "points",

@@ -25,8 +25,7 @@ from carbonbench.report.figures.frame import (
 from carbonbench.report.figures.lettering import drawable, height_of, width_of, wrapped
 from carbonbench.report.figures.palette import GREY, MOST_BANDS, colour, marker
 from carbonbench.report.figures.point_labels import Label, place_labels
-from carbonbench.report.figures.scales import cost_scale, utility_scale
-from carbonbench.report.figures.steps import draw_band, draw_points, draw_steps, spot
+from carbonbench.report.figures.scales import Scale, cost_scale, utility_scale
 
 COLUMNS = 4  # of the panes that methods get where their bands are too many
 # In inches.
@@ -56,8 +55,8 @@ class _Frontier:
         axes, lines = self._wide_axes(frame, BELOW, HEIGHT), []
         for curve in chart.curves:
             look = self._looks[curve.method]
-            draw_band(axes, curve, costs, look["color"], 0.14)
-            lines.append(draw_steps(axes, curve.points, costs, look))
+            _draw_band(axes, curve, costs, look["color"], 0.14)
+            lines.append(_draw_steps(axes, curve.points, costs, look))
         self._draw_named_points(axes, lines, with_methods=False)
         return frame.figure
 
@@ -124,25 +123,25 @@ class _Frontier:
         set_scale(axes, "x", replace(costs, ticks=ticks, zero_at=None))
         set_scale(axes, "y", self._utilities)
         self._draw_best_of_all(axes, 1.0)
-        draw_band(axes, curve, costs, look["color"], 0.2)
-        draw_steps(axes, curve.points, costs, {**look, "linewidth": 1.3})
-        draw_points(axes, curve, costs, look, size=4)
+        _draw_band(axes, curve, costs, look["color"], 0.2)
+        _draw_steps(axes, curve.points, costs, {**look, "linewidth": 1.3})
+        _draw_points(axes, curve, costs, look, size=4)
 
     def _draw_best_of_all(self, axes: Axes, linewidth: float) -> list[np.ndarray]:
         points, look = self._all.points, {**_BEST_OF_ALL, "linewidth": linewidth}
-        return [draw_steps(axes, points, self._costs, look)] if points else []
+        return [_draw_steps(axes, points, self._costs, look)] if points else []
 
     def _draw_named_points(self, axes: Axes, lines: list[np.ndarray], with_methods: bool) -> None:
         """Names go first to the frontier of all methods, and last to dominated configs."""
         labels = []
         for curve in self._chart.curves:
             look = self._looks[curve.method]
-            draw_points(axes, curve, self._costs, look)
+            _draw_points(axes, curve, self._costs, look)
             for point in curve.points:
                 text = drawable(_point_name(curve, point, with_methods), 48)
                 order = self._all.dominates(point), curve.dominates(point), -point.utility
                 leads = with_methods and not (curve.reference or order[0])
-                labels.append((order, Label(text, spot(point, self._costs), look["color"], leads)))
+                labels.append((order, Label(text, _spot(point, self._costs), look["color"], leads)))
         ordered = [label for _, label in sorted(labels, key=lambda item: item[0])]
         place_labels(axes, ordered, np.array([label.at for label in ordered]), lines)
 
@@ -160,3 +159,40 @@ def _point_name(curve: Curve, point: Point, with_method: bool) -> str:
     if point.config == "default":
         return curve.method * with_method
     return f"{curve.method} ({brief(point.config)})" if with_method else brief(point.config)
+
+
+def _draw_band(axes: Axes, curve: Curve, costs: Scale, shade: str, opacity: float) -> None:
+    worst, best = [p.worst for p in curve.points], [p.best for p in curve.points]
+    edges = np.unique(np.clip([*costs.ends, *(cost for cost, _ in (*worst, *best))], *costs.ends))
+    low, high = _best_within(worst, edges), _best_within(best, edges)
+    axes.fill_between(edges, low, high, step="post", color=shade, alpha=opacity, linewidth=0)
+
+
+def _draw_steps(axes: Axes, points: Sequence[Point], costs: Scale, look: Look) -> np.ndarray:
+    """Returns their corners."""
+    ends, means = costs.ends, [(point.cost, point.utility) for point in points]
+    edges = np.unique(np.clip([ends[1], *(cost for cost, _ in means)], *ends))
+    corners = np.column_stack([edges.repeat(2)[1:], _best_within(means, edges).repeat(2)[:-1]])
+    axes.plot(*corners.T, **{"linewidth": 1.8, "zorder": 3, **look, "marker": ""})
+    # Below its cheapest config a method scores 0.
+    if corners[0, 0] > ends[0]:
+        axes.plot(corners[[0, 0], 0], [0, corners[0, 1]], color=look["color"], lw=0.8, ls=":")
+        corners = np.vstack([[corners[0, 0], 0], corners])
+    return corners
+
+
+def _draw_points(axes: Axes, curve: Curve, costs: Scale, look: Look, size: float = 6) -> None:
+    shade = look["color"]
+    for hollow in {curve.dominates(point) for point in curve.points}:
+        own = [_spot(point, costs) for point in curve.points if curve.dominates(point) == hollow]
+        face, order = ("white", 3.5) if hollow else (shade, 4)
+        axes.plot(*np.transpose(own), look["marker"], ms=size, mec=shade, mfc=face, zorder=order)
+
+
+def _spot(point: Point, costs: Scale) -> tuple[float, float]:
+    return costs.place(point.cost), point.utility
+
+
+def _best_within(points: Sequence[tuple[float, float]], budgets: np.ndarray) -> np.ndarray:
+    costs, utilities = np.array(points).T
+    return np.where(costs <= budgets[:, None], utilities, 0).max(axis=1)

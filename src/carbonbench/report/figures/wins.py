@@ -31,9 +31,9 @@ Lanes = dict[tuple[str, str], float]
 def win_figure(wins: WinChart, methods: Sequence[str], confidence: float) -> Titled:
     pairs = {(win.winner, win.loser) for chart in wins.charts for win in chart.wins}
     # Among many methods most bars would say only that one is cheaper, as the frontier does.
-    contested = {pair for chart in wins.charts for pair in _contested(chart)}
-    thinned = len(pairs) > MOST_BARS and bool(contested) and contested != pairs
-    pairs = contested if thinned else pairs
+    on_utility = {pair for chart in wins.charts for pair in _wins_on_utility(chart)}
+    thinned = len(pairs) > MOST_BARS and bool(on_utility) and on_utility != pairs
+    pairs = on_utility if thinned else pairs
     losers = {w: own for w in methods if (own := [m for m in methods if (w, m) in pairs])}
     names = {winner: wrapped(f"{winner} beats", WIDEST_NAME, LABEL) for winner in losers}
     lane = min(THICKEST, ALL_BARS / len(pairs))
@@ -77,7 +77,7 @@ def win_figure(wins: WinChart, methods: Sequence[str], confidence: float) -> Tit
     return frame.figure
 
 
-def _contested(chart: Chart) -> set[tuple[str, str]]:
+def _wins_on_utility(chart: Chart) -> set[tuple[str, str]]:
     """Winners and losers, at a budget that a config of the loser fits."""
     cheapest = {curve.method: min(p.cost for p in curve.points) for curve in chart.curves}
     return {(win.winner, win.loser) for win in chart.wins if win.end > cheapest[win.loser]}
