@@ -126,14 +126,14 @@ def test_a_fallen_counter_without_a_range_and_a_busy_host_are_reported(
 
 WALL_METER = """
 import time
-from carbonbench.metering.sensors.base import Channel, Sensor
+from carbonbench.metering.sensors.base import Signal, Sensor
 
 class Wall(Sensor):
     title, parts = "Wall meter", ("host",)
     step_s = poll_s = 0.01
 
     def __init__(self, gpu):
-        self.channels = [Channel("socket", "host", "power", 1.0)]
+        self.channels = [Signal("socket", "host", "power", 1.0)]
 
     def read(self):
         return [75]
@@ -148,7 +148,7 @@ from carbonbench.metering.profile import ProfileResolver
 from carbonbench.metering.recorder import recording
 from carbonbench.metering.settings import Hardware
 with recording(ProfileResolver(Hardware(sensor="wall"), 1, None).for_job(False), None) as recorded:
-    print(recorded.readings()[0]["values"][0])
+    print(recorded.snapshot()[0].values[0])
 print(next(finding.fact for finding in diagnose() if finding.subject == "Wall meter"))
 """
 

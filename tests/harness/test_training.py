@@ -22,7 +22,7 @@ from carbonbench.core.store import Store
 from carbonbench.harness.jobs import data_jobs, train_job
 from carbonbench.harness.launching import preparation
 from carbonbench.harness.merging.verdict import refuse_broken_configs
-from carbonbench.results.manifest import Manifest
+from carbonbench.results.folder import ResultsFolder
 from carbonbench.study import garbage
 from carbonbench.study.forecast import forecast_trainings
 from carbonbench.study.inventory import Inventory
@@ -99,7 +99,7 @@ def states(project):
 
 
 def mismatches(project):
-    costs.check_costs(project.results, Manifest.read(project.results), check := Check("costs"))
+    costs.check_costs(ResultsFolder(project.results), check := Check("costs"))
     return check.mismatches
 
 

@@ -1,11 +1,14 @@
 """From raw records to a row of costs."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
-from carbonbench.metering.accounts import Account, Tariff
+from carbonbench.metering.accounts import JobAccount, Rates
 from carbonbench.metering.carbon import CarbonFactor
 from carbonbench.metering.ledger import Ledger
+from carbonbench.metering.raw import ShardRaw
 from carbonbench.metering.sensors.model import PowerModel
 from carbonbench.metering.settings import Prices
 from carbonbench.stats.repeats import spreads
@@ -14,7 +17,7 @@ CARBON = CarbonFactor(400, 1.2, "a test")
 CPU_ONLY = PowerModel(5, 0, {"host": ""})
 
 
-def tape(times, values, part="gpu", kind="power"):
+def read(times, values, part="gpu", kind="power"):
     channel = {"name": "it", "part": part, "kind": kind, "unit": 1}
     rows = [[value] for value in values]
     return {"sensor": "any", "step_s": 0.1, "channels": [channel], "times": times, "values": rows}
@@ -25,9 +28,10 @@ def meter(episode, began, ended, **costs):
     return {"episode": episode, "worker": 0, "window": [began, ended], "costs": own}
 
 
-def account(meters, readings=(), power=CPU_ONLY, start_ups=(), **tariff):
-    raw = {"meters": meters, "readings": list(readings), "start_ups": list(start_ups)}
-    return Account(raw, power, Tariff(CARBON, **tariff))
+def account(meters, readings=(), power=CPU_ONLY, start_ups=(), **rates):
+    raw = ShardRaw(meters=meters, readings=readings, start_ups=start_ups)
+    found = JobAccount(raw.readings, power, Rates(CARBON, **rates))
+    return SimpleNamespace(episodes=found.episodes(raw), fallbacks=found.fallbacks)
 
 
 def with_gpu(watts=None):
@@ -35,7 +39,7 @@ def with_gpu(watts=None):
 
 
 def test_the_worked_example():
-    readings = [tape([0, 1, 2, 4], [50, 150, 250, 50])]
+    readings = [read([0, 1, 2, 4], [50, 150, 250, 50])]
     [row] = account(
         [meter(0, 0, 4)], readings, with_gpu(), idle_watts={"gpu": 60}
     ).episodes.values()
@@ -48,7 +52,7 @@ def test_the_worked_example():
 
 def test_part_of_a_trapezoid():
     times = np.arange(0, 10.01, 0.1)
-    ramp = [tape(times.tolist(), (10 * times).tolist())]
+    ramp = [read(times.tolist(), (10 * times).tolist())]
     row = account([meter(0, 1.23, 7.77)], ramp, with_gpu(), idle_watts={"gpu": 0}).episodes[0]
     assert row["joules"] == pytest.approx(5 * (7.77**2 - 1.23**2))
 
@@ -56,7 +60,7 @@ def test_part_of_a_trapezoid():
 def steady(watts, part="gpu", kind="power"):
     times = np.arange(0, 12, 0.1)
     values = watts * (times if kind == "counter" else np.ones_like(times))
-    return tape(times.tolist(), values.tolist(), part, kind)
+    return read(times.tolist(), values.tolist(), part, kind)
 
 
 def test_net_energy_is_signed_and_its_parts_add_up():

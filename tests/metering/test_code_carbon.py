@@ -25,7 +25,7 @@ with recording(Profile(cpu_model="any", host_sensor="codecarbon"), None) as reco
         pass
     ended = time.monotonic()
     recorded.keep_quiet()
-joules = curves_of(recorded.readings())["host"].joules(began, ended)
+joules = curves_of(recorded.snapshot())["host"].joules(began, ended)
 print(json.dumps({"attempts": attempts, "joules": joules}))
 """
 CONFIG = """[codecarbon]

@@ -7,12 +7,12 @@ from unittest.mock import Mock
 import pytest
 from fake_hardware import install_nvml
 
-from carbonbench.metering.attribution import Window, attribute
+from carbonbench.metering.attribution import EpisodeWindow, attribute
 from carbonbench.metering.curve import curves_of
 from carbonbench.metering.machine import Gpu, visible_gpus
 from carbonbench.metering.neighbours import DESKTOP, FOREIGN_PROCESS, watching
 from carbonbench.metering.profile import Profile
-from carbonbench.metering.recorder import Tape
+from carbonbench.metering.recorder import Poller
 from carbonbench.metering.sensors.base import Unavailable
 from carbonbench.metering.sensors.nvml import Nvml
 
@@ -28,16 +28,16 @@ def recover(nvml, windows, loads, gpu=0):
     """Polls at uneven times, with half a second of quiet on each side."""
     now, jitter = windows[0].began - 0.5, random.Random(0)
     nvml.clock, nvml.loads = lambda: now, lambda handle: loads if handle == gpu else []
-    tape = Tape("nvml", Nvml(visible_gpus()[gpu]))
+    poller = Poller("nvml", Nvml(visible_gpus()[gpu]))
     while now < windows[-1].ended + 0.5:
-        tape.poll(nvml.clock)
-        now += tape.sensor.poll_s * jitter.uniform(1, 1.5)
-    return attribute(curves_of([tape.as_json()]), windows)
+        poller.poll(nvml.clock)
+        now += poller.sensor.poll_s * jitter.uniform(1, 1.5)
+    return attribute(curves_of([poller.snapshot()]), windows)
 
 
 def in_a_row(count, seconds, gap):
     starts = [BEGAN + index * (seconds + gap) for index in range(count)]
-    return [Window(start, start + seconds, 0.6 * seconds, 0.4 * seconds) for start in starts]
+    return [EpisodeWindow(start, start + seconds, 0.6 * seconds, 0.4 * seconds) for start in starts]
 
 
 def gross(share):
@@ -77,7 +77,10 @@ def test_each_block_of_short_episodes_is_within_two_percent(nvml, update_s, epis
 
 
 def test_a_block_is_shared_by_seconds(nvml):
-    windows = [Window(BEGAN, BEGAN + 0.01, 0.01, 0), Window(BEGAN + 0.01, BEGAN + 0.04, 0.01, 0.02)]
+    windows = [
+        EpisodeWindow(BEGAN, BEGAN + 0.01, 0.01, 0),
+        EpisodeWindow(BEGAN + 0.01, BEGAN + 0.04, 0.01, 0.02),
+    ]
     first, second = recover(nvml, windows, [(BEGAN, BEGAN + 0.04, 240)])
     assert gross(second) == pytest.approx(3 * gross(first))
     assert first.joules["gpu"][1] == 0

@@ -10,7 +10,7 @@ from fake_hardware import RANGE_UJ, Powercap, install_nvml
 
 from carbonbench.metering.curve import curves_of
 from carbonbench.metering.diagnosis import diagnose
-from carbonbench.metering.recorder import Tape
+from carbonbench.metering.recorder import Poller
 from carbonbench.metering.sensors.base import Unavailable
 from carbonbench.metering.sensors.choice import host_sensor
 from carbonbench.metering.sensors.rapl import Rapl
@@ -39,11 +39,11 @@ def root(tmp_path, monkeypatch):
 def curve(tree, seconds=range(21)):
     # A thread could be held up between two dies' files, which would then differ.
     with mock.patch("carbonbench.metering.sensors.rapl.time", wraps=time, sleep=tree.show):
-        tape = Tape("rapl", Rapl(None))
+        poller = Poller("rapl", Rapl(None))
     for second in seconds:
         tree.show(second)
-        tape.poll(lambda: second)  # noqa: B023
-    return curves_of([tape.as_json()])["host"]
+        poller.poll(lambda: second)  # noqa: B023
+    return curves_of([poller.snapshot()])["host"]
 
 
 def test_packages_and_dram_are_summed_through_a_wrap(root):
@@ -84,11 +84,11 @@ def test_a_fall_with_no_range_spoils_only_its_own_window(root):
 def test_a_reset_is_not_taken_for_a_wrap(root):
     tree = Powercap(root)
     with tree.running():
-        tape = Tape("rapl", Rapl(None))
+        poller = Poller("rapl", Rapl(None))
     for now, shown in enumerate([10, 11, -20, -19]):
         tree.show(shown)
-        tape.poll(lambda: now)  # noqa: B023
-    found = curves_of([tape.as_json()])["host"]
+        poller.poll(lambda: now)  # noqa: B023
+    found = curves_of([poller.snapshot()])["host"]
     assert (found.joules(0, 3), found.joules(2, 3)) == (None, pytest.approx(40))
 
 

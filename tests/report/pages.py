@@ -2,28 +2,29 @@
 
 from html.parser import HTMLParser
 from itertools import product
-from types import SimpleNamespace
 
 from PIL import Image
 
 from carbonbench.analysis.summary import Summary
+from carbonbench.core.types import Predictions
 from carbonbench.report import stages
 from carbonbench.report.figures.files import figure_paths
-from carbonbench.results import example_records, records
+from carbonbench.results.columns import EXAMPLES_SCHEMA, PREDICTIONS_SCHEMA
+from carbonbench.results.layout import EXAMPLES, PREDICTIONS
+from carbonbench.results.records import RecordedEpisode
+from carbonbench.results.writer import encoded, writing_rows
 
 
 def write_records(folder, episodes, answers, tasks=("t",)):
     """`answers` has the changes to each episode's row of predictions, such as its labels."""
-    run = {"task": "t", "split": "test"}
-    path, schema = folder / example_records.EXAMPLES, example_records.EXAMPLES_SCHEMA
-    with records.writing_rows(path, schema) as rows:
+    with writing_rows(folder / EXAMPLES, EXAMPLES_SCHEMA) as add:
         for task, episode in product(tasks, episodes):
-            rows.add(example_records.example_row(SimpleNamespace(task=task, split="test"), episode))
-    with records.writing_rows(folder / records.PREDICTIONS, records.PREDICTIONS_SCHEMA) as rows:
+            add(RecordedEpisode.of(task, "test", episode).row)
+    run = {"task": "t", "split": "test", "method": "m", "config": "default", "repeat": 0}
+    with writing_rows(folder / PREDICTIONS, PREDICTIONS_SCHEMA) as add:
         for index, answer in enumerate(answers):
-            row = run | {"method": "m", "config": "default", "episode": index, "repeat": 0}
-            row |= {key: answer[key] for key in row.keys() & answer.keys()}
-            rows.add(row | records.prediction_row({"status": "ok"} | answer))
+            given = Predictions(*map(answer.get, ("labels", "scores", "artefacts")))
+            add(run | {"episode": index, "status": "ok"} | answer | encoded(given))
 
 
 def written_page(folder, picture=None):

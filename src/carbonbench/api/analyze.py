@@ -45,8 +45,7 @@ def analyze(path: Path, out: Path, config: Path | None = None, tables_only: bool
     if study:
         study.apply(manifest, log)
     manifest.track.data = manifest.track.data or logged_track(log)
-    manifest.protocol = {**manifest.protocol, SOURCE: log.path.name}
-    manifest.protocol.pop("on_failure", None)
+    manifest.mark_analysed(log.path.name)
     if manifest.suite and _judged_by(manifest) != before:
         manifest.suite.changes.append("the config given to `analyze`")
     manifest.tables_version = TABLES_VERSION

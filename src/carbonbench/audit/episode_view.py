@@ -1,66 +1,74 @@
 """One logged episode, from a results folder alone."""
 
-import json
 import math
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-
 from carbonbench.analysis.example_wording import example_view
 from carbonbench.analysis.tables.files import read_csv
 from carbonbench.core.episode import Episode
 from carbonbench.core.errors import UserError, located, suggest
-from carbonbench.harness.merging.merge import LOG
 from carbonbench.policy.frozen import FOLDER
-from carbonbench.results import records
-from carbonbench.results.example_records import EXAMPLES, recorded_episode
-from carbonbench.results.manifest import Manifest
+from carbonbench.results.folder import ResultsFolder
+from carbonbench.results.records import RecordedPrediction
+
+# The JSON that `show` prints. A method's own artefacts add keys to it.
+View = dict[str, Any]
+_LOGGED = ("config", "utility", "state_bytes")
 
 
 def view_episode(
-    folder: Path, task: str | None, method: str | None, episode: int, split: str = "test"
-) -> list[dict[str, Any]]:
-    """One object for each config of the method. A name may be left out where there is only one."""
-    manifest = Manifest.read(folder)
+    folder: Path,
+    task: str | None,
+    method: str | None,
+    episode: int,
+    split: str = "test",
+    config: str | None = None,
+) -> list[View]:
+    """One for each config of the method. A name may be left out where there is only one."""
+    results = ResultsFolder(folder)
+    manifest = results.manifest
     with located(folder):
         task = chosen_name("task", task, manifest.tasks)
-        methods = {config.method for config in manifest.configs}
+        methods = {info.method for info in manifest.configs}
         method = chosen_name("method", method, methods | manifest.gates.keys())
-        if method in manifest.gates:
-            return _through_gate(folder, task, method, episode, split)
-        where: dict[str, Any] = {"task": task, "split": split}
-        examples = _rows(folder / EXAMPLES, **where, episode=episode)
-        if not examples:
-            count = len(_rows(folder / EXAMPLES, ["episode"], **where))
-            fix = f"Choose one from 0 to {count - 1}." if count else "Use --split test."
-            raise UserError(f"The task '{task}' has no {split} episode {episode}.", fix)
-        where |= {"method": method, "episode": episode, "repeat": 0}
-        logged = _rows(folder / records.PREDICTIONS, **where)
-        if not logged:
-            raise UserError(f"'{method}' did not run on the task '{task}'.", "Choose another.")
-        scored = _rows(folder / LOG, ["config", "utility", "state_bytes"], **where)
-    info, utilities = manifest.tasks[task], {row["config"]: row["utility"] for row in scored}
-    carried = {}
-    if info.continual:
-        block, position = divmod(episode, info.continual.block)
-        place = {"block": block, "position": position}
-        carried = {row["config"]: {**place, "state_bytes": row["state_bytes"]} for row in scored}
-    return [
-        _view(recorded_episode(examples[0]), row)
-        | {"family": info.family, "utility": {info.utility: utilities.get(row["config"])}}
-        | carried.get(row["config"], {})
-        for row in logged
-    ]
+        viewer = _through_gate if method in manifest.gates else _of_method
+        views = viewer(results, task, method, episode, split)
+    if config is not None:
+        chosen_name("config", config, [view["config"] for view in views])
+    return [view for view in views if config in (None, view["config"])]
+
+
+def _of_method(
+    results: ResultsFolder, task: str, method: str, episode: int, split: str
+) -> list[View]:
+    if not (examples := list(results.examples(task=task, split=split, episode=episode))):
+        count = results.manifest.tasks[task].episodes.get(split)
+        fix = f"Choose one from 0 to {count - 1}." if count else "Use --split test."
+        raise UserError(f"The task '{task}' has no {split} episode {episode}.", fix)
+    where = {"task": task, "split": split, "method": method, "episode": episode, "repeat": 0}
+    logged = {row["config"]: row for row in results.log_rows(_LOGGED, **where)}
+    info, views = results.manifest.tasks[task], []
+    for record in results.predictions(True, **where):
+        row = logged.get(record.config, {})
+        view = _view(examples[0].episode(), record)
+        view |= {"family": info.family, "utility": {info.utility: row.get("utility")}}
+        if info.continual and row:
+            block, position = divmod(episode, info.continual.block)
+            view |= {"block": block, "position": position, "state_bytes": row["state_bytes"]}
+        views.append(view)
+    if not views:
+        raise UserError(f"'{method}' did not run on the task '{task}'.", "Choose another.")
+    return views
 
 
 def _through_gate(
-    folder: Path, task: str, gate: str, episode: int, split: str
-) -> list[dict[str, Any]]:
+    results: ResultsFolder, task: str, gate: str, episode: int, split: str
+) -> list[View]:
     """For each config of the gate, the action that it took; or its score's run, if that failed."""
     try:
-        header, *rows = read_csv(folder / FOLDER / f"{gate}.csv")
+        header, *rows = read_csv(results.path / FOLDER / f"{gate}.csv")
     except (OSError, ValueError):
         header, rows = [], []
     choices = [
@@ -75,7 +83,7 @@ def _through_gate(
         )
     views = []
     for choice in choices:
-        own = view_episode(folder, task, choice["method"] or f"{gate}:score", episode)
+        own = _of_method(results, task, choice["method"] or f"{gate}:score", episode, split)
         view = next((view for view in own if view["config"] == choice["config"]), own[0])
         action = {name: choice[name] for name in ("method", "config")} if choice["method"] else None
         score = float(choice["score"]) if choice["score"] else None
@@ -93,23 +101,15 @@ def chosen_name(what: str, name: str | None, known: Collection[str]) -> str:
     return name
 
 
-def _rows(path: Path, columns: list[str] | None = None, **equal: Any) -> list[dict[str, Any]]:
-    try:
-        return records.read_rows(path, columns, **equal)
-    except (OSError, pa.ArrowException):
-        fix = "Copy the whole results folder, or run its study again. `analyze` keeps no examples."
-        raise UserError("This record is missing or damaged.", fix, path) from None
-
-
-def _view(episode: Episode, row: dict[str, Any]) -> dict[str, Any]:
-    labels, scores, artefacts = (json.loads(row[n]) for n in ("labels", "scores", "artefacts"))
+def _view(episode: Episode, record: RecordedPrediction) -> View:
+    labels, scores, artefacts = record.labels, record.scores, record.artefacts
     queries = [example_view(episode, query) for query in episode.queries]
     for index, query in enumerate(queries):
         query["prediction"] = labels[index] if labels else None
         # JSON has no minus infinity, the score of an impossible class.
         query["scores"] = scores and [s if math.isfinite(s) else None for s in scores[index]]
     prompts = artefacts.get("prompts") if artefacts else None
-    if isinstance(prompts, list) and len(prompts) == len(queries):
+    if artefacts and isinstance(prompts, list) and len(prompts) == len(queries):
         candidates = artefacts.pop("candidates", None)
         for query, prompt in zip(queries, artefacts.pop("prompts"), strict=True):
             query.update(prompt=prompt, candidates=candidates)
@@ -131,10 +131,10 @@ def _view(episode: Episode, row: dict[str, Any]) -> dict[str, Any]:
         for example, client in zip(sides[side], owners, strict=True):
             example["client"] = client
     return {
-        "config": row["config"],
-        "knobs": json.loads(row["knobs"]),
-        "status": row["status"],
-        "error": row["error"],
+        "config": record.config,
+        "knobs": record.knobs,
+        "status": record.status,
+        "error": record.error,
         "classes": episode.classes,
         "support": support,
         "queries": queries,

@@ -1,52 +1,39 @@
 """Checks a log's episodes and utilities against the examples and predictions."""
 
-import json
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import product
-from pathlib import Path
-from typing import Any
 
 from carbonbench.audit.verification import Check
+from carbonbench.core.block_settings import whole_blocks
 from carbonbench.core.episode import Episode
 from carbonbench.core.errors import listed
-from carbonbench.core.media_files import MediaFiles
-from carbonbench.episodes.block_settings import whole_blocks
-from carbonbench.report.stages import LOG
-from carbonbench.results import records
-from carbonbench.results.example_records import EXAMPLES, MEDIA, recorded_episode
-from carbonbench.results.log_rows import HALVES, IDENTITY, in_halves, scored
+from carbonbench.metering.accounts import Columns
+from carbonbench.results import log_rows
+from carbonbench.results.columns import HALVES, IDENTITY
+from carbonbench.results.folder import ResultsFolder
+from carbonbench.results.layout import MEDIA
 from carbonbench.results.manifest import Manifest
-from carbonbench.study.settings import Repeats
 
-Row = dict[str, Any]
+Place = tuple[str, str, int]  # task, split, episode
 
 
-def place_of(row: Row) -> str:
+def place_of(row: Mapping[str, object]) -> str:
     repeat = f", repeat {row['repeat']}" if row["repeat"] else ""
     where = f"{row['task']} ({row['split']}), episode {row['episode']}{repeat}"
     return f"{row['method']} [{row['config']}] on {where}"
 
 
-def check_episodes(folder: Path, manifest: Manifest, check: Check) -> None:
-    episodes, shard_size = recorded_episodes(folder), manifest.protocol["shard_size"]
-    shard_sizes = {
-        name: whole_blocks(shard_size, task.continual) for name, task in manifest.tasks.items()
-    }
-    facts = {
-        key: {
-            **{"episode_hash": e.content_hash(), "n_queries": len(e.queries)},
-            **{"domain": e.domain, "round": e.round, "position": e.position},
-            "shard": e.index // shard_sizes[key[0]],
-            "n_support": len(e.support),
-        }
-        for key, e in episodes.items()
-    }
-    ran: dict[tuple, Counter] = defaultdict(Counter)
-    seeds: dict[tuple, int] = {}
-    columns = [*IDENTITY, "seed", "episode_hash", "n_queries", "domain", "round", "shard"]
-    columns += ["position", "n_support"]
-    for row in records.stream_rows(folder / LOG, columns):
+def check_episodes(results: ResultsFolder, check: Check) -> None:
+    manifest, media = results.manifest, set[str]()
+    facts: dict[Place, Columns] = {}
+    for (task, split, index), episode in _episodes(results):
+        size = whole_blocks(manifest.protocol.shard_size or 0, manifest.tasks[task].continual)
+        facts[task, split, index] = log_rows.of_episode(episode, size)
+        media.update(episode.files.values())
+    ran: dict[tuple[str, str, str], Counter[tuple[str, int, int]]] = defaultdict(Counter)
+    seeds: dict[tuple[int, int], int] = {}
+    for row in results.log_rows([*IDENTITY, "seed", *next(iter(facts.values()), {})]):
         seed = seeds.setdefault((row["episode"], row["repeat"]), row["seed"])
         missing = {"episode_hash": "no such episode"}
         found = facts.get((row["task"], row["split"], row["episode"]), missing)
@@ -62,10 +49,9 @@ def check_episodes(folder: Path, manifest: Manifest, check: Check) -> None:
             )
     for task in sorted(manifest.tasks.keys() - {key[0] for key in ran}):
         check.mismatches.append(f"The task {task} is in the manifest, but not in the log")
-    media = MediaFiles(folder / MEDIA)
-    for name in sorted({name for e in episodes.values() for name in e.files.values()}):
-        if not media.is_whole(name):
-            check.mismatches.append(f"{MEDIA / name} is not the file that its episodes were given")
+    for name in sorted(media):
+        if not results.media.is_whole(name):
+            check.mismatches.append(f"{MEDIA}/{name} is not the file that its episodes were given")
     declared = {(config.method, config.config) for config in manifest.configs}
     for method, config in sorted(declared ^ {key[1:] for key in ran}):
         check.mismatches.append(f"{method} [{config}] is in only one of the manifest and the log")
@@ -73,38 +59,67 @@ def check_episodes(folder: Path, manifest: Manifest, check: Check) -> None:
 
 def _planned(manifest: Manifest, task: str) -> Iterator[tuple[str, int, int]]:
     """The split, repeat and episode of each row that a config must have."""
-    counts = manifest.tasks[task].episodes
-    for split, count in counts.items():
+    info = manifest.tasks[task]
+    for split, count in info.episodes.items():
         yield from ((split, 0, episode) for episode in range(count))
-    if declared := manifest.protocol.get("repeats"):
-        repeats = Repeats(**declared)
-        asked = whole_blocks(repeats.episodes, manifest.tasks[task].continual)
-        repeated = range(min(asked, counts["test"]))
-        yield from product(["test"], range(1, len(repeats.runs) + 1), repeated)
+    if repeats := manifest.protocol.repeats:
+        count = min(whole_blocks(repeats.episodes, info.continual), info.episodes["test"])
+        runs = range(1, repeats.same_seed + repeats.new_seed + 1)
+        yield from product(["test"], runs, range(count))
 
 
-def check_utilities(folder: Path, manifest: Manifest, check: Check) -> None:
-    episodes = recorded_episodes(folder)
-    names, failures = [*IDENTITY, "status", "error"], Counter[str]()
-    logged = records.stream_rows(folder / LOG, [*names, "utility", "output_hash", *HALVES])
-    predicted = records.stream_rows(folder / records.PREDICTIONS, [*names, "labels", "scores"])
-    for record in predicted:
+def check_blocks(results: ResultsFolder, check: Check) -> None:
+    """That a continual task's blocks kept the track's rules."""
+    tasks = results.manifest.tasks
+    blocks: dict[tuple[str, str, int], dict[int, Episode]] = defaultdict(dict)
+    for (task, split, index), episode in _episodes(results):
+        if continual := tasks[task].continual:
+            block, position = divmod(index, continual.block)
+            blocks[task, split, block][position] = episode
+    for (task, split, block), episodes in blocks.items():
+        check.compared += len(episodes)
+        check.mismatches += [
+            f"{task} ({split}), episode {episode.index}: {fault}"
+            for episode, fault in _faults(block, episodes)
+        ]
+    for row in results.log_rows([*IDENTITY, "state_bytes"]):
+        continual = tasks[row["task"]].continual
+        if continual and (row["state_bytes"] or 0) > continual.state_bytes:
+            check.mismatches.append(f"{place_of(row)} carried more state than the limit")
+
+
+def _faults(block: int, episodes: Mapping[int, Episode]) -> Iterator[tuple[Episode, str]]:
+    shown, classes = set(), list[str]()
+    for position, episode in sorted(episodes.items()):
+        if (episode.round, episode.position) != (block, position):
+            yield episode, f"it is not recorded as position {position} of block {block}"
+        if episode.classes[: len(classes)] != classes:
+            yield episode, "its classes do not continue those before it"
+        classes = episode.classes
+        shown |= {example.id for example in (*episode.support, *episode.unlabelled)}
+        if leaked := [query.id for query in episode.queries if query.id in shown]:
+            yield episode, f"its query {leaked[0]} has been in a support of the block"
+
+
+def check_utilities(results: ResultsFolder, check: Check) -> None:
+    manifest, episodes, failures = results.manifest, dict(_episodes(results)), Counter[str]()
+    logged = results.log_rows([*IDENTITY, "status", "error", "utility", "output_hash", *HALVES])
+    for record in results.predictions():
         row = next(logged, None)
-        if row is None or any(row[name] != record[name] for name in IDENTITY):
-            check.mismatches.append(f"{place_of(record)} is not in its place in the log")
+        if row is None or any(row[name] != record.row[name] for name in IDENTITY):
+            check.mismatches.append(f"{place_of(record.row)} is not in its place in the log")
             return
-        task, episode = manifest.tasks[row["task"]], (row["task"], row["split"], row["episode"])
-        outputs = {name: json.loads(record[name]) for name in ("labels", "scores")}
-        found = scored(task.family, task.utility, episodes[episode], record | outputs)
-        if manifest.gates or any(row[half] is not None for half in HALVES):
-            found |= in_halves(task.family, task.utility, episodes[episode], record | outputs)
-        check.compare(place_of(row), row, {name: record[name] for name in names} | found)
-        failures.update({record["status"]} - {"ok"})
+        task = manifest.tasks[record.task]
+        episode = episodes[record.task, record.split, record.episode]
+        answer = record.outputs if record.status == "ok" else None
+        halves = bool(manifest.gates) or any(row[half] is not None for half in HALVES)
+        found = log_rows.of_answer(str(task.family), task.utility, episode, answer, halves)
+        check.compare(place_of(row), row, {"status": record.status, "error": record.error} | found)
+        failures.update({record.status} - {"ok"})
     if failures != Counter(manifest.failures):
         check.mismatches.append(f"manifest.json: the records give the failures {dict(failures)}")
     check.mismatches += [f"{place_of(row)} has no predictions" for row in logged]
 
 
-def recorded_episodes(folder: Path) -> dict[tuple[str, str, int], Episode]:
-    rows = records.stream_rows(folder / EXAMPLES)
-    return {(row["task"], row["split"], row["episode"]): recorded_episode(row) for row in rows}
+def _episodes(results: ResultsFolder) -> Iterator[tuple[Place, Episode]]:
+    return (((own.task, own.split, own.index), own.episode()) for own in results.examples())

@@ -3,12 +3,13 @@
 from pathlib import Path
 
 from carbonbench.api.analyze import SOURCE
-from carbonbench.audit import blocks, costs, outcomes, tables
+from carbonbench.audit import costs, outcomes, tables
 from carbonbench.audit.verification import Check, Verification
 from carbonbench.core.errors import listed
 from carbonbench.core.hashing import file_sha256
 from carbonbench.report.stages import LOG
 from carbonbench.results import records
+from carbonbench.results.folder import ResultsFolder
 from carbonbench.results.manifest import Manifest, this_writer
 
 _BEYOND_THE_RECORDS = [
@@ -19,7 +20,8 @@ _BEYOND_THE_RECORDS = [
 
 
 def verify(folder: Path) -> Verification:
-    manifest = Manifest.read(folder)
+    results = ResultsFolder(folder)
+    manifest = results.manifest
     found = Verification(from_other_code=manifest.written_by != this_writer())
     if found.from_other_code:
         found.unchecked.append(
@@ -37,14 +39,14 @@ def verify(folder: Path) -> Verification:
         found.unchecked.append("episodes, utility and costs: `analyze` keeps no raw records")
     else:
         with found.check("episodes, by their content and pairing") as check:
-            outcomes.check_episodes(folder, manifest, check)
+            outcomes.check_episodes(results, check)
         if any(task.continual for task in manifest.tasks.values()):
             with found.check("blocks, by their classes, supports and state") as check:
-                blocks.check_blocks(folder, manifest, check)
+                outcomes.check_blocks(results, check)
         with found.check("utilities, from the predictions") as check:
-            outcomes.check_utilities(folder, manifest, check)
+            outcomes.check_utilities(results, check)
         with found.check("costs, from clocks, counters and sensor readings") as check:
-            costs.check_costs(folder, manifest, check)
+            costs.check_costs(results, check)
         found.unchecked += _BEYOND_THE_RECORDS
     with found.check("tables, from the log") as check:
         tables.check_tables(folder, manifest, check)

@@ -7,7 +7,7 @@ of that length, whose energy is *apportioned* by seconds.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from carbonbench.metering.curve import Curve
+from carbonbench.metering.curve import EnergyCurve
 from carbonbench.metering.sensors.base import Part
 
 # Each end of a window is known to within a step, which this keeps to a few percent at worst.
@@ -15,7 +15,7 @@ RESOLVED_STEPS = 20
 
 
 @dataclass(frozen=True)
-class Window:
+class EpisodeWindow:
     began: float
     ended: float
     adapt_s: float
@@ -34,7 +34,7 @@ class Share:
     joules: dict[Part, tuple[float, float]]
 
 
-def attribute(curves: Mapping[Part, Curve], windows: Sequence[Window]) -> list[Share]:
+def attribute(curves: Mapping[Part, EnergyCurve], windows: Sequence[EpisodeWindow]) -> list[Share]:
     """One for each window. They are one worker's, in order, with quiet before and after."""
     least = RESOLVED_STEPS * max(curve.step_s for curve in curves.values())
     shares: list[Share] = []
@@ -52,8 +52,8 @@ def attribute(curves: Mapping[Part, Curve], windows: Sequence[Window]) -> list[S
     return shares
 
 
-def _blocks(windows: Sequence[Window], least: float) -> list[list[Window]]:
-    blocks: list[list[Window]] = [[]]
+def _blocks(windows: Sequence[EpisodeWindow], least: float) -> list[list[EpisodeWindow]]:
+    blocks: list[list[EpisodeWindow]] = [[]]
     for window in windows:
         blocks[-1].append(window)
         if window.ended - blocks[-1][0].began >= least:
@@ -64,14 +64,14 @@ def _blocks(windows: Sequence[Window], least: float) -> list[list[Window]]:
     return blocks
 
 
-def _measured(curve: Curve, window: Window) -> list[tuple[float, float]]:
+def _measured(curve: EnergyCurve, window: EpisodeWindow) -> list[tuple[float, float]]:
     adapt = curve.joules(window.began, window.began + window.adapt_s)
     infer = curve.joules(window.ended - window.infer_s, window.ended)
     return [] if adapt is None or infer is None else [(adapt, infer)]
 
 
 def _apportioned(
-    curve: Curve, part: Part, block: list[Window], windows: Sequence[Window]
+    curve: EnergyCurve, part: Part, block: list[EpisodeWindow], windows: Sequence[EpisodeWindow]
 ) -> list[tuple[float, float]]:
     began, ended, step = block[0].began, block[-1].ended, curve.step_s
     # Where quiet lies next to the block, reach into it for a true reading, and take it off again.

@@ -1,6 +1,10 @@
 """The one registry of costs."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import TypeVar
+
+Amount = TypeVar("Amount", int, float)
 
 
 @dataclass(frozen=True)
@@ -81,3 +85,9 @@ PROXY_PARTS = {
 }
 EVIDENCE = ("shift_score", "support_loss", "weight_distance")
 NOTES = PROXY_PARTS | {name: name for name in (*EVIDENCE, "extra_labels")}
+
+
+def total(amounts: Iterable[Amount | None]) -> Amount | None:
+    """Unknown if any of them is."""
+    amounts = list(amounts)
+    return None if None in amounts else sum(amount for amount in amounts if amount is not None)

@@ -1,18 +1,18 @@
 """Raw readings as energy over time."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from carbonbench.metering.sensors.base import Channel, Part
+from carbonbench.metering.raw import Readings
+from carbonbench.metering.sensors.base import Part, Signal
 
 # A fall that would mean more than this, had the counter wrapped around, is a reset.
 _MOST_WATTS = 10_000
 
 
 @dataclass(frozen=True)
-class Curve:
+class EnergyCurve:
     """One part's energy: the sum of its channels. A segment that cannot be trusted is NaN."""
 
     sensor: str
@@ -50,23 +50,22 @@ class Curve:
         return share * (self.segments[segment] - self.slopes[segment] * length * (1 - share) / 2)
 
 
-def curves_of(readings: list[dict[str, Any]]) -> dict[Part, Curve]:
+def curves_of(readings: list[Readings]) -> dict[Part, EnergyCurve]:
     curves = {}
-    for tape in readings:
-        channels = [Channel(**channel) for channel in tape["channels"]]
-        times = np.array(tape["times"], dtype=float)
-        values = np.array(tape["values"], dtype=float).reshape(len(times), len(channels))
+    for read in readings:
+        channels, times = read.channels, np.array(read.times, dtype=float)
+        values = np.array(read.values, dtype=float).reshape(len(times), len(channels))
         lengths = np.diff(times)
-        step = max(tape["step_s"], float(np.median(lengths)) if len(lengths) else 0)
+        step = max(read.step_s, float(np.median(lengths)) if len(lengths) else 0)
         for part in {channel.part for channel in channels}:
             own = [(c, values[:, index]) for index, c in enumerate(channels) if c.part == part]
             segments, slopes = np.sum([_segments(*channel, lengths) for channel in own], axis=0)
             measured = all(channel.measured for channel, _ in own)
-            curves[part] = Curve(tape["sensor"], times, segments, slopes, step, measured)
+            curves[part] = EnergyCurve(read.sensor, times, segments, slopes, step, measured)
     return curves
 
 
-def _segments(channel: Channel, raw: np.ndarray, lengths: np.ndarray) -> list[np.ndarray]:
+def _segments(channel: Signal, raw: np.ndarray, lengths: np.ndarray) -> list[np.ndarray]:
     rises = np.diff(raw) * channel.unit
     if channel.kind == "power":  # the trapezoid rule
         return [(raw[:-1] * channel.unit + rises / 2) * lengths, rises]

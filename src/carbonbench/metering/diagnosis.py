@@ -63,7 +63,7 @@ def _gpus(gpus: list[Gpu]) -> Iterator[Finding]:
         fact = f"No NVIDIA GPU is visible{why}, so models run on the CPU."
         yield Finding("GPU", "note", fact, fix)
     for index, gpu in enumerate(gpus):
-        driver = machine.gpu_state(gpu).get("driver", "unknown")
+        driver = machine.gpu_state(gpu).driver or "unknown"
         yield Finding(f"GPU {index}", "ok", f"{gpu.model}, {gpu.uuid}, driver {driver}")
         if others := sorted(machine.gpu_processes(gpu) | machine.gpu_processes(gpu, "Graphics")):
             fact = f"Other processes use it, and NVML would count them: ids {others}."

@@ -9,9 +9,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import psutil
+
+from carbonbench.core.record import Record
+
+Answer = TypeVar("Answer")
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,14 @@ class Gpu:
     model: str
     uuid: str
     power_limit_watts: float | None
+
+
+class GpuState(Record):
+    """The driver, and the settings that decide its clocks. What it does not tell is left out."""
+
+    driver: str | None = None
+    persistence_mode: bool | None = None
+    max_sm_clock_mhz: int | None = None
 
 
 def detect_cpu() -> Cpu:
@@ -75,78 +87,62 @@ def cpu_governors() -> str | None:
     return ", ".join(sorted({file.read_text().strip() for file in files})) or None
 
 
-def gpu_state(gpu: Gpu) -> dict[str, Any]:
-    """The driver, and the settings that decide its clocks. What it does not tell is left out."""
-    import pynvml
-
-    state: dict[str, Any] = {}
-    with suppress(pynvml.NVMLError), _nvml():
-        handle = pynvml.nvmlDeviceGetHandleByUUID(gpu.uuid)
-        queries: dict[str, Callable[[], Any]] = {
-            "driver": pynvml.nvmlSystemGetDriverVersion,
-            "persistence_mode": lambda: bool(pynvml.nvmlDeviceGetPersistenceMode(handle)),
-            "max_sm_clock_mhz": lambda: pynvml.nvmlDeviceGetMaxClockInfo(
-                handle, pynvml.NVML_CLOCK_SM
-            ),
-        }
-        for name, query in queries.items():
-            with suppress(pynvml.NVMLError):
-                state[name] = query()
-    return state
-
-
-def gpu_watts(gpu: Gpu) -> float | None:
-    """From Ampere on, but for the A100, this is a mean over the last second."""
-    import pynvml
-
-    with suppress(pynvml.NVMLError), _nvml():
-        handle = pynvml.nvmlDeviceGetHandleByUUID(gpu.uuid)
-        return pynvml.nvmlDeviceGetPowerUsage(handle) / 1000 or None
-    return None
-
-
-def gpu_processes(gpu: Gpu, kind: str = "Compute") -> set[int]:
-    """Or `Graphics`. Their ids are the host's, which differ from those inside a container."""
-    import pynvml
-
-    found: set[int] = set()
-    with suppress(pynvml.NVMLError), _nvml():
-        handle = pynvml.nvmlDeviceGetHandleByUUID(gpu.uuid)
-        found.update(p.pid for p in getattr(pynvml, f"nvmlDeviceGet{kind}RunningProcesses")(handle))
-    return found
-
-
 @contextmanager
-def _nvml() -> Iterator[None]:
+def _nvml() -> Iterator[Any]:
     import pynvml
 
     pynvml.nvmlInit()  # It counts its callers, so this ends no other's use of it.
     try:
-        yield
+        yield pynvml
     finally:
         pynvml.nvmlShutdown()
 
 
+def _ask(gpu: Gpu, query: Callable[[Any, Any], Answer]) -> Answer | None:
+    """`query(pynvml, handle)`, or None where NVML does not tell."""
+    from pynvml import NVMLError
+
+    with suppress(NVMLError), _nvml() as nvml:
+        return query(nvml, nvml.nvmlDeviceGetHandleByUUID(gpu.uuid))
+    return None
+
+
+def gpu_state(gpu: Gpu) -> GpuState:
+    queries = {
+        "driver": lambda nvml, _: nvml.nvmlSystemGetDriverVersion(),
+        "persistence_mode": lambda nvml, own: bool(nvml.nvmlDeviceGetPersistenceMode(own)),
+        "max_sm_clock_mhz": lambda nvml, own: nvml.nvmlDeviceGetMaxClockInfo(
+            own, nvml.NVML_CLOCK_SM
+        ),
+    }
+    told = {name: _ask(gpu, query) for name, query in queries.items()}
+    return GpuState(**{name: value for name, value in told.items() if value is not None})
+
+
+def gpu_watts(gpu: Gpu) -> float | None:
+    """From Ampere on, but for the A100, this is a mean over the last second."""
+    return _ask(gpu, lambda nvml, own: nvml.nvmlDeviceGetPowerUsage(own) / 1000) or None
+
+
+def gpu_processes(gpu: Gpu, kind: str = "Compute") -> set[int]:
+    """Or `Graphics`. Their ids are the host's, which differ from those inside a container."""
+    query = f"nvmlDeviceGet{kind}RunningProcesses"
+    running = _ask(gpu, lambda nvml, own: getattr(nvml, query)(own))
+    return {process.pid for process in running or ()}
+
+
 def is_mig_slice(gpu: Gpu) -> bool:
     """A board in MIG mode gives CUDA one slice, even when it is named by the board's UUID."""
-    import pynvml
-
-    with suppress(pynvml.NVMLError), _nvml():
-        mode, _ = pynvml.nvmlDeviceGetMigMode(pynvml.nvmlDeviceGetHandleByUUID(gpu.uuid))
-        if mode == pynvml.NVML_DEVICE_MIG_ENABLE:
-            return True
-    return gpu.uuid.startswith("MIG-")
+    enabled = _ask(
+        gpu, lambda nvml, own: nvml.nvmlDeviceGetMigMode(own)[0] == nvml.NVML_DEVICE_MIG_ENABLE
+    )
+    return enabled or gpu.uuid.startswith("MIG-")
 
 
 def emulates_bf16(gpu: Gpu) -> bool:
     """Torch offers bf16 on any GPU, but those before Ampere have no such arithmetic."""
-    import pynvml
-
-    with suppress(pynvml.NVMLError), _nvml():
-        handle = pynvml.nvmlDeviceGetHandleByUUID(gpu.uuid)
-        major, _ = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
-        return major < 8
-    return is_before_ampere(gpu.model)
+    capability = _ask(gpu, lambda nvml, own: nvml.nvmlDeviceGetCudaComputeCapability(own))
+    return capability[0] < 8 if capability else is_before_ampere(gpu.model)
 
 
 def is_before_ampere(gpu_model: str) -> bool:
@@ -156,10 +152,8 @@ def is_before_ampere(gpu_model: str) -> bool:
 
 
 def nvml_index(gpu: Gpu) -> int:
-    import pynvml
-
-    with _nvml():
-        return pynvml.nvmlDeviceGetIndex(pynvml.nvmlDeviceGetHandleByUUID(gpu.uuid))
+    with _nvml() as nvml:
+        return nvml.nvmlDeviceGetIndex(nvml.nvmlDeviceGetHandleByUUID(gpu.uuid))
 
 
 def nvml_error() -> str | None:

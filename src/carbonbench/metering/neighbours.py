@@ -6,12 +6,12 @@ from time import monotonic
 
 import psutil
 
+from carbonbench.metering.flags import BUSY_HOST, DESKTOP, FOREIGN_PROCESS
 from carbonbench.metering.ledger import cpu_time
 from carbonbench.metering.machine import Gpu, gpu_processes
 from carbonbench.metering.profile import Profile
 from carbonbench.metering.recorder import repeating
 
-FOREIGN_PROCESS, DESKTOP, BUSY_HOST = "foreign_gpu_process", "desktop_on_gpu", "busy_host"
 _BUSY_CORES = 0.5
 _LOOK_EVERY_S = 0.5
 

@@ -26,6 +26,7 @@ class Profile(Settings):
     host_sensor: str = "model"
     gpu_sensor: str | None = None
     batch_tokens: int | None = None
+    fast_paths: bool = True
 
     @property
     def device(self) -> str:
@@ -58,8 +59,10 @@ class Profile(Settings):
 class ProfileResolver:
     """Replaces each `auto` with what this machine has."""
 
-    def __init__(self, hardware: Hardware, threads: int, batch_tokens: int | None) -> None:
-        self._hardware, self._batch_tokens = hardware, batch_tokens
+    def __init__(
+        self, hardware: Hardware, threads: int, batch_tokens: int | None, fast_paths: bool = True
+    ) -> None:
+        self._hardware, self._batch_tokens, self._fast_paths = hardware, batch_tokens, fast_paths
         self.sensors = {"host": host_sensor(hardware)}  # and the GPU's, once a job needs one
         cpu_model = hardware.cpu_model or detect_cpu().model
         self._plain = Profile(
@@ -87,6 +90,7 @@ class ProfileResolver:
                 "gpu_model": gpu_model,
                 "precision": precision,
                 "batch_tokens": self._batch_tokens,
+                "fast_paths": self._fast_paths,
             }
         )
 

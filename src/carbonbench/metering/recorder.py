@@ -4,11 +4,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 from carbonbench.metering.machine import Gpu
 from carbonbench.metering.profile import Profile
+from carbonbench.metering.raw import Readings
 from carbonbench.metering.sensors.base import Sensor, Unavailable
 from carbonbench.metering.sensors.registry import sensor_class
 
@@ -18,13 +19,12 @@ QUIET_STEPS = 5
 _LAPSE_STEPS = 3
 
 
-class Tape:
+class Poller:
     """One sensor's raw readings, on the system's monotonic clock, which workers share."""
 
     def __init__(self, name: str, sensor: Sensor) -> None:
         self.name, self.sensor = name, sensor
-        self._times: list[float] = []
-        self._rows: list[list[float | None]] = []
+        self._kept: list[tuple[float, list[float | None]]] = []
         self._last: tuple[float, list[float | None]] | None = None
 
     def poll(self, clock: Callable[[], float] = time.monotonic) -> None:
@@ -39,30 +39,33 @@ class Tape:
                 return
             # It changed between the two polls, and within its own step if we were held up.
             now -= min(now - last[0], self.sensor.step_s) / 2
-        self._times.append(round(now, 6))
-        self._rows.append(row)
+        self._kept.append((round(now, 6), row))
 
-    def as_json(self) -> dict[str, Any]:
-        return {
-            "sensor": self.name,
-            "step_s": self.sensor.step_s,
-            "channels": [asdict(channel) for channel in self.sensor.channels],
-            "times": self._times,
-            "values": self._rows,  # [times, channels]
-        }
+    def snapshot(self) -> Readings:
+        kept = list(self._kept)  # which its thread may still be adding to
+        return Readings(
+            sensor=self.name,
+            step_s=self.sensor.step_s,
+            channels=self.sensor.channels,
+            times=[when for when, _ in kept],
+            values=[row for _, row in kept],
+        )
 
 
 @dataclass
 class Recording:
-    tapes: list[Tape] = field(default_factory=list)
+    pollers: list[Poller] = field(default_factory=list)
     unread: str | None = None  # why the GPU is not read
 
     def keep_quiet(self) -> None:
         """Lets the sensors catch up, so that what comes next is told from what went before."""
-        time.sleep(QUIET_STEPS * max((tape.sensor.step_s for tape in self.tapes), default=0))
+        time.sleep(QUIET_STEPS * max((own.sensor.step_s for own in self.pollers), default=0))
 
-    def readings(self) -> list[dict[str, Any]]:
-        return [tape.as_json() for tape in self.tapes]
+    def snapshot(self) -> list[Readings]:
+        return [poller.snapshot() for poller in self.pollers]
+
+    def readings(self) -> list[dict[str, Any]]:  # TRANSITION
+        return [read.model_dump() for read in self.snapshot()]
 
 
 @contextmanager
@@ -80,8 +83,8 @@ def recording(profile: Profile, gpu: Gpu | None) -> Iterator[Recording]:
                 continue
             stack.callback(sensor.close)
             if sensor.channels:
-                found.tapes.append(tape := Tape(name, sensor))
-                stack.enter_context(repeating(tape.poll, sensor.poll_s))
+                found.pollers.append(poller := Poller(name, sensor))
+                stack.enter_context(repeating(poller.poll, sensor.poll_s))
         found.keep_quiet()
         yield found
 

@@ -6,6 +6,7 @@ from pydantic import Field, field_validator, model_validator
 
 from carbonbench.core.errors import suggest
 from carbonbench.core.settings import Positive, Settings
+from carbonbench.metering.carbon import CarbonFactor, carbon_factor, country_intensities
 from carbonbench.metering.sensors.registry import SENSORS
 
 if TYPE_CHECKING:
@@ -130,8 +131,6 @@ class Carbon(Settings):
     def _known_country(cls, given: str | None) -> str | None:
         if given is None:
             return None
-        from carbonbench.metering.carbon import country_intensities
-
         # CodeCarbon itself would answer an unknown code with the world's average.
         if given.upper() not in (known := country_intensities()):
             longer = [code for code in known if code.startswith(given.upper())]
@@ -146,3 +145,7 @@ class Carbon(Settings):
         if self.country and self.intensity_g_per_kwh is not None:
             raise ValueError("Both country and intensity_g_per_kwh are given. Keep one.")
         return self
+
+    @property
+    def factor(self) -> CarbonFactor:
+        return carbon_factor(self.intensity_g_per_kwh, self.country, self.pue)

@@ -4,20 +4,24 @@ import json
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from carbonbench.core.errors import UserError
+from carbonbench.core.block_settings import Continual
+from carbonbench.core.errors import UserError, listed
 from carbonbench.core.files import write_text
+from carbonbench.core.record import Number, Record
+from carbonbench.core.simulator_settings import Simulation
 from carbonbench.core.source_hash import package_hash
 from carbonbench.core.store import refuse_newer
 from carbonbench.core.version import __version__
-from carbonbench.episodes.block_settings import Continual
-from carbonbench.episodes.simulator_settings import Simulation
+from carbonbench.metering.carbon import CarbonFactor
+from carbonbench.metering.machine import GpuState
 from carbonbench.metering.settings import IdleWatts, Prices
 from carbonbench.policy.settings import GateName, PlannedGate
+from carbonbench.results.layout import MANIFEST
+from carbonbench.results.records import BackboneInfo
 from carbonbench.results.track_settings import DataTrack, Resource
 from carbonbench.stats.settings import Analysis
-from carbonbench.study.suites import Standing
 
 # Of the whole folder: the log, the tables and the records.
 FORMAT = 1
@@ -31,6 +35,36 @@ def this_writer() -> str:
         "analysis", "harness/merging", "metering", "policy", "report", "results", "stats"
     )
     return f"CarbonBench {__version__} ({code})"
+
+
+class SuiteStanding(BaseModel):
+    """Whether a study is still the suite that it extends."""
+
+    suite: str
+    changes: list[str] = []  # the settings that are not the suite's
+
+    @property
+    def label(self) -> str:
+        return f"{self.suite}, {'custom' if self.changes else 'official'}"
+
+    @property
+    def cautions(self) -> list[str]:
+        caution = (
+            f"Custom: this study differs from {self.suite} in {listed(self.changes, 5)}, so its "
+            "results do not compare with official ones."
+        )
+        return [caution] if self.changes else []
+
+
+class DatasetInfo(Record):
+    name: str | None = None
+    # Of a catalogue set.
+    licence: str | None = None
+    credit: str | None = None
+    citation: str | None = None
+    content_hash: str | None = None
+    rows: int = 0
+    source: "DatasetInfo | None" = None  # the second data set, which serves as dev
 
 
 class SimulationInfo(Simulation):
@@ -47,8 +81,7 @@ class TaskInfo(BaseModel):
     draws: str | None = None
     # Such as "5-way 2-shot, 2 queries a class".
     description: str = ""
-    # name, content_hash and rows; for a catalogue set also licence, credit and citation.
-    dataset: dict[str, Any] = {}
+    dataset: DatasetInfo = DatasetInfo()
     simulation: SimulationInfo | None = None
     continual: Continual | None = None
     hold_outs: bool = False  # whether episodes grow with the data, as under `queries: natural`
@@ -62,8 +95,34 @@ class ConfigInfo(BaseModel):
     knobs: dict[str, Any] = {}
     implementation: str | None = None  # module:Class or file.py:Class
     role: Literal["competitor", "reference", "score"] = "competitor"
-    # name, identity, tokenizer, recipe, flop_estimator and path; None without a backbone.
-    backbone: dict[str, Any] | None = None
+    backbone: BackboneInfo | None = None
+
+
+class OfflineCosts(Record):
+    joules: float | None = None
+    seconds: float | None = None
+    cpu_seconds: float | None = None
+    tokens: float | None = None
+    flops: float | None = None
+
+
+class RecallPoint(Record):
+    searched: str  # such as "all rows"
+    probes: int | None
+    recall: float
+    seconds_per_key: float
+
+
+class IndexInfo(Record):
+    """Empty for a training that builds none."""
+
+    memories: list[str] = Field(default=[])
+    index: str | None = None  # its kind
+    device: str | None = None
+    bytes: int | None = None
+    rows: int | None = None
+    width: int | None = None
+    curve: list[RecallPoint] = Field(default=[])
 
 
 class TrainingInfo(BaseModel):
@@ -72,11 +131,10 @@ class TrainingInfo(BaseModel):
     artefact: str | None  # the file's name, which is the hash of its bytes
     error: str | None
     jobs: int  # over 1 if it was resumed
-    costs: dict[str, float | None]
+    costs: OfflineCosts
     serves: list[tuple[str, str, str]] = []  # each task, method and config
     for_dev: bool = False  # an index that only dev episodes search
-    # Of an index: its `memories`, `index`, `device`, `rows`, `width`, `bytes` and recall `curve`.
-    index: dict[str, Any] = {}
+    index: IndexInfo = IndexInfo()
 
 
 class ResourceInfo(Resource):
@@ -88,6 +146,106 @@ class TrackInfo(BaseModel):
     resources: list[ResourceInfo] = []
 
 
+class RepeatsInfo(Record):
+    episodes: int
+    same_seed: int
+    new_seed: int
+
+
+class ProtocolInfo(Record):
+    """The study's `seed` and `protocol`, and then in words what no study can change."""
+
+    seed: int | None = None
+    shard_size: int | None = None
+    threads: int | None = None
+    timeout_s: float | None = None
+    checkpoint_s: float | None = None
+    memory_mb: int | None = None
+    batch_tokens: int | None = None
+    query_batch: int | None = None
+    on_failure: str | None = None
+    repeats: RepeatsInfo | None = None
+    fast_paths: bool = True
+    warm_up: str | None = None
+    batching: str | None = None
+    decoding: str | None = None
+    # The name of its input marks a folder that `analyze` wrote, and so may replace.
+    analysed_log: str | None = None
+
+
+class HardwareInfo(Record):
+    """Each lists every value that a job had."""
+
+    name: str | None = None
+    cpu: str | None = None
+    gpu: str | None = None
+    gpu_driver: str | None = None
+    system: str | None = None
+    precision: str | None = None
+
+
+class EnergyInfo(Record):
+    """Where the Joules came from. A model or a sensor that no job used is left out."""
+
+    source: str | None = None
+    gpu_model: str | None = None
+    host_model: str | None = None
+    idle_watts_subtracted: dict[str, float | None] | str | None = None  # by part, or why none were
+    host_sensor: str | None = None
+    gpu_sensor: str | None = None
+    offline_costs: str | None = None
+
+
+class PerUnit(Record):
+    """For one unit of calibration's workload."""
+
+    short_windows: float | None
+    long_window: float | None
+
+
+class SensorInfo(Record):
+    sensor: str
+    idle_watts: float | None
+    idle_watts_sd: float | None
+    seconds_between_readings: float | None
+    smallest_step_joules: float | None
+    gross_joules_a_unit: PerUnit
+
+
+class CalibrationInfo(Record):
+    workload: str | None = None
+    seconds_a_unit: PerUnit | None = None
+    cpu_governors: str | None = None
+    gpu_state: GpuState | None = None
+    gpu: SensorInfo | None = None
+    host: SensorInfo | None = None
+
+
+class FactorInfo(Record):
+    intensity_g_per_kwh: Number | None = None
+    pue: float | None = None
+    source: str | None = None
+
+    @property
+    def factor(self) -> CarbonFactor:
+        return CarbonFactor(**self.model_dump(include=set(FactorInfo.model_fields)))
+
+
+class Emissions(FactorInfo):
+    co2_g: float | None = None
+
+
+class CarbonInfo(FactorInfo):
+    scope: str | None = None
+    whole_study: list[Emissions] = Field(default=[])  # under its own factor, and then others
+
+
+class StageTotal(Record):
+    joules: float | None
+    joules_gross: float | None
+    seconds: float | None
+
+
 class Manifest(BaseModel):
     """A log from another tool leaves most of this empty."""
 
@@ -95,7 +253,7 @@ class Manifest(BaseModel):
     written_by: str = "an unknown version"
     tables_version: int = 1
     name: str
-    suite: Standing | None = None
+    suite: SuiteStanding | None = None
     track: TrackInfo = TrackInfo()
     analysis: Analysis = Analysis()
     # The log keeps failed episodes at utility 0 under either rule; the analysis applies it.
@@ -104,23 +262,29 @@ class Manifest(BaseModel):
     configs: list[ConfigInfo] = []
     gates: dict[GateName, PlannedGate] = {}
     trainings: dict[str, TrainingInfo] = {}  # by key
-    # Flat maps of facts, for display.
-    protocol: dict[str, Any] = {}
-    hardware: dict[str, Any] = {}
-    energy: dict[str, Any] = {}  # its source, the sensors and the model
-    calibration: dict[str, Any] = {}
-    carbon: dict[str, Any] = {}  # intensity_g_per_kwh, pue, source, scope and whole_study
+    protocol: ProtocolInfo = ProtocolInfo()
+    hardware: HardwareInfo = HardwareInfo()
+    energy: EnergyInfo = EnergyInfo()
+    calibration: CalibrationInfo = CalibrationInfo()
+    carbon: CarbonInfo = CarbonInfo()
     idle_watts: IdleWatts = IdleWatts()  # as declared
     watts: dict[str, float | None] = {}  # the declared `cpu_watts` and `gpu_watts`
     prices: Prices | None = None
-    # The Joules, net and gross, and the seconds of each stage, and of the `whole`.
-    totals: dict[str, dict[str, float | None]] = {}
+    totals: dict[str, StageTotal] = {}  # of each stage, and of the `whole`
     failures: dict[str, int] = {}  # by status
     versions: dict[str, list[str]] = {}  # every version of a library that a job ran
     # Warnings say that something went wrong; cautions, how far the comparison can be trusted.
     warnings: list[str] = []
     cautions: list[str] = []
     files: dict[str, str] = {}  # the SHA-256 of the log and of each record
+
+    def task(self, name: str) -> TaskInfo:
+        return self.tasks.get(name) or TaskInfo()
+
+    def mark_analysed(self, log: str) -> None:
+        """`analyze` may change `on_failure`, so the protocol no longer says what that is."""
+        stated = self.protocol.model_dump(exclude={"on_failure"})
+        self.protocol = ProtocolInfo.model_validate(stated | {"analysed_log": log})
 
     def set_analysis(self, analysis: Analysis) -> None:
         """A price shares the clock's noise only where the study prices time."""
@@ -132,7 +296,7 @@ class Manifest(BaseModel):
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest":
-        path = folder / "manifest.json"
+        path = folder / MANIFEST
         try:
             data = json.loads(path.read_bytes())
             refuse_newer(data["format"], FORMAT, path)
@@ -145,4 +309,4 @@ class Manifest(BaseModel):
 
     def write(self, folder: Path) -> None:
         self.written_by, self.tables_version = this_writer(), TABLES_VERSION
-        write_text(folder / "manifest.json", self.model_dump_json(indent=2, by_alias=True) + "\n")
+        write_text(folder / MANIFEST, self.model_dump_json(indent=2, by_alias=True) + "\n")

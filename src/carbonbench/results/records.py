@@ -1,105 +1,204 @@
-"""`records/`: all that an audit needs, so that a results folder stands alone."""
+"""The lines and rows of the files under `records/`."""
 
-import gzip
 import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-from ruamel.yaml import YAML
+from pydantic import Field, JsonValue
 
-from carbonbench.core.files import replacing, write_text
-from carbonbench.policy.settings import is_score_entry
-from carbonbench.results.log_rows import IDENTITY
-from carbonbench.study.plan import Plan
+from carbonbench.core.episode import SIDES, Episode, Labelled
+from carbonbench.core.record import Record
+from carbonbench.core.types import Predictions
+from carbonbench.metering.machine import Cpu, Gpu, GpuState
+from carbonbench.metering.raw import CalibrationRecord, ShardRaw, TrainingRaw
+from carbonbench.metering.sensors.model import PowerModel
 
-# Each column from `labels` on holds JSON.
-PREDICTIONS = Path("records/predictions.parquet")
-PREDICTIONS_SCHEMA = pa.schema(
-    IDENTITY | dict.fromkeys(("status", "error", "labels", "scores", "artefacts"), pa.string())
+# The fields of an episode that have no column of their own.
+_META = (
+    *("language", "range", "phrasing", "true_classes", "round", "files", "further"),
+    *("query_units", "layout"),
 )
-JOBS = Path("records/jobs.jsonl")
-# Line for line with JOBS: each job's clocks, counters and sensor readings.
-RAW = Path("records/readings.jsonl.gz")
-# One line a training: its jobs, with their clocks, counters and sensor readings.
-TRAININGS = Path("records/trainings.jsonl.gz")
-CALIBRATION = Path("records/calibration.json")
-_ROWS_A_GROUP = 5000
 
 
-class RowWriter:
-    """Parquet in bounded memory."""
+class BackboneInfo(Record):
+    """What a backbone says of itself. The manifest adds its `name` and `identity`."""
 
-    def __init__(self, writer: pq.ParquetWriter) -> None:
-        self._writer, self._rows = writer, list[dict[str, Any]]()
+    name: str | None = None
+    identity: dict[str, JsonValue] = Field(default={})
+    tokenizer: str | None = None
+    recipe: dict[str, Any] = Field(default={})
+    flop_estimator: str | None = None
+    path: str | None = None
+    decoding: str | None = None
 
-    def add(self, row: dict[str, Any]) -> None:
-        self._rows.append(row)
-        if len(self._rows) == _ROWS_A_GROUP:
-            self.flush()
-
-    def flush(self) -> None:
-        if self._rows:
-            self._writer.write_table(pa.Table.from_pylist(self._rows, self._writer.schema))
-        self._rows = []
-
-
-@contextmanager
-def writing_rows(path: Path, schema: pa.Schema) -> Iterator[RowWriter]:
-    # OSFile, since Arrow may take a name for a URI, and can abort at exit over a Python file.
-    with (
-        replacing(path) as partial,
-        pa.OSFile(str(partial), "wb") as file,
-        pq.ParquetWriter(file, schema, compression="zstd") as writer,
-    ):
-        rows = RowWriter(writer)
-        yield rows
-        rows.flush()
+    @property
+    def is_hosted(self) -> bool:
+        return "api" in self.identity
 
 
-@contextmanager
-def writing_lines(path: Path) -> Iterator[Callable[[Any], object]]:
-    with (
-        replacing(path) as partial,
-        partial.open("wb") as file,
-        gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0) as packed,
-    ):
-        yield lambda value: packed.write(json.dumps(value).encode() + b"\n")
+class JobRecord(Record):
+    """Where, when and with what code a job ran."""
+
+    run: str | None  # which launch started it
+    node: str
+    started: str
+    system: str
+    cpu: Cpu
+    gpu: Gpu | None
+    gpu_state: GpuState | None
+    probe_s: float
+    flags: list[str]
+    unread: str | None  # why its GPU was not read
+    artefact: str | None  # the training's that it used
+    model_free: bool
+    backbone: BackboneInfo | None
+    versions: dict[str, str]  # by library
+    shared_code: dict[str, str | None]  # the hash of each file
+
+
+class StartUpCost(Record):
+    """What loading and warming up has cost a job, over all its workers."""
+
+    workers: int
+    seconds: float
+    cpu_seconds: float
+
+    @classmethod
+    def of(cls, raw: ShardRaw) -> Self:
+        stages = [stage for own in raw.start_ups for stage in (own.loading, own.warm_up)]
+        return cls(
+            workers=len(raw.start_ups),
+            seconds=sum(stage.seconds for stage in stages),
+            cpu_seconds=sum(stage.cpu_seconds for stage in stages),
+        )
+
+
+class RunNames(Record):
+    task: str
+    split: str
+    method: str
+    config: str
+    repeat: int
+
+
+class LoggedJob(JobRecord, RunNames):
+    """A shard's job, under the study's names. Its raw costs are in a file of their own."""
+
+    key: str
+    episodes: str  # such as 0-30
+    code: str  # the method's part of the key
+    start_up: StartUpCost
+    training: str | None  # the keys of what it was prepared by
+    index: str | None = None
+    power: PowerModel
+    hosted: str | None = None  # the name under which its hosted model is priced
+
+
+class LoggedTrainingJob(JobRecord):
+    raw: TrainingRaw
+    power: PowerModel
+
+
+class LoggedTraining(Record):
+    """A training on dev, or the building of an index."""
+
+    key: str
+    artefact: str | None
+    error: str | None
+    jobs: list[LoggedTrainingJob]
+
+
+class LoggedCalibration(CalibrationRecord):
+    power: PowerModel
+
+
+@dataclass(frozen=True)
+class RecordedEpisode:
+    """A row of the examples. A hold-out's support is large, so it is parsed only when asked for."""
+
+    task: str
+    split: str
+    index: int
+    row: Mapping[str, Any]
+
+    @classmethod
+    def of(cls, task: str, split: str, episode: Episode) -> Self:
+        row = {
+            **{"task": task, "split": split, "episode": episode.index},
+            **{"episode_hash": episode.content_hash(), "domain": episode.domain},
+            "classes": json.dumps(episode.classes),
+            **{side: json.dumps([e._asdict() for e in getattr(episode, side)]) for side in SIDES},
+            "meta": json.dumps({name: getattr(episode, name) for name in _META}),
+        }
+        return cls(task, split, episode.index, row)
+
+    def episode(self) -> Episode:
+        return self._with(SIDES)
+
+    def queries_only(self) -> Episode:
+        return self._with(("queries",))
+
+    def support_labels(self) -> list[Any]:
+        return [example["label"] for example in json.loads(self.row["support"])]
+
+    def _with(self, sides: tuple[str, ...]) -> Episode:
+        stored = {side: [Labelled(**e) for e in json.loads(self.row[side])] for side in sides}
+        head = {"index": self.index, "domain": self.row["domain"]}
+        more = {"classes": json.loads(self.row["classes"]), **json.loads(self.row["meta"])}
+        return Episode.from_json(head | stored | more)
+
+
+@dataclass(frozen=True)
+class RecordedPrediction:
+    """What one config answered in one episode. Its JSON is parsed only when asked for."""
+
+    task: str
+    split: str
+    method: str
+    config: str
+    episode: int
+    repeat: int
+    status: str
+    error: str | None
+    row: Mapping[str, Any]
+
+    @cached_property
+    def knobs(self) -> dict[str, Any]:
+        return json.loads(self.row["knobs"])
+
+    @cached_property
+    def labels(self) -> list[Any] | None:
+        """One a query. None after a failure."""
+        return json.loads(self.row["labels"])
+
+    @cached_property
+    def scores(self) -> list[list[float]] | None:
+        return json.loads(self.row["scores"])
+
+    @cached_property
+    def artefacts(self) -> dict[str, Any] | None:
+        return json.loads(self.row["artefacts"])
+
+    @property
+    def outputs(self) -> Predictions:
+        return Predictions(self.labels, self.scores)
+
+
+# TRANSITION
+from pathlib import Path  # noqa: E402
+
+PREDICTIONS, JOBS = Path("records/predictions.parquet"), Path("records/jobs.jsonl")
 
 
 def read_rows(path: Path, columns: list[str] | None = None, **equal: Any) -> list[dict[str, Any]]:
-    filters = [(column, "==", value) for column, value in equal.items()]
-    with pa.OSFile(str(path)) as file:
-        return pq.read_table(file, columns=columns, filters=filters or None).to_pylist()
+    from carbonbench.results.folder import _parquet_rows
+
+    return list(_parquet_rows(path, columns, equal))
 
 
-def stream_rows(path: Path, columns: list[str] | None = None) -> Iterator[dict[str, Any]]:
-    with pa.OSFile(str(path)) as file:
-        for batch in pq.ParquetFile(file).iter_batches(_ROWS_A_GROUP, columns=columns):
-            yield from batch.to_pylist()
+def stream_rows(path: Path, columns: list[str] | None = None) -> Any:
+    from carbonbench.results.folder import _parquet_rows
 
-
-def prediction_row(record: dict[str, Any]) -> dict[str, Any]:
-    outputs = {name: json.dumps(record.get(name)) for name in ("labels", "scores", "artefacts")}
-    return {"status": record["status"], "error": record.get("error"), **outputs}
-
-
-def write_sources(plan: Plan) -> list[Path]:
-    """The resolved config, and the plug-ins as they were when the run started."""
-    config = plan.folder / "records" / "config.yaml"
-    yaml = YAML(typ="safe", pure=True)
-    yaml.default_flow_style = None
-    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-    with replacing(config) as partial:
-        # The gates' scores are added again when this is read.
-        scores = {"methods": set(filter(is_score_entry, plan.study.methods))}
-        yaml.dump(plan.study.model_dump(mode="json", by_alias=True, exclude=scores), partial)
-    plugins = {config.parent / "plugins" / name: text for name, text in plan.plugins.items()}
-    for path, text in plugins.items():
-        write_text(path, text)
-    for outdated in set(config.parent.glob("plugins/*/*.py")) - set(plugins):
-        outdated.unlink()
-    return [config, *plugins]
+    return _parquet_rows(path, columns, {})

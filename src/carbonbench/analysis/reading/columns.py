@@ -5,7 +5,7 @@ import re
 import pandas as pd
 
 from carbonbench.metering.costs import COSTS, NOTES, PHASES
-from carbonbench.results.log_rows import HALVES, PROBE
+from carbonbench.results.columns import HALVES, PROBE
 from carbonbench.stats.settings import PROXY, Analysis, CostSettings
 
 REQUIRED = ("method", "episode", "utility")

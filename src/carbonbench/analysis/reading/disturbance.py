@@ -4,9 +4,8 @@ import numpy as np
 import pandas as pd
 
 from carbonbench.analysis.reading.columns import DOUBTFUL_IDLE, UNDISTURBED, is_energy, is_timed
-from carbonbench.harness.merging.incidents import BUSY_IDLE, SLOW_MACHINE
-from carbonbench.metering.neighbours import BUSY_HOST, FOREIGN_PROCESS
-from carbonbench.results.log_rows import PROBE
+from carbonbench.metering.flags import BUSY_HOST, BUSY_IDLE, FOREIGN_PROCESS, SLOW_MACHINE
+from carbonbench.results.columns import PROBE
 from carbonbench.stats.settings import Analysis
 
 _NET = ("joules", "joules_gpu", "joules_host")

@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow
-import pyarrow.parquet
 
 from carbonbench.analysis.reading.columns import (
     CONFIG,
@@ -22,6 +20,8 @@ from carbonbench.analysis.reading.columns import (
 from carbonbench.analysis.reading.disturbance import undisturbed
 from carbonbench.analysis.reading.proxy_cost import has_parts, proxy_cost, weights_in_use
 from carbonbench.core.errors import UserError, listed, suggest
+from carbonbench.results.folder import ResultsFolder, read_frame
+from carbonbench.results.layout import LOG
 from carbonbench.stats.settings import PROXY, Analysis, Proxy
 
 DEFAULTS = {"task": "task", "split": "test", "config": "default", "status": "ok", "repeat": "0"}
@@ -55,18 +55,12 @@ class Log:
         raise UserError(f"{cause} in {self.rows(mask)}{detail}.", fix, self.path)
 
 
+def log_of(results: ResultsFolder) -> Log:
+    return completed(Log(results.log(), results.path / LOG), results.manifest.analysis)
+
+
 def read_parquet(path: Path) -> Log:
-    try:
-        with pyarrow.parquet.ParquetFile(path) as file:
-            frame = file.read().to_pandas(ignore_metadata=True)
-    except (OSError, pyarrow.ArrowException) as error:
-        raise UserError(
-            f"The file cannot be read as Parquet ({str(error).splitlines()[0]:.120}).",
-            "Check the path, or write the log again.",
-            path,
-        ) from None
-    frame = frame.drop(columns=[name for name in frame if name.startswith("__index_level_")])
-    return Log(frame.set_axis(pd.RangeIndex(1, len(frame) + 1)), path)
+    return Log(read_frame(path), path)
 
 
 def completed(log: Log, analysis: Analysis) -> Log:

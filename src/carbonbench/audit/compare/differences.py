@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from carbonbench.analysis.reading.panels import Entry
-from carbonbench.api.analyze import SOURCE
 from carbonbench.audit.compare.findings import Difference
 from carbonbench.audit.compare.results import Results
 
@@ -57,15 +56,17 @@ def of_configs(a: Results, b: Results, entries: tuple[Entry, Entry]) -> Iterator
 def _study_facts(side: Results, study: Facts) -> dict[str, Facts]:
     manifest = side.manifest
     resources = {r.name: f"{r.source} ({r.licence})" for r in manifest.track.resources}
-    protocol = {**manifest.protocol, "on_failure": manifest.on_failure}
+    protocol = manifest.protocol.model_dump(exclude={"analysed_log"})
+    if protocol:  # An older study does not say that they were on.
+        protocol["fast_paths"] = manifest.protocol.fast_paths
     gates = {name: gate.settings.model_dump(mode="json") for name, gate in manifest.gates.items()}
     return {
         "suite": {"standing": manifest.suite and manifest.suite.label},
         "track": {"data": manifest.track.data, "resources": resources},
-        "protocol": _without(protocol, SOURCE),
-        "hardware": {**study.get("hardware", {}), **manifest.hardware},
-        "energy": _without(manifest.energy, "offline_costs"),
-        "carbon": _without(manifest.carbon, "whole_study"),
+        "protocol": protocol | {"on_failure": manifest.on_failure},
+        "hardware": {**study.get("hardware", {}), **manifest.hardware.model_dump()},
+        "energy": manifest.energy.model_dump(exclude={"offline_costs"}),
+        "carbon": manifest.carbon.model_dump(exclude={"whole_study"}),
         "prices": manifest.prices.model_dump(mode="json") if manifest.prices else {},
         "memories": study.get("memories", {}),
         "gates": gates,
@@ -86,10 +87,6 @@ def _flat(facts: Facts, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield from _flat(value, f"{prefix}{key}.")
         elif value != []:
             yield f"{prefix}{key}", value
-
-
-def _without(facts: Facts, key: str) -> Facts:
-    return {name: value for name, value in facts.items() if name != key}
 
 
 def _in_both(a: Facts, b: Facts) -> tuple[Facts, Facts]:

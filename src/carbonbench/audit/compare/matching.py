@@ -15,8 +15,8 @@ def matched_tasks(a: Results, b: Results) -> list[tuple[Panel, Panel]]:
     def likeness(first: Panel, second: Panel) -> tuple[int, ...]:
         shared = len(a.contents[first.task].keys() & b.contents[second.task].keys())
         own, other = a.task(first.task), b.task(second.task)
-        content = own.dataset.get("content_hash")
-        same_data = content is not None and content == other.dataset.get("content_hash")
+        content = own.dataset.content_hash
+        same_data = content is not None and content == other.dataset.content_hash
         same_name = first.task == second.task
         # Tasks that differ only in `rotate` or `utility` have the same episodes.
         return (

@@ -148,7 +148,7 @@ class Tasks:
         )
 
     def _costs(self, first: Entry, second: Entry) -> dict[str, CostPair]:
-        shapes = [(info.description, info.dataset.get("content_hash")) for info in self._infos]
+        shapes = [(info.description, info.dataset.content_hash) for info in self._infos]
         other_work = ["different tasks"] * (not self._places and shapes[0] != shapes[1])
         found = {}
         for cost in (axis.cost for side in (self.a, self.b) for axis in side.plan.axes):

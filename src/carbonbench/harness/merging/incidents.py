@@ -2,31 +2,33 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from statistics import median
 
 from carbonbench.core.errors import counted, listed
-from carbonbench.harness.jobs.metered_job import EMULATED_BF16
-from carbonbench.harness.merging.hosted_incidents import HostedIncidents
-from carbonbench.metering.calibration import gpu_watts_two_ways
-from carbonbench.metering.neighbours import BUSY_HOST, DESKTOP, FOREIGN_PROCESS
+from carbonbench.families.replies import UNANSWERED
+from carbonbench.harness.merging.interim import EpisodeRecord, ShardLog
+from carbonbench.metering import flags
+from carbonbench.metering.curve import curves_of
+from carbonbench.metering.raw import CalibrationRecord, ShardRaw
 from carbonbench.metering.settings import IdleWatts
+from carbonbench.results.records import JobRecord
 
-SLOW_MACHINE, SENSOR_FAULT, BUSY_IDLE = "slow_machine", "sensor_fault", "busy_calibration"
 # A job whose probe took this many times the study's median ran on an unusually slow machine.
 SLOW_FACTOR = 1.5
 # The share by which a GPU's energy counter and its power reading may differ.
 _DISAGREEMENT = 0.2
 _FLAGS = {
-    FOREIGN_PROCESS: "Another process used the GPU, so time and energy are only upper bounds",
-    DESKTOP: "The GPU also drew a desktop, of whose energy only that at rest is subtracted",
-    BUSY_HOST: "Other processes kept the CPU busy, so energy is only an upper bound",
-    EMULATED_BF16: "The GPU has no bf16 and emulated it, so fp32 or fp16 may cost much less",
-    SLOW_MACHINE: f"The machine was over {SLOW_FACTOR:g} times slower than for the median job, "
-    "which widens the intervals of time and energy",
-    BUSY_IDLE: "Other work raised the idle draw at calibration, so net energy may be too low",
-    SENSOR_FAULT: "A sensor's counter fell, stood still or could not be read, so those episodes "
-    "fell back to the model, or for a GPU without `hardware.gpu_watts` have no energy",
+    flags.FOREIGN_PROCESS: "Another process used the GPU, so time and energy are only upper bounds",
+    flags.DESKTOP: "The GPU also drew a desktop, of whose energy only that at rest is subtracted",
+    flags.BUSY_HOST: "Other processes kept the CPU busy, so energy is only an upper bound",
+    flags.EMULATED_BF16: "The GPU has no bf16 and emulated it, so fp32 or fp16 may cost much less",
+    flags.SLOW_MACHINE: f"The machine was over {SLOW_FACTOR:g} times slower than for the median "
+    "job, which widens the intervals of time and energy",
+    flags.BUSY_IDLE: "Other work raised the idle draw at calibration, so net energy may be too low",
+    flags.SENSOR_FAULT: "A sensor's counter fell, stood still or could not be read, so those "
+    "episodes fell back to the model, or for a GPU without `hardware.gpu_watts` have no energy",
 }
 # Artefacts which say that a method saw less than the study gave it or asked of it.
 _SHORTFALLS = {
@@ -39,6 +41,54 @@ _SHORTFALLS = {
     "refused_replies": "had queries that the service or its filter declined, which count as wrong",
     "unmatched_replies": "had replies that matched no answer and count as wrong",
 }
+_ALL_CUT_OFF = (
+    "Every reply reached `max_tokens` before it ended, as when a model reasons, so this config has "
+    "no result. Raise that knob, to some thousands for a reasoning model."
+)
+
+
+def never_answered(shards: Iterable[ShardLog]) -> str | None:
+    """The error of each of a hosted config's episodes, if it never got to an answer."""
+    cut_off = False
+    for shard in shards:
+        meters = {meter.episode: meter for job in shard.jobs for meter in job.raw.meters}
+        for record in (record for record in shard.records if record.status == "ok"):
+            endings = {request.ending for request in meters[record.episode].requests}
+            # A reply that matches a class is an answer, however it ends.
+            labels = record.labels or []
+            unanswered = (record.artefacts or {}).get(UNANSWERED, labels)
+            if "whole" in endings or len(unanswered) < len(labels):
+                return None
+            cut_off |= "cut_off" in endings
+    return _ALL_CUT_OFF if cut_off else None
+
+
+@dataclass
+class _Requests:
+    """What a hosted model's service did with one config's."""
+
+    sent: int = 0
+    uncounted: int = 0
+    retried: int = 0
+    replayed: int = 0
+    waited: float = 0.0
+    models: set[str] = field(default_factory=set)
+
+    def warnings(self, label: str) -> Iterator[str]:
+        if self.uncounted:
+            yield (
+                f"{label} got no `usage` for {self.uncounted:,} of {self.sent:,} requests, so "
+                "those episodes' tokens and price are null, and a prompt that the server cut "
+                "would go unnoticed."
+            )
+        if self.retried:
+            yield (
+                f"{label} waited {self.waited:,.1f} s on rate limits and faults of the service, "
+                f"in {self.retried:,} of {self.sent:,} requests. That is logged as "
+                "`seconds_waiting`, and is not in `seconds`."
+            )
+        if len(self.models) > 1:
+            yield f"{label} was answered by several models: {listed(sorted(self.models))}."
 
 
 class Incidents:
@@ -47,37 +97,54 @@ class Incidents:
         self._errors: dict[str, list[str]] = defaultdict(list)
         self._shortfalls: Counter[tuple[str, str]] = Counter()
         self._flagged: dict[str, list[str]] = defaultdict(list)
+        self._requests: dict[str, _Requests] = defaultdict(_Requests)
         self._unread: dict[str, None] = {}
         self._retrained: dict[str, None] = {}
+        # In calibration's long window: by the jobs' sensor, and by the GPU's own power reading.
         self._gpu_watts: tuple[float, float] | None = None
         self._busy_idle = False
         self.failures: Counter[str] = Counter()  # by status
-        self.hosted = HostedIncidents()
 
-    def add_calibration(self, record: dict[str, Any], declared: IdleWatts) -> None:
-        self._gpu_watts = gpu_watts_two_ways(record)
-        spoilt = {FOREIGN_PROCESS: declared.gpu is None, BUSY_HOST: declared.host is None}
-        self._busy_idle = bool(record["readings"]) and any(map(spoilt.get, record["flags"]))
+    def add_calibration(self, record: CalibrationRecord, declared: IdleWatts) -> None:
+        curve = curves_of(record.readings).get("gpu")
+        if curve and record.gpu_watts_shown and (watts := curve.watts(*record.long[:2])):
+            self._gpu_watts = watts, median(record.gpu_watts_shown)
+        replaced_by = {flags.FOREIGN_PROCESS: declared.gpu, flags.BUSY_HOST: declared.host}
+        spoilt = (flag in record.flags and watts is None for flag, watts in replaced_by.items())
+        self._busy_idle = bool(record.readings) and any(spoilt)
 
-    def add_job(self, label: str, job: dict[str, Any], fell_back: bool) -> list[str]:
+    def add_job(self, label: str, job: JobRecord, fell_back: bool) -> list[str]:
         """Returns its flags."""
-        slow = job["probe_s"] > SLOW_FACTOR * self._usual_probe_s
-        flags = [*job["flags"], *[SLOW_MACHINE] * slow, *[SENSOR_FAULT] * fell_back]
-        flags += [BUSY_IDLE] * self._busy_idle
-        for flag in flags:
+        holds = {
+            flags.SLOW_MACHINE: job.probe_s > SLOW_FACTOR * self._usual_probe_s,
+            flags.SENSOR_FAULT: fell_back,
+            flags.BUSY_IDLE: self._busy_idle,
+        }
+        found = [*job.flags, *filter(holds.get, holds)]
+        for flag in found:
             self._flagged[flag].append(label)
-        if job["unread"]:
-            self._unread[job["unread"]] = None
-        return flags
+        if job.unread:
+            self._unread[job.unread] = None
+        return found
 
-    def add_episode(self, label: str, record: dict[str, Any]) -> None:
-        if record["status"] != "ok":
-            self.failures[record["status"]] += 1
-            self._errors[label].append(f"{record['status']}: {record['error']}")
-        artefacts = record.get("artefacts") or {}
+    def add_requests(self, label: str, raw: ShardRaw) -> None:
+        for request in (request for meter in raw.meters for request in meter.requests):
+            own = self._requests[label]
+            own.sent += 1
+            own.uncounted += request.input is None
+            own.retried += request.waited > 0
+            own.replayed += request.replayed
+            own.waited += request.waited
+            own.models.update(filter(None, [request.model]))
+
+    def add_episode(self, label: str, record: EpisodeRecord) -> None:
+        if record.status != "ok":
+            self.failures[record.status] += 1
+            self._errors[label].append(f"{record.status}: {record.error}")
+        artefacts = record.artefacts or {}
         self._shortfalls.update((label, kind) for kind in _SHORTFALLS if artefacts.get(kind))
 
-    def compare_artefacts(self, label: str, used: str, stored: str | None) -> None:
+    def compare_artefacts(self, label: str, used: str | None, stored: str | None) -> None:
         if used != stored:
             self._retrained[label] = None
 
@@ -91,7 +158,8 @@ class Incidents:
             yield f"{label} {_SHORTFALLS[shortfall]}, in {counted(episodes, 'episode')}."
         for label, errors in self._errors.items():
             yield f"{label} failed in {counted(len(errors), 'episode')}. The first was {errors[0]}"
-        yield from self.hosted.warnings()
+        for label, requests in self._requests.items():
+            yield from requests.warnings(label)
         for reason in self._unread:
             yield f"A GPU's energy was not measured. {reason}"
         if self._gpu_watts and not math.isclose(*self._gpu_watts, rel_tol=_DISAGREEMENT):
@@ -104,7 +172,11 @@ class Incidents:
 
     def cautions(self) -> Iterator[str]:
         """On the conditions in which time and energy were measured."""
-        yield from self.hosted.cautions()
+        if labels := [label for label, requests in self._requests.items() if requests.replayed]:
+            yield (
+                f"Replies that were paid for earlier were used again, for {listed(labels, 3)}. "
+                "Each counts with the tokens and time that it took then."
+            )
         for flag, jobs in self._flagged.items():
             yield (
                 f"{_FLAGS[flag]}, in {counted(len(jobs), 'job')}: {listed(jobs, 3)}. "

@@ -1,172 +1,191 @@
 """A study's shards, joined under its labels into a results folder."""
 
 import json
-from contextlib import ExitStack
-from dataclasses import asdict
 from pathlib import Path
 from statistics import median
-from typing import Any
 
 from carbonbench.core.episode import Episode
 from carbonbench.core.errors import UserError
-from carbonbench.core.files import write_text
-from carbonbench.core.hashing import file_sha256
+from carbonbench.core.media_files import MediaFiles
 from carbonbench.core.store import Store
+from carbonbench.core.types import Predictions
 from carbonbench.data.split_settings import DEV_MEMORY
 from carbonbench.harness.jobs.data_jobs import read_episodes
-from carbonbench.harness.jobs.shard_log import ShardLog, start_up
-from carbonbench.harness.jobs.train_log import TrainLog
 from carbonbench.harness.merging.disclosure import build_manifest
-from carbonbench.harness.merging.hosted_incidents import no_result
-from carbonbench.harness.merging.incidents import Incidents
-from carbonbench.metering.books import Books
-from carbonbench.metering.carbon import carbon_factor
-from carbonbench.metering.machine import Cpu, Gpu
+from carbonbench.harness.merging.incidents import Incidents, never_answered
+from carbonbench.harness.merging.interim import EpisodeRecord, ShardJob, ShardLog, TrainLog
+from carbonbench.metering.accounts import Columns
 from carbonbench.metering.profile import Profile
-from carbonbench.metering.sensors.model import power_model
-from carbonbench.results import example_records, log_rows, records
-from carbonbench.results.manifest import TrainingInfo
+from carbonbench.metering.raw import CalibrationRecord
+from carbonbench.metering.sensors.model import PowerModel, power_model
+from carbonbench.policy.settings import is_score_entry
+from carbonbench.results import log_rows
+from carbonbench.results.accounting import StudyAccount
+from carbonbench.results.layout import LOG  # noqa: F401  TRANSITION
+from carbonbench.results.manifest import IndexInfo, TrainingInfo
+from carbonbench.results.records import (
+    JobRecord,
+    LoggedCalibration,
+    LoggedJob,
+    LoggedTraining,
+    LoggedTrainingJob,
+    StartUpCost,
+)
+from carbonbench.results.writer import ResultsWriter
 from carbonbench.study.data_specs import Span
 from carbonbench.study.hosted import service_of
 from carbonbench.study.inventory import Inventory
 from carbonbench.study.plan import Plan, Run
 from carbonbench.study.specs import Training
 
-LOG = "episodes.parquet"
-
 
 def merge(plan: Plan, store: Store) -> list[Path]:
-    folder, inventory = plan.folder, Inventory.take(plan, store)
-    usual_probe_s = median(inventory.summaries[shard]["probe_s"] for shard in plan.shards)
-    with ExitStack() as files:
-        merger = _Merger(plan, store, Incidents(usual_probe_s), files)
-        with records.writing_lines(folder / records.TRAININGS) as write:
-            for training in plan.trainings.values():
-                write(merger.add_training(training))
+    inventory = Inventory.take(plan, store)
+    incidents = Incidents(median(inventory.summaries[shard]["probe_s"] for shard in plan.shards))
+    with ResultsWriter(plan.folder) as writer:
+        merger = _Merger(plan, store, incidents, writer)
+        for training in plan.trainings.values():
+            merger.add_training(training)
         for run in plan.runs:
             merger.add_run(run)
-    write_text(folder / records.JOBS, "".join(json.dumps(job) + "\n" for job in merger.jobs))
-    write_text(folder / records.CALIBRATION, json.dumps(merger.calibration) + "\n")
-    names = [Path(LOG), example_records.EXAMPLES, records.PREDICTIONS, records.TRAININGS]
-    written = [folder / n for n in (*names, records.JOBS, records.RAW, records.CALIBRATION)]
-    written += records.write_sources(plan) + example_records.write_media(plan, store)
-    manifest = build_manifest(plan, merger.jobs, merger.calibration, merger.books, merger.incidents)
+    manifest = build_manifest(plan, merger.jobs, merger.account, incidents)
     manifest.trainings = merger.trainings
     manifest.warnings[:0] = [*plan.warnings, *inventory.warnings()]
-    manifest.files = {path.relative_to(folder).as_posix(): file_sha256(path) for path in written}
-    manifest.write(folder)
-    return [*written, folder / "manifest.json"]
+    # The gates' scores are added again when the config is read.
+    scores = {"methods": set(filter(is_score_entry, plan.study.methods))}
+    config = plan.study.model_dump(mode="json", by_alias=True, exclude=scores)
+    return writer.finish(manifest, config, plan.plugins, MediaFiles.of(store))
 
 
 class _Merger:
-    def __init__(self, plan: Plan, store: Store, incidents: Incidents, files: ExitStack) -> None:
-        self._plan, self._store, self.incidents = plan, store, incidents
-        self._log, self._examples, self._predictions = (
-            files.enter_context(records.writing_rows(plan.folder / name, schema))
-            for name, schema in (
-                (LOG, log_rows.SCHEMA),
-                (example_records.EXAMPLES, example_records.EXAMPLES_SCHEMA),
-                (records.PREDICTIONS, records.PREDICTIONS_SCHEMA),
-            )
-        )
-        self._raw = files.enter_context(records.writing_lines(plan.folder / records.RAW))
-        self._recorded: set[tuple[str, str, int]] = set()
-        self.jobs: list[dict[str, Any]] = []
+    def __init__(
+        self, plan: Plan, store: Store, incidents: Incidents, writer: ResultsWriter
+    ) -> None:
+        self._plan, self._store, self._incidents, self._writer = plan, store, incidents, writer
+        self.jobs: list[LoggedJob] = []
         self.trainings: dict[str, TrainingInfo] = {}
         study, spec = plan.study, plan.calibration
-        self.calibration = self._with_power(store.read(spec.address), spec.hardware)
-        incidents.add_calibration(self.calibration, study.hardware.idle_watts)
-        declared = study.carbon
-        carbon = carbon_factor(declared.intensity_g_per_kwh, declared.country, declared.pue)
-        self.books = Books(self.calibration, carbon, study.hardware.idle_watts, study.prices)
+        stored = CalibrationRecord(**store.read(spec.address))
+        calibration = LoggedCalibration(**dict(stored), power=self._power(stored, spec.hardware))
+        writer.add_calibration(calibration)
+        incidents.add_calibration(calibration, study.hardware.idle_watts)
+        idle = study.hardware.idle_watts
+        self.account = StudyAccount(calibration, study.carbon.factor, idle, study.prices)
 
-    def add_training(self, training: Training) -> dict[str, Any]:
-        """Returns its record."""
-        log, label = (
-            TrainLog(**self._store.read(training.address)),
-            self._plan.trained_for(training),
-        )
-        jobs = [self._with_power(job, training.setup.hardware) for job in log.jobs]
-        record = {"key": training.key, "artefact": log.file, "error": log.error, "jobs": jobs}
+    def add_training(self, training: Training) -> None:
+        plan, log = self._plan, TrainLog.read(self._store, training.address)
+        label = plan.trained_for(training)
+        jobs = [
+            LoggedTrainingJob(**job.model_dump(), power=self._power(job, training.setup.hardware))
+            for job in log.jobs
+        ]
+        record = LoggedTraining(key=training.key, artefact=log.file, error=log.error, jobs=jobs)
+        self._writer.add_training(record)
         for job in jobs:
-            self.incidents.add_job(f"{label} (training)", job, fell_back=False)
+            self._incidents.add_job(f"{label} (training)", job, fell_back=False)
+        index = {"memories": plan.memories_in(training), **log.facts} if log.facts else {}
         self.trainings[training.key] = TrainingInfo(
             label=label,
             episodes=training.episodes,
             artefact=log.file,
             error=log.error,
             jobs=len(jobs),
-            costs=self.books.add_training(record),
-            serves=sorted({(r.task, r.method, r.config) for r in self._plan.served_by(training)}),
+            costs=self.account.add_training(record),
+            serves=sorted({(r.task, r.method, r.config) for r in plan.served_by(training)}),
             for_dev=training.memory_split == DEV_MEMORY,
-            index=log.facts and {"memories": self._plan.memories_in(training), **log.facts},
+            index=IndexInfo(**index),
         )
-        return record
 
     def add_run(self, run: Run) -> None:
         spans = self._plan.spans(run)
         shards = (self._shard(run, span) for span in spans)
-        failure = no_result(shards) if run.cell.setup.is_hosted else {}
+        failure = never_answered(shards) if run.cell.setup.is_hosted else None
         for span in spans:
-            self._add(run, span, failure)
+            _, episodes = read_episodes(self._store, run.cell.draws, span)
+            shard, first_job = self._shard(run, span), len(self.jobs)
+            costs = [self._add_job(run, span, job) for job in shard.jobs]
+            for episode, record in zip(episodes, shard.records, strict=True):
+                if failure and record.status == "ok":
+                    record = record.model_copy(update={"status": "error", "error": failure})
+                metered = costs[record.job][episode.index]
+                self._add_episode(run, episode, record, first_job + record.job, metered)
 
     def _shard(self, run: Run, span: Span) -> ShardLog:
-        return ShardLog(**self._store.read(run.cell.address(span)))
+        return ShardLog.read(self._store, run.cell.address(span))
 
-    def _add(self, run: Run, span: Span, failure: dict[str, str]) -> None:
-        _, episodes = read_episodes(self._store, run.cell.draws, span)
-        shard = self._shard(run, span)
-        first_job = len(self.jobs)
-        costs = [self._add_job(run, span, job) for job in shard.jobs]
-        for episode, record in zip(episodes, shard.records, strict=True):
-            _check_pairing(run, episode, record)
-            if record["status"] == "ok":
-                record |= failure
-            if (run.task, run.split, episode.index) not in self._recorded:
-                self._recorded.add((run.task, run.split, episode.index))
-                self._examples.add(example_records.example_row(run, episode))
-            identity, job = log_rows.identity(run, episode.index), first_job + record["job"]
-            outcome = log_rows.outcome(self._plan, run, episode, record, self.jobs[job])
-            if run.cell.training and record["status"] == "ok":
-                stored = self.trainings[run.cell.training.key].artefact
-                self.incidents.compare_artefacts(run.label, self.jobs[job]["artefact"], stored)
-            metered = costs[record["job"]][episode.index]
-            self._log.add(identity | outcome | metered | {"job": job})
-            self._predictions.add(identity | records.prediction_row(record))
-            self.incidents.add_episode(run.label, record)
-
-    def _add_job(self, run: Run, span: Span, stored: dict[str, Any]) -> dict[int, dict[str, Any]]:
+    def _add_job(self, run: Run, span: Span, stored: ShardJob) -> dict[int, Columns]:
         """Returns the costs of its episodes."""
-        raw = stored.pop("raw")
-        job = {
-            **{"task": run.task, "split": run.split, "method": run.method, "config": run.config},
-            **{"repeat": run.repeat, "key": run.cell.key, "episodes": str(span)},
-            **{"code": run.cell.setup.code, "start_up": start_up(raw)},
-            "training": run.cell.training and run.cell.training.key,
-            "index": run.cell.setup.memory and run.cell.setup.memory.index.key,
-            **self._with_power(stored, run.cell.setup.hardware),
-        }
-        if service := service_of(run.cell.setup):
-            job["hosted"] = service.priced_as
-            self.incidents.hosted.add(run.label, raw["meters"])
-        account = self.books.add(job, raw)
-        label = f"{run.label} (episodes {span.start}-{span.stop - 1})"
-        job["flags"] = self.incidents.add_job(label, job, bool(account.fallbacks))
-        self.jobs.append(job)
-        self._raw(raw)
-        return account.episodes
-
-    def _with_power(self, job: dict[str, Any], profile: Profile) -> dict[str, Any]:
-        cpu, gpu = Cpu(**job["cpu"]), job["gpu"] and Gpu(**job["gpu"])
-        power = power_model(self._plan.study.hardware, cpu, gpu, profile.gpu_sensor == "model")
-        return {**job, "power": asdict(power)}
-
-
-def _check_pairing(run: Run, episode: Episode, record: dict[str, Any]) -> None:
-    if record["episode_hash"] != episode.content_hash():
-        raise UserError(
-            f"It ran on another episode {episode.index} than is drawn now, because the sampling "
-            "code has changed.",
-            "Undo that change, or run again with --remeasure.",
-            run.label,
+        cell, raw = run.cell, stored.raw
+        job = LoggedJob(
+            **run.model_dump(include={"task", "split", "method", "config", "repeat"}),
+            **stored.model_dump(exclude={"raw"}),
+            key=cell.key,
+            episodes=str(span),
+            code=cell.setup.code,
+            start_up=StartUpCost.of(raw),
+            training=cell.training.key if cell.training else None,
+            index=cell.setup.memory.index.key if cell.setup.memory else None,
+            power=self._power(stored, cell.setup.hardware),
         )
+        if service := service_of(cell.setup):
+            job.hosted = service.priced_as
+            self._incidents.add_requests(run.label, raw)
+        costs = self.account.add_job(job, raw)
+        label = f"{run.label} (episodes {span.start}-{span.stop - 1})"
+        job.flags = self._incidents.add_job(label, job, costs.fell_back)
+        self.jobs.append(job)
+        self._writer.add_job(job, raw)
+        return costs.episodes
+
+    def _add_episode(
+        self, run: Run, episode: Episode, record: EpisodeRecord, number: int, costs: Columns
+    ) -> None:
+        """`number` is its job's."""
+        plan, job, task = self._plan, self.jobs[number], self._plan.study.tasks[run.task]
+        drawn = log_rows.of_episode(episode, plan.shard_size(run))
+        if record.episode_hash != drawn["episode_hash"]:
+            raise UserError(
+                f"It ran on another episode {episode.index} than is drawn now, because the "
+                "sampling code has changed.",
+                "Undo that change, or run again with --remeasure.",
+                run.label,
+            )
+        given = Predictions(record.labels, record.scores, record.artefacts)
+        answer = given if record.status == "ok" else None
+        row = {
+            "episode": episode.index,
+            **{"seed": record.seed, "status": record.status, "error": record.error},
+            **drawn,
+            **_declared(plan, run, episode),
+            **log_rows.of_job(job, number),
+            **log_rows.of_answer(task.family, task.utility_name, episode, answer, bool(plan.gates)),
+            **costs,
+        }
+        self._writer.add_episode(run.task, run.split, episode)
+        self._writer.add_result(row, given)
+        self._incidents.add_episode(run.label, record)
+        if run.cell.training and answer:
+            stored = self.trainings[run.cell.training.key].artefact
+            self._incidents.compare_artefacts(run.label, job.artefact, stored)
+
+    def _power(self, job: JobRecord | CalibrationRecord, profile: Profile) -> PowerModel:
+        declared = self._plan.study.hardware
+        return power_model(declared, job.cpu, job.gpu, profile.gpu_sensor == "model")
+
+
+def _declared(plan: Plan, run: Run, episode: Episode) -> Columns:
+    """The columns that follow from the study, and from no record."""
+    task, planned, setup = plan.study.tasks[run.task], plan.tasks[run.task], run.cell.setup
+    severity = planned.severity
+    if severity is not None and task.continual:
+        # Rounded, since it names a stratum.
+        severity = round(severity * task.continual.severity_share(episode.position or 0), 6)
+    shots = log_rows.DeclaredShots.model_validate(task)
+    return {
+        "knobs": json.dumps(run.knobs, sort_keys=True, ensure_ascii=False),
+        **{"track": plan.study.track.data, "regime": task.regime, "severity": severity},
+        "shots": shots.in_episode(len(episode.classes), len(episode.support)),
+        "episode_shape": "variable" if planned.variable else "fixed",
+        "head_shape": "variable" if setup.params_vary else "fixed",
+        "fast_paths": setup.hardware.fast_paths,
+    }

@@ -1,21 +1,23 @@
 """A config that ends in `error` on every episode is a mistake, not a result."""
 
-from collections import defaultdict
 from pathlib import Path
 
 from carbonbench.core.errors import UserError
-from carbonbench.results.records import stream_rows
+from carbonbench.results.folder import ResultsFolder
 
 
 def refuse_broken_configs(folder: Path) -> list[Path]:
-    columns = ["task", "method", "config", "status", "error"]
-    by_config = defaultdict(list)
-    for row in stream_rows(folder / "episodes.parquet", columns):
-        by_config[row["task"], row["method"], row["config"]].append(row)
+    first_errors, working = dict[str, str](), set[str]()
+    for row in ResultsFolder(folder).log_rows(["task", "method", "config", "status", "error"]):
+        config = f"{row['method']} [{row['config']}] on {row['task']}"
+        if row["status"] == "error":
+            first_errors.setdefault(config, row["error"])
+        else:
+            working.add(config)
     broken = [
-        f"{method} [{config}] on {task} failed on every episode: {rows[0]['error']}"
-        for (task, method, config), rows in by_config.items()
-        if all(row["status"] == "error" for row in rows)
+        f"{config} failed on every episode: {error}"
+        for config, error in first_errors.items()
+        if config not in working
     ]
     if broken:
         raise UserError(

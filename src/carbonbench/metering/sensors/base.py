@@ -16,7 +16,9 @@ class Unavailable(UserError):
 
 
 @dataclass(frozen=True)
-class Channel:
+class Signal:
+    """One of a sensor's channels."""
+
     name: str
     part: Part
     kind: Literal["counter", "power"]
@@ -33,7 +35,7 @@ class Sensor(ABC):
     # The longest time between two fresh readings, and the time between two polls.
     step_s: ClassVar[float]
     poll_s: float
-    channels: list[Channel]
+    channels: list[Signal]
     # Its counter moves less often than it is polled, so only a change says when energy was used.
     keeps_changes_only = False
     age_s = 0.0  # how old a reading is, on average

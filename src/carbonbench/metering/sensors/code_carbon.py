@@ -4,7 +4,7 @@ from typing import Any
 
 from carbonbench.metering.carbon import JOULES_PER_KWH
 from carbonbench.metering.machine import Gpu, is_mig_slice, nvml_index, shares_a_node
-from carbonbench.metering.sensors.base import PARTS, Channel, Sensor, Unavailable
+from carbonbench.metering.sensors.base import PARTS, Sensor, Signal, Unavailable
 
 # A user's .codecarbon.config or environment decides whatever is not passed.
 _SETTINGS: dict[str, Any] = {
@@ -69,8 +69,8 @@ class CodeCarbon(Sensor):
             raise Unavailable(f"CodeCarbon does not find the {gpu.model}.", fix)
         modes = [getattr(device, "_mode", None) for device in devices]
         measured = not any(mode in _ESTIMATES for mode in modes)
-        self.channels = [Channel("cpu", "host", "counter", JOULES_PER_KWH, measured=measured)]
-        self.channels += [Channel("gpu", "gpu", "counter", JOULES_PER_KWH)] if gpu else []
+        self.channels = [Signal("cpu", "host", "counter", JOULES_PER_KWH, measured=measured)]
+        self.channels += [Signal("gpu", "gpu", "counter", JOULES_PER_KWH)] if gpu else []
         if None in self.read():
             self.close()
             raise Unavailable("CodeCarbon's tracker did not start.", "Choose another sensor.")

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from carbonbench.metering.machine import Gpu, is_mig_slice
-from carbonbench.metering.sensors.base import Channel, Sensor, Unavailable
+from carbonbench.metering.sensors.base import Sensor, Signal, Unavailable
 
 _MILLI = 1e-3
 _MODEL_IT = "Declare hardware.gpu_watts to model its energy."
@@ -30,12 +30,12 @@ class Nvml(Sensor):
             fix = "Check the driver with nvidia-smi."
             raise Unavailable(f"NVML cannot open {gpu.uuid} ({error}).", fix) from None
         self._query = pynvml.nvmlDeviceGetTotalEnergyConsumption
-        self.channels = [Channel("energy", "gpu", "counter", _MILLI)]
+        self.channels = [Signal("energy", "gpu", "counter", _MILLI)]
         # Polling every 20 ms would leave a shard of 0.2 s up to 4% off.
         self.poll_s, self.keeps_changes_only = 0.005, True
         if not self._answers():
             self._query = pynvml.nvmlDeviceGetPowerUsage
-            self.channels = [Channel("power", "gpu", "power", _MILLI)]
+            self.channels = [Signal("power", "gpu", "power", _MILLI)]
             self.poll_s, self.keeps_changes_only = 0.02, False
             self.age_s = 0.03  # half of a typical time between updates
         if not self._answers():

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from carbonbench.metering.machine import Gpu, shares_a_node
-from carbonbench.metering.sensors.base import Channel, Sensor, Unavailable
+from carbonbench.metering.sensors.base import Sensor, Signal, Unavailable
 
 ROOT_VARIABLE = "CARBONBENCH_POWERCAP"
 _MICRO = 1e-6
@@ -43,7 +43,7 @@ class Rapl(Sensor):
             )
         self._files = [zone / "energy_uj" for zone in zones.values()]
         self.channels = [
-            Channel(name, "host", "counter", _MICRO, _number(zone / "max_energy_range_uj"))
+            Signal(name, "host", "counter", _MICRO, _number(zone / "max_energy_range_uj"))
             for name, zone in zones.items()
         ]
         self._require_movement()

@@ -1,0 +1,152 @@
+"""A whole study's costs. The merge and `verify` both work them out here, from the raw records."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import asdict
+from itertools import pairwise
+from statistics import fmean, stdev
+from typing import NamedTuple
+
+import numpy as np
+
+from carbonbench.metering.accounts import Columns, JobAccount, Rates, one_source
+from carbonbench.metering.carbon import CarbonFactor
+from carbonbench.metering.costs import OFFLINE, OFFLINE_COUNTS, total
+from carbonbench.metering.curve import EnergyCurve, curves_of
+from carbonbench.metering.raw import CalibrationRecord, ShardRaw, Stage
+from carbonbench.metering.sensors.base import PARTS, Part
+from carbonbench.metering.settings import IdleWatts, Prices
+from carbonbench.results.manifest import (
+    CalibrationInfo,
+    Emissions,
+    EnergyInfo,
+    OfflineCosts,
+    PerUnit,
+    SensorInfo,
+    StageTotal,
+)
+from carbonbench.results.records import LoggedCalibration, LoggedJob, LoggedTraining
+
+_IDLE_PIECES = 5
+
+
+class JobCosts(NamedTuple):
+    episodes: dict[int, Columns]
+    fell_back: bool  # whether the model stood in for a sensor
+
+
+class StudyAccount:
+    """Add the trainings first, since the jobs' episodes refer to them."""
+
+    def __init__(
+        self,
+        calibration: LoggedCalibration,
+        carbon: CarbonFactor,
+        idle: IdleWatts,
+        prices: Prices | None,
+    ) -> None:
+        self._calibration, curves = calibration, curves_of(calibration.readings)
+        at_rest = {part: c.watts(*calibration.idle) for part, c in curves.items() if c.measured}
+        declared = {part: watts for part in PARTS if (watts := getattr(idle, part)) is not None}
+        self._rates = Rates(carbon, at_rest | declared, prices)
+        self._spent: dict[str, list[Columns]] = defaultdict(list)  # by stage
+        self._added: set[tuple[str, str, str]] = set()
+        self._sources: set[str] = set()
+        self._measured: set[Part] = set()
+        self._models: set[tuple[Part, str]] = set()
+        self._offline: dict[str | None, Columns] = {None: dict.fromkeys(OFFLINE, 0.0)}
+        window = calibration.idle[0], calibration.long[1]
+        whole = Stage(window=window, cpu_seconds=calibration.cpu_seconds)
+        account = JobAccount(calibration.readings, calibration.power, self._rates)
+        self._spend("calibration", [account.stage(whole)])
+
+    def add_training(self, training: LoggedTraining) -> OfflineCosts:
+        spent = []
+        for job in training.jobs:
+            account = JobAccount(job.raw.readings, job.power, self._rates)
+            self._spend("loading", [account.stage(job.raw.loading)])
+            spent += [dict(stretch) | account.stage(stretch) for stretch in job.raw.stretches]
+        self._spend("offline", spent)
+        costs = _summed(spent, OFFLINE)
+        if not (training.jobs[-1].model_free or any(stretch["counted"] for stretch in spent)):
+            costs |= dict.fromkeys(OFFLINE_COUNTS)
+        self._offline[training.key] = costs
+        return OfflineCosts(**costs)
+
+    def add_job(self, job: LoggedJob, raw: ShardRaw) -> JobCosts:
+        account = JobAccount(raw.readings, job.power, self._rates)
+        rows = account.episodes(raw, job.hosted)
+        # Runs that differ only in their labels share a job, which was paid for once.
+        if (identity := (job.key, job.episodes, job.started)) not in self._added:
+            self._added.add(identity)
+            self._spend("loading", [account.stage(worker.loading) for worker in raw.start_ups])
+            self._spend("warm_up", [account.stage(worker.warm_up) for worker in raw.start_ups])
+            self._spend("episodes", list(rows.values()))
+        ran = (row for row in rows.values() if row["seconds"] and not job.hosted)
+        self._sources |= {row["energy_source"] or "unknown" for row in ran}
+        self._measured |= account.measured
+        self._models |= account.models
+        paid = _summed([self._offline[job.training], self._offline[job.index]], OFFLINE)
+        offline = {f"{cost}_offline": value for cost, value in paid.items()}
+        return JobCosts({at: row | offline for at, row in rows.items()}, bool(account.fallbacks))
+
+    def energy(self) -> EnergyInfo:
+        # Blocks are measured too, so with whole episodes they are no mixture of devices.
+        blocks = self._sources == {"measured", "apportioned"}
+        models = {part: sorted(m for own, m in self._models if own == part) for part in PARTS}
+        idle = {part: self._rates.idle_watts.get(part) for part in sorted(self._measured)}
+        return EnergyInfo.model_validate(
+            {
+                "source": "apportioned" if blocks else one_source(self._sources) or "unknown",
+                **{f"{part}_model": "; ".join(used) for part, used in models.items() if used},
+                "idle_watts_subtracted": idle or "none, as nothing was measured",
+            }
+        )
+
+    def totals(self) -> dict[str, StageTotal]:
+        """By stage, and for the `whole` study."""
+        stages = {stage: _summed(rows) for stage, rows in self._spent.items()}
+        stages["whole"] = _summed(list(stages.values()))
+        return {stage: StageTotal(**costs) for stage, costs in stages.items()}
+
+    def emissions(self, factor: CarbonFactor) -> Emissions:
+        joules = self.totals()["whole"].joules
+        return Emissions(**asdict(factor), co2_g=None if joules is None else factor.grams(joules))
+
+    def calibration(self) -> CalibrationInfo:
+        record = self._calibration
+        began, ended, units = record.long
+        short = fmean(end - start for start, end, _ in record.short)
+        curves = curves_of(record.readings)
+        return CalibrationInfo(
+            workload=record.workload,
+            seconds_a_unit=PerUnit(short_windows=short, long_window=(ended - began) / units),
+            cpu_governors=record.cpu_governors or "none shown",
+            gpu_state=record.gpu_state,
+            **{str(part): _sensor_info(curve, record) for part, curve in curves.items()},
+        )
+
+    def _spend(self, stage: str, rows: list[Columns]) -> None:
+        self._spent[stage].append(_summed(rows))
+
+
+def _summed(rows: list[Columns], costs: Iterable[str] = tuple(StageTotal.model_fields)) -> Columns:
+    return {cost: total(row[cost] for row in rows) for cost in costs}
+
+
+def _sensor_info(curve: EnergyCurve, record: CalibrationRecord) -> SensorInfo:
+    edges = np.linspace(*record.idle, _IDLE_PIECES + 1).tolist()
+    pieces = [watts for piece in pairwise(edges) if (watts := curve.watts(*piece)) is not None]
+    short = [j for start, end, _ in record.short if (j := curve.joules(start, end)) is not None]
+    began, ended, units = record.long
+    long, moved = curve.joules(began, ended), curve.segments[curve.segments > 0]
+    return SensorInfo(
+        sensor=curve.sensor,
+        idle_watts=curve.watts(*record.idle),
+        idle_watts_sd=stdev(pieces) if len(pieces) > 1 else None,
+        seconds_between_readings=float(np.median(np.diff(curve.times))) if len(moved) else None,
+        smallest_step_joules=float(moved.min()) if len(moved) else None,
+        gross_joules_a_unit=PerUnit(
+            short_windows=fmean(short) if short else None, long_window=long and long / units
+        ),
+    )

@@ -1,0 +1,174 @@
+"""The one reader of a results folder. It runs none of the folder's code."""
+
+import gzip
+import json
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from carbonbench.core.config_file import ConfigFile
+from carbonbench.core.errors import UserError
+from carbonbench.core.hashing import file_sha256
+from carbonbench.core.media_files import MediaFiles
+from carbonbench.core.record import Record
+from carbonbench.metering.raw import ShardRaw
+from carbonbench.results import layout
+from carbonbench.results.columns import PREDICTIONS_SCHEMA
+from carbonbench.results.manifest import Manifest
+from carbonbench.results.records import (
+    LoggedCalibration,
+    LoggedJob,
+    LoggedTraining,
+    RecordedEpisode,
+    RecordedPrediction,
+)
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Line = TypeVar("Line", bound=Record)
+_PREDICTED = ("task", "split", "method", "config", "episode", "repeat", "status", "error")
+
+
+@dataclass(frozen=True)
+class ResultsFolder:
+    """What may be large is streamed. Keywords such as `task="banking"` keep the rows that match."""
+
+    path: Path
+
+    @staticmethod
+    def is_one(path: Path) -> bool:
+        """Other tools write a manifest.json too."""
+        try:
+            return {"format", "analysis"} <= set(json.loads((path / layout.MANIFEST).read_bytes()))
+        except (OSError, ValueError, TypeError):
+            return False
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        return Manifest.read(self.path)
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        """The study, with its defaults filled in. A folder from `analyze` has none."""
+        return ConfigFile.read(self.path / layout.CONFIG).data if self.has(layout.CONFIG) else {}
+
+    @property
+    def media(self) -> MediaFiles:
+        return MediaFiles(self.path / layout.MEDIA)
+
+    def log(self) -> "pd.DataFrame":
+        return read_frame(self.path / layout.LOG)
+
+    def log_columns(self) -> list[str]:
+        with self._reading(layout.LOG) as path, pa.OSFile(str(path)) as file:
+            return pq.read_schema(file).names
+
+    def log_rows(
+        self, columns: Sequence[str] | None = None, **equal: object
+    ) -> Iterator[dict[str, Any]]:
+        """An older folder's rows lack the columns that were added since."""
+        return self._rows(layout.LOG, columns, equal)
+
+    def examples(self, **equal: object) -> Iterator[RecordedEpisode]:
+        for row in self._rows(layout.EXAMPLES, None, equal):
+            yield RecordedEpisode(row["task"], row["split"], row["episode"], row)
+
+    def predictions(self, artefacts: bool = False, **equal: object) -> Iterator[RecordedPrediction]:
+        """Artefacts, such as whole prompts, can be most of the file, so they must be asked for."""
+        columns = [name for name in PREDICTIONS_SCHEMA.names if artefacts or name != "artefacts"]
+        for row in self._rows(layout.PREDICTIONS, columns, equal):
+            yield RecordedPrediction(row=row, **{name: row[name] for name in _PREDICTED})
+
+    def jobs(self) -> Iterator[LoggedJob]:
+        return self._lines(layout.JOBS, LoggedJob)
+
+    def readings(self) -> Iterator[ShardRaw]:
+        """One for each of the `jobs`."""
+        return self._lines(layout.READINGS, ShardRaw)
+
+    def trainings(self) -> Iterator[LoggedTraining]:
+        return self._lines(layout.TRAININGS, LoggedTraining)
+
+    def calibration(self) -> LoggedCalibration:
+        with self._reading(layout.CALIBRATION) as path:
+            return LoggedCalibration.model_validate_json(path.read_bytes())
+
+    def has(self, *names: str) -> bool:
+        return all((self.path / name).exists() for name in names)
+
+    def lists(self, *names: str) -> bool:
+        """Whether they are here, and belong to the manifest that is."""
+        return self.has(*names) and all(name in self.manifest.files for name in names)
+
+    def is_unchanged(self, name: str) -> bool:
+        return file_sha256(self.path / name) == self.manifest.files[name]
+
+    def require_unchanged(self, *names: str) -> None:
+        for name in names:
+            if not self.is_unchanged(name):
+                raise UserError(
+                    "This file has changed since the study's results were merged.",
+                    "Run the study again, which reruns no model, or `analyze` the log.",
+                    self.path / name,
+                )
+
+    def _rows(
+        self, name: str, columns: Sequence[str] | None, equal: Mapping[str, object]
+    ) -> Iterator[dict[str, Any]]:
+        with self._reading(name) as path:
+            yield from _parquet_rows(path, columns, equal)
+
+    def _lines(self, name: str, kind: type[Line]) -> Iterator[Line]:
+        opener = gzip.open if name.endswith(".gz") else open
+        with self._reading(name) as path, opener(path, "rb") as lines:
+            yield from map(kind.model_validate_json, lines)
+
+    @contextmanager
+    def _reading(self, name: str) -> Iterator[Path]:
+        try:
+            yield self.path / name
+        except (OSError, EOFError, ValueError, KeyError, zlib.error, pa.ArrowException):
+            raise UserError(
+                f"Its {name} is missing or damaged.",
+                "Copy the whole results folder, or run its study again, which reruns no model. "
+                "`analyze` keeps no records.",
+                self.path,
+            ) from None
+
+
+def _parquet_rows(
+    path: Path, columns: Sequence[str] | None, equal: Mapping[str, object]
+) -> Iterator[dict[str, Any]]:
+    # OSFile, since Arrow may take a name for a URI, and can abort at exit over a Python file.
+    with pa.OSFile(str(path)) as file:
+        parquet = pq.ParquetFile(file)
+        for group in range(parquet.num_row_groups):
+            if not equal:
+                yield from parquet.read_row_group(group, columns).to_pylist()
+                continue
+            keys = parquet.read_row_group(group, list(equal)).to_pylist()
+            if kept := [at for at, own in enumerate(keys) if own == equal]:
+                yield from parquet.read_row_group(group, columns).take(kept).to_pylist()
+
+
+def read_frame(path: Path) -> "pd.DataFrame":
+    """Any tool's Parquet file, indexed by its rows' numbers from 1."""
+    try:
+        with pq.ParquetFile(path) as file:
+            frame = file.read().to_pandas(ignore_metadata=True)
+    except (OSError, pa.ArrowException) as error:
+        raise UserError(
+            f"The file cannot be read as Parquet ({str(error).splitlines()[0]:.120}).",
+            "Check the path, or write the log again.",
+            path,
+        ) from None
+    frame = frame.drop(columns=[name for name in frame if name.startswith("__index_level_")])
+    return frame.set_axis(range(1, len(frame) + 1))

@@ -1,0 +1,15 @@
+"""The names of a results folder's files."""
+
+MANIFEST = "manifest.json"
+LOG = "episodes.parquet"
+# All that an audit needs, so that the folder stands alone.
+RECORDS = "records"
+CONFIG = "records/config.yaml"
+EXAMPLES = "records/examples.parquet"
+PREDICTIONS = "records/predictions.parquet"  # line for line with the log
+JOBS = "records/jobs.jsonl"
+READINGS = "records/readings.jsonl.gz"  # line for line with the jobs
+TRAININGS = "records/trainings.jsonl.gz"
+CALIBRATION = "records/calibration.json"
+MEDIA = "records/media"
+PLUGINS = "records/plugins"
