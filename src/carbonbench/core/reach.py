@@ -7,6 +7,7 @@ an attribute are taken to change nothing.
 """
 
 import ast
+import builtins
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -118,11 +119,11 @@ class _Statement:
 
     @cached_property
     def uses(self) -> set[Dotted]:
-        """With names in strings, such as the annotation "list[Colour]". Prose holds none."""
+        """With names in strings, such as "list[Colour]" or "mine.Colour". Prose holds none."""
         constants = (node.value for node in _walk(self.node) if isinstance(node, ast.Constant))
         texts = (c for c in constants if isinstance(c, str) and not re.search(r"\w\s+\w", c))
-        quoted = (name for text in texts for name in re.findall(r"\w+(?:\.\w+)*", text))
-        return self.names | {tuple(name.split(".")) for name in quoted}
+        quoted = (name.split(".") for text in texts for name in re.findall(r"[\w.]+", text))
+        return self.names | {tuple(parts[at:]) for parts in quoted for at in range(len(parts))}
 
     @cached_property
     def inherits(self) -> set[Dotted]:
@@ -245,9 +246,10 @@ class _Program:
         )
         if any(isinstance(node, _Statement) and not _only_imports(node) for node in found):
             return False
-        if outside := self.outside(found):
-            return all(map(_PURE.fullmatch, outside))
-        return ".".join(name) in _PURE_BUILT_INS
+        outside = self.outside(found)
+        if (hasattr(builtins, name[0]) or not outside) and ".".join(name) not in _PURE_BUILT_INS:
+            return False
+        return all(map(_PURE.fullmatch, outside))
 
     def _has_hooks(self, statement: _Statement) -> bool:
         """Whether a base may notice its subclasses, as one with a registry does."""
