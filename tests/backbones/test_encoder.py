@@ -18,7 +18,7 @@ from sentence_transformers.sentence_transformer.modules import (
 from tiny_models import tiny_encoder, tiny_lm
 
 from carbonbench.backbones import registry
-from carbonbench.backbones.encoders.packing import cheapest_rows
+from carbonbench.backbones.encoders.text_encoder import cheapest_rows
 from carbonbench.backbones.neural.kernels import use_onednn
 from carbonbench.backbones.spec import Runtime
 from carbonbench.core.errors import UserError

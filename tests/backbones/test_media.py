@@ -19,7 +19,7 @@ from tiny_media import (
 )
 from torch.nn.functional import normalize
 
-from carbonbench.backbones import kinds
+from carbonbench.backbones.files import model_files
 from carbonbench.core.errors import UserError
 from carbonbench.core.inputs import Audio
 
@@ -65,8 +65,8 @@ def assert_audio_is_plain(name, sounds):
 
 
 def test_every_accepted_architecture_is_tested():
-    assert {*kinds.CLASS_TOKEN_MODELS, *kinds.CONVOLUTIONAL_MODELS} == set(IMAGE_MODELS)
-    assert set(kinds.AUDIO_MODELS) == set(AUDIO_MODELS)
+    assert {*model_files.CLASS_TOKEN_MODELS, *model_files.CONVOLUTIONAL_MODELS} == set(IMAGE_MODELS)
+    assert set(model_files.AUDIO_MODELS) == set(AUDIO_MODELS)
 
 
 @pytest.mark.parametrize("name", IMAGE_MODELS)

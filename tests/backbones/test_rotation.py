@@ -7,7 +7,7 @@ from tiny_models import tiny_encoder, tiny_lm
 from tiny_seq2seq import tiny_seq2seq
 from transformers import AutoModel, AutoTokenizer
 
-from carbonbench.backbones.neural.rotation import Rotation
+from carbonbench.backbones.neural.rotation import PlaneRotation
 from carbonbench.backbones.registry import check_rotation, resolve
 from carbonbench.core.errors import UserError
 from carbonbench.core.store import Store
@@ -28,7 +28,7 @@ ENCODERS = {
 
 
 def matrix(angle, rank, seed=0, width=32):
-    return Rotation(angle, rank, seed, watch=lambda _: None)(torch.eye(width)).numpy()
+    return PlaneRotation(angle, rank, seed, watch=lambda _: None)(torch.eye(width)).numpy()
 
 
 def rotated(name, angle, layer=None):

@@ -25,7 +25,7 @@ def test_scores_equal_the_models_own_loss_on_every_path_and_pass_size(name, fold
         backbone = load(folders[name], batch_tokens=batch_tokens)
         assert backbone.describe()["path"] == PATHS[name]
         np.testing.assert_allclose(backbone.score(PROMPTS, CANDIDATES), expected, atol=1e-3)
-        backbone.passes.packs = False
+        backbone.packs = False
         np.testing.assert_allclose(backbone.score(PROMPTS, CANDIDATES), expected, atol=1e-3)
 
 

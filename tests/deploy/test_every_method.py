@@ -13,7 +13,7 @@ from tiny_models import tiny_encoder, tiny_lm
 from tiny_seq2seq import tiny_seq2seq
 
 import carbonbench
-from carbonbench.backbones.tuning.tuner import Tuner
+from carbonbench.backbones.tuning.tuner import TorchTuner
 from carbonbench.core import artefacts
 from carbonbench.core.seeding import seed_global_generators
 from carbonbench.core.store import Store
@@ -163,7 +163,7 @@ def test_it_loads_elsewhere_with_the_scores_of_its_fit(name, knobs, project, bac
     shutil.move("model", "moved")
     for folder in ("results", "models"):
         shutil.rmtree(folder, ignore_errors=True)
-    monkeypatch.delattr(Tuner, "_train")
+    monkeypatch.delattr(TorchTuner, "_train")
     monkeypatch.setattr(cls, "adapt", None)
     model = carbonbench.load("moved")
     np.testing.assert_allclose(model.scores(given), scores_of(expected, 4), atol=1e-5)

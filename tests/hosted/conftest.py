@@ -1,14 +1,14 @@
 import pytest
 from chat_service import KEY, PRICES, ChatService
 
-from carbonbench.backbones.hosted import patience
+from carbonbench.backbones.hosted import retries
 
 
 @pytest.fixture
 def service(monkeypatch):
     monkeypatch.setenv("MOCK_KEY", KEY)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(patience, "FIRST_PAUSE_S", 0.001)
+    monkeypatch.setattr(retries, "FIRST_PAUSE_S", 0.001)
     yield (service := ChatService())
     service.close()
 

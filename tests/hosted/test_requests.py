@@ -11,7 +11,7 @@ import pytest
 from chat_service import KEY, USAGE, Response, completion, cutting, error
 
 from carbonbench.backbones import registry
-from carbonbench.backbones.hosted import client, patience
+from carbonbench.backbones.hosted import client, retries
 from carbonbench.backbones.hosted.reply import Reply, read_reply
 from carbonbench.backbones.hosted.settings import Service
 from carbonbench.backbones.spec import Runtime
@@ -51,7 +51,7 @@ def pauses(monkeypatch):
         sleep = slept.append
         monotonic = staticmethod(lambda: sum(Clock.slept))
 
-    monkeypatch.setattr(patience, "time", Clock)
+    monkeypatch.setattr(retries, "time", Clock)
     return Clock.slept
 
 

@@ -1,63 +1,44 @@
-"""A model, offered as capabilities."""
+"""The class that every backbone derives from, and checks of what a plug-in passes to one."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar
 
-from carbonbench.core.types import Support
+from threadpoolctl import threadpool_limits
+
+from carbonbench.backbones.capabilities import CanEmbed, CanLearn, Episodic, MetaNetwork
+from carbonbench.backbones.spec import BackboneSpec, Runtime
 from carbonbench.metering.ledger import Ledger
 
-if TYPE_CHECKING:
-    from carbonbench.backbones.meta.learnable import Learnable
+Input = TypeVar("Input")
 
 
-class Backbone(ABC):
-    # Whether what it has `learned` holds parts of the support's inputs, which an export says.
-    quotes_examples = False
+class Backbone(Episodic):
+    """A subclass also inherits the protocol of each capability that it offers.
 
-    def __init__(self, ledger: Ledger) -> None:
-        self.ledger = ledger
+    Each of those calls runs in a `ledger.span`, and bills its tokens and FLOPs by `ledger.count`.
+    """
 
-    @abstractmethod
-    def begin_episode(self, support: Support) -> None:
-        """Forgets the last episode, however it ended. Runs inside the metered window."""
+    def __init__(self, spec: BackboneSpec, runtime: Runtime, ledger: Ledger) -> None:
+        self.spec, self.name, self.runtime, self.ledger = spec, spec.name, runtime, ledger
+        threadpool_limits(runtime.threads)
+        self.load()
 
-    @abstractmethod
-    def describe(self) -> dict[str, Any]:
-        """JSON for the log: `tokenizer`, `recipe`, `flop_estimator` and `path`."""
+    def load(self) -> None:
+        """Reads its model, once a worker. `files.hub.folder_of(self.spec)` holds any files."""
 
-    def rotate(self, angle: float, rank: int, layer: int | str | None, seed: int) -> None:
-        """The capability `rotate`: turns one layer's activations by `angle` degrees from now on.
 
-        `layer` counts blocks from 1. None is the middle one, and `output` the final embeddings.
-        """
-        raise NotImplementedError(f"{type(self).__name__} has no hidden layer to rotate.")
+class LearnableByHead(Backbone, CanEmbed, CanLearn):
+    """Offers `learnable` as a small head over its frozen embeddings."""
 
-    def learnable(self, per_word: bool, device: str) -> "Learnable":
-        """The capability `learnable`: by default, a small head over its frozen embeddings."""
+    def learnable(self, per_word: bool, device: str) -> MetaNetwork:
         from carbonbench.backbones.meta.learnable_head import LearnableHead
 
-        encoder: Any = self
-        rows_of = encoder.embed_tokens if per_word else lambda some: encoder.embed(some)[:, None]
-        return LearnableHead(rows_of, self.ledger, device)
-
-    def notes(self) -> dict[str, Any]:
-        """JSON on what this episode's inputs went through, such as how many were cut."""
-        return {}
-
-    def forget_notes(self) -> None:  # noqa: B027
-        """A deployed model is in one episode for good, and its notes must not pile up."""
-
-    def learned(self) -> Any:
-        """All that this episode has changed in it, as JSON with NumPy arrays in it."""
-        return None
-
-    def recall(self, learned: Any) -> None:  # noqa: B027
-        """Puts it back as it was at `learned`, in place of `begin_episode` and of any training."""
+        encoder: Any = self  # a study is checked for `embed_tokens` where its family needs that
+        rows_of = encoder.embed_tokens if per_word else lambda some: self.embed(some)[:, None]
+        return LearnableHead(rows_of, self.ledger, device, self.runtime.fast_paths)
 
 
-def as_inputs(given: Iterable[Any], kind: type, what: str) -> list[Any]:
-    """Checks a plug-in's argument."""
+def as_inputs(given: Iterable[Any], kind: type[Input], what: str) -> list[Input]:
     inputs = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else []
     if not inputs or not all(isinstance(item, kind) for item in inputs):
         raise TypeError(f"The inputs must be a list of one or more {what}, not {given!r:.60}.")
@@ -65,8 +46,13 @@ def as_inputs(given: Iterable[Any], kind: type, what: str) -> list[Any]:
 
 
 def as_texts(given: Iterable[str], what: str) -> list[str]:
-    """Checks a plug-in's argument. One string would otherwise pass as a list of characters."""
+    """One string would otherwise pass as a list of characters."""
     texts = list(given)
     if isinstance(given, str) or not texts or not all(isinstance(text, str) for text in texts):
         raise TypeError(f"The {what} must be a list of one or more strings, not {given!r:.60}.")
     return texts
+
+
+def check_max_tokens(given: int) -> None:
+    if type(given) is not int or given < 1:
+        raise TypeError(f"max_tokens must be a whole number from 1 up, not {given!r}.")

@@ -1,55 +1,118 @@
-"""The kinds of backbone: what each reads and offers, and the class behind it."""
+"""The registry of the kinds of backbone. A new kind is a class and an entry of `KINDS`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from carbonbench.backbones.files.model_files import ModelFiles
+from carbonbench.backbones.files.recipe import read_recipe
+from carbonbench.core.inputs import Modality
 
 
 @dataclass(frozen=True)
 class Kind:
-    modality: str
-    cls: str  # as `module:Class` within this package, since importing it may import torch
-    # Each version enters the keys of stored results. Raise it when outputs or costs change.
+    """All that planning knows of a kind, since it never imports the class."""
+
+    modality: Modality
+    cls: str  # `module:Class`, where a leading dot stands for this package
+    # Each has a version, which enters the keys of results. Raise it when outputs or costs change.
     capabilities: dict[str, int]
-    uses_torch: bool = True
+    uses_torch: bool = True  # and so the study's device, precision and `fast_paths`
+    # Of a kind that is fitted to each support, so that its features differ between episodes and
+    # clients: what to use where they must not.
+    fixed_alternative: str | None = None
 
-    @property
-    def loader(self) -> str:
-        return f"carbonbench.backbones.{self.cls}"
+    # A kind with no files: what a study calls it and, for `rotate`, the width of each block.
+    names: tuple[str, ...] = ()
+    widths: tuple[int, ...] = ()
 
+    # A kind in a folder or on the hub: whether these files are of it, and those that it loads.
+    # The last entry that recognises them wins, so the more particular kinds come later.
+    recognises: Callable[[ModelFiles], bool] = lambda _: False
+    loads: Callable[[ModelFiles], list[str]] = ModelFiles.with_tokenizer
+    # Reads further settings into a dataclass, and refuses before any job what it cannot follow.
+    recipe: Callable[[Path], Any] | None = None
 
-# The architectures of other modalities, by `model_type`. Each needs a recipe and a token rule.
-CLASS_TOKEN_MODELS = ("deit", "dinov2", "dinov2_with_registers", "vit")
-CONVOLUTIONAL_MODELS = ("convnext", "convnextv2", "regnet", "resnet")
-AUDIO_MODELS = ("hubert", "wav2vec2", "whisper")
-CONV4_WIDTHS = [64] * 4
 
 _ENCODER = {"embed": 1, "trainable": 1, "rotate": 1, "learnable": 1}
-_TEXT_ENCODER = _ENCODER | {
-    "embed": 3,
-    "embed_tokens": 3,
-    "trainable": 3,
-    "learnable": 2,
-    "contrast": 2,
-}
-_LANGUAGE_MODEL = {"score": 1, "generate": 1, "trainable": 1, "rotate": 1}
-_CAUSAL = _LANGUAGE_MODEL | {"score": 3, "generate": 3, "trainable": 3}
 _SIMULATED = {"embed": 1, "hidden": 1}
-# These are fitted to each support, so their features differ between episodes and clients.
-# Each has what serves where they must not.
-FITTED = {"tfidf": "an encoder", "standardised": "`identity` on columns of like scale"}
 KINDS = {
-    "tfidf": Kind("text", "tfidf:Tfidf", {"embed": 2, "embed_tokens": 2}, uses_torch=False),
-    "identity": Kind(
-        "features", "identity:Identity", {"embed": 1, "learnable": 1}, uses_torch=False
+    "tfidf": Kind(
+        "text",
+        ".tfidf:Tfidf",
+        {"embed": 2, "embed_tokens": 2},
+        uses_torch=False,
+        fixed_alternative="an encoder",
+        names=("tfidf",),
     ),
-    "standardised": Kind("features", "standardised:Standardised", {"embed": 1}, uses_torch=False),
-    "simulated_bottleneck": Kind("features", "simulated:SimulatedBottleneck", _SIMULATED, False),
-    "simulated_linear": Kind("features", "simulated:SimulatedLinear", _SIMULATED, False),
-    "conv4": Kind("image", "encoders.conv4:Conv4", _ENCODER),
-    "text_encoder": Kind("text", "encoders.text_encoder:TextEncoder", _TEXT_ENCODER),
-    "image_encoder": Kind("image", "encoders.image_encoder:ImageEncoder", _ENCODER),
-    "audio_encoder": Kind("audio", "encoders.audio_encoder:AudioEncoder", _ENCODER),
-    "joined": Kind("image_text", "encoders.joined:Joined", _ENCODER),
-    "causal_lm": Kind("text", "language.language_model:LanguageModel", _CAUSAL),
-    "seq2seq_lm": Kind("text", "language.seq2seq:Seq2SeqModel", _LANGUAGE_MODEL),
-    "hosted": Kind("text", "hosted.model:HostedModel", {"generate": 2}, uses_torch=False),
+    "identity": Kind(
+        "features",
+        ".numeric:Identity",
+        {"embed": 1, "learnable": 1},
+        uses_torch=False,
+        names=("identity",),
+    ),
+    "standardised": Kind(
+        "features",
+        ".numeric:Standardised",
+        {"embed": 1},
+        uses_torch=False,
+        fixed_alternative="`identity` on columns of like scale",
+        names=("standardised",),
+    ),
+    "simulated_bottleneck": Kind(
+        "features",
+        ".simulated:SimulatedBottleneck",
+        _SIMULATED,
+        uses_torch=False,
+        names=("simulated_bottleneck",),
+    ),
+    "simulated_linear": Kind(
+        "features",
+        ".simulated:SimulatedLinear",
+        _SIMULATED,
+        uses_torch=False,
+        names=("simulated_linear",),
+    ),
+    "conv4": Kind(
+        "image", ".encoders.conv4:Conv4", _ENCODER, names=("conv4", "conv4-28"), widths=(64,) * 4
+    ),
+    "text_encoder": Kind(
+        "text",
+        ".encoders.text_encoder:TextEncoder",
+        {"embed": 3, "trainable": 3, "rotate": 1, "learnable": 2, "embed_tokens": 3, "contrast": 2},
+        recognises=ModelFiles.is_text_model,
+        recipe=read_recipe,
+    ),
+    "seq2seq_lm": Kind(
+        "text",
+        ".language.seq2seq:Seq2SeqModel",
+        {"score": 1, "generate": 1, "trainable": 1, "rotate": 1},
+        recognises=ModelFiles.is_seq2seq_lm,
+    ),
+    "causal_lm": Kind(
+        "text",
+        ".language.language_model:LanguageModel",
+        {"score": 3, "generate": 3, "trainable": 3, "rotate": 1},
+        recognises=ModelFiles.is_causal_lm,
+    ),
+    "image_encoder": Kind(
+        "image",
+        ".encoders.image_encoder:ImageEncoder",
+        _ENCODER,
+        recognises=ModelFiles.is_image_encoder,
+        loads=ModelFiles.with_processor,
+    ),
+    "audio_encoder": Kind(
+        "audio",
+        ".encoders.audio_encoder:AudioEncoder",
+        _ENCODER,
+        recognises=ModelFiles.is_audio_encoder,
+        loads=ModelFiles.with_processor,
+    ),
+    # A study writes these two in forms of their own: `IMAGE + TEXT`, and a map.
+    "joined": Kind("image_text", ".encoders.joined:Joined", _ENCODER),
+    "hosted": Kind("text", ".hosted.model:HostedModel", {"generate": 2}, uses_torch=False),
 }
+FITTED = {name: kind.fixed_alternative for name, kind in KINDS.items() if kind.fixed_alternative}

@@ -1,30 +1,21 @@
-"""From a backbone's name to the loaded model. Only `load` may import torch."""
+"""From a backbone's name to the loaded model, by `kinds.KINDS`. Only `load` may import torch."""
 
-import pkgutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 from rapidfuzz.distance import OSA
 
 from carbonbench.backbones.base import Backbone
 from carbonbench.backbones.files import hub
-from carbonbench.backbones.files.model_files import (
-    content_hash,
-    files_in,
-    needed_files,
-    read_kind,
-    read_widths,
-)
-from carbonbench.backbones.files.recipe import read_recipe
-from carbonbench.backbones.kinds import CONV4_WIDTHS, KINDS
+from carbonbench.backbones.files.model_files import ModelFiles, content_hash, files_in
+from carbonbench.backbones.kinds import KINDS
 from carbonbench.backbones.spec import OUTPUT, BackboneSpec, Runtime, rotated_block
 from carbonbench.core.errors import UserError
 from carbonbench.core.files import user_path
 from carbonbench.core.hashing import digest
 from carbonbench.core.store import Store
-from carbonbench.episodes.simulator_settings import MODELS
 from carbonbench.metering.ledger import Ledger
 
 if TYPE_CHECKING:
@@ -32,15 +23,13 @@ if TYPE_CHECKING:
 
 JOIN = "+"
 _PIN_FORMAT = 2  # raise it when a pin holds something new
-# The backbones that have no files, and the width of each of their blocks.
-_BUILT_IN = {"tfidf": [], "identity": [], "conv4": CONV4_WIDTHS, "conv4-28": CONV4_WIDTHS}
-_BUILT_IN |= {name: [] for name in ("standardised", *MODELS)}
 
 
 def resolve(name: str, store: Store, revisions: Mapping[str, str] | None = None) -> BackboneSpec:
     """A built-in name, a folder, a Hugging Face `name[@revision]`, or `IMAGE + TEXT` of these."""
-    if name in _BUILT_IN:
-        return _spec(name, name.partition("-")[0], {"name": name}, [], _BUILT_IN[name])
+    built_in = {known: kind for kind, entry in KINDS.items() for known in entry.names}
+    if kind := built_in.get(name):
+        return _spec(name, kind, {"name": name}, widths=KINDS[kind].widths)
     if name.startswith(("http://", "https://")):
         raise UserError(
             "A URL alone is no backbone.",
@@ -48,12 +37,9 @@ def resolve(name: str, store: Store, revisions: Mapping[str, str] | None = None)
         )
     path = user_path(name)
     if name and path.is_dir():
-        listing = files_in(path)
-        kind = read_kind(name, path, listing)
-        files = needed_files(name, kind, path, listing)
-        read_recipe(path)  # refuses what cannot be followed, before any job
-        identity = {"content": content_hash(path, files, store)}
-        return _spec(name, kind, identity, files, read_widths(path))
+        spec = _recognised(ModelFiles(name, path, files_in(path)))
+        # Its content covers its recipe.
+        return replace(spec, identity={"content": content_hash(path, spec.files, store)})
     if JOIN in name and not name.startswith(JOIN):
         return _joined(name, store, revisions)
     if path.is_file() or name.startswith((".", "/", "~")):
@@ -61,46 +47,55 @@ def resolve(name: str, store: Store, revisions: Mapping[str, str] | None = None)
             f"'{name}' is not a folder.",
             "Give the folder that holds the model's config.json, from the working directory.",
         )
-    known = min(_BUILT_IN, key=lambda known: OSA.distance(name.lower(), known))
+    known = min(built_in, key=lambda known: OSA.distance(name.lower(), known))
     if OSA.distance(name.lower(), known) <= 2:
         raise UserError(f"There is no backbone '{name}'.", f"Did you mean '{known}'?")
     revision = (revisions or {}).get(name)
-    return _spec(name, **_pinned(f"{name}@{revision}" if revision else name, store))
+    return replace(_pinned(f"{name}@{revision}" if revision else name, store), name=name)
 
 
 def resolve_hosted(service: "Service") -> BackboneSpec:
     """The service is not asked."""
-    spec = _spec(service.label, "hosted", service.identity, [], [])
+    spec = _spec(service.label, "hosted", service.identity)
     return replace(spec, service=service.model_dump(mode="json", exclude_defaults=True))
 
 
 def _spec(
-    name: str, kind: str, identity: dict[str, str], files: list[str], widths: list[int]
+    name: str,
+    kind: str,
+    identity: dict[str, str],
+    files: Sequence[str] = (),
+    widths: Sequence[int] = (),
 ) -> BackboneSpec:
     known = KINDS[kind]
     offered = {key: n for key, n in known.capabilities.items() if widths or key != "rotate"}
     return BackboneSpec(
-        name, kind, identity, offered, known.uses_torch, files, [known.modality], widths
+        name, kind, identity, offered, known.uses_torch, [*files], [known.modality], [*widths]
     )
 
 
-def _pinned(name: str, store: Store) -> dict[str, Any]:
+def _recognised(model: ModelFiles) -> BackboneSpec:
+    """Its identity holds only its recipe, if its kind has one."""
+    for kind, entry in reversed(KINDS.items()):
+        if entry.recognises(model):
+            files = entry.loads(model)
+            recipe = {"recipe": digest(asdict(entry.recipe(model.folder)))} if entry.recipe else {}
+            return _spec(model.name, kind, recipe, files, model.widths())
+    raise model.refusal()
+
+
+def _pinned(name: str, store: Store) -> BackboneSpec:
     """A hub model as it was when this store first met it."""
     address = f"models/hub/{digest([name, _PIN_FORMAT])}"
-    if remembered := store.recall(address):
-        return remembered
-    repository, _, revision = name.partition("@")
-    snapshot = hub.inspect(repository, revision or None)
-    folder = snapshot.folder
-    kind = read_kind(name, folder, snapshot.listing)
-    files = needed_files(name, kind, folder, snapshot.listing)
-    identity = {"name": repository, "commit": snapshot.commit}
-    if kind == "text_encoder":
-        # An offline cache may lack the files that declare it, and so give other embeddings.
-        identity["recipe"] = digest(asdict(read_recipe(folder)))
-    pinned = {"kind": kind, "identity": identity, "files": files, "widths": read_widths(folder)}
-    store.write(address, pinned)
-    return pinned
+    if not (pin := store.recall(address)):
+        repository, _, revision = name.partition("@")
+        snapshot = hub.inspect(repository, revision or None)
+        spec = _recognised(ModelFiles(name, snapshot.folder, snapshot.listing))
+        # An offline cache may lack the files that declare a recipe, and so give other embeddings.
+        identity = {"name": repository, "commit": snapshot.commit, **spec.identity}
+        pin = {"kind": spec.kind, "identity": identity, "files": spec.files, "widths": spec.widths}
+        store.write(address, pin)
+    return _spec(name, **pin)
 
 
 def _joined(name: str, store: Store, revisions: Mapping[str, str] | None) -> BackboneSpec:
@@ -110,9 +105,9 @@ def _joined(name: str, store: Store, revisions: Mapping[str, str] | None) -> Bac
     if len(names) != 2 or not all(names):
         raise UserError(f"'{name}' is neither a folder nor two backbones.", fix)
     image, text = (resolve(part, store, revisions) for part in names)
-    if image.modalities != ["image"]:
+    if not _is_torch_encoder(image, "image"):
         raise UserError(f"'{image.name}' is not an image encoder.", fix)
-    if text.kind != "text_encoder":
+    if not _is_torch_encoder(text, "text"):
         raise UserError(f"'{text.name}' is not a pretrained text encoder.", fix)
     identity = {f"image {key}": value for key, value in image.identity.items()}
     identity |= {f"text {key}": value for key, value in text.identity.items()}
@@ -124,8 +119,11 @@ def _joined(name: str, store: Store, revisions: Mapping[str, str] | None) -> Bac
         for key, version in KINDS["joined"].capabilities.items()
         if key in image.capabilities and key in text.capabilities
     }
-    spec = _spec(name, "joined", identity, [], [])
-    return replace(spec, capabilities=offered, parts=[image, text])
+    return replace(_spec(name, "joined", identity), capabilities=offered, parts=[image, text])
+
+
+def _is_torch_encoder(spec: BackboneSpec, modality: str) -> bool:
+    return spec.modalities == [modality] and {"embed", "trainable"} <= spec.capabilities.keys()
 
 
 def check_rotation(spec: BackboneSpec, rank: int, layer: int | str | None) -> None:
@@ -156,7 +154,7 @@ def check_rotation(spec: BackboneSpec, rank: int, layer: int | str | None) -> No
 def is_fetched(spec: BackboneSpec) -> bool:
     if "commit" not in spec.identity:
         return all(map(is_fetched, spec.parts))
-    return _cached_folder(spec) is not None
+    return hub.cached(spec.identity["name"], spec.identity["commit"], spec.files) is not None
 
 
 def check_access(spec: BackboneSpec) -> None:
@@ -175,19 +173,9 @@ def fetch(spec: BackboneSpec) -> None:
 
 def load(spec: BackboneSpec, runtime: Runtime, ledger: Ledger) -> Backbone:
     """Never touches the network."""
-    cls = pkgutil.resolve_name(KINDS[spec.kind].loader)
-    if spec.parts:
-        return cls(spec, [load(part, runtime, ledger) for part in spec.parts], runtime, ledger)
-    if spec.kind in _BUILT_IN or spec.service:
-        return cls(spec, runtime, ledger)
-    folder = _cached_folder(spec) if "commit" in spec.identity else user_path(spec.name)
-    if folder is None or not folder.is_dir():
-        raise UserError(
-            f"The files of '{spec.name}' are not on this machine.",
-            "Run the study again where they can be fetched, and share HF_HOME with the jobs.",
-        )
-    return cls(spec, folder, runtime, ledger)
+    return class_of(spec.kind)(spec, runtime, ledger)
 
 
-def _cached_folder(spec: BackboneSpec) -> Path | None:
-    return hub.cached(spec.identity["name"], spec.identity["commit"], spec.files)
+def class_of(kind: str) -> type[Backbone]:
+    module, _, name = KINDS[kind].cls.partition(":")
+    return getattr(import_module(module, __package__), name)

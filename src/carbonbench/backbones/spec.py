@@ -34,6 +34,8 @@ class Runtime:
     threads: int = 1
     # The most tokens in one pass, though one text is never split. None leaves it to the backbone.
     batch_tokens: int | None = None
+    # False leaves torch and transformers as they are, and gives each input a pass of its own.
+    fast_paths: bool = True
 
 
 def rotated_block(layer: int | str | None, depth: int) -> int:

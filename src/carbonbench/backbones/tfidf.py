@@ -1,29 +1,32 @@
 """Character n-grams, weighted by their rarity in the episode's support."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, final
 
 import numpy as np
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
-from threadpoolctl import threadpool_limits
 
 from carbonbench.backbones.base import Backbone, as_texts
-from carbonbench.backbones.spec import BackboneSpec, Runtime
+from carbonbench.backbones.capabilities import (
+    CanEmbed,
+    CanEmbedSparse,
+    CanEmbedTokens,
+    Description,
+    Matrix,
+)
 from carbonbench.core.types import Support
-from carbonbench.metering.ledger import Ledger
 
 RECIPE = {"analyzer": "char_wb", "ngram_range": (2, 5), "sublinear_tf": True}
 FLOPS_PER_NGRAM = 5  # its weight: two smoothings, a ratio, a logarithm and a sum
 FLOPS_PER_COUNT = 6  # a logarithm, a sum, the weight, and three to scale the row
 
 
-class Tfidf(Backbone):
+@final
+class Tfidf(Backbone, CanEmbed, CanEmbedTokens, CanEmbedSparse):
     quotes_examples = True
 
-    def __init__(self, spec: BackboneSpec, runtime: Runtime, ledger: Ledger) -> None:
-        super().__init__(ledger)
-        threadpool_limits(runtime.threads)
+    def load(self) -> None:
         self._support: list[str] = []
         self._vectorizer: TfidfVectorizer | None = None
         self._support_rows: sparse.csr_array | None = None
@@ -31,20 +34,19 @@ class Tfidf(Backbone):
     def begin_episode(self, support: Support) -> None:
         self._support, self._vectorizer, self._support_rows = list(support.inputs), None, None
 
-    def embed(self, texts: Iterable[str], unit: bool = True) -> np.ndarray:
+    def embed(self, inputs: Iterable[str], unit: bool = True) -> Matrix:
         """[texts, n-grams + 1]. The last column marks a text with no known n-gram.
 
         Unit length is part of the weighting, so `unit` changes nothing.
         """
         with self.ledger.span("embedding"):
-            return self._rows(as_texts(texts, "texts")).toarray()
+            return self._rows(as_texts(inputs, "texts")).toarray()
 
     def embed_sparse(self, texts: Iterable[str]) -> sparse.csr_array:
-        """The same rows, for the built-in heads, which must not change them in place."""
         with self.ledger.span("embedding"):
             return self._rows(as_texts(texts, "texts"))
 
-    def embed_tokens(self, texts: Iterable[str], unit: bool = True) -> list[np.ndarray]:
+    def embed_tokens(self, texts: Iterable[str], unit: bool = True) -> list[Matrix]:
         """For each text, [words, n-grams + 1]. A word is embedded alone, without its context."""
         words = [text.split(" ") for text in as_texts(texts, "texts")]
         rows = self.embed([word for text in words for word in text])
@@ -60,8 +62,8 @@ class Tfidf(Backbone):
         self._vectorizer = TfidfVectorizer(dtype=np.float32, vocabulary=learned["ngrams"], **RECIPE)
         self._vectorizer.idf_ = learned["weights"]
 
-    def describe(self) -> dict[str, Any]:
-        return {"tokenizer": None, "recipe": RECIPE, "flop_estimator": "analytic", "path": "sparse"}
+    def describe(self) -> Description:
+        return super().describe() | {"recipe": RECIPE, "path": "sparse"}
 
     def _rows(self, texts: list[str]) -> sparse.csr_array:
         """Fitting reads the whole support, so it also gives the support's rows, which are kept."""

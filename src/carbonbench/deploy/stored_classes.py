@@ -6,16 +6,16 @@ that is added needs a default. Without the user's trust, a folder can make no ot
 
 _PLACES = {
     "Adapted": "methods.maml:Adapted",
-    "Answers": "backbones.language.answers:Answers",
+    "Answers": "backbones.capabilities:Answers",
     "Audio": "core.inputs:Audio",
     "ClassMeans": "backbones.tuning.heads:ClassMeans",
     "ContextualVoter": "methods.common.voters:ContextualVoter",
     "HeadState": "backbones.encoders.encoder_tuner:HeadState",
-    "HostedPrimed": "backbones.hosted.model:Primed",
+    "HostedPrimed": "backbones.capabilities:Primed",
     "ImageText": "core.inputs:ImageText",
     "Linear": "methods.common.linear:Linear",
     "Prefix": "backbones.language.caches:Prefix",
-    "Primed": "backbones.language.prompted:Primed",
+    "Primed": "backbones.capabilities:Primed",
     "Prompt": "families.prompts:Prompt",
     "PromptState": "backbones.language.answer_tuner:PromptState",
     "Replayed": "methods.replay:Replayed",
@@ -25,7 +25,7 @@ _PLACES = {
     "SparseRows": "methods.common.sparse:SparseRows",
     "Support": "core.types:Support",
     "Template": "families.prompts:Template",
-    "Tuned": "backbones.tuning.tuner:Tuned",
+    "Tuned": "backbones.capabilities:Tuned",
     "Voter": "methods.common.voters:Voter",
     "Whitening": "methods.common.whitening:Whitening",
 }

@@ -1,27 +1,26 @@
-"""What all torch encoders share: the capabilities `embed` and `trainable`."""
+"""What all torch encoders share: the capabilities `embed`, `trainable` and `learnable`."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from carbonbench.backbones.base import LearnableByHead
 from carbonbench.backbones.batching import runs
+from carbonbench.backbones.capabilities import Edit, Matrix
 from carbonbench.backbones.encoders.encoder_tuner import EncoderTuner
-from carbonbench.backbones.neural.rotation import Rotation
+from carbonbench.backbones.neural.rotation import PlaneRotation
 from carbonbench.backbones.neural.torch_backbone import TorchBackbone
-from carbonbench.core.types import Support
 
 
-class Encoder(TorchBackbone):
+class Encoder(TorchBackbone, LearnableByHead):
     parts: Sequence["Encoder"] = ()  # those that hold the models, where it joins several
     # The most inputs that are held prepared while embedding. An image then takes about 0.6 MB.
     prepared_at_once = 64
-    _tuner: EncoderTuner | None = None
-    _output_rotation: Rotation | None = None
+    _output_rotation: PlaneRotation | None = None
 
     @abstractmethod
     def prepare(self, inputs: Iterable[Any]) -> list[Any]:
@@ -61,7 +60,7 @@ class Encoder(TorchBackbone):
             parts = list(runs(inputs, lambda _: 1, self.prepared_at_once))
         return torch.cat([self.features(self.prepare(part), per_word, unit) for part in parts])
 
-    def rotate_output(self, rotation: Rotation) -> None:
+    def rotate_output(self, rotation: PlaneRotation) -> None:
         self._output_rotation = rotation
 
     def bill_pass(self, tokens: int, output: Tensor) -> None:
@@ -73,19 +72,9 @@ class Encoder(TorchBackbone):
             backward_passes=output.requires_grad,
         )
 
-    def begin_episode(self, support: Support) -> None:
-        self.meter.take()
-        if self._tuner:
-            self._tuner.restore()
-
-    def embed(self, inputs: Iterable[Any], unit: bool = True) -> np.ndarray:
-        """[inputs, width] in fp32, with rows of unit length or as the model gives them."""
+    def embed(self, inputs: Iterable[Any], unit: bool = True) -> Matrix:
         with self.ledger.span("embedding"), torch.no_grad():
             return self.features_of(inputs, unit=unit).cpu().numpy()
 
-    def trainable(self, inject: Callable[[Any], object]) -> EncoderTuner:
-        """Lets `inject` add or unfreeze parameters of the model, once for all episodes."""
-        if self._tuner:
-            raise RuntimeError("The backbone is trainable already. Call `trainable` in `setup`.")
-        self._tuner = EncoderTuner(self, inject, self.parts)
-        return self._tuner
+    def trainable(self, inject: Edit) -> EncoderTuner:
+        return EncoderTuner(self, inject, self.parts)

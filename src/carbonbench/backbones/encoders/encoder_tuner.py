@@ -2,15 +2,16 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, final
 
 import torch
 from torch import Tensor
 
 from carbonbench.backbones.batching import runs
+from carbonbench.backbones.capabilities import ContrastiveTuner, Matrix, Outputs, Tuned
 from carbonbench.backbones.tuning.heads import Head, make_head
 from carbonbench.backbones.tuning.training import Known, Pair, Training
-from carbonbench.backbones.tuning.tuner import TOKENS_PER_BACKWARD, Outputs, Tuned, Tuner
+from carbonbench.backbones.tuning.tuner import TOKENS_PER_BACKWARD, TorchTuner
 from carbonbench.core.types import Support
 from carbonbench.families.balance import balancing_weights
 from carbonbench.families.base import Family
@@ -23,7 +24,8 @@ class HeadState(NamedTuple):
     per_word: bool
 
 
-class EncoderTuner(Tuner):
+@final
+class EncoderTuner(TorchTuner, ContrastiveTuner):
     """The encoder offers `prepare`, `size`, `features` and `features_of`."""
 
     def fit(self, support: Support, family: Family, training: Training) -> Tuned:
@@ -50,7 +52,7 @@ class EncoderTuner(Tuner):
             penalties = self._penalties(state, support, training)
             return Tuned(state, self._train(losses, training, state.head.parameters(), penalties))
 
-    def copy_of_head(self, state: HeadState) -> dict[str, Any]:
+    def copy_of_head(self, state: HeadState) -> dict[str, Matrix]:
         return {name: own.cpu().numpy().copy() for name, own in state.head.tensors().items()}
 
     def resume(self, state: Any, support: Support, family: Family, training: Training) -> Tuned:
@@ -63,10 +65,7 @@ class EncoderTuner(Tuner):
     def contrast(
         self, inputs: Sequence[Any], batches: Iterator[Sequence[Pair]], training: Training
     ) -> list[float]:
-        """A step lowers the next batch's mean squared gap between cosine and target.
-
-        Without dropout an input has one embedding, however many of a batch's pairs it is in.
-        """
+        """Without dropout an input has one embedding, however many of a batch's pairs it is in."""
         encoder = self._backbone
         with self._ledger.span("tuning"):
             prepared = encoder.prepare(inputs) if training.rates else []

@@ -1,17 +1,17 @@
 """Pretrained encoders of images: vision transformers and convolutional networks."""
 
 import json
-from pathlib import Path
-from typing import Any
+from typing import final
 
 import torch
 import transformers
 from PIL import Image, ImageOps
 from torch import Tensor
 
+from carbonbench.backbones.capabilities import Description
 from carbonbench.backbones.encoders.last_block import LastBlock
 from carbonbench.backbones.encoders.pixels import NOMINAL_RULE, PixelEncoder
-from carbonbench.backbones.kinds import CLASS_TOKEN_MODELS
+from carbonbench.backbones.files.model_files import CLASS_TOKEN_MODELS
 from carbonbench.backbones.neural.pretrained import LOCAL, Pretrained
 from carbonbench.core.errors import UserError
 
@@ -21,14 +21,15 @@ MAX_ASPECT = 64
 _LEADING_TOKENS = {"deit": 2}
 
 
+@final
 class ImageEncoder(Pretrained, PixelEncoder):
     unread_weights = ("pooler", "mask_token")
     vouches_for_formula = True
 
-    def read_processor(self, folder: Path) -> None:
+    def read_processor(self) -> None:
         # Torchvision, where it is installed, would give slightly other pixels.
         self.processor = transformers.AutoImageProcessor.from_pretrained(
-            folder, backend="pil", **LOCAL
+            self.folder, backend="pil", **LOCAL
         )
         shapes = {self.pixels(Image.new("RGB", size)).shape for size in ((48, 32), (32, 48))}
         if len(shapes) > 1:
@@ -37,17 +38,16 @@ class ImageEncoder(Pretrained, PixelEncoder):
                 "In its preprocessor_config.json, set a height and a width, or a centre crop.",
             )
 
-    def model_class(self, config: Any) -> Any:
-        return transformers.AutoModel
-
     def trim_model(self) -> None:
-        config = self.model.config
-        self._has_class_token = config.model_type in CLASS_TOKEN_MODELS
+        self._has_class_token = self.model.config.model_type in CLASS_TOKEN_MODELS
         if self._has_class_token:
             self.model.pooler = None
-            LastBlock(self.blocks()[-1], config.model_type)
+
+    def patch_model(self) -> None:
+        if self._has_class_token:
+            LastBlock(self.blocks()[-1], self.model.config.model_type)
         else:
-            self.model.to(memory_format=torch.channels_last)
+            self.model.to(memory_format=self.layout)
             for layer in self.model.modules():
                 if isinstance(layer, torch.nn.ReLU):
                     layer.inplace = True
@@ -69,10 +69,10 @@ class ImageEncoder(Pretrained, PixelEncoder):
         output = self.model(pixel_values=batch)
         if not self._has_class_token:
             return output.pooler_output.flatten(1)
-        vectors, tokens = output.last_hidden_state[:, 0], self.size(batch[0])
-        keys = len(batch) * tokens
-        self.meter.attention(keys * tokens, vectors.requires_grad, spared=keys * (tokens - 1))
-        return vectors
+        states, tokens = output.last_hidden_state, self.size(batch[0])
+        keys, unread = len(batch) * tokens, tokens - states.shape[1]  # by the last block
+        self.meter.attention(keys * tokens, states.requires_grad, spared=keys * unread)
+        return states[:, 0]
 
     def rate_kinds(self) -> list[str]:
         return [self.kind if self._has_class_token else "pretrained_convolutional"]
@@ -83,10 +83,10 @@ class ImageEncoder(Pretrained, PixelEncoder):
         patch = self.model.config.patch_size
         return f"patches of {patch} x {patch} pixels, and {self._leading_tokens} more"
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Description:
         pooling = "class token" if self._has_class_token else "mean of the last feature map"
         recipe = json.loads(self.processor.to_json_string()) | {"pooling": pooling}
-        return super().describe() | {"recipe": recipe, "path": "batched"}
+        return super().describe() | {"recipe": recipe}
 
     @property
     def _leading_tokens(self) -> int:

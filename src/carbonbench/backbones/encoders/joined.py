@@ -1,28 +1,29 @@
 """An image with its text: an encoder for each, and their vectors side by side."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, cast, final
 
 import torch
 from torch import Tensor, nn
 
+from carbonbench.backbones import registry
 from carbonbench.backbones.base import as_inputs
+from carbonbench.backbones.capabilities import Description
 from carbonbench.backbones.encoders.encoder import Encoder
 from carbonbench.backbones.neural.flops import FlopMeter
-from carbonbench.backbones.spec import OUTPUT, BackboneSpec, Runtime
+from carbonbench.backbones.spec import OUTPUT
 from carbonbench.core.inputs import ImageText
 from carbonbench.core.types import Support
-from carbonbench.metering.ledger import Ledger
 
 
+@final
 class Joined(Encoder):
     """The halves weigh the same, so a cosine is the mean of the images' and the texts'."""
 
-    def __init__(
-        self, spec: BackboneSpec, parts: Sequence[Encoder], runtime: Runtime, ledger: Ledger
-    ) -> None:
-        super().__init__(spec, runtime, ledger)
-        self.parts = self._image, self._text = parts
+    def load(self) -> None:
+        super().load()
+        parts = [registry.load(part, self.runtime, self.ledger) for part in self.spec.parts]
+        self.parts = self._image, self._text = cast(list[Encoder], parts)
         self.model = nn.ModuleDict({"image": self._image.model, "text": self._text.model})
         # Each part meters its own model. This is for what follows them.
         self.meter = FlopMeter(nn.Identity(), has_formula=True)
@@ -54,16 +55,22 @@ class Joined(Encoder):
             for part in self.parts:
                 part.rotate(angle, rank, layer, seed)
 
-    def notes(self) -> dict[str, Any]:
+    def notes(self) -> dict[str, int]:
         return self._image.notes() | self._text.notes()
 
     def forget_notes(self) -> None:
         self._text.forget_notes()
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Description:
         image, text = self._image.describe(), self._text.describe()
-        joined = {
-            key: " + ".join(dict.fromkeys([image[key], text[key]]))
-            for key in ("tokenizer", "flop_estimator", "path")
-        }
-        return joined | {"recipe": {"image": image["recipe"], "text": text["recipe"]}}
+        estimators = image["flop_estimator"], text["flop_estimator"]
+        return Description(
+            tokenizer=_distinct(image["tokenizer"], text["tokenizer"]),
+            recipe={"image": image["recipe"], "text": text["recipe"]},
+            flop_estimator=_distinct(*estimators) if all(estimators) else None,
+            path=_distinct(image["path"], text["path"]),
+        )
+
+
+def _distinct(*names: str | None) -> str:
+    return " + ".join(dict.fromkeys(filter(None, names)))

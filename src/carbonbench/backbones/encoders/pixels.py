@@ -40,13 +40,14 @@ class PixelEncoder(Encoder):
         return (prepared.shape[1] // NOMINAL_PATCH) * (prepared.shape[2] // NOMINAL_PATCH)
 
     @property
-    def batch_tokens(self) -> int:
-        return self.runtime.batch_tokens or BATCH_TOKENS[self.device.type]
+    def layout(self) -> torch.memory_format:
+        """Convolutions are quickest with channels last."""
+        return torch.channels_last if self.runtime.fast_paths else torch.contiguous_format
 
     def encode(self, prepared: Sequence[Tensor]) -> Tensor:
         parts = []
-        for images in runs(prepared, self.size, self.batch_tokens):
+        for images in runs(prepared, self.size, self.pass_tokens(BATCH_TOKENS)):
             batch = torch.stack(images).to(self.device, self.dtype)
-            parts.append(self.vectors(batch.contiguous(memory_format=torch.channels_last)))
+            parts.append(self.vectors(batch.contiguous(memory_format=self.layout)))
             self.bill_pass(sum(map(self.size, images)), parts[-1])
         return torch.cat(parts).float()

@@ -29,7 +29,7 @@ MODES: dict[str, Callable[[Tensor, int], Tensor]] = {
 }
 
 
-class Pooling(nn.Module):
+class SentencePooling(nn.Module):
     """Runs in fp32 whatever the model's precision."""
 
     def __init__(self, recipe: Recipe, folder: Path, skipped: int) -> None:

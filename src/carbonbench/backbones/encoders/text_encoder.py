@@ -4,8 +4,8 @@ import inspect
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
-from pathlib import Path
-from typing import Any
+from math import ceil
+from typing import Any, final
 
 import numpy as np
 import torch
@@ -15,20 +15,20 @@ from torch.nn.utils.rnn import pad_sequence
 
 from carbonbench.backbones.base import as_texts
 from carbonbench.backbones.batching import runs
+from carbonbench.backbones.capabilities import CanContrast, CanEmbedTokens, Description, Matrix
 from carbonbench.backbones.encoders.encoder import Encoder
-from carbonbench.backbones.encoders.packing import cheapest_rows
-from carbonbench.backbones.encoders.pooling import Pooling
+from carbonbench.backbones.encoders.pooling import SentencePooling
 from carbonbench.backbones.encoders.tokenised import Ids, Tokenised
 from carbonbench.backbones.files.recipe import read_recipe
 from carbonbench.backbones.neural.pretrained import Pretrained
-from carbonbench.backbones.spec import BackboneSpec, Runtime
 from carbonbench.core.errors import UserError
-from carbonbench.core.types import Support
-from carbonbench.metering.ledger import Ledger
 
 PACK_TOKENS = {"cpu": 768, "cuda": 2048}
 # Attention over a row grows with its square, which a CPU feels early.
 PACK_ROWS = {"cpu": 16, "cuda": 1}
+# In a row of this many tokens, attention takes about as long as the linear layers.
+BREAK_EVEN_WIDTH = 768
+SLACK = (0, 1, 3)  # tokens by which a row may pass an even share
 PADDED_TOKENS = {"cpu": 256, "cuda": 8192}
 # How far apart two paths' unit vectors may lie from rounding alone.
 TOLERANCE = {"fp32": 2e-5, "fp16": 5e-3, "bf16": 3e-2}
@@ -37,15 +37,16 @@ PROBES = ["One.", "A second text, which is longer than the others by far.", "And
 log = logging.getLogger(__name__)
 
 
-class TextEncoder(Pretrained, Encoder):
+@final
+class TextEncoder(Pretrained, Encoder, CanEmbedTokens, CanContrast):
     prepared_at_once = 4096
 
-    def __init__(self, spec: BackboneSpec, folder: Path, runtime: Runtime, ledger: Ledger) -> None:
-        super().__init__(spec, folder, runtime, ledger)
+    def load(self) -> None:
+        super().load()
         # An export whose head was fitted before version 3 needs the vectors of that time.
-        self.recipe = read_recipe(folder, whole=spec.capabilities["embed"] >= 3)
+        self.recipe = read_recipe(self.folder, whole=self.spec.capabilities["embed"] >= 3)
         self._ending = self._chat_ending() if self.recipe.message else None
-        self.pooling = Pooling(self.recipe, folder, self._unpooled_tokens())
+        self.pooling = SentencePooling(self.recipe, self.folder, self._unpooled_tokens())
         self.pooling.to(self.device).requires_grad_(False)
         self.meter.watch(self.pooling)
         self.model.sentence_pooling = self.pooling  # so that its dense layers can be tuned too
@@ -54,7 +55,7 @@ class TextEncoder(Pretrained, Encoder):
         self._first_position = 0 if padding is None else padding + 1
         self.max_tokens = self._token_limit()
         self._truncated: set[str] = set()
-        self.path = self._fastest_right_path()
+        self.path = self._fastest_right_path() if self.runtime.fast_paths else "single"
 
     def model_class(self, config: Any) -> Any:
         architecture = (config.architectures or [""])[0]
@@ -67,22 +68,17 @@ class TextEncoder(Pretrained, Encoder):
         if "add_pooling_layer" in inspect.signature(type(self.model)).parameters:
             self.model.pooler = None
 
-    def begin_episode(self, support: Support) -> None:
-        self.forget_notes()
-        super().begin_episode(support)
-
     def forget_notes(self) -> None:
         self._truncated = set()
 
-    def notes(self) -> dict[str, Any]:
+    def notes(self) -> dict[str, int]:
         return {"truncated_inputs": len(self._truncated)}
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Description:
         recipe = asdict(self.recipe) | {"max_tokens": self.max_tokens}
         return super().describe() | {"recipe": recipe, "path": self.path}
 
-    def embed_tokens(self, texts: Iterable[str], unit: bool = True) -> list[np.ndarray]:
-        """For each text, [words, width]. Single spaces part its words."""
+    def embed_tokens(self, texts: Iterable[str], unit: bool = True) -> list[Matrix]:
         with self.ledger.span("embedding"), torch.no_grad():
             prepared = self.prepare(texts)
             rows = self.features(prepared, per_word=True, unit=unit).cpu()
@@ -123,11 +119,12 @@ class TextEncoder(Pretrained, Encoder):
     def _run(self, encoded: Sequence[Ids], read: Callable[[Any], Any]) -> list[Tensor]:
         """What `read` makes of each sequence's states, a pass at a time."""
         order = sorted(range(len(encoded)), key=lambda index: len(encoded[index]))
-        sizes = PACK_TOKENS if self.path == "packed" else PADDED_TOKENS
-        limit = self.runtime.batch_tokens or sizes[self.device.type]
-        run = self._packed if self.path == "packed" else self._padded
+        run, sizes = (
+            (self._packed, PACK_TOKENS) if self.path == "packed" else (self._padded, PADDED_TOKENS)
+        )
+        limit = 0 if self.path == "single" else self.pass_tokens(sizes)
         results: list[Tensor] = []
-        for batch in runs((encoded[i] for i in order), len, 0 if self.path == "single" else limit):
+        for batch in runs((encoded[i] for i in order), len, limit):
             results.extend(read(run(batch)))
             self.bill_pass(sum(map(len, batch)), results[-1])
         return [results[place] for place in np.argsort(order)]
@@ -208,3 +205,33 @@ class TextEncoder(Pretrained, Encoder):
             return 0
         ids = self.tokenizer(self.recipe.prefix)["input_ids"]
         return len(ids) - (ids[-1] in self.tokenizer.all_special_ids)
+
+
+def cheapest_rows(lengths: Sequence[int], most_rows: int) -> list[list[int]]:
+    """Lays texts end to end, with little padding and little masked attention.
+
+    It gives each row's texts, as indices. The fullest row sets the width.
+    """
+    total, longest = sum(lengths), max(lengths)
+    counts = range(1, min(most_rows, total // longest) + 1)
+    widths = sorted({ceil(total / count) + slack for count in counts for slack in SLACK})
+
+    def cost(rows: list[list[int]]) -> int:
+        width = max(sum(lengths[at] for at in row) for row in rows)
+        return len(rows) * width * (BREAK_EVEN_WIDTH + width)
+
+    return min((_first_fit(lengths, width) for width in widths), key=cost)
+
+
+def _first_fit(lengths: Sequence[int], width: int) -> list[list[int]]:
+    """Longest first, each into the first row with room."""
+    rows: list[list[int]] = []
+    room: list[int] = []
+    for at in sorted(range(len(lengths)), key=lambda at: -lengths[at]):
+        place = next((row for row, free in enumerate(room) if free >= lengths[at]), len(rows))
+        if place == len(rows):
+            rows.append([])
+            room.append(width)
+        rows[place].append(at)
+        room[place] -= lengths[at]
+    return rows

@@ -14,7 +14,7 @@ from carbonbench.core.errors import UserError
 Ids = list[int]
 
 
-class Windows(NamedTuple):
+class TextWindows(NamedTuple):
     ids: list[Ids]
     # For each token of each window in turn, its word. Others get the index after the last word.
     owners: list[int]
@@ -43,7 +43,7 @@ class Tokenised:
         return self.ids[: self.limit - self.ending] + self.ids[len(self.ids) - self.ending :]
 
     @cached_property
-    def windows(self) -> Windows:
+    def windows(self) -> TextWindows:
         """The whole text, in pieces that the model reads, since every word needs a row."""
         if not self.tokenizer.is_fast:
             raise UserError(
@@ -55,7 +55,7 @@ class Tokenised:
         # By a token's end, since its start may be the space before its word.
         ends = [end - len(self.prefix) for window in cut["offset_mapping"] for _, end in window]
         owners = [bisect_left(spaces, end) if end > 0 else self.words for end in ends]
-        return Windows(cut["input_ids"], owners)
+        return TextWindows(cut["input_ids"], owners)
 
     def word_rows(self, windows: Sequence[Tensor]) -> Tensor:
         """[words, width]: the mean of each word's tokens' states."""

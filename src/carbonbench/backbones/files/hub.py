@@ -10,7 +10,9 @@ from pathlib import Path
 import huggingface_hub
 
 from carbonbench.backbones.files.model_files import files_in, is_settings, weight_files
+from carbonbench.backbones.spec import BackboneSpec
 from carbonbench.core.errors import UserError
+from carbonbench.core.files import user_path
 
 LISTING_TIMEOUT_S = 30
 _CACHE_FAULTS = (errno.EACCES, errno.EROFS, errno.ENOSPC, errno.EDQUOT, errno.ENOLCK)
@@ -69,6 +71,18 @@ def cached(repository: str, commit: str, files: list[str]) -> Path | None:
     if isinstance(config, str) and all((Path(config).parent / file).is_file() for file in files):
         return Path(config).parent
     return None
+
+
+def folder_of(spec: BackboneSpec) -> Path:
+    """Where a backbone's files lie, be it a folder or a hub model. It never touches the network."""
+    commit = spec.identity.get("commit")
+    folder = cached(spec.identity["name"], commit, spec.files) if commit else user_path(spec.name)
+    if folder is None or not folder.is_dir():
+        raise UserError(
+            f"The files of '{spec.name}' are not on this machine.",
+            "Run the study again where they can be fetched, and share HF_HOME with the jobs.",
+        )
+    return folder
 
 
 @contextmanager

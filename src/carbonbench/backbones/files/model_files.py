@@ -3,13 +3,19 @@
 import importlib.util
 import json
 import re
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from carbonbench.backbones.kinds import AUDIO_MODELS, CLASS_TOKEN_MODELS, CONVOLUTIONAL_MODELS
 from carbonbench.core.errors import UserError, listed
 from carbonbench.core.hashing import digest, file_sha256
 from carbonbench.core.store import Store
+
+# The architectures of other modalities, by `model_type`. Each needs a recipe and a token rule.
+CLASS_TOKEN_MODELS = ("deit", "dinov2", "dinov2_with_registers", "vit")
+CONVOLUTIONAL_MODELS = ("convnext", "convnextv2", "regnet", "resnet")
+AUDIO_MODELS = ("hubert", "wav2vec2", "whisper")
 
 # Sentence-transformers keeps each module in a folder such as `1_Pooling`.
 _MODULE = r"(\d+_\w+/)?"
@@ -29,11 +35,129 @@ _WEIGHTS = (
 )
 PROCESSORS_TEMPLATE = "chat_template.json"  # which a tokenizer does not read
 _PROCESSORS = {"preprocessor_config.json", "processor_config.json"}
-_MEDIA_KINDS = dict.fromkeys(CLASS_TOKEN_MODELS + CONVOLUTIONAL_MODELS, "image_encoder")
-_MEDIA_KINDS |= dict.fromkeys(AUDIO_MODELS, "audio_encoder")
+_CAUSAL = re.compile(r"ForCausalLM$|(?<!With)(?<!XLNet)LMHeadModel$")
 # The names that architectures give these sizes.
 _DEPTH = ("encoder_layers", "num_hidden_layers", "num_layers", "n_layers", "n_layer")
 _WIDTH = ("hidden_size", "d_model", "n_embd", "n_embed", "dim")
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    """A model's folder, or its place on the hub. `folder` holds at least its small files."""
+
+    name: str
+    folder: Path
+    listing: list[str]
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        if "config.json" not in self.listing:
+            raise UserError(
+                f"'{self.name}' has no config.json.", "Give a folder that `save_pretrained` wrote."
+            )
+        return read_json(self.folder / "config.json")
+
+    @property
+    def model_type(self) -> str:
+        return self.config.get("model_type") or ""
+
+    @property
+    def architecture(self) -> str:
+        return (self.config.get("architectures") or [""])[0]
+
+    def is_image_encoder(self) -> bool:
+        return self.model_type in CLASS_TOKEN_MODELS + CONVOLUTIONAL_MODELS
+
+    def is_audio_encoder(self) -> bool:
+        return self.model_type in AUDIO_MODELS
+
+    def is_text_model(self) -> bool:
+        text_only = "vocab_size" in self.config and not _PROCESSORS & set(self.listing)
+        return self._is_in_transformers() and (text_only or bool(_CAUSAL.search(self.architecture)))
+
+    def is_seq2seq_lm(self) -> bool:
+        one_stack = self.architecture.endswith("EncoderModel") or _CAUSAL.search(self.architecture)
+        return (
+            self.is_text_model() and self.config.get("is_encoder_decoder", False) and not one_stack
+        )
+
+    def is_causal_lm(self) -> bool:
+        """With sentence-transformers' files, it is an encoder."""
+        is_causal = bool(_CAUSAL.search(self.architecture)) or self._holds_a_causal_model()
+        return self._is_in_transformers() and is_causal and "modules.json" not in self.listing
+
+    def refusal(self) -> UserError:
+        """Why no kind recognises it."""
+        if not self._is_in_transformers():
+            return UserError(
+                f"'{self.name}' is not of an architecture that transformers ships.",
+                "Choose another model: code that comes with a model is never run.",
+            )
+        return UserError(
+            f"'{self.name}' is not a text-only model, and there is no recipe for its architecture "
+            f"({self.model_type}).",
+            "For text, choose a text encoder or a language model. For images or audio, choose one "
+            f"of {', '.join(CLASS_TOKEN_MODELS + CONVOLUTIONAL_MODELS + AUDIO_MODELS)}.",
+        )
+
+    def weights_and_settings(self) -> list[str]:
+        """Read-mes and exports to other runtimes decide no output, and are left out."""
+        weights = weight_files(self.listing)
+        if all("/" in file for file in weights):
+            raise UserError(
+                f"'{self.name}' has no weights (model.safetensors or pytorch_model.bin).",
+                "Save the whole model with `save_pretrained`, or download it again.",
+            )
+        index = "model.safetensors" if weights[-1].endswith("safetensors") else "pytorch_model.bin"
+        if f"{index}.index.json" in self.listing:
+            shards = read_json(self.folder / f"{index}.index.json").get("weight_map", {}).values()
+            if missing := sorted(set(shards) - set(self.listing)):
+                cause = f"'{self.name}' lacks {listed(missing)}."
+                raise UserError(cause, "Download the model again.")
+        return sorted([*weights, *filter(is_settings, self.listing)])
+
+    def with_processor(self) -> list[str]:
+        files = self.weights_and_settings()
+        if not _PROCESSORS & set(self.listing):
+            raise UserError(
+                f"'{self.name}' has no preprocessor_config.json, which says how to prepare its "
+                "inputs.",
+                "Save its image processor or feature extractor beside it with `save_pretrained`.",
+            )
+        return files
+
+    def with_tokenizer(self) -> list[str]:
+        files = self.weights_and_settings()
+        if not (vocabulary := [*filter(_VOCABULARY.fullmatch, self.listing)]):
+            raise UserError(
+                f"'{self.name}' has no tokenizer.",
+                "Save the tokenizer beside it with `save_pretrained`.",
+            )
+        return sorted([*files, *vocabulary, *filter(_TOKENIZER.fullmatch, self.listing)])
+
+    def widths(self) -> list[int]:
+        """The width of each block's output. Empty where the blocks cannot be told apart."""
+        config = self.config.get("text_config") or self.config
+        if config.get("model_type") in CONVOLUTIONAL_MODELS:
+            return config.get("hidden_sizes") or []
+        depth, width = (next(filter(None, map(config.get, keys)), 0) for keys in (_DEPTH, _WIDTH))
+        shares_blocks = "num_hidden_groups" in config  # as ALBERT does
+        return [] if shares_blocks or not isinstance(depth, int) or not width else [width] * depth
+
+    def _holds_a_causal_model(self) -> bool:
+        """As Gemma 3 does, beside a tower for images. Older checkpoints have no `text_config`."""
+        config, text = self.config, self.config.get("text_config") or self.config
+        has_tower = "vision_config" in config or "audio_config" in config
+        two_stacks = config.get("is_encoder_decoder") or text.get("is_encoder_decoder")
+        generates = self.architecture.endswith("ForConditionalGeneration")
+        return has_tower and generates and not two_stacks
+
+    def _is_in_transformers(self) -> bool:
+        if not self.model_type or "auto_map" not in self.config:
+            return bool(self.model_type)
+        package = importlib.util.find_spec("transformers")
+        assert package and package.origin
+        return (Path(package.origin).parent / "models" / self.model_type.replace("-", "_")).is_dir()
 
 
 def files_in(folder: Path) -> list[str]:
@@ -50,90 +174,6 @@ def weight_files(listing: list[str]) -> list[str]:
     safe, pickled = ([file for file in listing if form.fullmatch(file)] for form in _WEIGHTS)
     covered = {Path(file).parent for file in safe}
     return safe + [file for file in pickled if Path(file).parent not in covered]
-
-
-def needed_files(name: str, kind: str, folder: Path, listing: list[str]) -> list[str]:
-    """The files that decide the model's outputs. Read-mes and exports to other runtimes do not."""
-    weights = weight_files(listing)
-    if all("/" in file for file in weights):
-        raise UserError(
-            f"'{name}' has no weights (model.safetensors or pytorch_model.bin).",
-            "Save the whole model with `save_pretrained`, or download it again.",
-        )
-    index = "model.safetensors" if weights[-1].endswith("safetensors") else "pytorch_model.bin"
-    if f"{index}.index.json" in listing:
-        shards = read_json(folder / f"{index}.index.json").get("weight_map", {}).values()
-        if missing := sorted(set(shards) - set(listing)):
-            raise UserError(f"'{name}' lacks {listed(missing)}.", "Download the model again.")
-    if kind in _MEDIA_KINDS.values():
-        if not _PROCESSORS & set(listing):
-            raise UserError(
-                f"'{name}' has no preprocessor_config.json, which says how to prepare its inputs.",
-                "Save its image processor or feature extractor beside it with `save_pretrained`.",
-            )
-        return sorted([*weights, *filter(is_settings, listing)])
-    if not any(map(_VOCABULARY.fullmatch, listing)):
-        raise UserError(
-            f"'{name}' has no tokenizer.", "Save the tokenizer beside it with `save_pretrained`."
-        )
-    small = (_SETTINGS, _VOCABULARY, _TOKENIZER)
-    return sorted(weights + [file for file in listing if any(p.fullmatch(file) for p in small)])
-
-
-def read_kind(name: str, folder: Path, listing: list[str]) -> str:
-    if "config.json" not in listing:
-        raise UserError(
-            f"'{name}' has no config.json.", "Give a folder that `save_pretrained` wrote."
-        )
-    config = read_json(folder / "config.json")
-    model_type = config.get("model_type")
-    architecture = (config.get("architectures") or [""])[0]
-    if not model_type or ("auto_map" in config and not _in_transformers(model_type)):
-        raise UserError(
-            f"'{name}' is not of an architecture that transformers ships.",
-            "Choose another model: code that comes with a model is never run.",
-        )
-    if model_type in _MEDIA_KINDS:
-        return _MEDIA_KINDS[model_type]
-    if re.search(r"ForCausalLM$|(?<!With)(?<!XLNet)LMHeadModel$", architecture):
-        return "text_encoder" if "modules.json" in listing else "causal_lm"
-    if _holds_a_causal_model(config, architecture) and "modules.json" not in listing:
-        return "causal_lm"
-    if "vocab_size" not in config or _PROCESSORS & set(listing):
-        raise UserError(
-            f"'{name}' is not a text-only model, and there is no recipe for its architecture "
-            f"({model_type}).",
-            "For text, choose a text encoder or a language model. For images or audio, choose one "
-            f"of {', '.join(_MEDIA_KINDS)}.",
-        )
-    if config.get("is_encoder_decoder") and not architecture.endswith("EncoderModel"):
-        return "seq2seq_lm"
-    return "text_encoder"
-
-
-def _holds_a_causal_model(config: dict[str, Any], architecture: str) -> bool:
-    """As Gemma 3 does, beside a tower for images. Older checkpoints have no `text_config`."""
-    text = config.get("text_config") or config
-    has_tower = "vision_config" in config or "audio_config" in config
-    two_stacks = config.get("is_encoder_decoder") or text.get("is_encoder_decoder")
-    return has_tower and architecture.endswith("ForConditionalGeneration") and not two_stacks
-
-
-def read_widths(folder: Path) -> list[int]:
-    """The width of each block's output. Empty where the blocks cannot be told apart."""
-    config = read_json(folder / "config.json")
-    config = config.get("text_config") or config
-    if config.get("model_type") in CONVOLUTIONAL_MODELS:
-        return config.get("hidden_sizes") or []
-    depth, width = (next(filter(None, map(config.get, keys)), 0) for keys in (_DEPTH, _WIDTH))
-    shares_its_blocks = "num_hidden_groups" in config  # as ALBERT does
-    return [] if shares_its_blocks or not isinstance(depth, int) or not width else [width] * depth
-
-
-def _in_transformers(model_type: str) -> bool:
-    package = importlib.util.find_spec("transformers")
-    assert package and package.origin
-    return (Path(package.origin).parent / "models" / model_type.replace("-", "_")).is_dir()
 
 
 def read_json(path: Path, shape: type = dict) -> Any:

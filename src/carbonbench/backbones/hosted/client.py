@@ -146,7 +146,7 @@ class Client:
                 base_url=service.api,
                 api_key=key or "unused",  # it insists on one, which is then left out
                 timeout=openai.Timeout(service.timeout_s, connect=_CONNECT_S),
-                max_retries=0,  # `patience.persist` says why
+                max_retries=0,  # `with_retries` says why
                 http_client=openai.DefaultHttpxClient(follow_redirects=False),
             )
         create = client.chat.completions.with_raw_response.create

@@ -3,49 +3,35 @@
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Any
+from typing import final
 
-from carbonbench.backbones.base import Backbone, as_texts
+from carbonbench.backbones.base import Backbone, as_texts, check_max_tokens
+from carbonbench.backbones.capabilities import Answers, CanGenerate, CanPrompt, Description, Primed
 from carbonbench.backbones.hosted.client import Client
 from carbonbench.backbones.hosted.reply import Messages, Reply
 from carbonbench.backbones.hosted.settings import Service
 from carbonbench.backbones.hosted.whole_prompts import WholePrompts
-from carbonbench.backbones.language.answers import Answers
-from carbonbench.backbones.spec import BackboneSpec, Runtime
 from carbonbench.core.errors import UserError
 from carbonbench.core.hashing import digest
-from carbonbench.core.types import Support
 from carbonbench.families.prompts import Prompt
-from carbonbench.metering.ledger import Ledger
 
 # Of (messages, max_tokens, how often this episode has asked the same before).
 Send = Callable[[Messages, int, int], Reply]
 
 
-@dataclass(frozen=True)
-class Primed:
-    """A service keeps nothing, so each query is sent with the whole prompt."""
-
-    prompt: Prompt
-
-
-class HostedModel(Backbone):
-    def __init__(self, spec: BackboneSpec, runtime: Runtime, ledger: Ledger) -> None:
-        super().__init__(ledger)
-        self.name, self._service = spec.name, Service.model_validate(spec.service)
+@final
+class HostedModel(Backbone, CanGenerate, CanPrompt):
+    def load(self) -> None:
+        self._service = Service.model_validate(self.spec.service)
         self._directly = WholePrompts(self._service, Client(self._service).attempt)
         self._asked: Counter[str] = Counter()
         # In a study the harness replaces this, to keep the replies and hold the spending limit.
         self.send: Send = self._send_directly
 
-    def begin_episode(self, support: Support) -> None:
-        self._asked.clear()
-
     def forget_notes(self) -> None:
         self._asked.clear()
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Description:
         temperature = self._service.temperature
         heat = "its own temperature" if temperature is None else f"temperature {temperature:g}"
         return {
@@ -58,8 +44,7 @@ class HostedModel(Backbone):
 
     def generate(self, prompts: Iterable[str], max_tokens: int) -> list[str]:
         """The first line of the reply to each prompt, which is sent as a user's message."""
-        if type(max_tokens) is not int or max_tokens < 1:
-            raise TypeError(f"max_tokens must be a whole number from 1 up, not {max_tokens!r}.")
+        check_max_tokens(max_tokens)
         replies = []
         for text in as_texts(prompts, "prompts"):
             reply = self._ask([{"role": "user", "content": text}], max_tokens)
@@ -73,13 +58,14 @@ class HostedModel(Backbone):
         return len(prompt.demonstrations)
 
     def prime(self, prompt: Prompt, cache: bool = True) -> Primed:
+        """A service keeps nothing, so each query is sent with the whole prompt."""
         if prompt.answers:
             raise UserError(
                 f"'{self.name}' cannot score given answers.",
                 "Make the prompt with `generate=True`.",
             )
         self.ledger.add_to_note("demonstrations", len(prompt.demonstrations))
-        return Primed(prompt)
+        return Primed(prompt, len(prompt.demonstrations))
 
     def answer(self, primed: Primed, queries: Iterable[str]) -> Answers:
         prompt = primed.prompt

@@ -8,8 +8,8 @@ import math
 from collections.abc import Callable
 
 from carbonbench.backbones.hosted.faults import Fault
-from carbonbench.backbones.hosted.patience import persist
 from carbonbench.backbones.hosted.reply import Messages, Reply, text_bytes
+from carbonbench.backbones.hosted.retries import with_retries
 from carbonbench.backbones.hosted.settings import Service
 from carbonbench.core.errors import UserError
 
@@ -21,7 +21,7 @@ _LEAST_CONTEXT = 1024
 
 
 class WholePrompts:
-    """Asks patiently, and returns only replies for which the model saw the whole prompt."""
+    """Asks with retries, and returns only replies for which the model saw the whole prompt."""
 
     def __init__(self, service: Service, attempt: Callable[[Messages, int], Reply]) -> None:
         self._service, self._attempt = service, attempt
@@ -30,7 +30,7 @@ class WholePrompts:
         self._last: tuple[Messages, int] | None = None  # a whole prompt, and its tokens
 
     def ask(self, messages: Messages, max_tokens: int) -> Reply:
-        reply = persist(self._service, lambda: self._attempt(messages, max_tokens))
+        reply = with_retries(self._service, lambda: self._attempt(messages, max_tokens))
         if reply.input:
             if self._was_cut(messages, max_tokens, reply):
                 raise UserError(
@@ -90,7 +90,7 @@ class WholePrompts:
                     raise
                 return Reply()
 
-        return persist(self._service, attempt).input or None
+        return with_retries(self._service, attempt).input or None
 
 
 def _padded(messages: Messages, at: int, words: int) -> Messages:

@@ -3,15 +3,16 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, final
 
 import torch
 from torch import Tensor
 
+from carbonbench.backbones.capabilities import Matrix, Outputs, Primed, Tuned
 from carbonbench.backbones.language.token_tree import Question
 from carbonbench.backbones.tuning.regularisers import on_logits
 from carbonbench.backbones.tuning.training import Training
-from carbonbench.backbones.tuning.tuner import Outputs, Tuned, Tuner
+from carbonbench.backbones.tuning.tuner import TorchTuner
 from carbonbench.core.types import Support
 from carbonbench.families.balance import balancing_weights
 from carbonbench.families.base import Family
@@ -20,10 +21,11 @@ from carbonbench.families.prompts import Prompt, Template
 
 class PromptState(NamedTuple):
     template: Template
-    primed: Any
+    primed: Primed
 
 
-class AnswerTuner(Tuner):
+@final
+class AnswerTuner(TorchTuner):
     """Each example is a prompt of its own, worded exactly as a query's will be."""
 
     def fit(self, support: Support, family: Family, training: Training) -> Tuned:
@@ -43,6 +45,12 @@ class AnswerTuner(Tuner):
         max_tokens = training.max_tokens or prompt.max_tokens
         primed = self._backbone.prime(replace(prompt, demonstrations=[], max_tokens=max_tokens))
         return Tuned(PromptState(training.template, primed), losses)
+
+    def resume(self, state: Any, support: Support, family: Family, training: Training) -> Tuned:
+        return self.fit(support, family, training)
+
+    def copy_of_head(self, state: PromptState) -> dict[str, Matrix]:
+        return {}
 
     def informed(
         self, examples: Support, family: Family, prompt: Any, known: Any = None

@@ -1,16 +1,73 @@
-"""Ways to share and to grow transformers' caches of keys and values without copying them."""
+"""A prefix that has been run, and ways to share its keys and values without copying them."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
-from transformers import DynamicCache, DynamicLayer
 
-from carbonbench.backbones.language.label_rows import LabelRows
-from carbonbench.backbones.language.token_tree import Ids
+from carbonbench.backbones.batching import runs
+from carbonbench.backbones.language.token_tree import Ids, Question
+
+READ_TOKENS = 1024  # bounds the logits held at once
+
+
+class LabelRows:
+    """The demonstrations' own labels, scored from the pass that fills a prefix's cache.
+
+    It keeps the final states of the rows that predict a label, and the output layer runs in `read`.
+    Only a label that stands in the prefix, token for token, is kept. A chat template may word an
+    earlier turn otherwise than the last.
+    """
+
+    def __init__(self, labelled: Sequence[Question], tokens: Ids) -> None:
+        self._labels: dict[int, Ids] = {}
+        self._rows: list[int] = []
+        for place, question in enumerate(labelled):
+            [label] = question.continuations
+            if tokens[: question.length] == question.context + label:
+                self._labels[place] = label
+                self._rows += range(len(question.context) - 1, question.length - 1)
+        self._states: list[Tensor] = []
+        self._output_type: Any = None
+        self._owed_flops = 0
+
+    def within(self, start: int, end: int) -> list[int]:
+        """Its rows in one chunk of the prefix, counted from that chunk's start."""
+        return [row - start for row in self._rows if start <= row < end]
+
+    def keep(self, output: Any, rows: list[int], flops: int) -> None:
+        """`flops` is what these rows added to the pass. It is billed when they are read."""
+        self._states.append(output.last_hidden_state[0, rows])
+        self._output_type = type(output)
+        self._owed_flops += flops
+
+    def read(self, backbone: Any) -> dict[int, float]:
+        """Each label's log-probability, by its demonstration's place."""
+        if not self._labels:
+            return {}
+        states, done = torch.cat(self._states), 0
+        scores: list[float] = []
+        for labels in runs(self._labels.values(), len, READ_TOKENS):
+            paths, start = [], done
+            for label in labels:
+                paths.append((list(range(done - start, done - start + len(label))), label))
+                done += len(label)
+            scores += self._sums(backbone, paths, states[start:done]).tolist()
+        backbone.ledger.count(flops=backbone.meter.take() + self._owed_flops)
+        return dict(zip(self._labels, scores, strict=True))
+
+    def _sums(self, backbone: Any, paths: list[tuple[list[int], Ids]], states: Tensor) -> Tensor:
+        # The model itself runs, with its blocks skipped, since it may scale or cap its logits.
+        blocks = backbone.model.get_decoder()
+        blocks.forward = lambda *_, **__: self._output_type(last_hidden_state=states[None])
+        try:
+            return backbone.read_out.sums(paths, input_ids=backbone.tensor([[0] * len(states)]))
+        finally:
+            del blocks.forward
 
 
 @dataclass(frozen=True)
@@ -38,49 +95,3 @@ def copied(cache: Any) -> Any:
 def size_in_bytes(cache: Any) -> int:
     held = tree_leaves([vars(layer) for layer in cache.layers])
     return sum(part.nbytes for part in held if isinstance(part, Tensor))
-
-
-class RoomyCache(DynamicCache):
-    """Has room for `room` tokens from the start. A plain one copies all its keys at each step."""
-
-    def __init__(self, room: int) -> None:
-        super().__init__()
-        self.layer_class_to_replicate: Any = partial(_RoomyLayer, room)
-
-    def extend(self, other: Any, start: int = 0) -> None:
-        """Appends the other cache's tokens, from `start` on."""
-        for index, layer in enumerate(other.layers):
-            self.update(layer.keys[..., start:, :], layer.values[..., start:, :], index)
-
-    def keep(self, tokens: Tensor) -> None:
-        for layer in self.layers:
-            assert isinstance(layer, _RoomyLayer)
-            layer.write(0, layer.keys[..., tokens, :], layer.values[..., tokens, :])
-
-
-class _RoomyLayer(DynamicLayer):
-    keys: Tensor
-    values: Tensor
-
-    def __init__(self, room: int) -> None:
-        super().__init__()
-        self._room = room
-
-    def update(
-        self, key_states: Tensor, value_states: Tensor, *_: Any, **__: Any
-    ) -> tuple[Tensor, Tensor]:
-        keys, values = key_states, value_states
-        if not self.is_initialized:
-            self.lazy_initialization(keys, values)
-            self._buffers = [
-                part.new_empty((*part.shape[:-2], self._room, part.shape[-1]))
-                for part in (keys, values)
-            ]
-        self.write(self.get_seq_length(), keys, values)
-        return self.keys, self.values
-
-    def write(self, start: int, keys: Tensor, values: Tensor) -> None:
-        end = start + keys.shape[-2]
-        for buffer, part in zip(self._buffers, (keys, values), strict=True):
-            buffer[..., start:end, :] = part
-        self.keys, self.values = (buffer[..., :end, :] for buffer in self._buffers)

@@ -25,8 +25,8 @@ class ChatFormat(PromptFormat):
     name = "chat"
     is_chat = True
 
-    def __init__(self, tokenizer: Any) -> None:
-        super().__init__(tokenizer)
+    def __init__(self, tokenizer: Any, fast_paths: bool = True) -> None:
+        super().__init__(tokenizer, fast_paths)
         self._in_parts = False
         try:
             shows_text = _ASKED["content"] in self._chat([_ASKED])

@@ -23,25 +23,25 @@ CHAT_FROM = 0.1
 _TAG_TOKENS = 5
 
 
-class Choice(NamedTuple):
+class FormatChoice(NamedTuple):
     offered: dict[str, PromptFormat]
     chosen: PromptFormat
     reason: str
 
 
-def choose_format(backbone: PromptedModel, scorer: Scorer) -> Choice:
-    plain = PromptFormat(backbone.tokenizer)
+def choose_format(backbone: PromptedModel, scorer: Scorer) -> FormatChoice:
+    plain = PromptFormat(backbone.tokenizer, backbone.runtime.fast_paths)
     if not backbone.tokenizer.chat_template:
-        return Choice({plain.name: plain}, plain, "it has no chat template")
+        return FormatChoice({plain.name: plain}, plain, "it has no chat template")
     try:
-        chat = ChatFormat(backbone.tokenizer)
+        chat = ChatFormat(backbone.tokenizer, backbone.runtime.fast_paths)
     except TemplateError as error:
-        return Choice({plain.name: plain}, plain, f"its chat template fails ({error})")
+        return FormatChoice({plain.name: plain}, plain, f"its chat template fails ({error})")
     if tag := _unasked_reasoning(backbone, chat):
         chat.skip_reasoning(tag)
     chance = _chance_of_ending_its_turn(backbone, scorer, chat)
     reason = f"it ends a chat's turn with probability {chance:.2f}"
-    return Choice(
+    return FormatChoice(
         {plain.name: plain, chat.name: chat}, chat if chance >= CHAT_FROM else plain, reason
     )
 

@@ -1,14 +1,15 @@
 """A causal model's greedy replies, on the packed path and on the plain one."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import DynamicCache, GenerationConfig, StoppingCriteriaList
+from transformers import DynamicCache, DynamicLayer, GenerationConfig, StoppingCriteriaList
 
 from carbonbench.backbones.batching import runs
-from carbonbench.backbones.language.caches import Prefix, RoomyCache
+from carbonbench.backbones.language.caches import Prefix
 from carbonbench.backbones.language.prompted import PromptedModel
 from carbonbench.backbones.language.scoring import Scorer
 from carbonbench.backbones.language.token_tree import Ids, Question, Tree
@@ -21,10 +22,56 @@ STALE_SHARE = 0.25
 _PREFIX = -1  # the owner of the prefix's keys
 
 
+class RoomyCache(DynamicCache):
+    """Has room for `room` tokens from the start. A plain one copies all its keys at each step."""
+
+    def __init__(self, room: int) -> None:
+        super().__init__()
+        self.layer_class_to_replicate: Any = partial(_RoomyLayer, room)
+
+    def extend(self, other: Any, start: int = 0) -> None:
+        """Appends the other cache's tokens, from `start` on."""
+        for index, layer in enumerate(other.layers):
+            self.update(layer.keys[..., start:, :], layer.values[..., start:, :], index)
+
+    def keep(self, tokens: Tensor) -> None:
+        for layer in self.layers:
+            assert isinstance(layer, _RoomyLayer)
+            layer.write(0, layer.keys[..., tokens, :], layer.values[..., tokens, :])
+
+
+class _RoomyLayer(DynamicLayer):
+    keys: Tensor
+    values: Tensor
+
+    def __init__(self, room: int) -> None:
+        super().__init__()
+        self._room = room
+
+    def update(
+        self, key_states: Tensor, value_states: Tensor, *_: Any, **__: Any
+    ) -> tuple[Tensor, Tensor]:
+        keys, values = key_states, value_states
+        if not self.is_initialized:
+            self.lazy_initialization(keys, values)
+            self._buffers = [
+                part.new_empty((*part.shape[:-2], self._room, part.shape[-1]))
+                for part in (keys, values)
+            ]
+        self.write(self.get_seq_length(), keys, values)
+        return self.keys, self.values
+
+    def write(self, start: int, keys: Tensor, values: Tensor) -> None:
+        end = start + keys.shape[-2]
+        for buffer, part in zip(self._buffers, (keys, values), strict=True):
+            buffer[..., start:end, :] = part
+        self.keys, self.values = (buffer[..., :end, :] for buffer in self._buffers)
+
+
 class Generator:
     def __init__(self, backbone: PromptedModel, scorer: Scorer) -> None:
         self._backbone, self._scorer = backbone, scorer
-        self.group_tokens = backbone.runtime.batch_tokens or GROUP_TOKENS[backbone.device.type]
+        self.group_tokens = backbone.pass_tokens(GROUP_TOKENS)
         # A model's own settings may sample, or penalise repeats.
         backbone.model.generation_config = GenerationConfig()
 
@@ -32,7 +79,8 @@ class Generator:
         """One sequence, in which each query sees its part of the prefix and its own tokens."""
         backbone, tensor = self._backbone, self._backbone.tensor
         trees = [Tree.grow(question.context, [[]], prefix.tokens) for question in questions]
-        owners = tensor([_PREFIX] * len(prefix.tokens) + _each_nodes_tree(trees))
+        nodes = [index for index, tree in enumerate(trees) for _ in tree.tokens]
+        owners = tensor([_PREFIX] * len(prefix.tokens) + nodes)
         cache = RoomyCache(len(owners) + sum(question.allowance for question in questions))
         replies = [[token] for token in self._read_prompts(trees, prefix, cache)]
         places = tensor([*range(len(prefix.tokens)), *(at for t in trees for at in t.positions)])
@@ -102,7 +150,3 @@ class Generator:
             self._scorer.bill_pack(inputs, len(prefix.tokens) + sum(map(len, pack)))
             cache.extend(inputs["cache"], start=len(prefix.tokens))
         return first
-
-
-def _each_nodes_tree(trees: list[Tree]) -> list[int]:
-    return [index for index, tree in enumerate(trees) for _ in range(len(tree))]

@@ -3,57 +3,56 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import reduce
-from pathlib import Path
-from typing import Any
+from typing import Any, final
 
 import torch
 import transformers
 from torch import Tensor
 
 from carbonbench.backbones.batching import runs
+from carbonbench.backbones.capabilities import Description, Edit
 from carbonbench.backbones.files.model_files import PROCESSORS_TEMPLATE, read_json
 from carbonbench.backbones.language.answer_tuner import AnswerTuner
 from carbonbench.backbones.language.branching import Brancher
-from carbonbench.backbones.language.caches import Prefix
+from carbonbench.backbones.language.caches import LabelRows, Prefix
 from carbonbench.backbones.language.format_choice import choose_format
 from carbonbench.backbones.language.generation import Generator
-from carbonbench.backbones.language.label_rows import LabelRows
 from carbonbench.backbones.language.path_choice import PathProbe
-from carbonbench.backbones.language.prompt_format import PromptFormat
+from carbonbench.backbones.language.prompt_format import Endings, PromptFormat
 from carbonbench.backbones.language.prompted import PromptedModel
-from carbonbench.backbones.language.replies import Endings
 from carbonbench.backbones.language.scoring import Scorer
 from carbonbench.backbones.language.token_tree import Ids, Question, Tree, shared_length
 from carbonbench.backbones.neural.flops import text_config
-from carbonbench.backbones.spec import BackboneSpec, Runtime
 from carbonbench.backbones.tuning.experts import split_experts
-from carbonbench.backbones.tuning.tuner import Edit
-from carbonbench.metering.ledger import Ledger
 
 
+@final
 class LanguageModel(PromptedModel):
     formats: Mapping[str, PromptFormat]
     format: PromptFormat
+    branches = False
 
-    def __init__(self, spec: BackboneSpec, folder: Path, runtime: Runtime, ledger: Ledger) -> None:
-        super().__init__(spec, folder, runtime, ledger)
+    def load(self) -> None:
+        super().load()
         config = text_config(self.model)
         limits = (getattr(config, key, None) for key in ("max_position_embeddings", "max_seq_len"))
         self.max_tokens = next(filter(None, limits), self.tokenizer.model_max_length)
         self.hard_limit = self.max_tokens
         self.scorer = Scorer(self)
         self.generator = Generator(self, self.scorer)
-        if not self.tokenizer.chat_template and PROCESSORS_TEMPLATE in spec.files:
-            self.tokenizer.chat_template = read_json(folder / PROCESSORS_TEMPLATE)["chat_template"]
+        if not self.tokenizer.chat_template and PROCESSORS_TEMPLATE in self.spec.files:
+            declared = read_json(self.folder / PROCESSORS_TEMPLATE)
+            self.tokenizer.chat_template = declared["chat_template"]
         with torch.inference_mode():
-            probe = PathProbe(self, self.scorer)
-            probe.set_up_packing()
-            self.branches = probe.set_up_branching()
+            if self.runtime.fast_paths:
+                probe = PathProbe(self, self.scorer)
+                probe.set_up_packing()
+                self.branches = probe.set_up_branching()
             self.formats, self.format, self._format_reason = choose_format(self, self.scorer)
         turn = self.formats.get("chat", self.format)
         self.endings = Endings(self.tokenizer, config, "".join(turn.endings))
         # An export from before version 3 holds weights for the adapters' sites of that time.
-        self.model.has_first_sites = spec.capabilities["trainable"] < 3
+        self.model.has_first_sites = self.spec.capabilities["trainable"] < 3
         self.splits_experts = not self.model.has_first_sites
         self.meter.take()
 
@@ -76,7 +75,6 @@ class LanguageModel(PromptedModel):
                 hook.remove()
             for name in {name for name, _ in body.named_children()} - called:
                 setattr(body, name, None)
-        super().trim_model()
 
     def trainable(self, inject: Edit) -> AnswerTuner:
         if self.splits_experts:
@@ -97,7 +95,7 @@ class LanguageModel(PromptedModel):
         self.use_format(weights.pop("format", "chat" if "chat" in self.formats else "plain"))
         super().recall(weights)
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Description:
         path = other = "branched" if self.branches else "plain"
         if self.scorer.packed_tokens >= self.max_tokens:
             path = "packed"

@@ -1,6 +1,7 @@
-"""A language model's own way to be prompted: its start token, and the tokens of its answers."""
+"""A language model's own way to be prompted: its start token, its answers' tokens and their end."""
 
 from abc import ABC, abstractmethod
+from functools import cache
 from typing import Any
 
 from carbonbench.backbones.language.token_tree import Ids, Question, shared_length
@@ -35,8 +36,8 @@ class Format(ABC):
 class PromptFormat(Format):
     """For causal models: text that the answer continues, after a space and to its line's end."""
 
-    def __init__(self, tokenizer: Any) -> None:
-        self._tokenizer = tokenizer
+    def __init__(self, tokenizer: Any, fast_paths: bool = True) -> None:
+        self._tokenizer, self._by_tail = tokenizer, fast_paths
         # An end token that the tokenizer puts after a text is not wanted.
         bare = self._encode(["a"])[0]
         self.start = _before(bare, tokenizer("a")["input_ids"])
@@ -61,10 +62,11 @@ class PromptFormat(Format):
         A token may span the join. It then counts as the candidate's, and all candidates are
         scored from that same place, so that their scores stay comparable.
         """
-        alone, tail = self._encode([text, text[-TAIL_CHARACTERS:]])
+        end = text[-TAIL_CHARACTERS:] if self._by_tail else text
+        alone, tail = self._encode([text, end])
         # Tokenising a long prompt again for each candidate would cost more than a GPU's pass.
         # Its tail will do, if both cut the text alike for a good way before the candidates.
-        replaced, continuations = self._join(text[-TAIL_CHARACTERS:], tail, candidates)
+        replaced, continuations = self._join(end, tail, candidates)
         if shared_length(alone[::-1], tail[::-1]) < replaced + OVERLAP_TOKENS:
             replaced, continuations = self._join(text, alone, candidates)
         fork = len(alone) - replaced
@@ -116,6 +118,36 @@ class Seq2SeqFormat(Format):
                     "Rename those classes, or choose a model that knows their script.",
                 )
         return Question(self._tokenizer(text)["input_ids"], targets, allowance)
+
+
+class Endings:
+    """A reply ends with its line, its turn or its text."""
+
+    def __init__(self, tokenizer: Any, config: Any, after_answer: str = "") -> None:
+        self._tokenizer = tokenizer
+        declared = getattr(config, "eos_token_id", None)
+        # A chat's turn may end with an added token that is not the tokenizer's end token.
+        added = {id_ for token, id_ in tokenizer.get_added_vocab().items() if token.strip()}
+        closing = tokenizer(after_answer, add_special_tokens=False)["input_ids"]
+        self._ends = {
+            *(declared if isinstance(declared, list) else [declared]),
+            tokenizer.eos_token_id,
+            *added.intersection(closing),
+        }
+        self.is_end = cache(lambda token: token in self._ends or "\n" in self._decode([token]))
+
+    def is_open(self, reply: Ids, allowance: int) -> bool:
+        return len(reply) < allowance and not self.is_end(reply[-1])
+
+    def text(self, reply: Ids) -> str:
+        body = [token for token in reply if token not in self._ends]
+        return self._decode(body).partition("\n")[0].strip()
+
+    def _decode(self, ids: Ids) -> str:
+        # Cleaning up would join a full stop or an apostrophe to the word before it.
+        return self._tokenizer.decode(
+            ids, skip_special_tokens=True, clean_up_tokenization_spaces=False
+        )
 
 
 def _before(bare: Ids, whole: Ids) -> Ids:

@@ -3,29 +3,30 @@
 from abc import abstractmethod
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from carbonbench.backbones.base import as_texts
+from carbonbench.backbones.base import as_texts, check_max_tokens
+from carbonbench.backbones.capabilities import (
+    Answers,
+    CanGenerate,
+    CanPromptLocally,
+    CanScore,
+    Description,
+    Edit,
+    Matrix,
+    Primed,
+)
 from carbonbench.backbones.language.answer_tuner import AnswerTuner
-from carbonbench.backbones.language.answers import Answers
 from carbonbench.backbones.language.caches import Prefix
-from carbonbench.backbones.language.prompt_format import Format
+from carbonbench.backbones.language.prompt_format import Endings, Format
 from carbonbench.backbones.language.read_out import ReadOut
-from carbonbench.backbones.language.replies import Endings
 from carbonbench.backbones.language.token_tree import Ids, Question
 from carbonbench.backbones.neural.pretrained import Pretrained
-from carbonbench.backbones.spec import BackboneSpec, Runtime
-from carbonbench.backbones.tuning.tuner import Edit
 from carbonbench.core.errors import UserError
-from carbonbench.core.types import Support
 from carbonbench.families.prompts import Prompt
-from carbonbench.metering.ledger import Ledger
 
 # How far apart, in nats, two paths' scores may lie from rounding alone.
 TOLERANCE = {"fp32": 1e-3, "fp16": 0.2, "bf16": 1.0}
@@ -33,40 +34,23 @@ PROBE_TOKENS = 16
 SHORTEST_QUERY = "a"
 
 
-@dataclass(frozen=True)
-class Primed:
-    """A prompt that is ready for queries."""
-
-    prompt: Prompt
-    shown: int  # how many demonstrations fit beside the shortest query
-    prefix: Prefix
-    # With `keep_labels`: each demonstration's label, after all that comes before it.
-    labelled: Sequence[Question] = ()
-
-
-class PromptedModel(Pretrained):
+class PromptedModel(Pretrained, CanScore, CanGenerate, CanPromptLocally):
     formats: Mapping[str, Format]  # by name
     format: Format  # the one in use
     endings: Endings
     max_tokens: int  # demonstrations are dropped to stay within this
     hard_limit: int  # a prompt that passes this is an error
 
-    def __init__(self, spec: BackboneSpec, folder: Path, runtime: Runtime, ledger: Ledger) -> None:
-        super().__init__(spec, folder, runtime, ledger)
+    def load(self) -> None:
+        super().load()
         self.read_out = ReadOut(self)
-        self._tuner: AnswerTuner | None = None
 
-    def trim_model(self) -> None:
+    def patch_model(self) -> None:
         # In half precision, different labels would often get exactly equal logits.
         if self.dtype != torch.float32:
             output = self.model.get_output_embeddings()
             for name, weight in list(output.named_parameters(recurse=False)):
                 setattr(output, name, nn.Parameter(weight.float(), requires_grad=False))
-
-    def begin_episode(self, support: Support) -> None:
-        self.meter.take()
-        if self._tuner:
-            self._tuner.restore()
 
     def use_format(self, name: str) -> None:
         if name not in self.formats:
@@ -77,55 +61,42 @@ class PromptedModel(Pretrained):
         self.format = self.formats[name]
 
     def trainable(self, inject: Edit) -> AnswerTuner:
-        """Lets `inject` add or unfreeze parameters of the model, once for all episodes."""
-        if self._tuner:
-            raise RuntimeError("The backbone is trainable already. Call `trainable` in `setup`.")
-        self._tuner = AnswerTuner(self, inject)
-        return self._tuner
+        return AnswerTuner(self, inject)
 
-    def score(self, prompts: Iterable[str], candidates: Iterable[str]) -> np.ndarray:
-        """[prompts, candidates]: the summed log-probability of each candidate after each prompt."""
+    def score(self, prompts: Iterable[str], candidates: Iterable[str]) -> Matrix:
         with self.ledger.span("scoring"), torch.inference_mode():
             questions, prefix = self._as_written(prompts, as_texts(candidates, "candidates"), 0)
             return np.array(self._scores(questions, prefix))
 
     def generate(self, prompts: Iterable[str], max_tokens: int) -> list[str]:
-        """Each prompt's greedy reply, up to the end of its line or to `max_tokens`."""
-        if type(max_tokens) is not int or max_tokens < 1:
-            raise TypeError(f"max_tokens must be a whole number from 1 up, not {max_tokens!r}.")
+        check_max_tokens(max_tokens)
         with self.ledger.span("scoring"), torch.inference_mode():
             replies = self._replies(*self._as_written(prompts, [], max_tokens))
             return [self.endings.text(reply) for reply in replies]
 
     def room(self, prompt: Prompt) -> int:
-        """How many of the prompt's first demonstrations fit beside the shortest query."""
         with self.ledger.span("scoring"):
             candidates = self.format.candidates(prompt)
-            return self._fitted(self._unprimed(prompt), SHORTEST_QUERY, candidates)[0]
+            return self._fitted(prompt, len(prompt.demonstrations), SHORTEST_QUERY, candidates)[0]
 
     def fits(self, prompt: Prompt, query: str) -> bool:
-        """Whether `answer` can take this query, if need be with no demonstration."""
         with self.ledger.span("scoring"):
             question = self._question(prompt, query, 0, self.format.candidates(prompt))[1]
             return self._length(question) <= self.hard_limit
 
     def prime(self, prompt: Prompt, cache: bool = True, keep_labels: bool = False) -> Primed:
-        """Finds how many demonstrations fit, and with `cache` runs them once for all queries."""
         with self.ledger.span("scoring"), torch.inference_mode():
-            primed, candidates = self._unprimed(prompt), self.format.candidates(prompt)
-            shown, _, question = self._fitted(primed, SHORTEST_QUERY, candidates)
+            most, candidates = len(prompt.demonstrations), self.format.candidates(prompt)
+            shown, _, question = self._fitted(prompt, most, SHORTEST_QUERY, candidates)
             # What two different queries' prompts share is what precedes any query.
             probes = [question, self._question(prompt, "Z", shown, candidates[:1])[1]]
             labelled = [self._labelled(prompt, at) for at in range(shown if keep_labels else 0)]
             prefix = self._shared_prefix(probes, labelled) if cache else Prefix()
             self.ledger.add_to_note("demonstrations", shown)
-            return replace(primed, shown=shown, prefix=prefix, labelled=labelled)
+            return Primed(prompt, shown, prefix, labelled)
 
     def demonstration_losses(self, primed: Primed) -> list[float]:
-        """Each label's loss in nats, given the demonstrations before it. It needs `keep_labels`.
-
-        A label that the prefix pass did not hold, as on the plain path, is scored as a query's is.
-        """
+        """A label that the prefix pass lacks, as on the plain path, is scored as a query's is."""
         with self.ledger.span("scoring"), torch.inference_mode():
             prefix = primed.prefix
             scores = prefix.labels.read(self) if prefix.labels else {}
@@ -137,14 +108,13 @@ class PromptedModel(Pretrained):
             return [-scores[at] for at in places]
 
     def answer(self, primed: Primed, queries: Iterable[str]) -> Answers:
-        """Scores each query's candidates, or replies. A long one loses its last demonstrations."""
         texts, seen, dropped = [], [], []
         candidates = self.format.candidates(primed.prompt)
         chosen = len(primed.prompt.demonstrations) + primed.prompt.left_out
 
         def questions() -> Iterator[Question]:
             for query in as_texts(queries, "queries"):
-                shown, text, question = self._fitted(primed, query, candidates)
+                shown, text, question = self._fitted(primed.prompt, primed.shown, query, candidates)
                 texts.append(text)
                 seen.append(shown)
                 dropped.append(chosen - shown)
@@ -178,7 +148,7 @@ class PromptedModel(Pretrained):
             backward_passes=torch.is_grad_enabled(),
         )
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Description:
         decoding = "greedy, to the end of the line; labels are scored, unless `decoding` says not"
         return super().describe() | {"decoding": decoding}
 
@@ -193,9 +163,6 @@ class PromptedModel(Pretrained):
     @abstractmethod
     def _replies(self, questions: Iterable[Question], prefix: Prefix) -> list[Ids]:
         """Each reply's tokens, with the one that ended it."""
-
-    def _unprimed(self, prompt: Prompt) -> Primed:
-        return Primed(prompt, len(prompt.demonstrations), Prefix())
 
     def _labelled(self, prompt: Prompt, at: int) -> Question:
         text, answer = prompt.demonstrations[at]
@@ -229,19 +196,19 @@ class PromptedModel(Pretrained):
         return text, self.format.question(text, candidates, self.format.is_chat, allowance)
 
     def _fitted(
-        self, primed: Primed, query: str, candidates: list[str]
+        self, prompt: Prompt, most: int, query: str, candidates: list[str]
     ) -> tuple[int, str, Question]:
         """The most demonstrations that fit beside this query, with the text and tokens of that."""
 
         def attempt(shown: int) -> tuple[int, str, Question]:
-            return shown, *self._question(primed.prompt, query, shown, candidates)
+            return shown, *self._question(prompt, query, shown, candidates)
 
         def overflows(shown: int) -> bool:
             return self._length(attempt(shown)[2]) > self.max_tokens
 
-        fitted = attempt(primed.shown)
+        fitted = attempt(most)
         if self._length(fitted[2]) > self.max_tokens:
-            fitted = attempt(bisect_left(range(1, primed.shown), True, key=overflows))
+            fitted = attempt(bisect_left(range(1, most), True, key=overflows))
         self._require_fit(fitted[2], f"With no demonstration, the prompt for {query[:40]!r}")
         return fitted
 

@@ -1,4 +1,4 @@
-"""A language model's output layer, run only on the rows that are read."""
+"""A language model's output layer, run only on the rows that are read if fast paths are on."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -24,10 +24,12 @@ class ReadOut:
         self._waiting: Sequence[Tensor] = ()
         # Whether the model returns the layer's output as it is. Some cap it or scale it, and
         # their logits must all come from their own pass. The first pass tells.
-        self._is_last: bool | None = None
+        self._is_last = None if backbone.runtime.fast_paths else False
         self._first_row: Tensor | None = None
-        self._layer.register_forward_pre_hook(self._keep_rows)
+        self._was_called = False
         self._layer.register_forward_hook(self._note_output)
+        if backbone.runtime.fast_paths:
+            self._layer.register_forward_pre_hook(self._keep_rows)
 
     def likeliest(self, rows: Sequence[int], **inputs: Any) -> Ids:
         """The next token after each row. An exact tie goes to the lowest id."""
@@ -49,11 +51,12 @@ class ReadOut:
 
     def _logits(self, rows: Tensor, inputs: dict[str, Any]) -> Iterator[Tensor]:
         """Runs the model. `rows` number the tokens of all its sequences, one after another."""
-        self._rows = rows
+        self._rows, self._was_called = rows, False
         try:
             logits = self._backbone.model(**inputs).logits.flatten(0, 1).float()
-            if self._rows is not None:  # the model used the layer's weight without calling it
+            if not self._was_called:  # the model used the layer's weight by itself
                 self._backbone.meter.use_counter()
+            if self._rows is not None:  # `_keep_rows` has not taken them
                 logits = logits[rows]
         finally:
             waiting, self._rows, self._waiting = self._waiting, None, ()
@@ -73,5 +76,6 @@ class ReadOut:
         return states[None].float()
 
     def _note_output(self, layer: Any, inputs: Any, output: Tensor) -> None:
+        self._was_called = True
         if self._is_last is None:
             self._first_row = output[0, 0].detach().clone()

@@ -1,8 +1,8 @@
 """A causal model's log-probabilities of continuations, on the packed path and on the plain one."""
 
 import math
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from itertools import groupby
 from statistics import fmean
 from typing import Any
@@ -14,14 +14,12 @@ from transformers import DynamicCache
 
 from carbonbench.backbones.batching import runs
 from carbonbench.backbones.language.block_attention import Blocks, accept_blocks
-from carbonbench.backbones.language.caches import Prefix, branched, copied
-from carbonbench.backbones.language.label_rows import LabelRows
-from carbonbench.backbones.language.last_mlp import LastMlp
+from carbonbench.backbones.language.caches import LabelRows, Prefix, branched, copied
 from carbonbench.backbones.language.prompted import PromptedModel
 from carbonbench.backbones.language.read_out import Path
 from carbonbench.backbones.language.token_tree import Ids, Question, Tree, pack_mask
-from carbonbench.backbones.language.windows import SLIDING, Windows
-from carbonbench.backbones.neural.flops import text_config
+from carbonbench.backbones.neural.flops import is_linear, text_config, weight_count
+from carbonbench.backbones.neural.pretrained import Pretrained
 
 # Attention over a pack grows with its square, which a CPU feels early.
 PACK_TOKENS = {"cpu": 256, "cuda": 2048}
@@ -30,6 +28,7 @@ BLOCK_PACK_TOKENS = 768  # in blocks it does not
 BRANCH_TOKENS = 1024
 PREFIX_TOKENS = {"cpu": 1024, "cuda": 8192}
 PLAIN_TOKENS = {"cpu": 1024, "cuda": 8192}
+SLIDING = "sliding_attention"
 
 
 class Scorer:
@@ -38,10 +37,11 @@ class Scorer:
     def __init__(self, backbone: PromptedModel) -> None:
         self._backbone = backbone
         self._limit = backbone.runtime.batch_tokens
-        self._takes_blocks = backbone.takes_any_mask and accept_blocks(backbone.model)
+        may_pack = backbone.runtime.fast_paths and backbone.takes_any_mask
+        self._takes_blocks = may_pack and accept_blocks(backbone.model)
         self.last_mlp = LastMlp(backbone)
         config = text_config(backbone.model)
-        self.windows = Windows(config)
+        self.windows = SlidingWindows(config)
         self.packed_tokens = 0  # the longest text that a pack may hold
         # Whether a pass of several tokens goes on from the cache. Mamba's starts its state anew.
         self.resumes = True
@@ -62,7 +62,7 @@ class Scorer:
         done = 0
         if start and start.cache and self.resumes:
             cache, done = copied(start.cache), len(start.tokens)
-        step = self._limit or PREFIX_TOKENS[backbone.device.type]
+        step = backbone.pass_tokens(PREFIX_TOKENS)
         if len(tokens) > self.rope_switch or not self.resumes:
             step = len(tokens)
         for begin in range(done, len(tokens), step):
@@ -134,7 +134,7 @@ class Scorer:
     def plain(self, question: Question) -> Tensor:
         """Each text whole, batched only with texts of its length, so any causal model is right."""
         context, continuations = question.context, question.continuations
-        limit = self._limit or PLAIN_TOKENS[self._backbone.device.type]
+        limit = self._backbone.pass_tokens(PLAIN_TOKENS)
         stems = sorted({tuple(ids[:-1]) for ids in continuations}, key=lambda s: (len(s), s))
         scores: dict[tuple[int, ...], Tensor] = {}
         for _, equal in groupby(stems, len):
@@ -173,3 +173,72 @@ class Scorer:
     def _in_blocks(self) -> bool:
         # In training, each block would pay for a gradient the size of all the keys.
         return self._takes_blocks and not torch.is_grad_enabled()
+
+
+class SlidingWindows:
+    """In a pack, whose mask replaces the one that the model would make."""
+
+    def __init__(self, config: Any) -> None:
+        self._config = config
+        has_window = getattr(config, "sliding_window", None)
+        every = SLIDING if has_window else "full_attention"
+        self.layer_types: list[str] = getattr(config, "layer_types", None) or [every]
+
+    @property
+    def width(self) -> int | None:
+        return self._config.sliding_window if SLIDING in self.layer_types else None
+
+    def masks(self, visible: Any, queries: Any, keys: Any) -> dict[str, Any]:
+        """By layer type, or one for all, from the positions of a mask's rows and columns."""
+        if not self.width or queries.max() < self.width:
+            return {self.layer_types[0]: visible}
+        near = visible & (queries[:, None] - keys < self.width)
+        return {kind: near if kind == SLIDING else visible for kind in set(self.layer_types)}
+
+    @contextmanager
+    def narrowed(self, width: int) -> Iterator[None]:
+        """So that a short text can show whether the model's own window is the one made here."""
+        declared, self._config.sliding_window = self._config.sliding_window, width
+        try:
+            yield
+        finally:
+            self._config.sliding_window = declared
+
+
+class LastMlp:
+    """Runs the last block's MLP only on the rows that are read. No other row depends on it."""
+
+    def __init__(self, backbone: Pretrained) -> None:
+        self._backbone = backbone
+        self._rows: Tensor | None = None
+        self._length = 0
+        self.row_flops = 0  # what each row that is read adds
+        # With a formula it has no experts, whose layers return more than rows.
+        if backbone.runtime.fast_paths and backbone.meter.has_formula:
+            ending = f".{text_config(backbone.model).num_hidden_layers - 1}.mlp"
+            for name, module in backbone.model.named_modules():
+                if name.endswith(ending):
+                    module.register_forward_pre_hook(self._narrow)
+                    module.register_forward_hook(self._widen)
+                    self.row_flops = 2 * sum(map(weight_count, filter(is_linear, module.modules())))
+
+    @contextmanager
+    def only(self, rows: Iterable[int]) -> Iterator[None]:
+        """For a pass over one sequence. The other rows' final states are then meaningless."""
+        self._rows = self._backbone.tensor(sorted(set(rows)))
+        try:
+            yield
+        finally:
+            self._rows = None
+
+    def _narrow(self, _: Any, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...] | None:
+        if self._rows is None:
+            return None
+        self._length = inputs[0].shape[-2]
+        return inputs[0].index_select(-2, self._rows), *inputs[1:]
+
+    def _widen(self, _: Any, inputs: Any, output: Tensor) -> Tensor | None:
+        if self._rows is None:
+            return None
+        whole = output.new_zeros(*output.shape[:-2], self._length, output.shape[-1])
+        return whole.index_copy(-2, self._rows, output)

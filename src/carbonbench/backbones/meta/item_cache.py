@@ -1,4 +1,4 @@
-"""Dev inputs as a `Learnable` reads them, each decoded and embedded once."""
+"""Dev inputs as a `MetaNetwork` reads them, each decoded and embedded once."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from carbonbench.backbones.meta.learnable import Learnable
+from carbonbench.backbones.capabilities import MetaNetwork
 
 
 class ItemCache:
-    def __init__(self, network: Learnable, inputs: Callable[[list[int]], list[Any]]) -> None:
+    def __init__(self, network: MetaNetwork, inputs: Callable[[list[int]], list[Any]]) -> None:
         self._network, self._inputs = network, inputs
         self._items: dict[int, Tensor] = {}
 

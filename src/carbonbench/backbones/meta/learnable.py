@@ -1,70 +1,36 @@
-"""The capability `learnable`: a small network for meta-learning, as a function of its weights."""
+"""What the networks of meta-learning share."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
-from carbonbench.backbones.meta.products import linear
+from carbonbench.backbones.capabilities import Matrix, MetaNetwork, SavedNetwork
+from carbonbench.backbones.meta.products import billed, matrix_product
 from carbonbench.metering.ledger import Ledger
 
-Weights = list[Tensor]
-Moments = list[Tensor]  # of a support, by which its queries are normalised too
 # About the squared length of a row of features, whatever their number, so that one inner rate and
 # one temperature suit all networks.
 SQUARED_LENGTH = 32
 
 
-class Learnable(ABC):
-    """An input is first `read` into an *item*, which no weight bears on."""
-
-    # Whether reading runs a model, so that a checkpoint should keep its results.
-    reads_by_model: ClassVar[bool]
-    default_rate: ClassVar[float]  # Adam's, in meta-training
-
-    def __init__(self, ledger: Ledger, device: str) -> None:
-        self.ledger, self.device = ledger, torch.device(device)
-        self.weights: Weights = []
-        self.statistics: list[Tensor] = []  # learned too, but not by gradient
-
-    @abstractmethod
-    def read(self, inputs: Sequence[Any]) -> list[Tensor]:
-        """One item an input."""
-
-    @abstractmethod
-    def batch(self, items: Sequence[Tensor]) -> Tensor:
-        """One row an item, or one a word of each in turn."""
-
-    @abstractmethod
-    def start(self, item: Tensor) -> None:
-        """Makes untrained weights for items like this one."""
-
-    @abstractmethod
-    def embed(self, batch: Tensor, learning: bool = False) -> Tensor:
-        """[rows, width], by its own weights. Unless it is `learning`, no row bears on another."""
-
-    @abstractmethod
-    def on_support(self, weights: Weights, batch: Tensor) -> tuple[Tensor, Moments]:
-        """[rows, width], normalised by the moments of these very rows."""
-
-    @abstractmethod
-    def on_queries(self, weights: Weights, batch: Tensor, moments: Moments) -> Tensor:
-        """[rows, width]. No row bears on another."""
+class Learnable(MetaNetwork):
+    def __init__(self, ledger: Ledger, device: str, fast_paths: bool) -> None:
+        self.ledger, self.device, self.fast_paths = ledger, torch.device(device), fast_paths
+        self.weights = []
+        self.statistics: list[Tensor] = []
 
     def product(self, rows: Tensor, weight: Tensor) -> Tensor:
-        """`rows @ weight.T`, billed."""
-        return linear(rows, weight, self.ledger)
+        return billed(matrix_product, rows, weight, self.ledger, self.fast_paths)
 
-    def save(self) -> dict[str, Any]:
-        return {"weights": arrays(self.weights), "statistics": arrays(self.statistics)}
+    def save(self) -> SavedNetwork:
+        return SavedNetwork(weights=_arrays(self.weights), statistics=_arrays(self.statistics))
 
-    def restore(self, saved: dict[str, Any]) -> None:
+    def restore(self, saved: SavedNetwork) -> None:
         self.weights = [self._placed(torch.tensor(array)) for array in saved["weights"]]
         self.restore_statistics(saved["statistics"])
 
-    def restore_statistics(self, saved: list[Any]) -> None:
+    def restore_statistics(self, saved: list[Matrix]) -> None:
         self.statistics = [self._placed(torch.tensor(array)) for array in saved]
 
     def _placed(self, values: Tensor) -> Tensor:
@@ -72,5 +38,5 @@ class Learnable(ABC):
         return values.to(self.device, torch.float32, copy=True, memory_format=layout)
 
 
-def arrays(tensors: Sequence[Tensor]) -> list[Any]:
+def _arrays(tensors: Sequence[Tensor]) -> list[Matrix]:
     return [values.detach().to("cpu", copy=True).numpy() for values in tensors]

@@ -2,26 +2,30 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, final
 
 import torch
 from torch import Tensor
 
-from carbonbench.backbones.meta.learnable import SQUARED_LENGTH, Learnable, Moments, Weights
+from carbonbench.backbones.capabilities import Moments, Weights
+from carbonbench.backbones.meta.learnable import SQUARED_LENGTH, Learnable
 from carbonbench.metering.ledger import Ledger
 
 HIDDEN = 128
 EPSILON = 1e-6
 
 
+@final
 class LearnableHead(Learnable):
     """It starts as the encoder's own features. An item is [rows, width]: one row, or one a word."""
 
     reads_by_model = True
     default_rate = 3e-4
 
-    def __init__(self, rows_of: Callable[[Any], Any], ledger: Ledger, device: str) -> None:
-        super().__init__(ledger, device)
+    def __init__(
+        self, rows_of: Callable[[Any], Any], ledger: Ledger, device: str, fast_paths: bool = True
+    ) -> None:
+        super().__init__(ledger, device, fast_paths)
         self._rows_of = rows_of
 
     def read(self, inputs: Sequence[Any]) -> list[Tensor]:

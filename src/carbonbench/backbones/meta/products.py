@@ -19,23 +19,30 @@ INPUTS, WEIGHT, OUTPUTS = range(3)
 Product = Callable[[int, Tensor, Tensor, Tensor], Tensor]
 
 
-def linear(rows: Tensor, weight: Tensor, ledger: Ledger) -> Tensor:
-    """[rows, outputs], from [rows, inputs] and [outputs, inputs]."""
-    return _Billed.apply(_matrix_product, ledger, OUTPUTS, rows, weight, None)
+def billed(
+    product: Product, inputs: Tensor, weight: Tensor, ledger: Ledger, fast_paths: bool
+) -> Tensor:
+    """The layer's outputs. With the fast paths off, torch's own backward pass runs, unseen."""
+    if fast_paths:
+        return _Billed.apply(product, ledger, OUTPUTS, inputs, weight, None)
+    outputs = product(OUTPUTS, inputs, weight, inputs)
+    ledger.declare(flops=None if outputs.requires_grad else _flops(inputs, weight))
+    return outputs
 
 
-def convolve(maps: Tensor, weight: Tensor, ledger: Ledger) -> Tensor:
-    """3 x 3, padded to keep the maps' size."""
-    return _Billed.apply(_convolution, ledger, OUTPUTS, maps, weight, None)
+def _flops(inputs: Tensor, weight: Tensor) -> int:
+    return 2 * (inputs.numel() // inputs.shape[1]) * weight.numel()
 
 
-def _matrix_product(wanted: int, rows: Tensor, weight: Tensor, outputs: Tensor) -> Tensor:
+def matrix_product(wanted: int, rows: Tensor, weight: Tensor, outputs: Tensor) -> Tensor:
+    """Of [rows, inputs] and [outputs, inputs]."""
     if wanted == OUTPUTS:
         return rows @ weight.T
     return outputs @ weight if wanted == INPUTS else outputs.T @ rows
 
 
-def _convolution(wanted: int, maps: Tensor, weight: Tensor, outputs: Tensor) -> Tensor:
+def convolution(wanted: int, maps: Tensor, weight: Tensor, outputs: Tensor) -> Tensor:
+    """3 x 3, padded to keep the maps' size."""
     if wanted == OUTPUTS:
         return functional.conv2d(maps, weight, padding=1)
     ones, mask = [1, 1], [wanted == INPUTS, wanted == WEIGHT, False]
@@ -49,8 +56,7 @@ class _Billed(torch.autograd.Function):
     def forward(ctx: Any, product: Product, ledger: Ledger, wanted: int, *three: Tensor) -> Tensor:
         ctx.product, ctx.ledger, ctx.wanted = product, ledger, wanted
         ctx.save_for_backward(*three)
-        maps, weight = three[INPUTS], three[WEIGHT]
-        ledger.declare(flops=2 * (maps.numel() // maps.shape[1]) * weight.numel())
+        ledger.declare(flops=_flops(three[INPUTS], three[WEIGHT]))
         return product(wanted, *three)
 
     @staticmethod

@@ -30,9 +30,13 @@ _UNUSUAL_MODELS = {"diffllama", "mobilebert"}
 class FlopMeter:
     """Adds up what runs until `take`. What autograd records is billed with its backward pass."""
 
-    def __init__(self, model: Any, has_formula: bool = False) -> None:
-        """`has_formula` vouches for a model. Otherwise its structure decides."""
-        self._model, self._flops = model, 0
+    def __init__(self, model: Any, has_formula: bool = False, intercepts: bool = True) -> None:
+        """`has_formula` vouches for a model. Otherwise its structure decides.
+
+        Its hooks only read. Without a formula it `intercepts` torch's operators, or knows nothing.
+        """
+        self._model, self._intercepts, self._flops = model, intercepts, 0
+        self.has_formula = True
         self._watched: dict[nn.Module, RemovableHandle] = {}
         self._counter: ProductCounter | None = None
         # For each attention layer of this pass, whether a gradient will come back through it.
@@ -50,10 +54,6 @@ class FlopMeter:
             self.use_counter()
 
     @property
-    def has_formula(self) -> bool:
-        return self._counter is None
-
-    @property
     def estimator(self) -> str | None:
         if self._is_blind:
             return None
@@ -61,7 +61,10 @@ class FlopMeter:
 
     def use_counter(self) -> None:
         """For a model that computes where the formula does not look."""
-        if self._counter is None:
+        self.has_formula = False
+        if not self._intercepts:
+            self._is_blind = True
+        elif self._counter is None:
             self._counter = ProductCounter(self._model, self.add)
             output = self._model.get_output_embeddings()  # which also runs by itself
             for layer in filter(self._watched.__contains__, self._model.modules()):

@@ -1,19 +1,18 @@
-"""What all transformers models share: loading, the device, and billing a pass."""
+"""What all transformers models share: loading, and the tensors that a pass is given."""
 
 import inspect
-from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 from safetensors import SafetensorError
 
+from carbonbench.backbones.capabilities import Description
+from carbonbench.backbones.files.hub import folder_of
 from carbonbench.backbones.neural.flops import FlopMeter
 from carbonbench.backbones.neural.kernels import use_fastest_linears
 from carbonbench.backbones.neural.torch_backbone import TorchBackbone
-from carbonbench.backbones.spec import BackboneSpec, Runtime
 from carbonbench.core.errors import UserError, listed
-from carbonbench.metering.ledger import Ledger
 
 LOCAL: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
 
@@ -23,26 +22,32 @@ class Pretrained(TorchBackbone):
     unread_weights: tuple[str, ...] = ("pooler",)
     vouches_for_formula = False
 
-    def __init__(self, spec: BackboneSpec, folder: Path, runtime: Runtime, ledger: Ledger) -> None:
-        super().__init__(spec, runtime, ledger)
-        self.adopt(self._read(folder, spec))
+    def load(self) -> None:
+        super().load()
+        self.folder = folder_of(self.spec)
+        self.adopt(self._read())
         self.trim_model()
-        self.kernel = use_fastest_linears(self.model)
-        self.meter = FlopMeter(self.model, self.vouches_for_formula)
+        if self.runtime.fast_paths:
+            self.patch_model()
+            self.kernel = use_fastest_linears(self.model)
+        self.meter = FlopMeter(self.model, self.vouches_for_formula, self.runtime.fast_paths)
 
-    def read_processor(self, folder: Path) -> None:
+    def read_processor(self) -> None:
         """Loads what turns an input into the model's numbers."""
-        self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **LOCAL)
+        self.tokenizer = transformers.AutoTokenizer.from_pretrained(self.folder, **LOCAL)
 
     def token_rule(self) -> str:
         # Not its name, which for a folder is a path: equal vocabularies count equal tokens.
         return f"{type(self.tokenizer).__name__}, {len(self.tokenizer)} tokens"
 
     def model_class(self, config: Any) -> Any:
-        raise NotImplementedError
+        return transformers.AutoModel
 
     def trim_model(self) -> None:
-        """Fits the model to its use, before its kernels are chosen."""
+        """Drops the parts whose outputs are never read."""
+
+    def patch_model(self) -> None:
+        """Changes how the rest computes. It is not called with the fast paths off."""
 
     @property
     def takes_any_mask(self) -> bool:
@@ -61,19 +66,16 @@ class Pretrained(TorchBackbone):
     def tensor(self, values: Any) -> torch.Tensor:
         return torch.tensor(values, dtype=torch.long, device=self.device)
 
-    def describe(self) -> dict[str, Any]:
-        return {
-            "tokenizer": self.token_rule(),
-            "flop_estimator": self.meter.estimator,
-            "kernel": self.kernel,
-        }
+    def describe(self) -> Description:
+        return super().describe() | {"tokenizer": self.token_rule(), "kernel": self.kernel}
 
-    def _read(self, folder: Path, spec: BackboneSpec) -> Any:
+    def _read(self) -> Any:
+        folder, spec = self.folder, self.spec
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         try:
             config = transformers.AutoConfig.from_pretrained(folder, **LOCAL)
-            self.read_processor(folder)
+            self.read_processor()
             # Fused attention cannot cap its scores.
             attention = "eager" if getattr(config, "attn_logit_softcapping", None) else None
             model, report = self.model_class(config).from_pretrained(

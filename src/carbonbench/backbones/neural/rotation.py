@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from carbonbench.core.errors import UserError
 
 
-class Rotation:
+class PlaneRotation:
     """Turns rank / 2 orthogonal planes by `angle` degrees each, and leaves the rest alone.
 
     The planes depend on the seed and the width alone, and a higher rank adds to those of a lower.

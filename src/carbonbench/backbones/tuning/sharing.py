@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from carbonbench.backbones.tuning.tuner import Tuner
+from carbonbench.backbones.capabilities import Tuner
 
 
 def trained_values(tuner: Tuner, state: Any) -> np.ndarray:

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from carbonbench.backbones.capabilities import Tuner
 from carbonbench.backbones.tuning.outer_loop import OuterLoop
 from carbonbench.backbones.tuning.training import Training
-from carbonbench.backbones.tuning.tuner import Tuner
 from carbonbench.episodes.dev import Dev
 from carbonbench.families.base import Family
 

@@ -1,47 +1,39 @@
 """The training loop that every tuning method shares, on every backbone and family."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import repeat
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from carbonbench.backbones.capabilities import Edit, Matrix, Tuner
 from carbonbench.backbones.neural.kernels import use_onednn_in
+from carbonbench.backbones.neural.torch_backbone import TorchBackbone
 from carbonbench.backbones.tuning.adapter_sites import rank_one_size
 from carbonbench.backbones.tuning.descent import Descent
 from carbonbench.backbones.tuning.regularisers import batches
-from carbonbench.backbones.tuning.training import Known, Training
+from carbonbench.backbones.tuning.training import Training
 from carbonbench.core.errors import UserError
 from carbonbench.core.types import Support
 from carbonbench.families.base import Family
-
-Edit = Callable[[Any], object]  # changes a model in place
 
 # The most tokens whose activations are held at once. A larger support accumulates its gradient.
 TOKENS_PER_BACKWARD = 2048
 
 
-class Tuned(NamedTuple):
-    state: Any  # what `outputs` needs
-    losses: list[float]  # the one that each step began with
-
-
-class Outputs(NamedTuple):
-    rows: list[Any]  # what the family predicts from
-    artefacts: dict[str, Any]
-
-
-class Tuner(ABC):
+class TorchTuner(Tuner):
     """Trains what `inject` left trainable, and can undo that.
 
     `parts` are the backbones that hold the models, where this one joins several.
     """
 
-    def __init__(self, backbone: Any, inject: Edit, parts: Sequence[Any] = ()) -> None:
+    def __init__(self, backbone: Any, inject: Edit, parts: Sequence[TorchBackbone] = ()) -> None:
+        if backbone.restore_weights:
+            raise RuntimeError("The backbone is trainable already. Call `trainable` in `setup`.")
         self._backbone, self._ledger = backbone, backbone.ledger
-        self._parts = list(parts) or [backbone]
+        self._parts: list[TorchBackbone] = list(parts) or [backbone]
         self.weights: list[nn.Parameter] = []
         self._ties: dict[Tensor, Tensor] = {}
         rank_one = sum(rank_one_size(part.model) for part in self._parts)
@@ -61,73 +53,43 @@ class Tuner(ABC):
         self._origins: dict[Tensor, Tensor] = {
             w: s for w, s in zip(self.weights, self._start, strict=True) if w in pretrained
         }
-
-    def restore(self) -> None:
-        with self._ledger.span("tuning"), torch.no_grad():
-            for weight, start in zip(self.weights, self._start, strict=True):
-                weight.copy_(start)
-                weight.grad = None
+        backbone.restore_weights = self._restore
 
     def copy_of_weights(self) -> list[Tensor]:
-        """In fp32, and each tied weight once."""
         return [weight.detach().to(torch.float32, copy=True) for weight in self._distinct]
 
-    def load_weights(self, values: Sequence[Any]) -> None:
-        """Sets these, in the form of `copy_of_weights`, for the rest of this episode."""
-        given = dict(zip(self._distinct, values, strict=True))
-        with self._ledger.span("tuning"), torch.no_grad():
-            for weight in self.weights:
-                weight.copy_(torch.asarray(given[self._ties.get(weight, weight)], copy=True))
+    def load_weights(self, values: Sequence["Tensor | Matrix"]) -> None:
+        with self._ledger.span("tuning"):
+            self._copy(values, self.weights)
 
-    def copy_of_head(self, state: Any) -> dict[str, Any]:
-        """NumPy arrays for a later `Training.head`. A language model has no head."""
-        return {}
-
-    def start_from(self, values: Sequence[Any]) -> None:
-        """Makes these, in the form of `copy_of_weights`, what every episode starts from."""
-        given = dict(zip(self._distinct, values, strict=True))
-        for weight, start in zip(self.weights, self._start, strict=True):
-            start.copy_(torch.asarray(given[self._ties.get(weight, weight)], copy=True))
-        self.restore()
+    def start_from(self, values: Sequence["Tensor | Matrix"]) -> None:
+        self._copy(values, self._start)
+        self._restore()
 
     def gradients(self, state: Any, examples: Support, family: Family) -> list[Tensor]:
-        """Of the tuned model's loss on other examples, in the form of `copy_of_weights`."""
         descent = Descent(self.weights, self._ties, self._parts[0].dtype)
         for loss in self._losses(state, examples, family):
             descent.accumulate(loss)
         return descent.gradients()
 
     def draw(self, initialise: Edit, seed: int) -> None:
-        """Runs a random initialisation of the adapter under this seed."""
         with self._ledger.span("tuning"):
             torch.manual_seed(seed)
             for part in self._parts:
                 initialise(part.model)
 
-    @abstractmethod
-    def fit(self, support: Support, family: Family, training: Training) -> Tuned:
-        """Each step is one Adam update on the whole support."""
+    def _restore(self) -> None:
+        with self._ledger.span("tuning"), torch.no_grad():
+            for weight, start in zip(self.weights, self._start, strict=True):
+                weight.copy_(start)
+                weight.grad = None
 
-    def resume(self, state: Any, support: Support, family: Family, training: Training) -> Tuned:
-        """Further steps with a new Adam, from the weights as they are and the head in `state`."""
-        return self.fit(support, family, training)
-
-    @abstractmethod
-    def informed(
-        self,
-        examples: Support,
-        family: Family,
-        prompt: Callable[[Any], Any],
-        known: Known | None = None,
-    ) -> Any:
-        """A state in which the tuned model predicts from these examples, with no more training.
-
-        An encoder fits its head to them. A language model is shown `prompt(backbone.room)`.
-        """
-
-    @abstractmethod
-    def outputs(self, state: Any, inputs: Iterable[Any]) -> Outputs:
-        """Runs the tuned model."""
+    @torch.no_grad()
+    def _copy(self, values: Sequence["Tensor | Matrix"], targets: Sequence[Tensor]) -> None:
+        """From the form of `copy_of_weights` to that of `weights`."""
+        given = dict(zip(self._distinct, values, strict=True))
+        for weight, target in zip(self.weights, targets, strict=True):
+            target.copy_(torch.asarray(given[self._ties.get(weight, weight)], copy=True))
 
     @abstractmethod
     def _losses(self, state: Any, examples: Support, family: Family) -> Iterator[Tensor]:
@@ -202,7 +164,7 @@ class Tuner(ABC):
         )
 
 
-def _make_trainable(backbone: Any, inject: Edit) -> None:
+def _make_trainable(backbone: TorchBackbone, inject: Edit) -> None:
     model = backbone.model
     pretrained = set(model.modules())
     torch.manual_seed(0)  # weights that no episode draws afresh must be alike in every worker
@@ -212,8 +174,10 @@ def _make_trainable(backbone: Any, inject: Edit) -> None:
     for module in added:  # an adapter computes in fp32
         for weight in module.parameters(recurse=False):
             weight.data = weight.data.float()
-    if getattr(backbone, "kernel", None) == "onednn":
+    if backbone.kernel == "onednn":
         use_onednn_in(added, pack=False)
+    if not backbone.runtime.fast_paths:
+        return
     vocabulary = getattr(getattr(model, "config", None), "vocab_size", torch.inf)
     for module in pretrained:
         if isinstance(module, nn.Embedding) and module.num_embeddings >= vocabulary:

@@ -15,7 +15,7 @@ FIRST_PAUSE_S, LONGEST_PAUSE_S = 1.0, 60.0
 _TOLD_FROM_S = 10.0
 
 
-def persist(service: Service, attempt: Callable[[], Reply]) -> Reply:
+def with_retries(service: Service, attempt: Callable[[], Reply]) -> Reply:
     """The first reply, with the time that went before it, or a UserError.
 
     The client's own retries would repeat a request for an empty account, give up on a
