@@ -1,9 +1,12 @@
-"""Stored results are keyed by `Family.version`, so what a family gives a model is pinned here."""
+"""Stored results are keyed by a family's versions, so what it gives episodes and models is pinned here."""
+
+import random
 
 import pytest
 
 from carbonbench.core.hashing import digest
 from carbonbench.core.types import Queries, Support
+from carbonbench.data.examples import Example
 from carbonbench.families.prompts import Template
 from carbonbench.families.registry import FAMILIES
 
@@ -40,3 +43,30 @@ def fingerprint(name):
 def test_a_family_changes_only_with_its_version(name):
     found = FAMILIES[name].version, fingerprint(name)
     assert found == PINNED[name], "If the change is meant, raise the family's `version`."
+
+
+EXAMPLES = {
+    "classification": [Example("a", "x_1"), Example("b", "y"), Example("c", "y")],
+    "tagging": [Example("a b c", target=("B-y", "I-y", "B-z")), Example("d", target=("O",))],
+    "generation": [Example("a", target=("one", "1"))],
+    "regression": [Example("a", target=1.25)],
+}
+PINNED_SAMPLING = {
+    "classification": (1, [["x_1"], ["y"], ["y"]], [0, 1, 1], [0, 1, 1]),
+    "tagging": (1, [["y", "z"], []], *[[["B-y", "I-y", "O"], ["O"]]] * 2),
+    "generation": (1, [[""]], [["one", "1"]], [["one", "1"]]),
+    "regression": (1, [[""]], [1.25], [1.25]),
+    "decision": (1, [["x_1"], ["y"], ["y"]], [[1, 0], [0, 1], [0, 1]], [[1, 0], [1, 1], [0, 0]]),
+}
+
+
+@pytest.mark.parametrize("name", [name for name in FAMILIES if not FAMILIES[name].simulated_only])
+def test_its_classes_and_labels_change_only_with_its_sampling_version(name):
+    family = FAMILIES[name]
+    examples = EXAMPLES[family.derived_from or name]
+    assert PINNED_SAMPLING[name] == (
+        family.sampling_version,
+        [list(family.classes_of(example)) for example in examples],
+        family.truths(examples, CLASSES),
+        family.labels(examples, CLASSES, random.Random(0)),
+    ), "If the change is meant, raise the family's `sampling_version`."

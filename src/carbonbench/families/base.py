@@ -44,8 +44,10 @@ class HasLabel(Protocol):
 
 
 class Family(ABC):
-    # Enters the keys of stored results. Raise it when labels, prompts, parsing or targets change.
+    # These enter the keys of stored results. Raise the first when prompts, parsing or targets
+    # change, and the second when the same examples would give an episode other classes or labels.
     version: ClassVar[int] = 1
+    sampling_version: ClassVar[int] = 1
 
     # -- What its labels are.
     # Whether episodes have classes. If not, shots and queries count per episode.
