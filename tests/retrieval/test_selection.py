@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from carbonbench.core.errors import UserError
-from carbonbench.retrieval import orders
+from carbonbench.retrieval.retrieved import by_diversity, by_similarity
 from carbonbench.retrieval.selection import greedy, select, sketched
 from carbonbench.retrieval.selectors import BUILT_IN, Candidates, LogDet, Selector
 from carbonbench.retrieval.settings import Request
@@ -141,6 +141,6 @@ def test_a_plug_in_with_unusable_gains_is_told(gains):
 def test_the_orders():
     angles = np.radians([10, 90, 0, 45])
     vectors, keys = np.column_stack([np.cos(angles), np.sin(angles)]), np.array([[1.0, 0]])
-    assert orders.by_similarity(vectors, keys) == [1, 3, 0, 2]
-    assert orders.by_diversity(vectors, keys) == [2, 1, 3, 0]
-    assert orders.by_diversity(vectors[:0], keys) == []
+    assert by_similarity(vectors, keys) == [1, 3, 0, 2]
+    assert by_diversity(vectors, keys) == [2, 1, 3, 0]
+    assert by_diversity(vectors[:0], keys) == []

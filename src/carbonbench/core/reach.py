@@ -93,6 +93,10 @@ class _Statement:
     node: ast.AST
 
     @cached_property
+    def nodes(self) -> list[ast.AST]:
+        return list(_walk(self.node))
+
+    @cached_property
     def at_import(self) -> list[ast.AST]:
         """Its nodes that run when the module is imported."""
         return list(_walk(self.node, outside=_FUNCTIONS))
@@ -100,9 +104,7 @@ class _Statement:
     @cached_property
     def binds(self) -> set[str]:
         """Of its module's names. `*` is any."""
-        bound = {
-            n for node in ast.walk(self.node) if isinstance(node, ast.Global) for n in node.names
-        }
+        bound = {n for node in self.nodes if isinstance(node, ast.Global) for n in node.names}
         for node in _walk(self.node, outside=(*_FUNCTIONS, ast.ClassDef)):
             if isinstance(node, ast.alias):
                 bound.add(node.asname or node.name.partition(".")[0])
@@ -120,7 +122,7 @@ class _Statement:
     @cached_property
     def uses(self) -> set[Dotted]:
         """With names in strings, such as "list[Colour]" or "mine.Colour". Prose holds none."""
-        constants = (node.value for node in _walk(self.node) if isinstance(node, ast.Constant))
+        constants = (node.value for node in self.nodes if isinstance(node, ast.Constant))
         texts = (c for c in constants if isinstance(c, str) and not re.search(r"\w\s+\w", c))
         quoted = (name.split(".") for text in texts for name in re.findall(r"[\w.]+", text))
         return self.names | {tuple(parts[at:]) for parts in quoted for at in range(len(parts))}
@@ -136,13 +138,13 @@ class _Statement:
     def words(self) -> set[str]:
         """Its attributes, keywords, variables and definitions."""
         keys = ("attr", "arg", "id", "name")
-        return {getattr(node, key, "") for node in ast.walk(self.node) for key in keys}
+        return {getattr(node, key, "") for node in self.nodes for key in keys}
 
     @cached_property
     def imports(self) -> list[tuple[str, _Name]]:
         """Each name that it imports, within functions too, and what that stands for."""
         found = []
-        for node in ast.walk(self.node):
+        for node in self.nodes:
             for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
                 if isinstance(node, ast.ImportFrom):
                     target = _Name(imported_from(node, self.package), (alias.name,))
@@ -180,7 +182,7 @@ class _Program:
         if isinstance(node, _Name):
             return self._behind(node)
         if isinstance(node, _Statement):
-            return [*node.meanings(node.uses), *modules_run_by(ast.walk(node.node), node.package)]
+            return [*node.meanings(node.uses), *modules_run_by(node.nodes, node.package)]
         statements = self._statements.get(node, [])
         imported = (name for s in statements for name in modules_run_by(s.at_import, s.package))
         return [*filter(self._acts, statements), *imported]

@@ -1,76 +1,73 @@
 """A memory that the server holds, as a client meets it. Keys and items cross the channel."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
 from carbonbench.core import media
 from carbonbench.core.inputs import Audio, ImageText
-from carbonbench.core.types import Queries, Support
+from carbonbench.core.types import Support
 from carbonbench.metering.channel import Channel
-from carbonbench.retrieval.memory import Memory
 from carbonbench.retrieval.retrieved import Retrieved
-from carbonbench.retrieval.settings import Request
+from carbonbench.retrieval.settings import MemorySettings, Request
+
+Vectors = np.ndarray | None
+# From a support, a request, a seed, and the vectors of the support and of the queries.
+Search = Callable[[Support, Request, int, Vectors, Vectors], Retrieved]
 
 
-class CentralMemory:
-    """It stands in for `Memory`. The client embeds, so that no input of its own is sent."""
+class _Message(TypedDict):
+    request: dict[str, Any]
+    seed: int
+    classes: list[str]
+    class_keys: list[str]
+    support_vectors: Vectors
+    query_vectors: Vectors
+    labels: list[Any]
 
-    def __init__(self, memory: Memory, channel: Channel) -> None:
-        self._memory, self._channel, self.settings = memory, channel, memory.settings
-        self.shares_backbone, self.gives_features = memory.shares_backbone, memory.gives_features
-        self.same_encoder = memory.same_encoder
 
-    def retrieve(
-        self,
-        support: Support,
-        request: Request | int,
-        seed: int,
-        queries: Queries | None = None,
-        support_vectors: np.ndarray | None = None,
-        query_vectors: np.ndarray | None = None,
+def on_server(search: Search, channel: Channel, settings: MemorySettings) -> Search:
+    """`search`, asked by a client. It sends vectors, and no input of its own."""
+    record: dict[str, Any] = {}  # the harness's log of the items, and no message
+
+    def ask(
+        support: Support, request: Request, seed: int, known: Vectors, asked: Vectors
     ) -> Retrieved:
-        request = request if isinstance(request, Request) else Request(retrieved=request)
-        if not request.retrieved:
-            return Retrieved()
-        known, asked = self._memory.vectors(
-            support, request, queries, support_vectors, query_vectors
+        message = _Message(
+            request=request.model_dump(include=set(Request.model_fields), exclude_defaults=True),
+            seed=seed,
+            classes=support.classes,
+            class_keys=support.class_keys,
+            support_vectors=known,
+            query_vectors=asked,
+            labels=support.labels if _reads_labels(request, settings.kind) else [],
         )
-        message = {
-            "request": request.model_dump(include=set(Request.model_fields), exclude_defaults=True),
-            "seed": seed,
-            "classes": support.classes,
-            "class_keys": support.class_keys,
-            "support_vectors": known,
-            "query_vectors": asked,
-            "labels": support.labels if _reads_labels(request, self.settings.kind) else [],
-        }
-        reply = self._channel.ask(self._serve, message)
-        keys = known if asked is None else asked
+        reply, keys = channel.ask(serve, message), known if asked is None else asked
         return replace(
             Retrieved(**reply),
             inputs=list(map(_as_seen, reply["inputs"])),
             support_vectors=known,
             keys=reply.get("keys", None if request.keys_from == "none" else keys),
-            record=self._record,
+            record=record,
         )
 
-    def _serve(self, message: dict[str, Any]) -> dict[str, Any]:
-        support = Support(
-            [], message["labels"], message["classes"], class_keys=message["class_keys"]
-        )
-        request = Request(**message["request"])
-        vectors = message["support_vectors"], message["query_vectors"]
-        found = self._memory.retrieve(support, request, message["seed"], None, *vectors)
-        self._record = found.record  # the harness's log of these items, and no message
+    def serve(sent: _Message) -> dict[str, Any]:
+        nonlocal record
+        support = Support([], sent["labels"], sent["classes"], class_keys=sent["class_keys"])
+        vectors = sent["support_vectors"], sent["query_vectors"]
+        found = search(support, Request(**sent["request"]), sent["seed"], *vectors)
+        record = found.record
         return {
             "inputs": list(map(_as_sent, found.inputs)),
             "labels": found.labels,
             "other_classes": found.other_classes,
             "vectors": found.vectors,
-            **({"keys": found.keys} if self.settings.key_noise else {}),
+            **({"keys": found.keys} if settings.key_noise else {}),
         }
+
+    return ask
 
 
 def _reads_labels(request: Request, kind: str) -> bool:

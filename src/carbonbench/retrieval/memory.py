@@ -1,18 +1,20 @@
 """A memory as a method meets it, in `self.context.memory`."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from carbonbench.core.types import Queries, Support
 from carbonbench.episodes.class_names import class_key
 from carbonbench.families.registry import FAMILIES
+from carbonbench.metering.channel import Channel
 from carbonbench.metering.ledger import Ledger
 from carbonbench.retrieval import labelling
+from carbonbench.retrieval.central import Search, Vectors, on_server
 from carbonbench.retrieval.pool import sample_rows, search_pool
 from carbonbench.retrieval.retrieved import Retrieved
 from carbonbench.retrieval.selection import greedy, select
@@ -21,12 +23,11 @@ from carbonbench.retrieval.settings import MemorySettings, Request
 from carbonbench.retrieval.shelf import Shelf
 
 if TYPE_CHECKING:
-    from carbonbench.metering.channel import Channel
     from carbonbench.retrieval.index import Index
 
 
 @dataclass(frozen=True)
-class _Visit:
+class _Lookup:
     """One episode's use of the memory."""
 
     support: Support
@@ -44,7 +45,7 @@ class Memory:
     def __init__(
         self,
         settings: MemorySettings,
-        shelf: Shelf,
+        corpus: Shelf,
         index: "Index | None",
         embed: Callable[[list[Any]], np.ndarray],
         family: str,
@@ -57,11 +58,12 @@ class Memory:
         self.settings = settings
         self.shares_backbone, self.gives_features = shares_backbone, gives_features
         self.same_encoder = same_encoder  # though it may be a copy, which is never tuned
-        self._shelf, self._index, self._embed = shelf, index, embed
+        self._corpus, self._index, self._embed = corpus, index, embed
         self._family, self._ledger, self._selector = FAMILIES[family], ledger, cache(find_selector)
-        self._classes = shelf.classes
+        self._classes = corpus.classes
         self._held: list[range] | None = None  # None is all rows
-        self._by_key = {class_key(name): own for own, name in enumerate(shelf.names) if name}
+        self._server: Search | None = None  # on a client that holds no rows
+        self._by_key = {class_key(name): own for own, name in enumerate(corpus.names) if name}
 
     def retrieve(
         self,
@@ -69,43 +71,13 @@ class Memory:
         request: Request | int,
         seed: int,
         queries: Queries | None = None,
-        support_vectors: np.ndarray | None = None,
-        query_vectors: np.ndarray | None = None,
+        support_vectors: Vectors = None,
+        query_vectors: Vectors = None,
     ) -> Retrieved:
         """A number asks for that many by similarity. Vectors that are given are not made again."""
         request = request if isinstance(request, Request) else Request(retrieved=request)
         if not request.retrieved:
             return Retrieved()
-        with self._ledger.span("retrieval"):
-            visit, keys, pool = self._visit(support, request, seed), None, 0
-            searched = request.keys_from != "none"
-            known, asked = self.vectors(support, request, queries, support_vectors, query_vectors)
-            support_vectors = support_vectors if known is None else known
-            if searched:
-                assert support_vectors is not None
-                keys = self._perturbed(support_vectors if asked is None else asked, seed)
-                rows = self._search(visit, keys)
-                pool = len(rows)
-                rows, groups, vectors = self._select(visit, rows, keys, support_vectors)
-            else:
-                (rows, groups), vectors = self._draw(visit, support_vectors), None
-            shown = self._with_irrelevant(visit, rows)
-            if searched and self._index and shown is not rows:
-                vectors = self._index.vectors(shown)
-            labels, others = self._labels(visit, rows, groups)
-            inputs = [self._shelf.input(row) for row in shown.tolist()]
-            record = self._record(visit, shown, labels, others, pool)
-        return Retrieved(inputs, labels, others, vectors, support_vectors, keys, record)
-
-    def vectors(
-        self,
-        support: Support,
-        request: Request,
-        queries: Queries | None,
-        support_vectors: np.ndarray | None,
-        query_vectors: np.ndarray | None,
-    ) -> tuple[np.ndarray | None, np.ndarray | None]:
-        """The support's and the queries', each None unless the request reads it."""
         known = asked = None
         guesses_labels = self.settings.kind == "unlabelled" and not request.oracle
         with self._ledger.span("retrieval"):
@@ -115,14 +87,14 @@ class Memory:
                 if queries is None:
                     raise TypeError("Keys from the queries need them. Retrieve in `evaluate`.")
                 asked = self._embed(queries.inputs)
-        return known, asked
+        if self._server:
+            return self._server(support, request, seed, known, asked)
+        return self._find(
+            support, request, seed, support_vectors if known is None else known, asked
+        )
 
-    def for_client(self, channel: "Channel") -> Any:
+    def for_client(self, channel: Channel) -> Self:
         """On the federated track: the server's memory, or an equal part of each class's rows."""
-        if self.settings.held_by == "server":
-            from carbonbench.retrieval.central import CentralMemory
-
-            return CentralMemory(self, channel)
 
         def part(own: int, rows: range) -> range:
             turn = (channel.client + own) % channel.clients  # so that small classes spread evenly
@@ -130,10 +102,34 @@ class Memory:
             return rows[start:stop]
 
         local = copy.copy(self)
-        local._held = local._classes = [part(*pair) for pair in enumerate(self._classes)]
+        if self.settings.held_by == "server":
+            local._server = on_server(self._find, channel, self.settings)
+        else:
+            local._held = local._classes = [part(*pair) for pair in enumerate(self._classes)]
         return local
 
-    def _visit(self, support: Support, request: Request, seed: int) -> _Visit:
+    def _find(
+        self, support: Support, request: Request, seed: int, known: Vectors, asked: Vectors
+    ) -> Retrieved:
+        with self._ledger.span("retrieval"):
+            lookup, keys, pool = self._lookup(support, request, seed), None, 0
+            if searched := request.keys_from != "none":
+                assert known is not None
+                keys = self._perturbed(known if asked is None else asked, seed)
+                rows = self._search(lookup, keys)
+                pool = len(rows)
+                rows, groups, vectors = self._select(lookup, rows, keys, known)
+            else:
+                (rows, groups), vectors = self._draw(lookup, known), None
+            shown = self._with_irrelevant(lookup, rows)
+            if searched and self._index and shown is not rows:
+                vectors = self._index.vectors(shown)
+            labels, others = self._labels(lookup, rows, groups)
+            inputs = [self._corpus.input(row) for row in shown.tolist()]
+            record = self._record(lookup, shown, labels, others, pool)
+        return Retrieved(inputs, labels, others, vectors, known, keys, record)
+
+    def _lookup(self, support: Support, request: Request, seed: int) -> _Lookup:
         ways = len(support.classes)
         kind = "labelled" if request.oracle else self.settings.kind
         places = {
@@ -149,9 +145,9 @@ class Memory:
             within = [self._classes[own] for own in places]
         elif kind == "disjoint":
             within = self._outside(places)
-        return _Visit(support, request, seed, kind, places, renaming, within)
+        return _Lookup(support, request, seed, kind, places, renaming, within)
 
-    def _outside(self, classes: Any) -> list[range]:
+    def _outside(self, classes: Container[int]) -> list[range]:
         return [rows for own, rows in enumerate(self._classes) if own not in classes]
 
     def _perturbed(self, keys: np.ndarray, seed: int) -> np.ndarray:
@@ -162,102 +158,102 @@ class Memory:
         keys = keys + noise * (size / keys.shape[1] ** 0.5)
         return keys / np.linalg.norm(keys, axis=1, keepdims=True)
 
-    def _search(self, visit: _Visit, keys: np.ndarray) -> np.ndarray:
+    def _search(self, lookup: _Lookup, keys: np.ndarray) -> np.ndarray:
         assert self._index
-        size, probes = visit.request.pool_size, self.settings.probes
-        rows, flops = search_pool(self._index, keys, size, probes, visit.within)
+        size, probes = lookup.request.pool_size, self.settings.probes
+        rows, flops = search_pool(self._index, keys, size, probes, lookup.within)
         self._ledger.declare(flops=flops)
         return rows
 
     def _select(
-        self, visit: _Visit, rows: np.ndarray, keys: np.ndarray, known: np.ndarray
+        self, lookup: _Lookup, rows: np.ndarray, keys: np.ndarray, known: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The chosen rows, their classes and their vectors."""
         assert self._index
-        request, declare = visit.request, self._ledger.declare
+        request, declare = lookup.request, self._ledger.declare
         if not len(rows):
             return rows, rows, known[:0]
         vectors = self._index.vectors(rows)
         with self._ledger.span("selection"):
             similarity = (keys @ vectors.T).max(axis=0)
             declare(flops=2 * vectors.size * len(keys))
-            groups, weights = self._groups(visit, rows, vectors, known), None
+            groups, weights = self._groups(lookup, rows, vectors, known), None
             if request.weights == "relevance":
                 weights = np.maximum(similarity, 0)
             elif request.weights == "fisher":
-                weights = labelling.fisher_weights(vectors @ self._means(visit, known, vectors).T)
-            pool = Candidates(vectors, known, similarity, groups, request.rho, visit.seed, declare)
+                weights = labelling.fisher_weights(vectors @ self._means(lookup, known, vectors).T)
+            pool = Candidates(vectors, known, similarity, groups, request.rho, lookup.seed, declare)
             chosen = select(pool, request, self._selector(request.selector), weights)
         return rows[chosen], groups[chosen], vectors[chosen]
 
-    def _draw(self, visit: _Visit, known: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    def _draw(self, lookup: _Lookup, known: Vectors) -> tuple[np.ndarray, np.ndarray]:
         """Rows at random, and their classes."""
-        count, rng = visit.request.retrieved, generator(visit.seed, "rows")
-        within = [range(len(self._shelf))] if visit.within is None else visit.within
-        by_class = visit.request.quotas and visit.kind == "labelled" and len(within) > 1
+        count, rng = lookup.request.retrieved, generator(lookup.seed, "rows")
+        within = [range(len(self._corpus))] if lookup.within is None else lookup.within
+        by_class = lookup.request.quotas and lookup.kind == "labelled" and len(within) > 1
         parts = [[rows] for rows in within] if by_class else [within]
         rows = np.concatenate([sample_rows(part, count, rng) for part in parts])
         vectors = np.empty((len(rows), 0))
-        if visit.kind == "unlabelled":
-            vectors = self._embed([self._shelf.input(row) for row in rows.tolist()])
-        groups = self._groups(visit, rows, vectors, known)
-        drawn = Candidates(vectors, vectors[:0], np.zeros(len(rows)), groups, 1.0, visit.seed)
+        if lookup.kind == "unlabelled":
+            vectors = self._embed([self._corpus.input(row) for row in rows.tolist()])
+        groups = self._groups(lookup, rows, vectors, known)
+        drawn = Candidates(vectors, vectors[:0], np.zeros(len(rows)), groups, 1.0, lookup.seed)
         chosen = greedy(Random(drawn), count, by_class)
         return rows[chosen], groups[chosen]
 
     def _groups(
-        self, visit: _Visit, rows: np.ndarray, vectors: np.ndarray, known: Any
+        self, lookup: _Lookup, rows: np.ndarray, vectors: np.ndarray, known: Any
     ) -> np.ndarray:
         """Each row's class: its index in the episode, or in a disjoint memory its own."""
-        if visit.kind == "unlabelled":
-            return (vectors @ self._means(visit, known, vectors).T).argmax(axis=1)
-        own = self._shelf.class_of(rows)
-        if visit.kind == "disjoint" or not self._by_key:
+        if lookup.kind == "unlabelled":
+            return (vectors @ self._means(lookup, known, vectors).T).argmax(axis=1)
+        own = self._corpus.class_of(rows)
+        if lookup.kind == "disjoint" or not self._by_key:
             return own
-        groups = visit.renaming[[visit.places[number] for number in own.tolist()]]
-        if visit.request.realign:
-            groups = labelling.realigned(groups, vectors, self._means(visit, known, vectors))
+        groups = lookup.renaming[[lookup.places[number] for number in own.tolist()]]
+        if lookup.request.realign:
+            groups = labelling.realigned(groups, vectors, self._means(lookup, known, vectors))
         return groups
 
-    def _means(self, visit: _Visit, known: np.ndarray, compared: np.ndarray) -> np.ndarray:
+    def _means(self, lookup: _Lookup, known: np.ndarray, compared: np.ndarray) -> np.ndarray:
         """The support's class means. It bills comparing them with other vectors too."""
-        ways = len(visit.support.classes)
+        ways = len(lookup.support.classes)
         self._ledger.declare(flops=2 * ways * (known.size + compared.size))
-        return labelling.class_means(known, visit.support.labels, ways)
+        return labelling.class_means(known, lookup.support.labels, ways)
 
-    def _with_irrelevant(self, visit: _Visit, rows: np.ndarray) -> np.ndarray:
+    def _with_irrelevant(self, lookup: _Lookup, rows: np.ndarray) -> np.ndarray:
         """The rows whose inputs are shown. A higher share swaps a superset of the items."""
-        if not self.settings.irrelevant or visit.request.oracle:
+        if not self.settings.irrelevant or lookup.request.oracle:
             return rows
-        rng, shown = generator(visit.seed, "irrelevant"), rows.copy()
-        for at, own in enumerate(self._shelf.class_of(rows).tolist()):
-            others = self._outside({own, *visit.places}) or self._outside({own}) or self._classes
+        rng, shown = generator(lookup.seed, "irrelevant"), rows.copy()
+        for at, own in enumerate(self._corpus.class_of(rows).tolist()):
+            others = self._outside({own, *lookup.places}) or self._outside({own}) or self._classes
             other = sample_rows(others, 1, rng)[0]
             if rng.random() < self.settings.irrelevant:
                 shown[at] = other
         return shown
 
     def _labels(
-        self, visit: _Visit, rows: np.ndarray, groups: np.ndarray
+        self, lookup: _Lookup, rows: np.ndarray, groups: np.ndarray
     ) -> tuple[list[Any], list[str]]:
         """And the classes beyond the support's that they refer to."""
-        support = visit.support
-        if visit.kind == "disjoint":
+        support = lookup.support
+        if lookup.kind == "disjoint":
             others, places = np.unique(groups, return_inverse=True)
-            return (len(support.classes) + places).tolist(), [self._shelf.names[o] for o in others]
-        targets = [self._shelf.targets[row] for row in rows.tolist()]
-        given = (support, groups.tolist(), targets, visit.renaming, visit.seed)
+            return (len(support.classes) + places).tolist(), [self._corpus.names[o] for o in others]
+        targets = [self._corpus.targets[row] for row in rows.tolist()]
+        given = (support, groups.tolist(), targets, lookup.renaming, lookup.seed)
         return labelling.labels_for(self._family, *given), []
 
     def _record(
-        self, visit: _Visit, rows: np.ndarray, labels: list[Any], others: list[str], pool: int
+        self, lookup: _Lookup, rows: np.ndarray, labels: list[Any], others: list[str], pool: int
     ) -> dict[str, Any]:
-        request, shelf = visit.request, self._shelf
-        extra = len(rows) if visit.kind == "labelled" else 0
+        request, corpus = lookup.request, self._corpus
+        extra = len(rows) if lookup.kind == "labelled" else 0
         self._ledger.note(retrieved=len(rows), pool=pool, extra_labels=extra)
         items = [
-            {"id": shelf.ids[row], "label": label}
-            | ({"input": shelf.inputs[row]} if isinstance(shelf.inputs[row], str) else {})
+            {"id": corpus.ids[row], "label": label}
+            | ({"input": corpus.inputs[row]} if isinstance(corpus.inputs[row], str) else {})
             for row, label in zip(rows.tolist(), labels, strict=True)
         ]
         record: dict[str, Any] = {"retrieved": items}

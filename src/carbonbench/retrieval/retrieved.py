@@ -1,6 +1,6 @@
-"""What a memory gives a method."""
+"""What a memory gives a method, and the orders in which a prompt can show it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,7 +9,6 @@ import numpy as np
 from carbonbench.core.types import Predictions, Support
 from carbonbench.families.base import Family
 from carbonbench.families.prompts import Prompt, Template
-from carbonbench.retrieval.orders import VECTOR_ORDERS
 
 
 @dataclass(frozen=True)
@@ -68,3 +67,26 @@ class Retrieved:
         if not self.record:
             return predictions
         return replace(predictions, artefacts=(predictions.artefacts or {}) | self.record)
+
+
+def by_similarity(vectors: np.ndarray, keys: np.ndarray) -> list[int]:
+    """The most like the keys' mean comes last. Each support example is its own nearest key."""
+    return np.argsort(vectors @ keys.mean(axis=0), kind="stable").tolist()
+
+
+def by_diversity(vectors: np.ndarray, keys: np.ndarray) -> list[int]:
+    """From the most like the keys' mean, each next one is the least like all before it."""
+    order = by_similarity(vectors, keys)[-1:]
+    nearest = np.full(len(vectors), -np.inf)
+    while len(order) < len(vectors):
+        nearest = np.maximum(nearest, vectors @ vectors[order[-1]])
+        nearest[order[-1]] = np.inf
+        order.append(int(nearest.argmin()))
+    return order
+
+
+# The orders of demonstrations that need their vectors. A prompt ends next to its query.
+VECTOR_ORDERS: dict[str, Callable[[np.ndarray, np.ndarray], list[int]]] = {
+    "similarity": by_similarity,
+    "diversity": by_diversity,
+}

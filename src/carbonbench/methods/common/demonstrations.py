@@ -6,8 +6,7 @@ from collections.abc import Callable, Sequence
 from carbonbench.core.errors import suggest
 from carbonbench.core.types import Support
 from carbonbench.families.base import Family, in_rounds
-from carbonbench.retrieval.orders import VECTOR_ORDERS
-from carbonbench.retrieval.retrieved import Retrieved
+from carbonbench.retrieval.retrieved import VECTOR_ORDERS, Retrieved
 from carbonbench.retrieval.settings import Request
 
 # From the chosen examples' indices, each example's class and a generator, to those indices.
