@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from carbonbench.metering.accounts import JobAccount, Rates
+from carbonbench.metering.accounts import JobAccount, Pricing
 from carbonbench.metering.carbon import CarbonFactor
 from carbonbench.metering.ledger import Ledger
 from carbonbench.metering.raw import ShardRaw
@@ -30,7 +30,7 @@ def meter(episode, began, ended, **costs):
 
 def account(meters, readings=(), power=CPU_ONLY, start_ups=(), **rates):
     raw = ShardRaw(meters=meters, readings=readings, start_ups=start_ups)
-    found = JobAccount(raw.readings, power, Rates(CARBON, **rates))
+    found = JobAccount(raw.readings, power, Pricing(CARBON, **rates))
     return SimpleNamespace(episodes=found.episodes(raw), fallbacks=found.fallbacks)
 
 

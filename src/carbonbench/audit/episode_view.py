@@ -3,9 +3,9 @@
 import math
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, cast
 
-from carbonbench.analysis.example_wording import example_view
+from carbonbench.analysis.example_wording import Example, example_view
 from carbonbench.analysis.tables.files import read_csv
 from carbonbench.core.episode import Episode
 from carbonbench.core.errors import UserError, located, suggest
@@ -13,9 +13,35 @@ from carbonbench.policy.frozen import FOLDER
 from carbonbench.results.folder import ResultsFolder
 from carbonbench.results.records import RecordedPrediction
 
-# The JSON that `show` prints. A method's own artefacts add keys to it.
-View = dict[str, Any]
 _LOGGED = ("config", "utility", "state_bytes")
+
+
+class EpisodeView(TypedDict, total=False):
+    """What `show --json` prints of one config. Those from `domain` on are there if they apply."""
+
+    config: str
+    knobs: dict[str, Any]
+    status: str
+    error: str | None
+    classes: list[str]
+    support: list[Example]
+    queries: list[Example]
+    artefacts: dict[str, Any] | None
+    family: str
+    utility: dict[str, float | None]  # by its name
+    domain: str
+    language: str
+    range: tuple[float, float]
+    true_classes: list[str]
+    unlabelled: list[Example]
+    further: list[Example]
+    # On the continual track.
+    block: int
+    position: int
+    state_bytes: float
+    # Of a gate.
+    action: dict[str, str] | None
+    score: float | None
 
 
 def view_episode(
@@ -25,7 +51,7 @@ def view_episode(
     episode: int,
     split: str = "test",
     config: str | None = None,
-) -> list[View]:
+) -> list[EpisodeView]:
     """One for each config of the method. A name may be left out where there is only one."""
     results = ResultsFolder(folder)
     manifest = results.manifest
@@ -42,7 +68,7 @@ def view_episode(
 
 def _of_method(
     results: ResultsFolder, task: str, method: str, episode: int, split: str
-) -> list[View]:
+) -> list[EpisodeView]:
     if not (examples := list(results.examples(task=task, split=split, episode=episode))):
         count = results.manifest.tasks[task].episodes.get(split)
         fix = f"Choose one from 0 to {count - 1}." if count else "Use --split test."
@@ -53,7 +79,7 @@ def _of_method(
     for record in results.predictions(True, **where):
         row = logged.get(record.config, {})
         view = _view(examples[0].episode(), record)
-        view |= {"family": info.family, "utility": {info.utility: row.get("utility")}}
+        view |= {"family": str(info.family), "utility": {info.utility: row.get("utility")}}
         if info.continual and row:
             block, position = divmod(episode, info.continual.block)
             view |= {"block": block, "position": position, "state_bytes": row["state_bytes"]}
@@ -65,7 +91,7 @@ def _of_method(
 
 def _through_gate(
     results: ResultsFolder, task: str, gate: str, episode: int, split: str
-) -> list[View]:
+) -> list[EpisodeView]:
     """For each config of the gate, the action that it took; or its score's run, if that failed."""
     try:
         header, *rows = read_csv(results.path / FOLDER / f"{gate}.csv")
@@ -101,7 +127,7 @@ def chosen_name(what: str, name: str | None, known: Collection[str]) -> str:
     return name
 
 
-def _view(episode: Episode, record: RecordedPrediction) -> View:
+def _view(episode: Episode, record: RecordedPrediction) -> EpisodeView:
     labels, scores, artefacts = record.labels, record.scores, record.artefacts
     queries = [example_view(episode, query) for query in episode.queries]
     for index, query in enumerate(queries):
@@ -130,7 +156,7 @@ def _view(episode: Episode, record: RecordedPrediction) -> View:
     for side, owners in episode.layout.get("clients", {}).items():
         for example, client in zip(sides[side], owners, strict=True):
             example["client"] = client
-    return {
+    view: EpisodeView = {
         "config": record.config,
         "knobs": record.knobs,
         "status": record.status,
@@ -139,8 +165,8 @@ def _view(episode: Episode, record: RecordedPrediction) -> View:
         "support": support,
         "queries": queries,
         "artefacts": artefacts,
-        **{name: value for name, value in where_present.items() if value},
     }
+    return view | cast(EpisodeView, {name: own for name, own in where_present.items() if own})
 
 
 def _one_query(artefacts: Any, index: int, count: int) -> dict[str, Any]:

@@ -23,7 +23,7 @@ Columns = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Rates:
+class Pricing:
     """What is applied after the fact, so that changing it reruns no model."""
 
     carbon: CarbonFactor
@@ -34,8 +34,8 @@ class Rates:
 class JobAccount:
     """Costs a job's episodes and stages, and keeps track of what their Joules rest on."""
 
-    def __init__(self, readings: list[Readings], power: PowerModel, rates: Rates) -> None:
-        self._curves, self._power, self._rates = curves_of(readings), power, rates
+    def __init__(self, readings: list[Readings], power: PowerModel, pricing: Pricing) -> None:
+        self._curves, self._power, self._pricing = curves_of(readings), power, pricing
         self._parts = [part for part in PARTS if part in power.basis]
         # Episodes in which a sensor's readings could not be trusted, so that the model stood in.
         self.fallbacks: set[int] = set()
@@ -51,7 +51,7 @@ class JobAccount:
     def episodes(self, raw: ShardRaw, hosted: str | None = None) -> dict[int, Columns]:
         """`hosted` is the name under which its hosted model, if it has one, is priced."""
         if hosted:
-            prices = self._rates.prices.hosted.get(hosted) if self._rates.prices else None
+            prices = self._pricing.prices.hosted.get(hosted) if self._pricing.prices else None
             rows = {
                 meter.episode: self._episode(meter, None) | hosted_costs(meter.requests, prices)
                 for meter in raw.meters
@@ -106,7 +106,7 @@ class JobAccount:
         for part in PARTS:
             gross[part] = net[part] = read.get(part, self._power.joules(part, cpu_seconds, seconds))
             if part in read and self._curves[part].measured:
-                idle = self._rates.idle_watts.get(part)
+                idle = self._pricing.idle_watts.get(part)
                 # Never clipped: that would inflate the mean of small costs.
                 net[part] = None if idle is None else read[part] - idle * seconds
                 self.measured.add(part)
@@ -119,12 +119,12 @@ class JobAccount:
             "joules": joules,
             "joules_gross": total(gross.values()),
             **{f"joules_{part}": net[part] for part in PARTS},
-            "co2_g": None if joules is None else self._rates.carbon.grams(joules),
+            "co2_g": None if joules is None else self._pricing.carbon.grams(joules),
         }
 
     def _usd(self, row: Columns, phase: str) -> float | None:
         names = ("seconds", "tokens", "tokens_stateless", "tokens_generated")
-        prices = self._rates.prices
+        prices = self._pricing.prices
         return prices.usd(*(row[f"{name}_{phase}"] for name in names)) if prices else None
 
 

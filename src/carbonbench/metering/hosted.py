@@ -24,7 +24,7 @@ _UNKNOWN = (
 )
 
 
-class _Billed(Protocol):
+class _WithTokens(Protocol):
     @property
     def input(self) -> int | None: ...
     @property
@@ -42,7 +42,7 @@ class Usage(Record):
     output: int | None
 
     @classmethod
-    def of(cls, requests: Iterable[_Billed]) -> Self:
+    def of(cls, requests: Iterable[_WithTokens]) -> Self:
         requests = list(requests)
         return cls(
             requests=len(requests),

@@ -8,7 +8,7 @@ import os
 import resource
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 from carbonbench.core.errors import suggest
@@ -24,15 +24,8 @@ ACTIVITIES = ("embedding", "scoring", "retrieval", "selection", "tuning")
 _COLUMNS = [f"{cost}_{phase}" for cost in (*COUNTERS, *CLOCKS) for phase in PHASES] + [
     f"{clock}_{activity}" for clock in CLOCKS for activity in ACTIVITIES
 ]
-_STATE = [
-    "backbone_calls",
-    "open_phase",
-    "open_activity",
-    "wall_mark",
-    "cpu_mark",
-    "began",
-    "ended",
-]
+_CLOCK_MARKS = ["wall_mark", "cpu_mark", "began", "ended"]
+_STATE = ["backbone_calls", "open_phase", "open_activity", *_CLOCK_MARKS]
 _NOTED = [*NOTES, *(f"has_{name}" for name in EVIDENCE)]
 _RECORDED = [*FEDERATED, "has_records"]
 _SLOT = {name: index for index, name in enumerate(_COLUMNS + _STATE + _NOTED + _RECORDED)}
@@ -146,7 +139,7 @@ class Ledger:
                 0.0, self._slots[slot] + _cpu_time_of_running_children() - before
             )
 
-    def span(self, activity: str) -> Any:
+    def span(self, activity: str) -> AbstractContextManager[None]:
         """Attributes time to one of ACTIVITIES. Where spans nest, the innermost gets it."""
         return self._within("open_activity", ACTIVITIES.index(activity) + 1)
 

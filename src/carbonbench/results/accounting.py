@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from carbonbench.metering.accounts import Columns, JobAccount, Rates, one_source
+from carbonbench.metering.accounts import Columns, JobAccount, Pricing, one_source
 from carbonbench.metering.carbon import CarbonFactor
 from carbonbench.metering.costs import OFFLINE, OFFLINE_COUNTS, total
 from carbonbench.metering.curve import EnergyCurve, curves_of
@@ -48,7 +48,7 @@ class StudyAccount:
         self._calibration, curves = calibration, curves_of(calibration.readings)
         at_rest = {part: c.watts(*calibration.idle) for part, c in curves.items() if c.measured}
         declared = {part: watts for part in PARTS if (watts := getattr(idle, part)) is not None}
-        self._rates = Rates(carbon, at_rest | declared, prices)
+        self._pricing = Pricing(carbon, at_rest | declared, prices)
         self._spent: dict[str, list[Columns]] = defaultdict(list)  # by stage
         self._added: set[tuple[str, str, str]] = set()
         self._sources: set[str] = set()
@@ -57,13 +57,13 @@ class StudyAccount:
         self._offline: dict[str | None, Columns] = {None: dict.fromkeys(OFFLINE, 0.0)}
         window = calibration.idle[0], calibration.long[1]
         whole = Stage(window=window, cpu_seconds=calibration.cpu_seconds)
-        account = JobAccount(calibration.readings, calibration.power, self._rates)
+        account = JobAccount(calibration.readings, calibration.power, self._pricing)
         self._spend("calibration", [account.stage(whole)])
 
     def add_training(self, training: LoggedTraining) -> OfflineCosts:
         spent = []
         for job in training.jobs:
-            account = JobAccount(job.raw.readings, job.power, self._rates)
+            account = JobAccount(job.raw.readings, job.power, self._pricing)
             self._spend("loading", [account.stage(job.raw.loading)])
             spent += [dict(stretch) | account.stage(stretch) for stretch in job.raw.stretches]
         self._spend("offline", spent)
@@ -74,7 +74,7 @@ class StudyAccount:
         return OfflineCosts(**costs)
 
     def add_job(self, job: LoggedJob, raw: ShardRaw) -> JobCosts:
-        account = JobAccount(raw.readings, job.power, self._rates)
+        account = JobAccount(raw.readings, job.power, self._pricing)
         rows = account.episodes(raw, job.hosted)
         # Runs that differ only in their labels share a job, which was paid for once.
         if (identity := (job.key, job.episodes, job.started)) not in self._added:
@@ -94,7 +94,7 @@ class StudyAccount:
         # Blocks are measured too, so with whole episodes they are no mixture of devices.
         blocks = self._sources == {"measured", "apportioned"}
         models = {part: sorted(m for own, m in self._models if own == part) for part in PARTS}
-        idle = {part: self._rates.idle_watts.get(part) for part in sorted(self._measured)}
+        idle = {part: self._pricing.idle_watts.get(part) for part in sorted(self._measured)}
         return EnergyInfo.model_validate(
             {
                 "source": "apportioned" if blocks else one_source(self._sources) or "unknown",

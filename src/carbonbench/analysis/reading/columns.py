@@ -20,22 +20,16 @@ LABELS = (
     *("track", "episode_hash", "run", "energy_source", "tokenizer"),
     *("energy_source_gpu", "energy_source_host"),
 )
-# Never read, and never taken for a cost.
-UNUSED: tuple[str, ...] = (
-    "seed",
-    "n_queries",
-    "output_hash",
-    "error",
-    "node",
-    "started",
-    "timestamp",
-)
 # Numbers that the proxy cost and gates read.
 NOTED = (*NOTES.values(), *HALVES, "n_support")
 # Derived on reading, by `disturbance.undisturbed`.
 UNDISTURBED = ("undisturbed_time", "undisturbed_energy")
 DOUBTFUL_IDLE = "doubtful_idle"
-UNUSED += ("job", "flags", "flop_estimator", PROBE, *UNDISTURBED, DOUBTFUL_IDLE, *NOTED)
+# Neither labels nor costs.
+UNUSED = (
+    *("seed", "n_queries", "output_hash", "error", "node", "started", "timestamp"),
+    *("job", "flags", "flop_estimator", PROBE, *UNDISTURBED, DOUBTFUL_IDLE, *NOTED),
+)
 # Other tools' ids, answers and measures of quality, which are costs only if the config says so.
 NO_COST = re.compile(
     r"(?!.*[^a-z]per[^a-z])(.*[^a-z])?(id|idx|index|seed|label|target|answer|prediction|"

@@ -5,12 +5,14 @@ import json
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
 from carbonbench.analysis.reading.columns import (
+    IF_NO_COST,
     LABELS,
     NOTED,
     PARTS,
@@ -20,9 +22,9 @@ from carbonbench.analysis.reading.columns import (
     named_costs,
 )
 from carbonbench.analysis.reading.log import Log, cell_text, read_parquet
-from carbonbench.analysis.reading.written_numbers import with_numbers
 from carbonbench.core.delimited import LIMIT_MB, column_name, read_delimited
 from carbonbench.core.errors import UserError
+from carbonbench.core.numbers import Written
 from carbonbench.core.text import read_text
 from carbonbench.metering.costs import COSTS
 from carbonbench.stats.settings import Analysis
@@ -61,7 +63,37 @@ def read_log(path: Path, analysis: Analysis) -> Log:
         frame["utility"] = frame["utility"].replace(TRUTH_VALUES)
     needed = [column for column in sure if column in text]
     optional = [column for column in maybe if column in text and column not in sure]
-    return replace(log, frame=with_numbers(replace(log, frame=frame), needed, optional))
+    return replace(log, frame=_with_numbers(replace(log, frame=frame), needed, optional))
+
+
+def _with_numbers(log: Log, needed: Sequence[str], optional: Sequence[str]) -> pd.DataFrame:
+    """The log's frame with these text columns as floats. An optional one may stay text."""
+    written = {column: Written(log.frame[column]) for column in (*needed, *optional)}
+    written = {c: cells for c, cells in written.items() if c in needed or cells.mostly_numbers}
+    # Where a column's own cells do not show its mark, the file's other numbers may.
+    in_file = set().union(*(cells.marks for cells in written.values()))
+    frame = log.frame.copy(deep=False)
+    for column, cells in written.items():
+        frame[column] = _parsed(log, column, cells, cells.marks or in_file, column not in needed)
+    return frame
+
+
+def _parsed(log: Log, column: str, cells: Written, marks: set[str], guessed: bool) -> pd.Series:
+    way_out = f" {IF_NO_COST}" if guessed else ""
+    log.refuse(
+        ~(cells.missing | cells.point | cells.comma),
+        f"'{column}' is not a number",
+        f"Write the bare number, with no unit, and leave an unknown cost empty.{way_out}",
+        column,
+    )
+    if marks not in ({"."}, {","}):
+        log.refuse(
+            cells.text.str.contains(",", regex=False),
+            f"The comma in '{column}' could mark decimals or thousands",
+            f"Write every number with a decimal point and no thousands separator.{way_out}",
+            column,
+        )
+    return cells.values(marks)
 
 
 def _label(typed: str, column: str) -> str:

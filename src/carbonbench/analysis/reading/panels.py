@@ -19,7 +19,7 @@ from carbonbench.analysis.reading.columns import (
 from carbonbench.analysis.reading.disturbance import leeway, moves_of
 from carbonbench.analysis.reading.log import Log
 from carbonbench.core.errors import UserError
-from carbonbench.results.manifest import Manifest, TaskInfo
+from carbonbench.results.manifest import Manifest
 from carbonbench.stats.means import Mean, weighted_sum
 from carbonbench.stats.rules import cost_rule, utility_rule
 from carbonbench.stats.scores import TOLERANCE
@@ -225,7 +225,7 @@ def _panel(log: Log, manifest: Manifest, on_failure: str, broken: frozenset[Key]
         for stratum in STRATA
         if stratum in rows and rows[stratum].notna().any()
     }
-    weight = manifest.tasks.get(task, TaskInfo()).weight
+    weight = manifest.task(task).weight
     excluded = len(ids) - len(order)
     panel = Panel(task, ids[order].tolist(), entries, weight, failures, excluded, strata)
     panel = replace(panel, broken=broken)

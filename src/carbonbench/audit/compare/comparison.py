@@ -4,16 +4,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from carbonbench.audit.compare import differences
-from carbonbench.audit.compare.findings import Comparison, Folder
+from carbonbench.audit.compare.findings import ComparedFolder, Comparison
 from carbonbench.audit.compare.matching import matched_tasks
-from carbonbench.audit.compare.paired import Tasks, across_tracks
-from carbonbench.audit.compare.results import Results
+from carbonbench.audit.compare.paired import TaskComparison, across_tracks
+from carbonbench.audit.compare.side import ComparedStudy
 
 
 def compare(first: Path, second: Path) -> Comparison:
-    a, b = Results.read(first), Results.read(second)
+    a, b = ComparedStudy(first), ComparedStudy(second)
     confidence = max(side.manifest.analysis.confidence for side in (a, b))
-    tasks = [Tasks(a, b, pair, 1 - confidence).compared() for pair in matched_tasks(a, b)]
+    tasks = [TaskComparison(a, b, pair, 1 - confidence).compared() for pair in matched_tasks(a, b)]
     return Comparison(
         a=_folder(a, {task.a for task in tasks}),
         b=_folder(b, {task.b for task in tasks}),
@@ -24,16 +24,16 @@ def compare(first: Path, second: Path) -> Comparison:
     )
 
 
-def _folder(side: Results, matched: set[str]) -> Folder:
-    return Folder(
-        path=str(side.folder),
+def _folder(side: ComparedStudy, matched: set[str]) -> ComparedFolder:
+    return ComparedFolder(
+        path=str(side.path),
         name=side.manifest.name,
-        track=side.manifest.track.data,
-        unmatched_tasks=[task for task in side.panels if task not in matched],
+        track=side.track,
+        unmatched_tasks=[panel.task for panel in side.panels if panel.task not in matched],
     )
 
 
-def _cautions(a: Results, b: Results, has_tasks: bool) -> Iterator[str]:
+def _cautions(a: ComparedStudy, b: ComparedStudy, has_tasks: bool) -> Iterator[str]:
     if across_tracks(a, b):
         yield (
             "Only one study is on the open track, and the tracks are never ranked together. "
@@ -44,12 +44,12 @@ def _cautions(a: Results, b: Results, has_tasks: bool) -> Iterator[str]:
     shared = [warning for warning in a.manifest.warnings if warning in b.manifest.warnings]
     yield from (f"Both warn: {warning}" for warning in shared)
     for letter, side in (("A", a), ("B", b)):
-        if not side.study:
+        if not side.config:
             yield (
                 f"{letter} has no records/config.yaml, as after `analyze`, so only what its "
                 "manifest states is compared."
             )
         yield from (f"{letter} warns: {w}" for w in side.manifest.warnings if w not in shared)
-        if failures := sum(sum(panel.failures.values()) for panel in side.panels.values()):
+        if failures := sum(sum(panel.failures.values()) for panel in side.panels):
             rule = "excluded" if side.manifest.on_failure == "exclude" else "scored 0"
             yield f"{letter} has failures on test, which are {rule}: {failures:,}."

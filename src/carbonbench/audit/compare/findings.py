@@ -43,7 +43,7 @@ class CostPair(_Model):
     flags: list[str]
 
 
-class Member(_Model):
+class ComparedConfig(_Model):
     method: str
     config: str
     name: str
@@ -51,8 +51,8 @@ class Member(_Model):
 
 
 class ConfigPair(_Model):
-    a: Member
-    b: Member
+    a: ComparedConfig
+    b: ComparedConfig
     # Where a config has no counterpart: the side whose best config stands in for one.
     best_of: Literal["a", "b"] | None = None
     gap: Gap | None = None
@@ -103,7 +103,7 @@ class TaskPair(_Model):
     ranks: Ranks | None
 
 
-class Folder(_Model):
+class ComparedFolder(_Model):
     path: str
     name: str
     track: str | None
@@ -112,8 +112,8 @@ class Folder(_Model):
 
 class Comparison(_Model):
     format: int = FORMAT
-    a: Folder
-    b: Folder
+    a: ComparedFolder
+    b: ComparedFolder
     confidence: float
     differences: list[Difference]
     tasks: list[TaskPair]

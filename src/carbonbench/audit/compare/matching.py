@@ -6,15 +6,15 @@ from itertools import product
 from typing import TypeVar
 
 from carbonbench.analysis.reading.panels import Entry, Panel
-from carbonbench.audit.compare.results import Results
+from carbonbench.audit.compare.side import ComparedStudy
 
 Item = TypeVar("Item")
 
 
-def matched_tasks(a: Results, b: Results) -> list[tuple[Panel, Panel]]:
+def matched_tasks(a: ComparedStudy, b: ComparedStudy) -> list[tuple[Panel, Panel]]:
     def likeness(first: Panel, second: Panel) -> tuple[int, ...]:
         shared = len(a.contents[first.task].keys() & b.contents[second.task].keys())
-        own, other = a.task(first.task), b.task(second.task)
+        own, other = a.manifest.task(first.task), b.manifest.task(second.task)
         content = own.dataset.content_hash
         same_data = content is not None and content == other.dataset.content_hash
         same_name = first.task == second.task
@@ -26,11 +26,11 @@ def matched_tasks(a: Results, b: Results) -> list[tuple[Panel, Panel]]:
             same_data and own.description == other.description,
         )
 
-    return _matched(list(a.panels.values()), list(b.panels.values()), likeness)
+    return _matched(a.panels, b.panels, likeness)
 
 
 def matched_configs(
-    a: Results, b: Results, panels: tuple[Panel, Panel]
+    a: ComparedStudy, b: ComparedStudy, panels: tuple[Panel, Panel]
 ) -> list[tuple[Entry, Entry]]:
     """By what ran, since another grid labels the same config otherwise. Failing that, by label."""
     ran = {

@@ -1,18 +1,31 @@
-"""One task of each study: their configs side by side, and in pairs where the episodes match."""
+"""One task of each study: its configs and ranks side by side, paired where the episodes match."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import permutations
 from typing import Literal
 
 import numpy as np
 
+from carbonbench.analysis.axes import Question
+from carbonbench.analysis.ranking import Ranker, Ranking, decide
 from carbonbench.analysis.reading.panels import Entry, Panel
 from carbonbench.audit.compare import differences
-from carbonbench.audit.compare.cost_flags import OTHER_RUNS, cost_flags
-from carbonbench.audit.compare.findings import ConfigPair, CostPair, Estimate, Gap, Member, TaskPair
+from carbonbench.audit.compare.differences import OTHER_RUNS, cost_flags
+from carbonbench.audit.compare.findings import (
+    ComparedConfig,
+    ConfigPair,
+    CostPair,
+    Estimate,
+    Gap,
+    RankPair,
+    Ranks,
+    Standing,
+    Swap,
+    TaskPair,
+)
 from carbonbench.audit.compare.matching import matched_configs
-from carbonbench.audit.compare.ranks import ranks_of
-from carbonbench.audit.compare.results import Results
+from carbonbench.audit.compare.side import ComparedStudy
 from carbonbench.results.manifest import TaskInfo
 from carbonbench.stats.means import Mean
 from carbonbench.stats.rules import Rule, utility_rule
@@ -22,15 +35,15 @@ Side = Literal["a", "b"]
 Row = tuple[Entry, Entry, Side | None]  # with the side whose best config stands in
 
 
-def across_tracks(a: Results, b: Results) -> bool:
+def across_tracks(a: ComparedStudy, b: ComparedStudy) -> bool:
     """A study that does not say is closed, as a log's row is."""
-    return (a.manifest.track.data == "open") != (b.manifest.track.data == "open")
+    return (a.track == "open") != (b.track == "open")
 
 
 @dataclass(frozen=True)
-class Tasks:
-    a: Results
-    b: Results
+class TaskComparison:
+    a: ComparedStudy
+    b: ComparedStudy
     panels: tuple[Panel, Panel]
     error_rate: float
 
@@ -61,12 +74,12 @@ class Tasks:
             configs=[self._pair(row, self.error_rate / len(rows)) for row in rows],
             only_a=[entry.name for entry in only_a],
             only_b=[entry.name for entry in only_b],
-            ranks=ranks_of(a, b, self.panels, matches),
+            ranks=_ranks(a, b, self.panels, matches),
         )
 
     @cached_property
     def _infos(self) -> tuple[TaskInfo, TaskInfo]:
-        return self.a.task(self.panels[0].task), self.b.task(self.panels[1].task)
+        return self.a.manifest.task(self.panels[0].task), self.b.manifest.task(self.panels[1].task)
 
     @cached_property
     def _shared(self) -> list[tuple[int, int]]:
@@ -125,11 +138,13 @@ class Tasks:
             costs=self._costs(first, second),
         )
 
-    def _member(self, entry: Entry, side: int) -> Member:
+    def _member(self, entry: Entry, side: int) -> ComparedConfig:
         mean = self._utility(entry, side)
         low, high = mean.interval(self.error_rate)
         utility = Estimate(value=mean.value, lo=low, hi=high)
-        return Member(method=entry.method, config=entry.config, name=entry.name, utility=utility)
+        return ComparedConfig(
+            method=entry.method, config=entry.config, name=entry.name, utility=utility
+        )
 
     def _gap(self, first: Entry, second: Entry, error_rate: float) -> Gap:
         gap = self._utility(second, 1).minus(self._utility(first, 0))
@@ -161,3 +176,69 @@ class Tasks:
                     flags=flags,
                 )
         return found
+
+
+def _ranks(
+    a: ComparedStudy,
+    b: ComparedStudy,
+    panels: tuple[Panel, Panel],
+    configs: list[tuple[Entry, Entry]],
+) -> Ranks | None:
+    """Each study's own, by a score that leads in both if there is one. Nothing is ranked anew."""
+    if not (a.plan.leading and b.plan.leading):
+        return None
+    asked = a.plan.leading, b.plan.leading
+    shared = [q for q in asked if q in a.plan.questions and q in b.plan.questions]
+    first = _ranking(a, panels[0], shared[0] if shared else asked[0])
+    second = _ranking(b, panels[1], shared[0] if shared else asked[1])
+    own, other = _standings(first), _standings(second)
+    names = {name: name for name in own if name in other}
+    for x, y in ((x.method, y.method) for x, y in configs):
+        if x in own and y in other and x not in names and y not in names.values():
+            names[x] = y
+    methods = [RankPair(a=own[name], b=other.get(names.get(name, ""))) for name in own]
+    methods += [RankPair(a=None, b=other[name]) for name in other if name not in names.values()]
+    swaps = [
+        Swap(
+            leads_in_a=x,
+            leads_in_b=y,
+            certain=(x, y) in first.wins and (names[y], names[x]) in second.wins,
+        )
+        for x, y in permutations(names, 2)
+        if _merit(first, x) > _merit(first, y)
+        and _merit(second, names[x]) < _merit(second, names[y])
+    ]
+    scores = _named(first.question), _named(second.question)
+    return Ranks(score_a=scores[0], score_b=scores[1], methods=methods, swaps=swaps)
+
+
+def _ranking(side: ComparedStudy, panel: Panel, question: Question) -> Ranking:
+    """Under the study's own correction, which may span other scores and tasks."""
+    analysis = side.manifest.analysis
+    panels = side.panels if analysis.holm_family == "study" else [panel]
+    questions = [question] if analysis.holm_family == "score" else side.plan.questions
+    results = decide([r for p in panels for r in Ranker(p, analysis).rankings(questions)], analysis)
+    return next(r for r in results if r.panel is panel and r.question == question)
+
+
+def _merit(result: Ranking, method: str) -> float:
+    score = result.question.score
+    return result.sides[method].sweep.value(score) * (-1 if score.lower_wins else 1)
+
+
+def _standings(result: Ranking) -> dict[str, Standing]:
+    """The best first."""
+    return {
+        method: Standing(
+            method=method,
+            score=result.sides[method].sweep.value(result.question.score),
+            rank_lo=result.ranks[method][0],
+            rank_hi=result.ranks[method][1],
+        )
+        for method in sorted(result.ranks, key=lambda method: -_merit(result, method))
+    }
+
+
+def _named(question: Question) -> str:
+    limits = question.limits if question.at is None else f"at {question.at:g}"
+    return f"{question.score.metric} of {question.name}, {limits}"

@@ -9,7 +9,7 @@ from carbonbench.metering.settings import Hardware
 
 
 @dataclass(frozen=True)
-class Choice:
+class SensorChoice:
     sensor: str
     why: str
 
@@ -30,28 +30,30 @@ def refusal(sensor: str, gpu: Gpu | None = None) -> Unavailable | None:
     return None
 
 
-def host_sensor(hardware: Hardware) -> Choice:
+def host_sensor(hardware: Hardware) -> SensorChoice:
     """A declared CPU is a cluster's, of which this machine says nothing."""
     if (asked := hardware.sensor) != "auto":
         if "host" not in (sensor := sensor_class(asked)).parts:
-            return Choice("model", f"The study asks for {sensor.title} alone.")
+            return SensorChoice("model", f"The study asks for {sensor.title} alone.")
         if not hardware.cpu_model and (reason := refusal(asked)):
             raise reason
-        return Choice(asked, "The study asks for it.")
+        return SensorChoice(asked, "The study asks for it.")
     by_name = "`sensor: rapl` measures it, one job at a time."
     if hardware.cpu_model:
-        return Choice("model", f"Jobs share the CPUs of a cluster's nodes. {by_name}")
+        return SensorChoice("model", f"Jobs share the CPUs of a cluster's nodes. {by_name}")
     if reason := refusal("rapl"):
-        return Choice("model", f"{reason.cause} `carbonbench doctor` says how to mend that.")
+        return SensorChoice("model", f"{reason.cause} `carbonbench doctor` says how to mend that.")
     if hardware.device != "cpu" and len(visible_gpus()) > 1:
-        return Choice("model", f"Jobs on several GPUs share the CPU. {by_name}")
-    return Choice("rapl", "Its counters can be read, so jobs run one at a time.")
+        return SensorChoice("model", f"Jobs on several GPUs share the CPU. {by_name}")
+    return SensorChoice("rapl", "Its counters can be read, so jobs run one at a time.")
 
 
-def gpu_sensor(hardware: Hardware, gpu: Gpu | None) -> Choice:
+def gpu_sensor(hardware: Hardware, gpu: Gpu | None) -> SensorChoice:
     """`gpu` is None for a cluster's. A job whose GPU cannot be read says so itself."""
     if (asked := hardware.sensor) != "auto" and "gpu" in sensor_class(asked).parts:
         if reason := gpu and refusal(asked, gpu):
             raise reason
-        return Choice(asked, "The study asks for it.")
-    return Choice("nvml", str((gpu and refusal("nvml", gpu)) or "Each job reads its own GPU."))
+        return SensorChoice(asked, "The study asks for it.")
+    return SensorChoice(
+        "nvml", str((gpu and refusal("nvml", gpu)) or "Each job reads its own GPU.")
+    )

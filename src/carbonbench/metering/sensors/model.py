@@ -19,7 +19,7 @@ _NOT_THE_CHIP = re.compile(
 )
 
 
-class Model(Sensor):
+class ModelledEnergy(Sensor):
     """It has nothing to poll: the ledger's clocks are its readings."""
 
     title, parts = "Model", PARTS

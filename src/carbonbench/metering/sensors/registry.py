@@ -8,7 +8,7 @@ SENSORS = {
     "nvml": "carbonbench.metering.sensors.nvml:Nvml",
     "rapl": "carbonbench.metering.sensors.rapl:Rapl",
     "codecarbon": "carbonbench.metering.sensors.code_carbon:CodeCarbon",
-    "model": "carbonbench.metering.sensors.model:Model",
+    "model": "carbonbench.metering.sensors.model:ModelledEnergy",
 }
 
 
