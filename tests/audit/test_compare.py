@@ -143,6 +143,16 @@ def test_a_cost_is_flagged_only_by_what_bears_on_it(columns, facts, flags, compa
     assert all(own.comparable for own in costs.values()) == (not flags or "run" in columns)
 
 
+def test_the_fast_paths_bear_only_on_a_config_with_a_model(compared):
+    log = log_of({"x": 0.5, "y": 0.5}, range(5))
+    on = {"configs": [{"method": "x", "config": "default", "backbone": {"tokenizer": "its own"}}]}
+    found = compared(log, log, on, on | {"protocol": {"fast_paths": False}})
+    flags = [{cost: own.flags for cost, own in c.costs.items()} for c in found.tasks[0].configs]
+    unlike = ["different fast paths"]
+    assert flags == [{"joules": unlike, "tokens": unlike}, {"joules": [], "tokens": []}]
+    assert [difference.setting for difference in found.differences] == ["fast_paths"]
+
+
 def test_equal_results_are_called_so_and_large_numbers_are_short(compared, capsys):
     wide = {"analysis": {"costs": {"joules": {"range": [0.1, 2e10]}}}}
     print_comparison(compared(log_of({"x": 0.5, "y": 0.4}), log_of({"x": 0.5, "y": 0.41}), b=wide))

@@ -56,7 +56,8 @@ class Log:
 
 
 def log_of(results: ResultsFolder) -> Log:
-    return completed(Log(results.log(), results.path / LOG), results.manifest.analysis)
+    analysis = results.manifest.analysis  # first, since it tells whether this is a results folder
+    return completed(Log(results.log(), results.path / LOG), analysis)
 
 
 def read_parquet(path: Path) -> Log:
