@@ -1,4 +1,4 @@
-"""Stored results are keyed by a family's versions, so what it gives episodes and models is pinned here."""
+"""A family's versions key stored results, so what it gives episodes and models is pinned here."""
 
 import random
 

@@ -10,7 +10,12 @@
 """
 
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+    from PIL.Image import Image
 
 Modality = Literal["text", "features", "image", "audio", "image_text"]
 MediaKind = Literal["image", "audio"]
@@ -27,13 +32,13 @@ Stored = str | tuple[float, ...] | Media
 
 @dataclass(frozen=True)
 class Audio:
-    samples: Any  # mono, as a float32 array in [-1, 1]
+    samples: "NDArray[np.float32]"  # mono, in [-1, 1]
     rate: int
 
 
 @dataclass(frozen=True)
 class ImageText:
-    image: Any
+    image: "Image"
     text: str
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from carbonbench.core.episode import WARM_UP
 from carbonbench.core.errors import UserError, counted, listed
-from carbonbench.data.items import Item, classes_of
+from carbonbench.data.items import Item
 from carbonbench.episodes.holdout import HoldOuts
 from carbonbench.episodes.sampler import Sampler
 from carbonbench.episodes.settings import Sampling
@@ -25,6 +25,9 @@ class Feasibility:
     regime: str = "in_domain"
     warnings: list[str] = field(default_factory=list)
     untested: float = 0.0  # the share of the test split that hold-outs never ask
+
+    def __post_init__(self) -> None:
+        self._family = FAMILIES[self.family]
 
     def check(self, split: str, episodes: int) -> list[list[str]]:
         """Returns the classes that each stratum's episodes are drawn from."""
@@ -45,7 +48,7 @@ class Feasibility:
         if sampling.stratify:
             _check_rounds(len(sampler.strata), split, episodes)
         # Where units hold several examples, or examples several classes, only drawing settles it.
-        if FAMILIES[self.family].several_classes or len({item.unit for item in pool}) < len(pool):
+        if self._family.several_classes or len({item.unit for item in pool}) < len(pool):
             drift = float(sampling.queries != "all" and any(item.reserved for item in pool))
             for index in range(WARM_UP, episodes):
                 sampler.draw(index, drift)
@@ -84,7 +87,7 @@ class Feasibility:
 
     def _check_official(self, hold_outs: HoldOuts) -> None:
         train = (item for item in hold_outs.items if item.part == "train")
-        known = {name for item in train for name in classes_of(item, self.family)}
+        known = {name for item in train for name in self._family.classes_of(item)}
         if unseen := sorted(set(hold_outs.classes) - known):
             raise UserError(
                 f"The official train part has no example of {listed(map(repr, unseen))}.",
@@ -99,7 +102,8 @@ class Feasibility:
         return Counter({(Place(*key[:2]), key[2]): everywhere[key] for key in sorted(expected)})
 
     def _sizes(self, pool: list[Item]) -> Counter[tuple[str, str, str]]:
-        return Counter((i.domain, i.language, c) for i in pool for c in classes_of(i, self.family))
+        classes_of = self._family.classes_of
+        return Counter((i.domain, i.language, name) for i in pool for name in classes_of(i))
 
     def _check_ways(self, classes: Counter[tuple[Place, str]], split: str) -> None:
         need = self.sampling.least_classes(self.family)
@@ -107,7 +111,7 @@ class Feasibility:
         place, count = min(counts.items(), key=lambda pair: pair[1])
         if count >= need:
             return
-        noun = FAMILIES[self.family].noun if count == 1 else FAMILIES[self.family].nouns
+        noun = self._family.noun if count == 1 else self._family.nouns
         within = f" in the {split} split" * (self.regime == "cross_label")
         fixes = [f"Set ways to {count}." if count > 1 else "Add classes, or check the labels."]
         fixes += ["The shares under `split` decide how many classes each split gets."] * bool(
@@ -122,7 +126,7 @@ class Feasibility:
 
     def _check_sizes(self, classes: Counter[tuple[Place, str]], split: str) -> None:
         pool = self.pools[split]
-        strata, needs = arrange(pool, self.family), Needs(pool, self.sampling)
+        strata, needs = arrange(pool, self._family), Needs(pool, self.sampling)
         small: list[tuple[Shortfall, Place, str]] = sorted(
             (shortfall, place, name)
             for place, name in classes
@@ -132,8 +136,8 @@ class Feasibility:
             return
         (size, need, where, reason, indivisible), place, name = small[0]
         subject = f"The {str(place) or 'data'}"
-        if (family := FAMILIES[self.family]).has_classes:
-            subject = f"The {family.noun} '{name}'{f' of {place}' if str(place) else ''}"
+        if self._family.has_classes:
+            subject = f"The {self._family.noun} '{name}'{f' of {place}' if str(place) else ''}"
         total = classes[place, name]
         pile = f"among the {where} examples of" if where else "in"
         others = listed(

@@ -5,9 +5,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from carbonbench.core.errors import UserError
-from carbonbench.data.items import Item, classes_of
+from carbonbench.data.items import Item
 from carbonbench.episodes.chance import below, shuffled
 from carbonbench.episodes.strata import Units
+from carbonbench.families.base import Family
+from carbonbench.families.registry import FAMILIES
 
 # Raise it when the same cap would keep other examples.
 VERSION = 2
@@ -20,14 +22,14 @@ class HoldOuts:
     Every class stays in the support. A class's only unit is therefore never held out.
     """
 
-    def __init__(self, pool: Iterable[Item], share: float, family: str) -> None:
-        self._family = family
+    def __init__(self, pool: Iterable[Item], share: float, family: Family) -> None:
+        self._classes_of = family.classes_of
         self.items = [item for item in pool if not item.reserved]
         self._units: dict[int, list[Item]] = defaultdict(list)
         self._holders: dict[str, set[int]] = defaultdict(set)  # each class's units
         for item in self.items:
             self._units[item.unit].append(item)
-            for name in classes_of(item, family):
+            for name in family.classes_of(item):
                 self._holders[name].add(item.unit)
         self.classes = sorted(self._holders)
         self.is_official = any(item.part for item in self.items)
@@ -68,7 +70,7 @@ class HoldOuts:
         strata: dict[tuple[str, str, str], Units] = defaultdict(list)
         for number, unit in self._units.items():
             if number not in self.kept_back:
-                names = sorted({name for item in unit for name in classes_of(item, self._family)})
+                names = sorted({name for item in unit for name in self._classes_of(item)})
                 rarest = min(names, key=lambda name: len(self._holders[name]), default="")
                 strata[rarest, unit[0].domain, unit[0].language].append(unit)
         return [strata[key] for key in sorted(strata)]
@@ -80,11 +82,12 @@ def capped(items: Sequence[Item], most: int | None, family: str, rng: random.Ran
     No class is lost, and a higher cap keeps a superset. An example of several classes is taken
     while any of them lacks one, so common classes can get more.
     """
-    sizes = Counter(name for item in items for name in classes_of(item, family) or [""])
+    classes_of = FAMILIES[family].classes_of
+    sizes = Counter(name for item in items for name in classes_of(item) or [""])
     wanted = sizes if most is None else quotas(sizes, most)
     taken, counts = [], Counter[str]()
     for item in shuffled(items, rng):
-        names = classes_of(item, family) or [""]
+        names = classes_of(item) or [""]
         if any(counts[name] < wanted[name] for name in names):
             taken.append(item)
         counts.update(names)

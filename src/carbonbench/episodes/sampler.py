@@ -134,7 +134,9 @@ class Sampler:
     ) -> None:
         self._sampling, self._family, self._family_name = sampling, FAMILIES[family], family
         shape: list[object] = [sampling.ways, sampling.shots, sampling.queries]
-        self.hold_outs = HoldOuts(pool, sampling.holdout, family) if sampling.natural else None
+        self.hold_outs = (
+            HoldOuts(pool, sampling.holdout, self._family) if sampling.natural else None
+        )
         if self.hold_outs:
             # Tasks that differ only in their cap on the shots share their queries.
             shape = [sampling.queries, sampling.holdout]

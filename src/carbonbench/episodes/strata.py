@@ -5,8 +5,10 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from carbonbench.data.items import Item, classes_of
+from carbonbench.data.items import Item
 from carbonbench.episodes.settings import Sampling
+from carbonbench.families.base import Family
+from carbonbench.families.registry import FAMILIES
 
 Units = list[list[Item]]
 
@@ -44,13 +46,13 @@ class Shortfall(NamedTuple):
     indivisible: bool = False
 
 
-def arrange(pool: Iterable[Item], family: str) -> dict[Place, Stratum]:
+def arrange(pool: Iterable[Item], family: Family) -> dict[Place, Stratum]:
     strata: dict[tuple[str, str], Stratum] = defaultdict(Stratum)
     units: dict[tuple[str, str, bool, str], dict[int, list[Item]]] = defaultdict(dict)
     for item in pool:
         if not item.reserved:
             strata[item.domain, item.language].items.append(item)
-        for name in classes_of(item, family):
+        for name in family.classes_of(item):
             by_unit = units[item.domain, item.language, item.reserved, name]
             by_unit.setdefault(item.unit, []).append(item)
     for (domain, language, reserved, name), by_unit in sorted(units.items()):
@@ -99,7 +101,7 @@ def _divisible(sizes: list[int], support: int, queries: int) -> bool:
 
 def usable_strata(pool: list[Item], sampling: Sampling, family: str) -> dict[Place, Stratum]:
     """Without the classes that are too small, and the strata that then have too few."""
-    strata, needs = arrange(pool, family), Needs(pool, sampling)
+    strata, needs = arrange(pool, FAMILIES[family]), Needs(pool, sampling)
     for stratum in strata.values():
         for name in [name for name in stratum.classes if needs.shortfall(stratum, name)]:
             del stratum.classes[name]

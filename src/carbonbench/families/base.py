@@ -9,6 +9,7 @@ from dataclasses import replace
 from itertools import zip_longest
 from typing import Any, ClassVar, Protocol
 
+from carbonbench.core.embedding import CanEmbed, Matrix
 from carbonbench.core.inputs import Modality
 from carbonbench.core.types import Predictions, Queries, Support, Target
 from carbonbench.families.prompts import Prompt, Template
@@ -156,7 +157,7 @@ class Family(ABC):
     def guess(self, support: Support) -> Guess:
         """The trivial baseline, which uses no model."""
 
-    def features(self, backbone: Any, inputs: Sequence[Any], unit: bool = True) -> Any:
+    def features(self, backbone: CanEmbed, inputs: Sequence[Any], unit: bool = True) -> Matrix:
         """[rows, width]: the frozen features that `targets` has a row for."""
         return backbone.embed(inputs, unit)
 

@@ -6,9 +6,10 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from carbonbench.core.data_table import as_list, text_of
+from carbonbench.core.embedding import CanEmbed, CanEmbedTokens, Matrix
 from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.families import spans
 from carbonbench.families.base import (
@@ -206,10 +207,11 @@ class Tagging(Family):
             counts[word.casefold()][options.index(kind)] += 1
         return lambda inputs: [counts[w.casefold()] for text in inputs for w in text.split(" ")]
 
-    def features(self, backbone: Any, inputs: Sequence[Any], unit: bool = True) -> Any:
+    def features(self, backbone: CanEmbed, inputs: Sequence[Any], unit: bool = True) -> Matrix:
         import numpy as np
 
-        return np.concatenate(backbone.embed_tokens(inputs, unit))
+        # A study checks the backbone against `capabilities`.
+        return np.concatenate(cast(CanEmbedTokens, backbone).embed_tokens(inputs, unit))
 
     def targets(self, support: Support) -> Shares:
         """Outside, then each kind. A few examples are too few to learn B- apart from I-."""
