@@ -15,7 +15,6 @@ wildcard_constraints:
 include: "workflow/rules/data.smk"
 include: "workflow/rules/episodes.smk"
 include: "workflow/rules/calibrate.smk"
-include: "workflow/rules/index.smk"
 include: "workflow/rules/train.smk"
 include: "workflow/rules/run.smk"
 
@@ -23,9 +22,7 @@ include: "workflow/rules/run.smk"
 # A cluster job parses this file again. It needs only the rules above, which read no config.
 if workflow.is_main_process:
 
-    include: "workflow/rules/merge.smk"
-    include: "workflow/rules/stats.smk"
-    include: "workflow/rules/report.smk"
+    include: "workflow/rules/results.smk"
 
     rule all:
         default_target: True

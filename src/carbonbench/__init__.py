@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 from carbonbench.core.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from carbonbench.api.results import Results as Results
+    from carbonbench.api.running import run as run
     from carbonbench.core.errors import UserError as UserError
     from carbonbench.core.inputs import Audio as Audio
     from carbonbench.core.inputs import ImageText as ImageText
@@ -49,6 +51,7 @@ _HOMES = {
     "Rates": "methods.common.tuning",
     "Replays": "methods.replay",
     "Resets": "methods.reset",
+    "Results": "api.results",
     "RetrievingMethod": "methods.common.retrieving",
     "Selector": "retrieval.selectors",
     "ShiftScore": "retrieval.shift_scores",
@@ -58,6 +61,7 @@ _HOMES = {
     "built_in": "methods.registry",
     "compressed": "metering.messages",
     "load": "deploy.model",
+    "run": "api.running",
 }
 __all__ = [*_HOMES, "__version__"]
 

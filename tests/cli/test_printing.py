@@ -1,14 +1,14 @@
 """What the commands print of a large plan, while they work, and when a method fails."""
 
-from carbonbench.cli.forecasts import print_runs
-from carbonbench.cli.progress import RunProgress
+from carbonbench.api.progress import Progress
+from carbonbench.cli.plan import print_runs
 from carbonbench.study.forecast import Forecast
 
 
 def test_the_clock_runs_on_after_the_last_episode():
-    progress = RunProgress()
-    progress.handle({"kind": "started", "shards": {"a": ["m", 0, 2]}, "trainings": {}, "cached": 0})
-    progress.handle({"kind": "episode", "shard": "a", "done": 2})
+    progress = Progress("Checking the study")
+    progress.handle("started", shards={"a": ["m", 0, 2]}, trainings={}, cached=0)
+    progress.handle("episode", shard="a", done=2)
     [task] = progress.bar.tasks
     assert task.description == "2/2 episodes" and not task.finished
 

@@ -19,7 +19,6 @@ from carbonbench.deploy.choosing import _config
 from carbonbench.deploy.exporting import Options, export
 from carbonbench.deploy.probabilities import fit_by_class, fit_temperature, probabilities
 from carbonbench.deploy.rows import Rows
-from carbonbench.deploy.wording import summary
 from carbonbench.policy.frozen import FrozenGate
 from carbonbench.policy.rules import Threshold
 from carbonbench.report import stages
@@ -77,7 +76,7 @@ def test_it_says_how_to_pass_several_columns(project):
     rows = [f"re {at},{text},{label}" for at, (text, label) in enumerate(tickets())]
     project.write("tickets.csv", "\n".join(["subject,text,label", *rows]))
     project.task["dataset"] = {"path": "tickets.csv", "input": ["subject", "text"]}
-    said = summary(exported(project, SIMPLE, holdout=False))[-1]
+    said = str(exported(project, SIMPLE, holdout=False))
     assert said.endswith(r"make each text as '\n'.join([row['subject'], row['text']]).")
     model, row = carbonbench.load("model"), {"subject": "re 1", "text": "late parcel"}
     joined = model.scores(["\n".join(row.values())])
@@ -159,7 +158,7 @@ def test_a_copy_of_the_results_exports_where_the_data_is(project, monkeypatch):
         export(copy, None, Path("model"))
     for name in ("records/jobs.jsonl", "tables/points.csv"):
         project.write(copy / name, "damaged")
-    with pytest.raises(UserError, match="results are damaged"):
+    with pytest.raises(UserError, match=r"jobs\.jsonl is missing or damaged"):
         export(copy, None, Path("model"))
     (copy / "manifest.json").write_text(Manifest(name="study").model_dump_json())
     own_store(copy).write("plan", {"of": "another version"})
@@ -222,7 +221,7 @@ def test_a_gate_decides_once_and_the_folder_holds_its_action(tau, action, projec
     manifest = export(project.results, "g", Path("gate"), options=QUICK)
     export(project.results, action, Path("alone"), options=QUICK)
     assert manifest.gate.method == action and f"took {action}" in contents("gate").decode("latin-1")
-    assert "from 5 to 6, so this choice is an extrapolation" in " ".join(summary(manifest))
+    assert "from 5 to 6, so this choice is an extrapolation" in str(manifest)
     shutil.rmtree("results")
     gated, alone = (carbonbench.load(name).scores(["late parcel"]) for name in ("gate", "alone"))
     np.testing.assert_array_equal(gated, alone)

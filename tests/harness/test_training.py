@@ -141,7 +141,7 @@ def test_one_training_on_dev_serves_a_grid_and_is_billed_once(learner):
 
 def test_a_killed_training_resumes_to_the_same_artefact_and_keeps_its_cost(learner):
     training, hold = freeze(learner), learner.write("hold", "")
-    job = learner.start(sys.executable, SHIPPED / "workflow/scripts/train.py", training.key)
+    job = learner.start(sys.executable, SHIPPED / "workflow/scripts/job.py", "train", training.key)
     wait_for(lambda: "4" in learner.calls())
     children = Process(job.pid).children(recursive=True)
     os.kill(job.pid, signal.SIGKILL)

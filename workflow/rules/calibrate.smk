@@ -12,7 +12,7 @@ rule calibrate:
         mem_mb=launch.per_attempt(2000),
         slurm_extra=launch.node_sharing,
     shell:
-        "{launch.script}calibrate.py {wildcards.machine} > {log:q} 2>&1"
+        "{launch.job} calibrate {wildcards.machine} > {log:q} 2>&1"
 
 
 use rule calibrate as calibrate_gpu with:

@@ -8,4 +8,4 @@ rule data:
     conda:
         launch.environment
     shell:
-        "{launch.script}make_pool.py {wildcards.pool} > {log:q} 2>&1"
+        "{launch.job} data {wildcards.pool} > {log:q} 2>&1"

@@ -9,4 +9,4 @@ rule episodes:
     conda:
         launch.environment
     shell:
-        "{launch.script}draw_episodes.py {wildcards.draws} {wildcards.span} > {log:q} 2>&1"
+        "{launch.job} episodes {wildcards.draws} {wildcards.span} > {log:q} 2>&1"

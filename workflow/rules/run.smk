@@ -15,7 +15,7 @@ rule run:
         mem_mb=launch.per_attempt(4000),
         slurm_extra=launch.node_sharing,
     shell:
-        "{launch.script}run_shard.py {wildcards.cell} {wildcards.span} > {log:q} 2>&1"
+        "{launch.job} run {wildcards.cell} {wildcards.span} > {log:q} 2>&1"
 
 
 use rule run as run_gpu with:

@@ -13,7 +13,7 @@ rule train:
         mem_mb=launch.per_attempt(4000),
         slurm_extra=launch.node_sharing,
     shell:
-        "{launch.script}train.py {wildcards.training} > {log:q} 2>&1"
+        "{launch.job} train {wildcards.training} > {log:q} 2>&1"
 
 
 use rule train as train_gpu with:
@@ -24,3 +24,22 @@ use rule train as train_gpu with:
         mem_mb=launch.per_attempt(16000),
         slurm_extra=launch.node_sharing,
         gpu=1,
+
+
+# An index is built as a training on a memory's rows.
+use rule train as index with:
+    output:
+        update(launch.index("cpu")),
+    log:
+        launch.log("index-{training}"),
+    resources:
+        runtime=launch.per_attempt(120),
+        mem_mb=launch.per_attempt(8000),
+        slurm_extra=launch.node_sharing,
+
+
+use rule train_gpu as index_gpu with:
+    output:
+        update(launch.index("cuda")),
+    log:
+        launch.log("index-{training}"),

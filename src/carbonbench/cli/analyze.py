@@ -3,28 +3,22 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from carbonbench.cli.leaderboard import print_leaderboard
+from carbonbench.cli.options import argument, option, switch
+
+_LOG = (
+    "A CSV, TSV, JSON Lines or Parquet table with the columns method, episode, utility and at "
+    "least one cost. Or a results folder."
+)
 
 
 def analyze(
-    log: Annotated[
-        Path,
-        typer.Argument(
-            metavar="LOG",
-            help="A CSV, TSV, JSON Lines or Parquet table with the columns method, episode, "
-            "utility and at least one cost. Or a results folder.",
-        ),
-    ],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")],
+    log: Annotated[Path, argument("LOG", _LOG)],
+    out: Annotated[Path, option("DIR", "The folder for the results.")],
     config: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="A study, or a file that holds `analysis` alone."),
+        Path | None, option("FILE", "A study, or a file that holds `analysis` alone.")
     ] = None,
-    tables_only: Annotated[
-        bool, typer.Option("--tables-only", help="Write no figures and no page.")
-    ] = False,
+    tables_only: Annotated[bool, switch("--tables-only", "Write no figures and no page.")] = False,
 ) -> None:
     """Write the statistics and report for any per-episode log."""
     from carbonbench.api.analyze import analyze as write_results

@@ -1,6 +1,5 @@
 """`carbonbench data list`, `fetch` and `inspect`."""
 
-import json
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -8,9 +7,9 @@ from typing import Annotated, Any
 
 import typer
 
-from carbonbench.cli import data_options as options
-from carbonbench.cli.options import AsJson
-from carbonbench.cli.terminal import plain_console, plain_table
+from carbonbench.cli import options
+from carbonbench.cli.options import AsJson, argument, option, switch
+from carbonbench.cli.terminal import plain_console, print_json, print_table
 from carbonbench.core.errors import UserError, listed
 from carbonbench.core.text import printable
 
@@ -24,28 +23,23 @@ def list_catalogue(as_json: AsJson = False) -> None:
 
     entries = sorted(catalogue().items())
     if as_json:
-        facts = [{"name": n, **e.model_dump(exclude={"files", "wheel"})} for n, e in entries]
-        print(json.dumps(facts, indent=2))
+        print_json([{"name": n, **e.model_dump(exclude={"files", "wheel"})} for n, e in entries])
         return
-    table = plain_table("name", "modality", "families", "MB", "licence", "holds")
-    table.columns[0].no_wrap = True
+    rows = []
     for name, entry in entries:
         kinds = [", ".join(dict.fromkeys(of.values())) for of in (entry.inputs, entry.labels)]
         licence = entry.licence.partition(" (")[0] + " *" * ("(" in entry.licence)
-        table.add_row(name, *kinds, f"{entry.size / 1e6:.1f}", licence, entry.holds)
-    plain_console().print(table)
+        rows.append((name, *kinds, f"{entry.size / 1e6:.1f}", licence, entry.holds))
+    print_table(("name", "modality", "families", "MB", "licence", "holds"), rows, whole_names=True)
     print("* With further terms. `carbonbench data inspect NAME` gives them, and the credit.")
 
 
 @app.command()
 def fetch(
-    names: Annotated[
-        list[str] | None, typer.Argument(metavar="NAME", help="Names from `data list`.")
-    ] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Fetch the whole catalogue.")] = False,
+    names: Annotated[list[str] | None, argument("NAME", "Names from `data list`.")] = None,
+    everything: Annotated[bool, switch("--all", "Fetch the whole catalogue.")] = False,
     mirror: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="Also copy the files here, for CARBONBENCH_DATA_MIRROR."),
+        Path | None, option("DIR", "Also copy the files here, for CARBONBENCH_DATA_MIRROR.")
     ] = None,
 ) -> None:
     """Download public data sets ahead of a run.
@@ -54,31 +48,28 @@ def fetch(
     """
     from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
 
+    from carbonbench.api.datasets import files_to_fetch
     from carbonbench.data.public import reading
-    from carbonbench.data.public.catalogue import catalogue
 
     if not (names or everything):
         raise UserError("No data set is named.", "Name some from `data list`, or add --all.")
-    chosen = [reading.files_of(name) for name in names or catalogue()]
-    chosen += [reading.files_of(f.entry.lists_for) for f in chosen if f.entry.lists_for]
     columns = "{task.description}", BarColumn(), DownloadColumn(), TimeRemainingColumn()
-    for name, files in {files.name: files for files in chosen}.items():
+    for files in files_to_fetch(names):
+        name, entry = files.name, files.entry
         with Progress(*columns, console=plain_console(stderr=True), transient=True) as bar:
-            on_bytes = partial(bar.advance, bar.add_task(name, total=files.entry.size))
+            on_bytes = partial(bar.advance, bar.add_task(name, total=entry.size))
             if mirror:
                 files.fill_mirror(mirror, on_bytes)
             else:
                 reading.fetch(files, on_bytes)
-        print(f"{name} is ready. Licence: {files.entry.licence}. Credit: {files.entry.credit}.")
+        print(f"{name} is ready. Licence: {entry.licence}. Credit: {entry.credit}.")
     if mirror:
         print(f"Where there is no network, set CARBONBENCH_DATA_MIRROR to {mirror.absolute()}")
 
 
 @app.command()
 def inspect(
-    path: Annotated[
-        str, typer.Argument(metavar="PATH", help="A name from `data list`, a file or a folder.")
-    ],
+    path: Annotated[str, argument("PATH", "A name from `data list`, a file or a folder.")],
     inputs: options.Input = None,
     label: options.Label = None,
     classes: options.Classes = None,
@@ -90,20 +81,13 @@ def inspect(
     as_json: AsJson = False,
 ) -> None:
     """Read data as a study would, and describe what it holds."""
-    from carbonbench.data.examples import content_hash
-    from carbonbench.data.loading import credit, load
-    from carbonbench.data.public.catalogue import catalogue
-    from carbonbench.data.summary import summary
+    from carbonbench.api.datasets import describe
 
     keys = {"input": inputs, "label": label, "classes": classes, "domain": domain, "group": group}
     with options.given_dataset(path, family, **keys, sheet=sheet, root=root) as dataset:
-        data = load(dataset, family)
-    facts = {**credit(dataset), **summary(data), "content_hash": content_hash(data.examples)}
-    if entry := catalogue().get(path):
-        offers = {"input": [*entry.inputs], "label": [*entry.labels], "domain": [*entry.domains]}
-        facts |= {"subset": entry.subset, "offers": {k: v for k, v in offers.items() if v}}
+        facts = describe(dataset, family)
     if as_json:
-        print(json.dumps(facts, indent=2))
+        print_json(facts)
         return
     for key, value in facts.items():
         for line in _lines(key, value) if value else ():

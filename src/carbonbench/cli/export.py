@@ -1,66 +1,54 @@
 """`carbonbench export`."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from carbonbench.cli.options import Method, Results, Task
-from carbonbench.cli.paths import results_folder
+from carbonbench.api.paths import results_folder
+from carbonbench.cli.options import Folder, Method, Task, option, switch
 from carbonbench.core.text import printable
+
+_SHOTS = "Fit this many rows of the largest class, and the same share of the others."
+_HOLDOUT = (
+    "Predict held-out rows, to calibrate the probabilities. By default it does, unless that would "
+    "send requests to a hosted model."
+)
 
 
 def export(
-    results: Results,
-    out: Annotated[
-        Path, typer.Option(metavar="DIR", help="A new folder, or an earlier export to replace.")
-    ],
+    results: Folder,
+    out: Annotated[Path, option("DIR", "A new folder, or an earlier export to replace.")],
     method: Method = None,
     config: Annotated[
-        str | None,
-        typer.Option(
-            metavar="LABEL", help="A config, such as steps=2. Needed if there are several."
-        ),
+        str | None, option("LABEL", "A config, such as steps=2. Needed if there are several.")
     ] = None,
     task: Task = None,
-    shots: Annotated[
-        int | None,
-        typer.Option(
-            min=1,
-            metavar="N",
-            help="Fit this many rows of the largest class, and the same share of the others.",
-        ),
-    ] = None,
+    shots: Annotated[int | None, option("N", _SHOTS, min=1)] = None,
     metric: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="State its score in this utility. Default: the study's."),
+        str | None, option("NAME", "State its score in this utility. Default: the study's.")
     ] = None,
     device: Annotated[
-        str, typer.Option(metavar="NAME", help="cpu, cuda, or auto: the study's, if it is here.")
+        str, option("NAME", "cpu, cuda, or auto: the study's, if it is here.")
     ] = "auto",
-    holdout: Annotated[
-        bool | None,
-        typer.Option(
-            help="Predict held-out rows, to calibrate the probabilities. By default it does, "
-            "unless that would send requests to a hosted model.",
-        ),
-    ] = None,
+    holdout: Annotated[bool | None, typer.Option(help=_HOLDOUT)] = None,
     with_backbone: Annotated[
-        bool, typer.Option("--with-backbone", help="Copy a hub model in, to load it offline.")
+        bool, switch("--with-backbone", "Copy a hub model in, to load it offline.")
     ] = False,
     keep_examples: Annotated[
-        bool, typer.Option("--keep-examples", help="Store the state whole, examples and all.")
+        bool, switch("--keep-examples", "Store the state whole, examples and all.")
     ] = False,
     allow_changes: Annotated[
-        bool, typer.Option("--allow-changes", help="Go on if the data or code changed since.")
+        bool, switch("--allow-changes", "Go on if the data or code changed since.")
     ] = False,
 ) -> None:
     """Fit one config on all rows, and save the model.
 
     `carbonbench.load` predicts from the folder that this writes.
     """
-    from carbonbench.deploy import exporting, wording
+    folder = results_folder(results)
+    # `Results.export` runs this in a child, to protect its caller. A command has none.
+    from carbonbench.deploy import exporting
 
     options = exporting.Options(
         shots=shots,
@@ -70,9 +58,7 @@ def export(
         with_backbone=with_backbone,
         keep_examples=keep_examples,
         allow_changes=allow_changes,
-        tell=lambda step: print(printable(step), file=sys.stderr, flush=True),
     )
-    manifest = exporting.export(results_folder(results), method, out, config, task, options)
-    for line in wording.summary(manifest):
-        print(printable(line))
-    print(printable(f"\nUse it with: {wording.loading(manifest, str(out))}.predict([...])"))
+    manifest = exporting.export(folder, method, out, config, task, options)
+    print(manifest)
+    print(printable(f"\nUse it with: {manifest.loading(str(out))}.predict([...])"))

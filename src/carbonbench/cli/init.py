@@ -4,19 +4,20 @@ import shlex
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
-from carbonbench.cli import data_options as options
-from carbonbench.cli.paths import STARTER
+from carbonbench.cli import options
+from carbonbench.cli.options import option, switch
 from carbonbench.cli.terminal import print_warnings
-from carbonbench.core.errors import UserError
-from carbonbench.core.files import write_text
 from carbonbench.core.text import printable
+
+_DEPLOY = (
+    "Choose a model for all your rows and classes, by hold-outs, in place of comparing methods on "
+    "few-shot episodes."
+)
 
 
 def init(
     data: Annotated[
-        str, typer.Option(metavar="PATH", help="Your table or folder, or a name from `data list`.")
+        str, option("PATH", "Your table or folder, or a name from `data list`.")
     ] = "banking77",
     inputs: options.Input = None,
     label: options.Label = None,
@@ -26,32 +27,19 @@ def init(
     sheet: options.Sheet = None,
     root: options.Root = None,
     family: options.Family = None,
-    deploy: Annotated[
-        bool,
-        typer.Option(
-            "--deploy",
-            help="Choose a model for all your rows and classes, by hold-outs, in place of "
-            "comparing methods on few-shot episodes.",
-        ),
-    ] = False,
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The file to write.")] = STARTER,
-    force: Annotated[bool, typer.Option("--force", help="Replace that file.")] = False,
+    deploy: Annotated[bool, switch("--deploy", _DEPLOY)] = False,
+    out: Annotated[Path, option("FILE", "The file to write.")] = options.STARTER,
+    force: Annotated[bool, switch("--force", "Replace that file.")] = False,
 ) -> None:
     """Write a study that fits your data, with comments."""
-    from carbonbench.study.starter import starter_study
+    from carbonbench.api.starter import write_starter
 
-    if out.is_dir():
-        raise UserError("This is a folder.", f"Name a file, such as {out / 'study.yaml'}.", out)
-    if out.exists() and not force:
-        raise UserError("The file exists.", "Name another with --out, or add --force.", out)
-    file = printable(shlex.quote(str(out)))
     keys = {"input": inputs, "label": label, "classes": classes, "domain": domain, "group": group}
     with options.given_dataset(data, family, **keys, sheet=sheet, root=root) as dataset:
-        starter = starter_study(dataset, family, deploy, file)
-    write_text(out, starter.text)
+        starter = write_starter(dataset, family, deploy, out, force)
     print_warnings(starter.warnings)
-    print(f"Wrote {out}: {printable(starter.description)}.")
-    print(f"Run it with: carbonbench run {file}")
+    print(printable(f"Wrote {out}: {starter.description}."))
+    print(printable(f"Run it with: carbonbench run {shlex.quote(str(out))}"))
     if deploy:
         folder = shlex.quote(f"results/{starter.name}")
         print(f"Then choose with: carbonbench recommend {folder} --predictions 1000000")

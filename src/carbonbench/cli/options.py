@@ -1,36 +1,102 @@
 """Arguments that several commands share."""
 
+import re
+import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from carbonbench.harness.jobs.variables import REMEASURE, RETRY_FAILED
+from carbonbench.api.paths import check_study_file
+from carbonbench.core.errors import UserError, suggest
 
+if TYPE_CHECKING:
+    from carbonbench.data.settings import Dataset
+
+STARTER = Path("study.yaml")
 _IF_SEVERAL = "Needed if there are several."
+
+
+def option(metavar: str, help: str, *flag: str, **limits: Any) -> Any:
+    return typer.Option(*flag, metavar=metavar, help=help, **limits)
+
+
+def switch(flag: str, help: str) -> Any:
+    return typer.Option(flag, help=help)
+
+
+def argument(metavar: str, help: str) -> Any:
+    return typer.Argument(metavar=metavar, help=help)
+
 
 Config = Annotated[
     Path | None,
-    typer.Argument(
-        metavar="CONFIG",
-        help="A study's file, or suite/v1. Default: config/config.yaml, the quick start.",
+    argument(
+        "CONFIG", "A study's file, or suite/v1. Default: config/config.yaml, the quick start."
     ),
 ]
-Results = Annotated[
-    Path, typer.Argument(metavar="DIR", help="A results folder, or the file of its study.")
-]
-Task = Annotated[str | None, typer.Option(metavar="NAME", help=f"A task. {_IF_SEVERAL}")]
-Method = Annotated[
-    str | None, typer.Option(metavar="NAME", help=f"A method or a gate. {_IF_SEVERAL}")
-]
-RetryFailed = Annotated[
-    bool, typer.Option("--retry-failed", help="Run failed trainings and episodes again.")
-]
+Folder = Annotated[Path, argument("DIR", "A results folder, or the file of its study.")]
+Task = Annotated[str | None, option("NAME", f"A task. {_IF_SEVERAL}")]
+Method = Annotated[str | None, option("NAME", f"A method or a gate. {_IF_SEVERAL}")]
+RetryFailed = Annotated[bool, switch("--retry-failed", "Run failed trainings and episodes again.")]
 Remeasure = Annotated[
-    bool, typer.Option("--remeasure", help="Discard this study's results, and run it afresh.")
+    bool, switch("--remeasure", "Discard this study's results, and run it afresh.")
 ]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+AsJson = Annotated[bool, switch("--json", "Print JSON.")]
+
+# By these, `init` and `data inspect` say what a study's `dataset` would.
+Input = Annotated[
+    list[str] | None, option("COLUMN", "An input column. Repeat it for several.", "--input")
+]
+Label = Annotated[str | None, option("COLUMN", "The column of classes or other targets.")]
+Classes = Annotated[list[str] | None, option("NAME", "A class to keep. Repeat it for each.")]
+Domain = Annotated[str | None, option("COLUMN", "The column of domains, or `none`.")]
+Group = Annotated[
+    str | None, option("COLUMN", "The column that tells rows which belong together, or `none`.")
+]
+Sheet = Annotated[str | None, option("NAME", "A workbook's sheet.")]
+Root = Annotated[str | None, option("DIR", "The folder of the files that a table lists.")]
+Family = Annotated[str | None, option("NAME", "The kind of task, such as tagging or regression.")]
 
 
-def redo_mode(retry_failed: bool, remeasure: bool) -> str | None:
-    return REMEASURE if remeasure else RETRY_FAILED if retry_failed else None
+def check_config(config: Path | None) -> None:
+    if config:
+        check_study_file(config)
+    elif STARTER.exists():
+        note = f"Note: No study is named, so this is the quick start, and not {STARTER}."
+        print(note, file=sys.stderr)
+
+
+@contextmanager
+def given_dataset(path: str, family: str | None, **keys: Any) -> Iterator["Dataset"]:
+    """Where a message would have the user edit a study, it names the option instead."""
+    from carbonbench.data.settings import Dataset
+    from carbonbench.families.registry import FAMILIES
+
+    if not path:
+        raise UserError("The path is empty.", "Name a file, a folder or a public data set.")
+    readable = [name for name, kind in FAMILIES.items() if not kind.simulated_only]
+    if family and family not in readable:
+        raise UserError(f"Unknown family '{family}'.", suggest(family, readable))
+    try:
+        yield Dataset(path=path, **{key: value for key, value in keys.items() if value})
+    except UserError as error:
+        in_study = (
+            rf"( in the study)?,? as in `dataset: {{path: \.\.\., ({'|'.join(keys)}): (\w+)}}`"
+        )
+        error.fix = re.sub(in_study, r" with `--\2 \3`", error.fix)
+        error.fix = error.fix.replace("in `classes`", "with `--classes` before each")
+        error.fix = re.sub(r"`input: \[(.+?)\]`", _as_options, error.fix)
+        error.fix = re.sub(rf"`({'|'.join(keys)}): ([^`]+)`", _as_option, error.fix)
+        raise
+
+
+def _as_option(setting: re.Match[str]) -> str:
+    return f"`--{setting[1]} {shlex.quote(setting[2])}`"
+
+
+def _as_options(inputs: re.Match[str]) -> str:
+    return f"`{' '.join(f'--input {shlex.quote(name)}' for name in inputs[1].split(', '))}`"

@@ -1,18 +1,26 @@
-"""`carbonbench plan`."""
+"""`carbonbench plan`. A large plan is summed up, so that it stays readable."""
 
-import json
+from __future__ import annotations
+
+from collections import Counter, defaultdict
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
-import typer
-
-from carbonbench.cli.options import AsJson, Config, Remeasure, RetryFailed, redo_mode
-from carbonbench.cli.paths import check_config
-from carbonbench.cli.terminal import print_warnings
+from carbonbench.analysis.wording import percent
+from carbonbench.api.progress import duration
+from carbonbench.cli.options import AsJson, Config, Remeasure, RetryFailed, check_config, option
+from carbonbench.cli.terminal import print_json, print_table, print_warnings
+from carbonbench.core.errors import counted, listed
+from carbonbench.core.text import printable
 
 if TYPE_CHECKING:
-    from carbonbench.core.store import Store
-    from carbonbench.study.plan import Plan
+    from carbonbench.api.studies import HostedSpending
+    from carbonbench.harness.trials.hosted_forecast import HostedForecast
+    from carbonbench.study.forecast import Forecast, TrainingForecast
+    from carbonbench.study.precision import Precision
+
+_MOST_ROWS = 40
+_MOST_TRAININGS = 8
 
 
 def plan(
@@ -20,16 +28,10 @@ def plan(
     retry_failed: RetryFailed = False,
     remeasure: Remeasure = False,
     half_width: Annotated[
-        float,
-        typer.Option(
-            min=0.001, max=0.5, metavar="X", help="Count the episodes that give a mean +/- X."
-        ),
+        float, option("X", "Count the episodes that give a mean +/- X.", min=0.001, max=0.5)
     ] = 0.02,
     gap: Annotated[
-        float,
-        typer.Option(
-            min=0.001, max=0.99, metavar="X", help="Count the episodes that decide a gap of X."
-        ),
+        float, option("X", "Count the episodes that decide a gap of X.", min=0.001, max=0.99)
     ] = 0.1,
     as_json: AsJson = False,
 ) -> None:
@@ -38,54 +40,144 @@ def plan(
     It checks the whole study and its data, and runs no model.
     """
     check_config(config)
-    from carbonbench.cli import forecasts
-    from carbonbench.core.store import Store
-    from carbonbench.harness.jobs.variables import REMEASURE
-    from carbonbench.harness.launching.preparation import shards_to_run, trainings_to_run
-    from carbonbench.harness.trials.pilot import pilots
-    from carbonbench.study.forecast import forecast, forecast_trainings
-    from carbonbench.study.inventory import Inventory
-    from carbonbench.study.planner import default_config, make_plan
-    from carbonbench.study.precision import expected_precision
+    from carbonbench.api.running import redo_mode
+    from carbonbench.api.studies import preview
 
-    store, redo = Store(), redo_mode(retry_failed, remeasure)
-    planned = make_plan(config or default_config(), store)
-    inventory = Inventory.take(planned, store)
-    again = inventory.summaries.keys() & shards_to_run(inventory, redo)
-    runs = forecast(inventory, store, again, f"--{redo}")
-    to_train = trainings_to_run(inventory, redo)
-    trainings = forecast_trainings(inventory, store, to_train, resumes=redo != REMEASURE)
-    hosted = _hosted(planned, store, shards_to_run(inventory, redo))
-    precision = expected_precision(planned, pilots(planned, store), half_width, gap)
-    warnings = [*planned.warnings, *inventory.warnings(), *planned.advice]
-    warnings += planned.suite.cautions if planned.suite else []
+    found = preview(config, redo_mode(retry_failed, remeasure), half_width, gap)
     if as_json:
-        facts = {
-            "runs": list(map(asdict, runs)),
-            "trainings": list(map(asdict, trainings)),
-            "precision": list(map(asdict, precision)),
-            **hosted,
-            "sensors": planned.sensors,
-            "warnings": warnings,
-        }
-        print(json.dumps(facts, indent=2))
+        print_json({k: v for k, v in asdict(found).items() if v is not None and k != "confidence"})
         return
-    forecasts.print_runs(runs)
-    forecasts.print_trainings(trainings)
-    if hosted:
-        forecasts.print_hosted(**hosted["hosted"])
-    for part, choice in planned.sensors.items():
+    print_runs(found.runs)
+    _print_trainings(found.trainings)
+    if found.hosted:
+        _print_hosted(found.hosted)
+    for part, choice in found.sensors.items():
         print(f"Sensor for the {part}: {choice}")
-    forecasts.print_precision(precision, planned.study.analysis.confidence, half_width, gap)
-    print_warnings(warnings)
+    _print_precision(found.precision, found.confidence, half_width, gap)
+    print_warnings(found.warnings)
 
 
-def _hosted(plan: "Plan", store: "Store", to_run: list[str]) -> dict[str, Any]:
-    if not any(run.cell.setup.is_hosted for run in plan.runs):
-        return {}
-    from carbonbench.harness.jobs.spending import spent_usd
-    from carbonbench.harness.trials.hosted_forecast import forecast_hosted
+def print_runs(runs: list[Forecast]) -> None:
+    by_method = len(runs) > _MOST_ROWS
+    rows: dict[object, list[Forecast]] = defaultdict(list)
+    for index, run in enumerate(runs):
+        rows[run.method if by_method else index].append(run)
+    print_table(
+        ("Task", "Method", "Config", "Cached", "To run", "Why", "Time", "Energy"),
+        map(_row, sorted(rows.values(), key=lambda own: not _to_run(own))),
+    )
+    if by_method:
+        print("--json gives a row for each task and config.")
+    cached, to_run = counted(sum(run.cached for run in runs), "shard"), _to_run(runs)
+    print(f"\n{cached} cached, {to_run:,} to run. A shard is one job: some episodes of one config.")
+    known = [run for run in runs if run.to_run and run.seconds is not None]
+    unknown = to_run - _to_run(known)
+    if known:
+        seconds, joules = sum(r.seconds or 0 for r in known), sum(r.joules or 0 for r in known)
+        scope = f", for {_to_run(known):,} of them" * bool(unknown)
+        legend = " ~ marks a guess from other knobs." * any(map(_is_rough, known))
+        print(
+            f"From past shards{scope}: {duration(seconds)} of jobs, which may run side by side, "
+            f"and {_joules(joules)} (modelled), start-up included.{legend}"
+        )
+    if unknown:
+        print(
+            f"No estimate for {counted(unknown, 'shard')}, since nothing similar has run in this "
+            "folder. A run with a few `episodes` gives one."
+        )
 
-    runs, prices = list(map(asdict, forecast_hosted(plan, store, to_run))), plan.study.prices
-    spent, limit = spent_usd(store, plan.study.name), prices and prices.limit_usd
-    return {"hosted": {"runs": runs, "spent_usd": spent, "limit_usd": limit}}
+
+def _row(runs: list[Forecast]) -> list[object]:
+    first, task = runs[0], _one_or_count({run.task for run in runs}, "task")
+    if len(runs) == 1:
+        task += f" ({first.split})" * (first.split != "test")
+        task += f", repeat {first.repeat}" * bool(first.repeat)
+    config = _one_or_count({run.config for run in runs}, "config")
+    row: list[object] = [task, first.method, config, sum(r.cached for r in runs), _to_run(runs)]
+    if pending := [run for run in runs if run.to_run]:
+        rough = "~" * any(map(_is_rough, pending))
+        row.append(listed(dict.fromkeys(run.reason for run in pending), 2))
+        for cost, shown in (("seconds", duration), ("joules", _joules)):
+            parts = [getattr(run, cost) for run in pending]
+            row.append("unknown" if None in parts else rough + shown(sum(parts)))
+    return row
+
+
+def _one_or_count(names: set[str], noun: str) -> str:
+    return min(names) if len(names) == 1 else counted(len(names), noun)
+
+
+def _to_run(runs: list[Forecast]) -> int:
+    return sum(run.to_run for run in runs)
+
+
+def _is_rough(run: Forecast) -> bool:
+    return "rough" in (run.evidence or "")
+
+
+def _print_trainings(trainings: list[TrainingForecast]) -> None:
+    if len(trainings) > _MOST_TRAININGS:
+        states = Counter(training.state for training in trainings)
+        counts = ", ".join(f"{count:,} {state}" for state, count in states.items())
+        print(f"Trainings on dev, and indexes: {counts}. The figures above leave them out.")
+        return
+    for training in trainings:
+        work = "Building" if training.is_index else "Training on dev for"
+        line = f"{work} {printable(training.label)}: {training.state}"
+        if training.seconds:
+            line += f"; in all ~{duration(training.seconds)}"
+        print(line + (f" and ~{_joules(training.joules)}." if training.joules else "."))
+
+
+def _print_precision(
+    tasks: list[Precision], confidence: float, half_width: float, gap: float
+) -> None:
+    print(f"\nIntervals to expect, at {percent(confidence)} confidence:")
+    alike: dict[str, list[str]] = defaultdict(list)
+    for task in tasks:
+        alike[
+            f"{counted(task.episodes, 'episode')}, "
+            f"{'by its cached shards' if task.pilot else 'at worst (a first run tells more)'}:\n"
+            f"    a config's mean +/- {task.half_width:.3f}, and a method's score +/- "
+            f"{task.score_half_width:.3f};\n"
+            f"    a mean +/- {half_width:g} takes {task.episodes_for_half_width:,} episodes, and "
+            f"deciding a gap of {gap:g} takes {task.episodes_for_gap:,}."
+        ].append(task.task)
+    for expected, names in alike.items():
+        print(f"  {printable(listed(names, 10))}, with {expected}")
+
+
+def _print_hosted(hosted: HostedSpending) -> None:
+    runs, limit = hosted.runs, hosted.limit_usd
+    print("\nHosted models, before any replies that are kept already:" if runs else "")
+    for run in runs[:_MOST_ROWS]:
+        line = "unknown, until a few episodes have run"
+        if run.requests is not None:
+            line = f"{run.requests:,} requests and {_price([run])}, by {run.evidence}"
+        print(f"  {printable(run.label)}: {line}.")
+    if len(runs) > _MOST_ROWS:
+        print(f"  And {len(runs) - _MOST_ROWS:,} more, which --json prints.")
+    priced = [run for run in runs if run.usd_low is not None]
+    if len(priced) > 1:
+        print(f"  In all {_price(priced)}{', for those with a price' * (len(priced) < len(runs))}.")
+    spent = f"Spent on priced models so far: {_dollars(hosted.spent_usd)}"
+    if limit is None:
+        print(f"{spent}. `prices.limit_usd` would set a limit.")
+    else:
+        short = hosted.spent_usd + sum(run.usd_high or 0 for run in priced) > limit
+        print(f"{spent}, of a limit of ${limit:g}{', which may stop the run' * short}.")
+
+
+def _price(runs: list[HostedForecast]) -> str:
+    if runs[0].usd_low is None:
+        return "no declared price"
+    ends = sum(run.usd_low or 0 for run in runs), sum(run.usd_high or 0 for run in runs)
+    return f"about {' to '.join(dict.fromkeys(map(_dollars, ends)))}"
+
+
+def _dollars(usd: float) -> str:
+    return f"${usd:,.2f}" if usd >= 0.1 or not usd else f"${usd:.2g}"
+
+
+def _joules(joules: float) -> str:
+    return f"{joules:,.0f} J" if joules >= 100 else f"{joules:.2g} J"

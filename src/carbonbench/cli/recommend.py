@@ -1,66 +1,70 @@
 """`carbonbench recommend`."""
 
+import math
 from typing import Annotated
 
-import typer
+from carbonbench.cli.options import AsJson, Folder, option
+from carbonbench.core.errors import UserError
 
-from carbonbench.cli.options import AsJson, Results
-from carbonbench.cli.paths import results_folder
+_BUDGET = (
+    "Choose the best config within this, such as joules=5. It limits one benchmark episode or, "
+    "with --predictions, the whole workload. Repeat it for several costs."
+)
+_COST = "What is to be cheapest. Default: the budget's, or the leaderboard's."
+_METRIC = "Choose by this utility, such as macro_f1, with no new run. Default: the study's."
 
 
 def recommend(
-    results: Results,
-    budget: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="COST=LIMIT",
-            help="Choose the best config within this, such as joules=5. It limits one benchmark "
-            "episode or, with --predictions, the whole workload. Repeat it for several costs.",
-        ),
-    ] = None,
+    results: Folder,
+    budget: Annotated[list[str] | None, option("COST=LIMIT", _BUDGET)] = None,
     target: Annotated[
-        float | None,
-        typer.Option(
-            metavar="UTILITY", help="Choose the cheapest config with this utility, as in 0.9."
-        ),
+        float | None, option("UTILITY", "Choose the cheapest config with this utility, as in 0.9.")
     ] = None,
-    cost: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME",
-            help="What is to be cheapest. Default: the budget's, or the leaderboard's.",
-        ),
-    ] = None,
+    cost: Annotated[str | None, option("NAME", _COST)] = None,
     predictions: Annotated[
-        float | None, typer.Option(metavar="N", help="The workload's predictions, as in 1e6.")
+        float | None, option("N", "The workload's predictions, as in 1e6.")
     ] = None,
     adaptations: Annotated[
-        float | None,
-        typer.Option(
-            metavar="N", help="How often it learns from your rows in that time. Default: 1."
-        ),
+        float | None, option("N", "How often it learns from your rows in that time. Default: 1.")
     ] = None,
     task: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="One task. Default: the weighted mixture of all."),
+        str | None, option("NAME", "One task. Default: the weighted mixture of all.")
     ] = None,
-    metric: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME",
-            help="Choose by this utility, such as macro_f1, with no new run. Default: the study's.",
-        ),
-    ] = None,
+    metric: Annotated[str | None, option("NAME", _METRIC)] = None,
     as_json: AsJson = False,
 ) -> None:
     """Say what to deploy, what it costs, and how sure that is."""
-    from carbonbench.analysis.deciding.recommend import recommend as decide
-    from carbonbench.analysis.deciding.request import Request
+    from carbonbench.api.results import Results
     from carbonbench.cli.recommendation import print_recommendation
 
-    request = Request.parse(budget or [], target, cost, predictions, adaptations, task, metric)
-    found = decide(results_folder(results), request, reads_data=True)
+    limits: dict[str, float] = {}
+    for name, limit in map(_budget, budget or []):
+        if limits.setdefault(name, limit) != limit:
+            raise UserError(f"There are two budgets for '{name}'.", "Keep one of them.")
+    found = Results(results).recommend(
+        budget=limits,
+        target=target,
+        cost=cost,
+        predictions=predictions,
+        adaptations=adaptations,
+        task=task,
+        metric=metric,
+    )
     if as_json:
         print(found.model_dump_json(indent=2, ensure_ascii=True))
     else:
         print_recommendation(found)
+
+
+def _budget(written: str) -> tuple[str, float]:
+    name, _, number = written.rpartition("=")
+    try:
+        limit = float(number)
+    except ValueError:
+        limit = math.nan
+    if not (name.strip() and 0 <= limit < math.inf) or "=" in name:
+        raise UserError(
+            f"The budget '{written}' is not a cost and a number from 0 up.",
+            "Write it as --budget joules=5, with no unit, and repeat the option for another cost.",
+        )
+    return name.strip(), limit

@@ -3,13 +3,10 @@
 import math
 from collections.abc import Iterable, Iterator
 
-from rich.console import Console
-
 from carbonbench.analysis.deciding.result import Candidate, Recommendation
 from carbonbench.analysis.deciding.words import quantity, score_sentence, span, volume_sentence
-from carbonbench.cli.terminal import plain_console, plain_table
+from carbonbench.cli.terminal import print_table, say
 from carbonbench.core.errors import counted
-from carbonbench.core.text import printable
 from carbonbench.metering.costs import LATENCIES
 
 _MOST_CONFIGS = 8
@@ -23,36 +20,33 @@ _STANDINGS = {
 
 
 def print_recommendation(found: Recommendation) -> None:
-    console, choice = plain_console(), found.choice
-    _answer(console, found)
-    _paragraphs(console, [found.scope])
-    if choice:
-        _table(console, _bill_rows(found, choice))
-        _paragraphs(console, _service(found, choice))
-    _table(console, _config_rows(found))
+    _answer(found)
+    if found.choice:
+        _table(*_bill_rows(found, found.choice))
+        _paragraph(*_service(found, found.choice))
+    _table(*_config_rows(found))
     if any(volume.method for volume in found.volumes):
         adaptations = counted(1 if found.adaptations is None else found.adaptations, "adaptation")
-        _paragraphs(console, [f"By volume, with {adaptations}: {volume_sentence(found.volumes)}."])
-    _paragraphs(console, [f"Note: {note}" for note in found.notes])
+        _paragraph(f"By volume, with {adaptations}: {volume_sentence(found.volumes)}.")
+    _paragraph(*(f"Note: {note}" for note in found.notes))
     if found.export:
         rows = "a task's rows" if found.by_task else "your rows"
-        _paragraphs(console, [f"To fit it on {rows}, and save it:", found.export])
+        _paragraph(f"To fit it on {rows}, and save it:", found.export)
 
 
 def print_briefly(by_task: Iterable[Recommendation]) -> None:
-    console = plain_console()
     for found in by_task:
-        _paragraphs(console, [f"For new rows of {found.tasks[0]}:"])
-        _answer(console, found)
-        _paragraphs(console, [found.scope])
-        _table(console, _config_rows(found))
+        _paragraph(f"For new rows of {found.tasks[0]}:")
+        _answer(found)
+        _table(*_config_rows(found))
 
 
-def _answer(console: Console, found: Recommendation) -> None:
-    console.print(printable(found.headline), style="bold", soft_wrap=True)
+def _answer(found: Recommendation) -> None:
+    say(found.headline, "bold")
     if found.choice:
-        console.print(printable(score_sentence(found, found.choice)), soft_wrap=True)
-    _paragraphs(console, found.verdict)
+        say(score_sentence(found, found.choice))
+    _paragraph(*found.verdict)
+    _paragraph(found.scope)
 
 
 def _bill_rows(found: Recommendation, choice: Candidate) -> Iterator[list[str]]:
@@ -116,16 +110,11 @@ def _worth_showing(found: Recommendation) -> list[Candidate]:
     return [configs[at] for at in sorted(places[:_MOST_CONFIGS])]
 
 
-def _table(console: Console, rows: Iterable[list[str]]) -> None:
-    header, *body = ([printable(cell) for cell in row] for row in rows)
-    table = plain_table(*header)
-    for row in body:
-        table.add_row(*row)
-    console.print()
-    console.print(table)
+def _table(header: list[str], *rows: list[str]) -> None:
+    print()
+    print_table(header, rows)
 
 
-def _paragraphs(console: Console, texts: Iterable[str]) -> None:
-    if lines := list(map(printable, texts)):
-        console.print()
-        console.print("\n".join(lines), soft_wrap=True)  # The terminal wraps, so copies do not.
+def _paragraph(*lines: str) -> None:
+    if lines:
+        say("\n".join(["", *lines]))

@@ -1,24 +1,21 @@
 """`carbonbench run`."""
 
-import os
-import re
 import shlex
-import shutil
+import signal
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import typer
 from typer.core import TyperCommand
 
-from carbonbench.cli.options import Config, Remeasure, RetryFailed, redo_mode
-from carbonbench.cli.paths import check_config
+from carbonbench.cli.leaderboard import print_leaderboard
+from carbonbench.cli.options import Config, Remeasure, RetryFailed, check_config
 from carbonbench.cli.terminal import print_warnings
 from carbonbench.core.errors import UserError
-from carbonbench.core.exits import MISTAKE
 
 _INTERRUPTED = 130
-_NEARLY_FULL_BYTES = 1_000_000
 
 
 class RunCommand(TyperCommand):
@@ -51,46 +48,40 @@ def run(
         carbonbench run study.yaml -- --cores 4
         carbonbench run study.yaml -- --profile profiles/slurm
     """
-    from carbonbench.cli.progress import RunProgress
-    from carbonbench.harness.launching.snakemake_process import SnakemakeProcess
+    from carbonbench.api.child import Crash
+    from carbonbench.api.running import Workflow, redo_mode
 
     passed_on: list[str] = context.obj
     if config or not any(word.startswith("--configfile") for word in passed_on):
         check_config(config)
-    snakemake = SnakemakeProcess(config, passed_on, redo_mode(retry_failed, remeasure))
-    progress = RunProgress()
-    with progress.bar:
-        status = snakemake.run(progress.handle)
-    if snakemake.interrupted:
+    workflow = Workflow(config, passed_on, redo_mode(retry_failed, remeasure))
+    try:
+        with ExitStack() as handlers:
+            for number in (signal.SIGINT, signal.SIGTERM):  # A script's `&` ignores the first.
+                before = signal.signal(number, signal.default_int_handler)
+                handlers.callback(signal.signal, number, before)
+            workflow.run()
+    except KeyboardInterrupt:
         print("Stopped. Finished shards are kept: the same command resumes.", file=sys.stderr)
-        raise typer.Exit(_INTERRUPTED)
-    if progress.planned and (progress.started or not status):
-        _print_if_finished(**progress.planned)
-    elif not (status or progress.mistakes):
-        sys.stderr.write(snakemake.log.read_text(errors="replace"))
-    if not status:
-        return
-    for message in progress.mistakes:
-        print(f"Error: {message}", file=sys.stderr)
-    if progress.mistakes:
-        raise typer.Exit(MISTAKE)
-    _explain_failure(snakemake.log)
-    raise typer.Exit(status if status > 0 else 1)
-
-
-def _print_if_finished(folder: str, key: str) -> None:
-    from carbonbench.harness.launching.stamps import stamp_path
-
-    if stamp_path(results := Path(os.path.relpath(folder)), key, "report").exists():
-        print_results(results)
+        raise typer.Exit(_INTERRUPTED) from None
+    except UserError as error:
+        if workflow.results:
+            print_results(workflow.results)
+        if not isinstance(error, Crash):
+            raise
+        print(error, file=sys.stderr)
+        raise typer.Exit(max(error.status, 1)) from None
+    if workflow.results:
+        print_results(workflow.results)
+    elif not workflow.progress.folder:  # a dry run, or a query
+        sys.stderr.write(workflow.log.read_text(errors="replace"))
 
 
 def print_results(results: Path) -> None:
     from carbonbench.analysis.views.advice import recommendations
-    from carbonbench.cli.leaderboard import print_leaderboard
-    from carbonbench.results.manifest import Manifest
+    from carbonbench.results.folder import ResultsFolder
 
-    manifest = Manifest.read(results)
+    manifest = ResultsFolder(results).manifest
     # A model to deploy has one interval, which is not the leaderboard's.
     if advised := list(recommendations(results, manifest)):
         from carbonbench.cli.recommendation import print_briefly
@@ -101,19 +92,3 @@ def print_results(results: Path) -> None:
     if advised:
         print(f"To choose and export: carbonbench recommend {shlex.quote(str(results))}")
     print(f"Report: {results / 'report.html'}", flush=True)
-
-
-def _explain_failure(log: Path) -> None:
-    # A job on a full disk cannot even write down why it failed.
-    if shutil.disk_usage(log.parent).free < _NEARLY_FULL_BYTES:
-        fix = "Free some space, then run the same command again. Finished work is kept."
-        raise UserError("No space left on device.", fix, log.parents[2])
-    text = log.read_text(errors="replace")
-    if refusals := dict.fromkeys(re.findall(r"sbatch: error: (.+?)'?\.?$", text, re.MULTILINE)):
-        raise UserError(
-            f"SLURM refused a job: {'; '.join(refusals)}.",
-            "Mend the account, partition or resources in your profile or --set-resources.",
-            log,
-        )
-    last_lines = text.splitlines()[-60:]
-    print(*last_lines, f"Snakemake failed. Its whole log is {log}", sep="\n", file=sys.stderr)

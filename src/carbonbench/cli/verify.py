@@ -1,35 +1,29 @@
 """`carbonbench verify`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from carbonbench.cli.options import Results
-from carbonbench.cli.paths import results_folder
-from carbonbench.cli.terminal import plain_console, plain_table
+from carbonbench.api.paths import results_folder
+from carbonbench.cli.options import Folder, option
+from carbonbench.cli.terminal import print_table
 from carbonbench.core.text import printable
-
-if TYPE_CHECKING:
-    from carbonbench.audit.costs import Rebased
 
 _MOST_SHOWN = 5
 _IDLE = "Also give net Joules with this as the {}'s idle draw."
+_WATTS = {"min": 0, "max": 10_000}
 
 
 def verify(
-    results: Results,
-    idle_gpu: Annotated[
-        float | None, typer.Option(min=0, max=10_000, metavar="WATTS", help=_IDLE.format("GPU"))
-    ] = None,
-    idle_host: Annotated[
-        float | None, typer.Option(min=0, max=10_000, metavar="WATTS", help=_IDLE.format("CPU"))
-    ] = None,
+    results: Folder,
+    idle_gpu: Annotated[float | None, option("WATTS", _IDLE.format("GPU"), **_WATTS)] = None,
+    idle_host: Annotated[float | None, option("WATTS", _IDLE.format("CPU"), **_WATTS)] = None,
 ) -> None:
     """Compute the results again from their raw records.
 
     It checks hashes, pairing, utilities, costs and every table, and exits with 1 on a mismatch.
     """
-    from carbonbench.audit.costs import under_other_idle
+    from carbonbench.audit.costs import keeps_order, under_other_idle
     from carbonbench.audit.verify import verify as run_checks
     from carbonbench.metering.settings import IdleWatts
 
@@ -46,16 +40,11 @@ def verify(
     if not found.passed:
         raise typer.Exit(1)
     if idle_gpu is not None or idle_host is not None:
-        _print_rebased(under_other_idle(folder, IdleWatts(gpu=idle_gpu, host=idle_host)))
-
-
-def _print_rebased(configs: list["Rebased"]) -> None:
-    table = plain_table("Task", "Method", "Config", "Net J, as logged", "Under this baseline")
-    for row in configs:
-        names = map(printable, (row.task, row.method, row.config))
-        table.add_row(*names, f"{row.logged:.6g}", f"{row.other:.6g}")
-    print()
-    plain_console().print(table)
-    logged = sorted(configs, key=lambda row: (row.task, row.logged))
-    same = logged == sorted(logged, key=lambda row: (row.task, row.other))
-    print(f"This baseline {'keeps' if same else 'CHANGES'} the order of the configs by energy.")
+        configs = under_other_idle(folder, IdleWatts(gpu=idle_gpu, host=idle_host))
+        print()
+        print_table(
+            ("Task", "Method", "Config", "Net J, as logged", "Under this baseline"),
+            ((c.task, c.method, c.config, f"{c.logged:.6g}", f"{c.other:.6g}") for c in configs),
+        )
+        does = "keeps" if keeps_order(configs) else "CHANGES"
+        print(f"This baseline {does} the order of the configs by energy.")

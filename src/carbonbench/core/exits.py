@@ -25,23 +25,26 @@ _FIXES = {
 
 
 @contextmanager
-def exit_on_mistake() -> Iterator[None]:
-    atexit.register(gc.freeze)  # Or Python walks the libraries' objects several times as it exits.
+def explaining_os_errors() -> Iterator[None]:
+    """Those that a user can mend become a `UserError`."""
     try:
         yield
-    except UserError as error:
-        _exit(error)
     except OSError as error:
         if error.errno not in _FIXES:
             raise
         fix = f"{_FIXES[error.errno]}, then run the same command again. Finished work is kept."
-        _exit(UserError(f"{error.strerror}.", fix, error.filename))
+        raise UserError(f"{error.strerror}.", fix, error.filename) from None
 
 
-def _exit(error: UserError) -> None:
-    message = printable(error)
-    events.emit("mistake", message=message)
+@contextmanager
+def exit_on_mistake() -> Iterator[None]:
+    atexit.register(gc.freeze)  # Or Python walks the libraries' objects several times as it exits.
     try:
-        print(f"Error: {message}", file=sys.stderr, flush=True)
-    finally:
-        sys.exit(MISTAKE)
+        with explaining_os_errors():
+            yield
+    except UserError as error:
+        events.emit("mistake", cause=error.cause, fix=error.fix, place=str(error.place or ""))
+        try:
+            print(f"Error: {printable(error)}", file=sys.stderr, flush=True)
+        finally:
+            sys.exit(MISTAKE)

@@ -1,32 +1,31 @@
 """The config that is to be exported, and what its study measured for it."""
 
-import json
 import math
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
 from pydantic import ValidationError
 
-from carbonbench.analysis.tables.files import read_table, table_paths
+from carbonbench.analysis.tables.registry import read_table, tables_in
 from carbonbench.analysis.wording import brief
 from carbonbench.audit.episode_view import chosen_name
 from carbonbench.core.errors import UserError, listed, located
 from carbonbench.deploy.manifest import Measured
-from carbonbench.harness.merging.merge import LOG
+from carbonbench.families.registry import FAMILIES
 from carbonbench.methods.registry import inspect_method
 from carbonbench.methods.score_jobs import ScoreJob
 from carbonbench.policy.frozen import FOLDER, FrozenGate
 from carbonbench.policy.settings import is_score_entry
-from carbonbench.results import records
-from carbonbench.results.manifest import Manifest
+from carbonbench.results.folder import ResultsFolder
+from carbonbench.results.layout import JOBS, LOG
 from carbonbench.study.plan import WORKFLOW_FOLDER, Plan, Run
 
 
 @dataclass(frozen=True)
-class Choice:
+class ChosenConfig:
     plan: Plan
     task: str
     method: str
@@ -40,7 +39,7 @@ def frozen_plan(folder: Path) -> Plan:
     with suppress(ValidationError):
         if plan := Plan.frozen(folder):
             return plan
-    Manifest.read(folder)  # which says so, if this is no results folder at all
+    _ = ResultsFolder(folder).manifest  # which says so, if this is no results folder at all
     raise UserError(
         f"An export needs the study's plan, in {WORKFLOW_FOLDER}/. That is missing here, as after "
         "`analyze`, or damaged, or of another version.",
@@ -51,7 +50,7 @@ def frozen_plan(folder: Path) -> Plan:
 
 def choose(
     plan: Plan, folder: Path, method: str | None, config: str | None, task: str | None
-) -> Choice:
+) -> ChosenConfig:
     """A name may be left out where there is only one."""
     tested = [run for run in plan.runs if run.split == "test" and not run.repeat]
     with located(folder):
@@ -68,11 +67,13 @@ def choose(
             members = [(m.name, m.config) for m in (gate.score, *gate.actions) if m]
             runs = [on_task[member] for member in members if member in on_task]
             config = _config(config, gate.rules)
-            return Choice(plan, task, method, config, runs, gate, _dev_scores(gate, folder))
+            return ChosenConfig(
+                plan, task, method, config, runs, gate, _dev_scores(gate, ResultsFolder(folder))
+            )
         own = {label: run for (name, label), run in on_task.items() if name == method}
         config = _config(_completed(config, own), own)
         _check_method(on_task[method, config])
-        return Choice(plan, task, method, config, [on_task[method, config]])
+        return ChosenConfig(plan, task, method, config, [on_task[method, config]])
 
 
 def _config(given: str | None, known: Collection[str]) -> str:
@@ -101,11 +102,10 @@ def _completed(given: str | None, runs: Mapping[str, Run]) -> str | None:
     return fitting[0] if len(set(fitting)) == 1 else given
 
 
-def _dev_scores(gate: FrozenGate, folder: Path) -> tuple[float, float] | None:
-    if not (gate.score and (folder / LOG).exists()):
+def _dev_scores(gate: FrozenGate, results: ResultsFolder) -> tuple[float, float] | None:
+    if not (gate.score and results.has(LOG)):
         return None
-    with _reading_results(folder):
-        rows = records.read_rows(folder / LOG, ["shift_score"], method=gate.score.name, split="dev")
+    rows = results.log_rows(["shift_score"], method=gate.score.name, split="dev")
     scores = [row["shift_score"] for row in rows if row["shift_score"] is not None]
     return (min(scores), max(scores)) if scores else None
 
@@ -114,7 +114,7 @@ def _check_task(plan: Plan, task: str) -> None:
     if plan.tasks[task].pool.dataset is None:
         cause = f"The task '{task}' is simulated, so there are no rows to fit on."
         raise UserError(cause, "Export from a task with a data set.")
-    if (family := plan.tasks[task].family) != "classification":
+    if not FAMILIES[family := plan.tasks[task].family].labels_are_classes:
         cause = f"Only classifiers can be exported, and the task '{task}' is {family}."
         raise UserError(cause, "Choose a classification task.")
 
@@ -131,47 +131,28 @@ def _check_method(run: Run) -> None:
         )
 
 
-def measured(choice: Choice, folder: Path) -> Measured | None:
+def measured(choice: ChosenConfig, results: ResultsFolder) -> Measured | None:
     """None unless the results are those of this very plan, which an unfinished run's are not."""
-    with _reading_results(folder):
-        return _measured(choice, folder)
-
-
-def _measured(choice: Choice, folder: Path) -> Measured | None:
-    if not all(path.exists() for path in (folder / records.JOBS, table_paths(folder, "points")[0])):
+    if not (results.has(JOBS) and "points" in tables_in(results.path)):
         return None
-    merged = {json.loads(line)["key"] for line in (folder / records.JOBS).read_text().splitlines()}
-    header, *rows = read_table(folder, "points")
-    names = [choice.task, choice.method, choice.config]
-    point = next((dict(zip(header, row, strict=True)) for row in rows if row[:3] == names), None)
-    if not (point and point["utility"] and merged >= {run.cell.key for run in choice.runs}):
+    if not {job.key for job in results.jobs()} >= {run.cell.key for run in choice.runs}:
         return None
-    manifest = Manifest.read(folder)
-    logged = records.read_rows(
-        folder / LOG, ["episode", "n_queries"], task=choice.task, split="test"
-    )
-    lo, hi = (_number(point[f"utility_{end}"]) for end in ("lo", "hi"))
+    names = choice.task, choice.method, choice.config
+    points = read_table(results.path, "points").itertuples()
+    point = next((own for own in points if (own.task, own.method, own.config) == names), None)
+    if point is None or math.isnan(point.utility):
+        return None
+    logged = list(results.log_rows(["episode", "n_queries"], task=choice.task, split="test"))
+    lo, hi = (end if math.isfinite(end) else None for end in (point.utility_lo, point.utility_hi))
+    task = results.manifest.tasks[choice.task]
     return Measured(
         episodes=len({row["episode"] for row in logged}),
-        failures=int(point["failures"]),
-        shape=manifest.tasks[choice.task].description,
-        utility=manifest.tasks[choice.task].utility,
-        value=float(point["utility"]),
+        failures=point.failures,
+        shape=task.description,
+        utility=task.utility,
+        value=point.utility,
         lo=lo,
         hi=hi,
-        confidence=manifest.analysis.confidence,
+        confidence=results.manifest.analysis.confidence,
         queries=round(fmean(row["n_queries"] for row in logged)),
     )
-
-
-@contextmanager
-def _reading_results(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, ValueError, KeyError):
-        fix = "Copy them again, or run the study again, which reruns no model."
-        raise UserError("The study's results are damaged.", fix, folder) from None
-
-
-def _number(cell: str) -> float | None:
-    return float(cell) if cell and math.isfinite(float(cell)) else None

@@ -1,25 +1,40 @@
 """`carbonbench export`: one config of a study, fitted on all rows and written as a folder."""
 
 import os
-from collections.abc import Callable
-from contextlib import chdir
-from dataclasses import dataclass
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager
 from pathlib import Path
 
+from pydantic import StrictBool
+
+from carbonbench.core import events
 from carbonbench.core.errors import UserError, listed, located, suggest
-from carbonbench.core.files import write_text
+from carbonbench.core.files import PARTIAL_PREFIX
 from carbonbench.core.plugins import forgetting_modules
 from carbonbench.core.seeding import seed_global_generators
+from carbonbench.core.settings import PositiveCount, Settings
 from carbonbench.core.store import Store
+from carbonbench.core.text import printable
 from carbonbench.core.types import Predictions
-from carbonbench.deploy import expecting, holding_out, wording
-from carbonbench.deploy.choosing import Choice, choose, frozen_plan, measured
-from carbonbench.deploy.destination import check_destination, replacing_folder
+from carbonbench.deploy import disclosures, holding_out
+from carbonbench.deploy.choosing import ChosenConfig, choose, frozen_plan, measured
 from carbonbench.deploy.fitted import Fitted
 from carbonbench.deploy.freshness import working_folder
 from carbonbench.deploy.inputs import made_up
 from carbonbench.deploy.machine import hardware_here, software
-from carbonbench.deploy.manifest import README, Decision, Expected, Measured, ModelManifest
+from carbonbench.deploy.manifest import (
+    NAME,
+    README,
+    Expected,
+    GateDecision,
+    Measured,
+    ModelManifest,
+    UsedBackbone,
+    declared,
+    files_under,
+)
 from carbonbench.deploy.own_code import OwnCode, named_code
 from carbonbench.deploy.parts import Parts, is_included, service_of, single_models
 from carbonbench.deploy.probabilities import CERTAIN, probabilities, scores_of
@@ -36,24 +51,24 @@ from carbonbench.harness.worker.live_gate import build_live_gate
 from carbonbench.metering.ledger import Ledger
 from carbonbench.methods.base import Method
 from carbonbench.methods.registry import inspect_method
+from carbonbench.results.folder import ResultsFolder
 from carbonbench.study.plan import Run
 
 # The most inputs that are held and predicted at once. A decoded photo can take 50 MB.
 BATCH_SIZES = {"text": 256, "features": 1024, "image": 16, "audio": 16, "image_text": 16}
 # A shift score takes time as the cube of its rows.
 GATE_ROWS = 2000
+_ANOTHER_FOLDER = "Give --out a new folder. Nothing was changed."
 
 
-@dataclass(frozen=True)
-class Options:
-    shots: int | None = None  # the most rows of a class
+class Options(Settings):
+    shots: PositiveCount | None = None  # the most rows of a class
     metric: str | None = None  # in which its score is stated. None: the study's utility.
     device: str = "auto"
-    holdout: bool | None = None  # None: unless that would send requests to a hosted model
-    with_backbone: bool = False
-    keep_examples: bool = False
-    allow_changes: bool = False
-    tell: Callable[[str], object] = lambda _: None  # of each slow step
+    holdout: StrictBool | None = None  # None: unless that would send requests to a hosted model
+    with_backbone: StrictBool = False
+    keep_examples: StrictBool = False
+    allow_changes: StrictBool = False
 
 
 def export(
@@ -67,16 +82,16 @@ def export(
     """It changes the working directory meanwhile, since a study's paths start from its own."""
     options, plan = options or Options(), frozen_plan(results)
     results, out = Path(os.path.normpath(results.absolute())), out.resolve()
-    check_destination(out)
+    _check_destination(out)
     with chdir(working_folder(results)):
         choice = choose(plan, results, method, config, task)
-        found = measured(choice, results)
+        found = measured(choice, ResultsFolder(results))
         rows = Rows(plan.tasks[choice.task], plan.study.seed, options.shots)
         changes = _changes(choice, rows, options.allow_changes)
         expected, utility = None, _utility(choice, options.metric)
         if found and not changes and len(rows.items) == rows.available:
-            expected = expecting.from_the_study(choice, results, utility)
-        with replacing_folder(out) as folder, located(f"{choice.method} [{choice.config}]"):
+            expected = holding_out.from_the_study(choice, results, utility)
+        with _replacing_folder(out) as folder, located(f"{choice.method} [{choice.config}]"):
             job = _Export(choice, rows, folder, options)
             try:
                 manifest = job.fit(found, expected, utility)
@@ -85,19 +100,19 @@ def export(
                 raise UserError(cause, "Take fewer of each class, with --shots.") from None
             manifest.differences += changes
             manifest.write(folder)
-            write_text(folder / README, wording.readme(manifest))
-            options.tell("Loading it, to check its scores.")
+            events.note("Loading it, to check its scores.")
             job.probes.check_loading(folder)
     return manifest
 
 
-def _utility(choice: Choice, metric: str | None) -> str:
-    if metric and metric not in (known := FAMILIES["classification"].utilities):
-        raise UserError(f"There is no metric '{metric}' in classification.", suggest(metric, known))
-    return metric or choice.plan.study.tasks[choice.task].utility_name
+def _utility(choice: ChosenConfig, metric: str | None) -> str:
+    task = choice.plan.study.tasks[choice.task]
+    if metric and metric not in (known := FAMILIES[task.family].utilities):
+        raise UserError(f"There is no metric '{metric}' in {task.family}.", suggest(metric, known))
+    return metric or task.utility_name
 
 
-def _changes(choice: Choice, rows: Rows, allowed: bool) -> list[str]:
+def _changes(choice: ChosenConfig, rows: Rows, allowed: bool) -> list[str]:
     changed = ["data"] * (rows.content != choice.plan.tasks[choice.task].pool.content)
     for run in choice.runs:
         changed += changed_parts(run.cell.setup, inspect_method(run.cell.setup.method))
@@ -113,10 +128,10 @@ def _changes(choice: Choice, rows: Rows, allowed: bool) -> list[str]:
 class _Export:
     probes: Probes  # after `fit`
 
-    def __init__(self, choice: Choice, rows: Rows, folder: Path, options: Options) -> None:
+    def __init__(self, choice: ChosenConfig, rows: Rows, folder: Path, options: Options) -> None:
         self._choice, self._rows, self._folder, self._options = choice, rows, folder, options
         self._seed = choice.plan.study.seed
-        self._gate: Decision | None = None
+        self._gate: GateDecision | None = None
         self._runs = [self._as_deployed(run) for run in choice.runs]
 
     def fit(self, found: Measured | None, expected: Expected | None, utility: str) -> ModelManifest:
@@ -126,7 +141,7 @@ class _Export:
         parts, code = Parts.gather(run.cell, folder, options.with_backbone), OwnCode(folder)
         hardware, is_plugin = parts.setup.hardware, bool(named_code(parts.setup))
         service = service_of(parts.setup)
-        options.tell(f"Fitting {run.method} [{run.config}] on {len(rows.items):,} rows.")
+        events.note(printable(f"Fitting {run.method} [{run.config}] on {len(rows.items):,} rows."))
         with code.active():
             built = parts.build(folder, hardware, code)
             if service:
@@ -147,18 +162,18 @@ class _Export:
             check = Predictions([]) if service else fitted.predict(made_up(rows.form))
             tested, temperature = None, CERTAIN if check.scores is None else 1.0
             if holds_out:
-                options.tell("Predicting held-out rows, to calibrate its probabilities.")
+                events.note("Predicting held-out rows, to calibrate its probabilities.")
                 tested = holding_out.ask(built, fitted, prompts, rows, taken, seen, batch_size)
         by_class: list[float] = []
         if tested:
             temperature, by_class = tested.temperatures(rows)
             # The study's prompts showed other demonstrations.
             if not expected or any(prompt.demonstrations for prompt in prompts):
-                expected = expecting.from_its_own_rows(tested, rows, choice, utility)
+                expected = holding_out.from_its_own_rows(tested, rows, choice, utility)
         if parts.setup.memory and not state.keeps_memory:
             parts.drop_memory(folder)
         parts.write(folder)
-        examples = list(wording.examples_in(state, built, is_plugin))
+        examples = list(disclosures.examples_in(state, built, is_plugin))
         models = zip(single_models(run.cell.setup), single_models(parts.setup), strict=False)
         return ModelManifest(
             study=choice.plan.study.name,
@@ -168,7 +183,7 @@ class _Export:
             knobs=run.knobs,
             gate=self._gate,
             backbones=[
-                {"name": spec.name, "identity": spec.identity, "included": is_included(stored)}
+                UsedBackbone(name=spec.name, identity=spec.identity, included=is_included(stored))
                 for spec, stored in models
             ],
             classes=rows.classes,
@@ -190,8 +205,8 @@ class _Export:
             temperature=temperature,
             temperatures=by_class,
             differences=[
-                *wording.differences(choice, run.cell, rows, len(taken), built, batch_size),
-                *wording.on_the_prompt(state, check, bool(service)),
+                *disclosures.differences(choice, run.cell, rows, len(taken), built, batch_size),
+                *disclosures.on_the_prompt(state, check, bool(service)),
             ],
             software=software(),
             check=probabilities(scores_of(check, fitted.ways), by_class or temperature).tolist(),
@@ -221,13 +236,13 @@ class _Export:
         choice = self._choice
         assert choice.gate
         rows = self._rows.sample(GATE_ROWS)
-        self._options.tell(f"Running the gate on {len(rows):,} rows.")
+        events.note(f"Running the gate on {len(rows):,} rows.")
         fetch_models(run.cell.setup for run in self._runs)
         plan = choice.plan.model_copy(update={"runs": self._runs})
         live = build_live_gate(choice.gate, choice.config, plan, choice.task, Ledger())
         decision = live.decide(self._rows.part(rows), self._seed)
         member = choice.gate.actions[decision.action]
-        self._gate = Decision(
+        self._gate = GateDecision(
             method=member.name,
             config=member.config,
             score=decision.score,
@@ -240,3 +255,48 @@ class _Export:
         if found and built.is_transductive(built.knobs):
             return found.queries
         return BATCH_SIZES[self._rows.form.modality]
+
+
+def _check_destination(out: Path) -> None:
+    """An export replaces nothing but an earlier one."""
+    if not out.exists():
+        return
+    if not out.is_dir():
+        raise UserError("This is a file, and a model is a folder.", _ANOTHER_FOLDER, out)
+    manifest = declared(out)
+    own = {NAME, README, *manifest.get("files", ())} if manifest else set()
+    if others := sorted(files_under(out) - own):
+        cause = f"The folder holds files that no export wrote: {listed(others, 3)}."
+        raise UserError(cause, _ANOTHER_FOLDER, out)
+    if out.is_mount() or Path.cwd().is_relative_to(out):
+        cause = "A mount point or the working directory cannot be replaced in one step."
+        raise UserError(cause, "Give --out a folder inside it.", out)
+
+
+@contextmanager
+def _replacing_folder(out: Path) -> Iterator[Path]:
+    """Yields an empty folder, which becomes `out` if nothing fails."""
+    partial = out.with_name(f"{PARTIAL_PREFIX}{secrets.token_hex(6)}")
+    earlier = partial.with_suffix(".earlier")
+    try:
+        partial.mkdir(parents=True)
+    except OSError as error:
+        raise UserError(
+            f"No folder can be made here ({error.strerror}).", _ANOTHER_FOLDER, out
+        ) from None
+    try:
+        yield partial
+        for name in files_under(partial):
+            with (partial / name).open("rb+") as file:
+                os.fsync(file.fileno())
+        _check_destination(out)  # again, since a fit can take long
+        try:
+            if out.exists():
+                out.rename(earlier)
+            partial.rename(out)
+        finally:
+            if earlier.exists() and not out.exists():
+                earlier.rename(out)
+        shutil.rmtree(earlier, ignore_errors=True)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)

@@ -28,12 +28,13 @@ def working_folder(results: Path) -> Path:
 def check_data(found: Recommendation, folder: Path, manifest: Manifest) -> None:
     """Has the recommendation say so, if the data has changed or cannot be found."""
     changed, missing = [], []
+    pools = _own_pools(folder, found.tasks)
     with chdir(working_folder(folder.resolve())):
-        for task, pool in _own_pools(folder, found.tasks).items():
+        for task, pool in pools.items():
             assert pool.dataset
             if not user_path(path := pool.dataset.path).exists():
                 missing.append(path)
-            elif _content(pool) != manifest.tasks[task].dataset["content_hash"]:
+            elif _content(pool) != manifest.tasks[task].dataset.content_hash:
                 changed.append(path)
     if missing:
         names = joined(dict.fromkeys(missing))

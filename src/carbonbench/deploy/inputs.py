@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from carbonbench.core import media
+from carbonbench.core.data_table import text_of
 from carbonbench.core.errors import UserError, listed
 from carbonbench.core.inputs import Audio, ImageText
-from carbonbench.data.own.sheet import text_of
 from carbonbench.deploy.manifest import InputForm
 
 

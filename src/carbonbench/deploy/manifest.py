@@ -1,6 +1,8 @@
-"""An exported folder's `manifest.json`: what the model is, and the hash of each of its files."""
+"""An export's `manifest.json` and `README.txt`: what the model is, and each file's hash."""
 
 import json
+import textwrap
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,12 +12,20 @@ from carbonbench.core.errors import UserError, listed
 from carbonbench.core.files import write_text
 from carbonbench.core.hashing import digest, file_sha256
 from carbonbench.core.inputs import Modality
+from carbonbench.core.text import printable
 
 # Of the whole folder. Raise it when an older CarbonBench would misread one.
 FORMAT = 1
 KIND = "carbonbench model"
 NAME, README = "manifest.json", "README.txt"
 _COPY_AGAIN = "Copy the whole folder again, or export the model again."
+_CALLS = {
+    "text": '["a text", "another"]',
+    "features": "[[0.1, 0.2, ...], ...]",
+    "image": '["photo.jpg"]',
+    "audio": '["clip.wav"]',
+    "image_text": '[("photo.jpg", "its text")]',
+}
 
 
 class InputForm(BaseModel):
@@ -24,7 +34,7 @@ class InputForm(BaseModel):
     width: int | None = None  # of a row of features
 
 
-class Service(BaseModel):
+class ServiceAddress(BaseModel):
     """Of a hosted model."""
 
     api: str
@@ -36,13 +46,31 @@ class Service(BaseModel):
         return f"Each prediction sends its input and the whole prompt to {self.api}{key}."
 
 
-class Decision(BaseModel):
+class GateDecision(BaseModel):
     """The action that a gate took on all rows."""
 
     method: str
     config: str
     score: float
     studied_scores: tuple[float, float] | None  # the least and the most, on its dev episodes
+
+    def __str__(self) -> str:
+        text = (
+            f"At a score of {self.score:.3g} on these rows, the gate took {self.method} "
+            f"[{self.config}]. The folder holds only that."
+        )
+        if (studied := self.studied_scores) and not studied[0] <= self.score <= studied[1]:
+            text += (
+                f" The gate was calibrated on scores from {studied[0]:.3g} to {studied[1]:.3g}, so "
+                "this choice is an extrapolation."
+            )
+        return text
+
+
+class UsedBackbone(BaseModel):
+    name: str
+    identity: dict[str, Any]  # as in its `BackboneSpec`
+    included: bool  # in the folder
 
 
 class Measured(BaseModel):
@@ -89,8 +117,8 @@ class ModelManifest(BaseModel):
     method: str
     config: str
     knobs: dict[str, Any]
-    gate: Decision | None = None
-    backbones: list[dict[str, Any]]  # each one's `name`, `identity`, and whether it is `included`
+    gate: GateDecision | None = None
+    backbones: list[UsedBackbone]
     classes: list[str]
     inputs: InputForm
     rows: int
@@ -102,7 +130,7 @@ class ModelManifest(BaseModel):
     contains_examples: bool
     examples: list[str]  # in words: where they are
     contains_code: bool
-    service: Service | None
+    service: ServiceAddress | None
     expected: Expected | None = None
     measured: Measured | None
     held_out: HeldOut | None
@@ -136,11 +164,73 @@ class ModelManifest(BaseModel):
         return manifest
 
     def write(self, folder: Path) -> None:
-        """Lists the files that are there now."""
+        """With the README. It lists the files that are there now."""
         names = sorted(files_under(folder) - {NAME, README})
         self.files = {name: file_sha256(folder / name) for name in names}
         data = self.model_dump(mode="json")
         write_text(folder / NAME, json.dumps(data | {"checksum": digest(data)}, indent=2) + "\n")
+        opening = f"A classifier, exported by CarbonBench {self.software['carbonbench']}."
+        usage = (
+            "    import carbonbench\n"
+            f"    model = {self.loading('path/to/this/folder')}\n"
+            f"    model.predict({_CALLS[self.inputs.modality]})  # also predict_proba, and classes"
+        )
+        paragraphs = (textwrap.fill(printable(line), 100) for line in _summary(self))
+        write_text(folder / README, "\n\n".join([opening, usage, *paragraphs]) + "\n")
+
+    def loading(self, path: str) -> str:
+        """The call that loads it."""
+        trust = ", trust_code=True" * self.contains_code
+        api = f", api={self.service.api!r}" if self.service else ""
+        return f"carbonbench.load({path!r}{trust}{api})"
+
+    def __str__(self) -> str:
+        return printable("\n".join(_summary(self)))
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """What a notebook shows."""
+        printer.text(str(self))
+
+
+def _summary(about: ModelManifest) -> Iterator[str]:
+    """One paragraph each."""
+    yield f"{about.method} [{about.config}] on the task '{about.task}' of '{about.study}'."
+    if about.gate:
+        yield str(about.gate)
+    if about.contains_examples:
+        where = "; ".join(about.examples)
+        yield f"IT CONTAINS YOUR EXAMPLES: {where}. Share it only as you would the data."
+    else:
+        yield "It holds no example, only the class names and numbers fitted to the rows."
+    if about.contains_code:
+        yield "It runs a plug-in's code, so loading it needs trust_code=True."
+    if about.service:
+        unlimited = "The key is not in the folder, and no spending limit applies to `predict`."
+        yield f"{about.service.sending} {unlimited}"
+    for model in about.backbones:
+        if "commit" in model.identity and not model.included:
+            yield (
+                f"Loading takes {model.identity['name']} at revision {model.identity['commit']} "
+                "from the Hugging Face cache, or downloads it."
+            )
+    if about.expected is None:
+        yield "Its score is unknown: no hold-out, of the study or of the export, describes it."
+    else:
+        yield from about.expected.sentences
+        if about.expected.source == "export" and about.measured:
+            yield "The study's figures are of other fits than this one."
+    if about.held_out:
+        yield f"predict_proba is calibrated on {about.held_out.rows:,} held-out rows."
+    else:
+        does = "only ranks the classes" if about.gives_scores else "gives its answer a share of 1"
+        yield f"No rows were held out, so predict_proba is not calibrated: it {does}."
+    yield from about.differences
+    if about.inputs.modality == "text" and len(names := about.inputs.columns) > 1:
+        cells = ", ".join(f"row[{name!r}]" for name in names)
+        yield (
+            f"An input is the columns {', '.join(map(repr, names))} together. Pass a DataFrame "
+            f"that has them, or make each text as '\\n'.join([{cells}])."
+        )
 
 
 def declared(folder: Path) -> dict[str, Any] | None:

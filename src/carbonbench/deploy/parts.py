@@ -19,7 +19,7 @@ from carbonbench.core.files import user_path
 from carbonbench.core.hashing import digest
 from carbonbench.core.store import Store
 from carbonbench.deploy import own_code
-from carbonbench.deploy.manifest import Service
+from carbonbench.deploy.manifest import ServiceAddress
 from carbonbench.harness.launching.preparation import fetch_models
 from carbonbench.harness.worker.building import assemble_method, stored_artefact
 from carbonbench.metering.ledger import Ledger
@@ -109,9 +109,9 @@ def single_models(setup: Setup) -> list[BackboneSpec]:
     return [part for spec in setup.models for part in spec.parts or [spec]]
 
 
-def service_of(setup: Setup) -> Service | None:
+def service_of(setup: Setup) -> ServiceAddress | None:
     found = setup.backbone and setup.backbone.service
-    return Service(api=found["api"], key_env=found.get("key_env")) if found else None
+    return ServiceAddress(api=found["api"], key_env=found.get("key_env")) if found else None
 
 
 def is_included(spec: BackboneSpec) -> bool:

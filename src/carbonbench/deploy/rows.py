@@ -37,7 +37,7 @@ class Rows:
             cause = f"An export reads the study's data again. {error.cause}"
             fix = f"{error.fix} For a copy of the results, run `export` where the data is."
             raise UserError(cause, fix, error.place) from None
-        self.content = data.content()
+        self.content, self.family = data.content(), pool.family
         every = distinct_items(data.target.examples, False, lambda _: False)
         self.available, self.classes = len(every), data.target.classes()
         self.items = capped(every, shots, pool.family, random.Random(seed))
@@ -72,7 +72,7 @@ class Rows:
         """About that many rows, of every class, at the classes' shares."""
         largest = max(Counter(self.support.labels).values())
         most = math.ceil(largest * count / len(self.items))
-        taken = {item.id for item in capped(self.items, most, "classification", random.Random(0))}
+        taken = {item.id for item in capped(self.items, most, self.family, random.Random(0))}
         return [at for at, item in enumerate(self.items) if item.id in taken]
 
     def without(self, rows: Collection[int]) -> list[int]:

@@ -6,12 +6,13 @@ and learns what it needs from its wildcards and from variables that the main pro
 
 import atexit
 import inspect
+import json
 import os
 import secrets
 import shlex
 import sys
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
@@ -62,8 +63,8 @@ class Launch:
         self.node_sharing = "--exclusive" if exclusive else ""
         environment = "gpu" if os.environ[variables.DEVICE] == "cuda" else "cpu"
         self.environment = str(SHIPPED / "envs" / f"{environment}.yaml")
-        # Shell text, already quoted. A script's name follows it.
-        self.script = f"{self._python()} {shlex.quote(str(SHIPPED / 'workflow' / 'scripts'))}/"
+        # Shell text, already quoted. The kind of job follows it.
+        self.job = f"{self._python()} {shlex.quote(str(SHIPPED / 'workflow/scripts/job.py'))}"
         self.pool = self._path(data_specs.pool_address("{pool}"))
         self.episodes = self._path(data_specs.episodes_address("{pool}", "{draws}", "{span}"))
 
@@ -92,6 +93,13 @@ class Launch:
     def stamp(self, stage: str) -> str:
         key = self.plan.key + (_OUTDATED if stage in self._outdated_stages else "")
         return str(stamp_path(self.plan.folder, key, stage))
+
+    def stages(self) -> Iterator[tuple[str, list[str]]]:
+        """Those that follow the shards, each with its inputs."""
+        needs = self.pending
+        for stage in STAGES:
+            yield stage, needs
+            needs = [self.stamp(stage)]
 
     @staticmethod
     @_called_for_each_job
@@ -132,10 +140,9 @@ class Launch:
         )
 
     def _open_study(self) -> None:
-        workflow, store = self._workflow, self._store
-        given = workflow.overwrite_configfiles
-        path = Path(given[-1] if given else os.environ.get(variables.CONFIG) or default_config())
-        self.plan = make_plan(path, store, workflow.config_settings.config)
+        workflow = self._workflow
+        study = _given_study(workflow.overwrite_configfiles)
+        self.plan = make_plan(study, self._store, workflow.config_settings.config)
         redo = os.environ.get(variables.REDO)
         if workflow.output_settings.dryrun or _is_a_query():
             self._look(redo)
@@ -156,7 +163,9 @@ class Launch:
         pending = [*self._inventory.pending_inputs, *self._inventory.pending_shards]
         self.pending = list(map(self._path, pending))
         self._chain({address: address for address in self._inventory.pending_trainings})
-        events.emit("planned", folder=str(self.plan.folder.absolute()), key=self.plan.key)
+        folder = self.plan.folder.absolute()
+        report = stamp_path(folder, self.plan.key, "report")
+        events.emit("planned", folder=str(folder), report_stamp=str(report))
 
     def _hand_back(self, store: Store) -> None:
         preparation.restore_set_aside(store)
@@ -224,6 +233,14 @@ class Launch:
 
     def _path(self, address: str) -> str:
         return str(self._store.path(address))
+
+
+def _given_study(config_files: Sequence[str]) -> Path | Mapping[str, Any]:
+    if config_files:
+        return Path(config_files[-1])
+    if as_json := os.environ.get(variables.STUDY):
+        return json.loads(Path(as_json).read_bytes())
+    return Path(os.environ.get(variables.CONFIG) or default_config())
 
 
 def _is_a_query() -> bool:

@@ -1,8 +1,12 @@
 """`python -m snakemake`, with quicker imports, and on all cores unless told otherwise."""
 
+import signal
 import sys
 
 from carbonbench.core.startup import collector_paused
+
+# A parent may pass on that it ignores the signal, as a notebook's kernel does between cells.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 with collector_paused():
     from snakemake.cli import args_to_api, parse_args, parse_cores

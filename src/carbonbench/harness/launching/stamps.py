@@ -17,6 +17,7 @@ from carbonbench.harness.jobs.isolation import claim_machine
 from carbonbench.study.inventory import Inventory
 from carbonbench.study.plan import Plan, own_store
 
+# The verdict is last, so that a config that always fails does not cost the others their report.
 STAGES = ("merge", "stats", "figures", "report", "verdict")
 
 

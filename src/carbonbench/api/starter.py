@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator
@@ -12,7 +13,8 @@ from jinja2 import Environment, StrictUndefined
 
 from carbonbench.backbones.kinds import KINDS
 from carbonbench.core.errors import UserError
-from carbonbench.core.files import SHIPPED
+from carbonbench.core.files import SHIPPED, write_text
+from carbonbench.core.text import printable
 from carbonbench.data.examples import Data
 from carbonbench.data.items import Item, classes_of
 from carbonbench.data.loading import load
@@ -21,7 +23,9 @@ from carbonbench.data.split_settings import Split
 from carbonbench.data.splits import Splitter
 from carbonbench.episodes.feasibility import Feasibility
 from carbonbench.episodes.holdout import quotas
-from carbonbench.episodes.settings import CLASSLESS, HOLDOUT, AtMost, Sampling
+from carbonbench.episodes.settings import HOLDOUT, AtMost, Sampling
+from carbonbench.families.base import FEATURES
+from carbonbench.families.registry import FAMILIES
 from carbonbench.study.suitability import DEFAULT_BACKBONES
 from carbonbench.study.task import Task
 from carbonbench.study.task_fit import check_fit
@@ -31,8 +35,8 @@ _WAYS = 5
 _SIZES = {
     "quick": [(5, 5), (3, 3), (2, 2), (1, 1)],
     "slow": [(2, 2), (1, 1)],
-    "regression": [(20, 20), (10, 10), (5, 5), (2, 2), (1, 1)],
-    "generation": [(3, 5), (2, 2), (1, 1)],
+    "classless": [(20, 20), (10, 10), (5, 5), (2, 2), (1, 1)],
+    "written": [(3, 5), (2, 2), (1, 1)],
 }
 # The share of the examples that may be skipped, before smaller episodes are preferred.
 _SKIPPABLE = 0.1
@@ -58,19 +62,34 @@ class Shape(NamedTuple):
     warnings: list[str]
 
 
+def write_starter(
+    dataset: Dataset, family: str | None, deploy: bool, out: Path, force: bool
+) -> Starter:
+    if out.is_dir():
+        raise UserError("This is a folder.", f"Name a file, such as {out / 'study.yaml'}.", out)
+    if out.exists() and not force:
+        raise UserError("The file exists.", "Name another with --out, or add --force.", out)
+    starter = starter_study(dataset, family, deploy, printable(shlex.quote(str(out))))
+    write_text(out, starter.text)
+    return starter
+
+
 def starter_study(dataset: Dataset, family: str | None, deploy: bool, file: str) -> Starter:
     """With `deploy`, hold-outs of the whole data in place of few-shot episodes."""
     data = load(dataset, family)
     family = family or data.family
-    if family == "generation" and data.modality != "text":
+    kind = FAMILIES[family]
+    writes = FEATURES not in kind.capabilities
+    if writes and data.modality != "text":
         raise UserError(
             f"The answers are free text, which no built-in method writes for {data.modality}.",
             "If they are classes, add `--family classification` and name them with `--label`.",
             dataset.path,
         )
-    is_slow = data.modality not in ("text", "features") or family in ("generation", "tagging")
+    is_slow = data.modality not in ("text", "features") or writes or kind.per_word
     episodes = (10 if is_slow else 20) if deploy else (30 if is_slow else 100)
-    sizes = _SIZES.get(family, _SIZES["slow" if is_slow else "quick"])
+    pace = "slow" if is_slow else "quick"
+    sizes = _SIZES["written" if writes else pace if kind.has_classes else "classless"]
     try:
         if deploy:
             shape = _hold_outs(
@@ -80,7 +99,7 @@ def starter_study(dataset: Dataset, family: str | None, deploy: bool, file: str)
             shape = _first_that_fits(data, family, sizes, episodes)
     except UserError as error:
         fix = "Add examples, or check that the label column is the one you mean."
-        if family == "classification" and 2 * len(data.classes()) > len(data.examples):
+        if kind.labels_are_classes and 2 * len(data.classes()) > len(data.examples):
             fix += " If the labels are answers to write, add `--family generation`."
         raise UserError(
             f"Even the smallest episodes fail. {error.cause}", fix, dataset.path
@@ -89,9 +108,9 @@ def starter_study(dataset: Dataset, family: str | None, deploy: bool, file: str)
     name = re.sub(r"\W+", "_", Path(dataset.path).absolute().stem).strip("_")[:60] or "data"
     name = "my_store" if name.lower() == "store" else name
     classes, labels = len(data.classes()), Counter(example.label for example in data.examples)
-    noun = "entity type" + "s" * (classes > 1) if family == "tagging" else "classes"
+    noun = kind.nouns if classes > 1 else kind.noun
     holds = f"{len(data.examples):,} examples" + f" of {classes:,} {noun}" * bool(classes)
-    kind = next(k for k in DEFAULT_BACKBONES if KINDS[k].modality == data.modality)
+    encoder = next(k for k in DEFAULT_BACKBONES if KINDS[k].modality == data.modality)
     environment = Environment(
         trim_blocks=True, keep_trailing_newline=True, undefined=StrictUndefined
     )
@@ -106,7 +125,9 @@ def starter_study(dataset: Dataset, family: str | None, deploy: bool, file: str)
         has_parts={"train", "test"} <= {example.part for example in data.examples},
         modality=data.modality,
         family=family,
-        has_classes=family not in CLASSLESS,
+        kind=kind,
+        writes=writes,
+        has_classes=kind.has_classes,
         dev=shape.dev,
         sampling=shape.sampling,
         # A prompt with a whole hold-out's support would be slow, or would not fit.
@@ -114,7 +135,7 @@ def starter_study(dataset: Dataset, family: str | None, deploy: bool, file: str)
         is_slow=is_slow,
         is_uneven=max(labels.values()) > _UNEVEN * min(labels.values()),
         episodes=shape.episodes,
-        encoder="standardised" if data.mixed_scales else DEFAULT_BACKBONES[kind],
+        encoder="standardised" if data.mixed_scales else DEFAULT_BACKBONES[encoder],
         language_model=DEFAULT_BACKBONES["causal_lm"],
     )
     description = f"{family} on {holds} ({data.modality}); {shape.sampling.describe(family)}"
@@ -171,7 +192,7 @@ def _samplings(
     pool: list[Item], family: str, shots: int, queries: int, skippable: float
 ) -> Iterator[Sampling]:
     """Those that the sizes of the classes allow, widest first. Groups may still rule some out."""
-    if family in CLASSLESS:
+    if not FAMILIES[family].has_classes:
         yield Sampling(shots=shots, queries=queries)
         if skippable == 1:
             yield Sampling(shots=shots, queries=queries, small_classes="skip")
@@ -184,7 +205,7 @@ def _samplings(
     # Domains with a single class are skipped, and the others all take part.
     ways = min([_WAYS, *(count for count in large.values() if count > 1)])
     widths: list[Any] = [*range(ways, 1, -1)] if max(large.values()) > 1 else []
-    for width in widths or ["all"] * (family == "tagging"):
+    for width in widths or ["all"] * FAMILIES[family].several_classes:
         for rule in ("refuse", "skip"):
             yield Sampling(ways=width, shots=shots, queries=queries, small_classes=rule)
 

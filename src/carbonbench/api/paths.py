@@ -1,0 +1,75 @@
+"""What a path that a user gives stands for. It is checked before any slow import."""
+
+import os
+import reprlib
+import shlex
+from pathlib import Path
+
+from carbonbench.core.errors import UserError, suggest
+from carbonbench.core.files import SHIPPED, user_path
+from carbonbench.core.store import RESULTS
+from carbonbench.results.layout import MANIFEST
+
+AnyPath = str | os.PathLike[str]
+
+_CONFIG_ENDINGS = (".yaml", ".yml", ".json")
+_DATA_ENDINGS = (".csv", ".tsv", ".xlsx", ".xls", ".ods", ".parquet", ".jsonl")
+
+
+def as_path(given: AnyPath, wanted: str) -> Path:
+    if not isinstance(given, str | os.PathLike):
+        raise UserError(f"{reprlib.repr(given)} is not a path.", f"Give {wanted}.")
+    return user_path(os.fspath(given))
+
+
+def check_study_file(path: Path) -> None:
+    """Before anything is written in the working directory."""
+    if path.is_dir():
+        raise UserError("This is a folder.", "Name a study's YAML file.", path)
+    if path.is_file() and path.suffix.lower() in _DATA_ENDINGS:
+        fix = f"Write a study for it with: carbonbench init --data {shlex.quote(str(path))}"
+        raise UserError("This is data, not a study.", fix, path)
+    if not _study_file(path).exists():
+        from carbonbench.study.extending import SUITES
+
+        known = [*map(str, path.parent.glob("*.y*ml")), *SUITES]
+        if path.parts[:1] == ("config",):
+            known += [str(file.relative_to(SHIPPED)) for file in SHIPPED.glob("config/**/*.yaml")]
+        fix = f"{suggest(path, known)} `carbonbench init` writes a new study."
+        raise UserError("There is no such file.", fix, path)
+
+
+def results_folder(given: Path) -> Path:
+    """A study's file stands for the folder that it writes."""
+    if given.is_dir():
+        if not (given / MANIFEST).exists() and (within := _folders_in(given)):
+            cause = "This is not a results folder, but holds some."
+            raise UserError(cause, suggest("", within), given)
+        return given
+    if (file := _study_file(given)).is_file() and file.suffix.lower() in _CONFIG_ENDINGS:
+        from carbonbench.core.config_file import ConfigFile
+
+        # A name is never inherited, so what the file extends does not matter.
+        folder = RESULTS / str(ConfigFile.read(file).data.get("name") or given.stem)
+        if not (folder / MANIFEST).exists():
+            fix = f"Run it first: carbonbench run {shlex.quote(str(given))}"
+            raise UserError(f"This study has no results in {folder}.", fix, given)
+        return folder
+    if given.exists():
+        fix = "Name the folder that `run` or `analyze` wrote."
+        raise UserError("This is neither a results folder nor a study's YAML file.", fix, given)
+    known = _folders_in(RESULTS)
+    fix = suggest(given, known) if known else f"No study has results under {RESULTS.absolute()}."
+    raise UserError("There is no such folder or file.", fix, given)
+
+
+def _study_file(path: Path) -> Path:
+    if path.exists():
+        return path
+    from carbonbench.study.extending import study_file
+
+    return study_file(path)
+
+
+def _folders_in(parent: Path) -> list[str]:
+    return [str(manifest.parent) for manifest in parent.glob(f"*/{MANIFEST}")]

@@ -1,0 +1,146 @@
+"""A child's progress: a bar on a terminal or in a notebook, and lines anywhere."""
+
+import sys
+import time
+from typing import Any, Self
+
+from rich import progress as bars
+from rich.console import Console
+
+from carbonbench.core.errors import counted
+from carbonbench.core.text import printable
+
+_STAGES = {
+    "merge": "Merging the shards",
+    "stats": "Computing the statistics",
+    "figures": "Drawing the figures",
+    "report": "Writing the report",
+}
+_HEARTBEAT_S = 20
+_REDRAW_S = 0.25
+
+
+class Progress:
+    """Each event goes to the function `_on_<kind>`. Without `shown`, nothing is printed."""
+
+    def __init__(self, first_step: str, shown: bool = True) -> None:
+        self._cell = _notebook_output() if shown else None
+        # A notebook paints standard error red.
+        self._console = Console(
+            stderr=not self._cell, quiet=not shown, force_jupyter=False, highlight=False
+        )
+        self.bar = bars.Progress(
+            bars.SpinnerColumn(),
+            bars.TextColumn("{task.description}", markup=False),
+            bars.BarColumn(),
+            bars.TimeElapsedColumn(),
+            console=self._console,
+            transient=True,
+            refresh_per_second=1 / _REDRAW_S,
+            disable=bool(self._cell) or not (shown and self._console.is_terminal),
+        )
+        self._lines_only = self.bar.disable and not self._cell
+        self._task = self.bar.add_task(first_step, total=None)
+        self._began = self._last_line = self._last_drawn = time.monotonic()
+        self._shards: dict[str, tuple[str, int, int]] = {}  # each one's label, start and stop
+        self._trainings: dict[str, str] = {}
+        self._episodes_done: dict[str, int] = {}
+        self._total = self._done = self._finished_shards = 0
+        self.started = False
+        self.folder: str | None = None  # of the results, once the study is planned
+        self.report_stamp: str | None = None
+
+    def __enter__(self) -> Self:
+        self.bar.start()
+        if self._cell:
+            self._cell.display(self.bar.make_tasks_table(self.bar.tasks))
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        self.bar.stop()
+        if self._cell:  # whose bar stays
+            end: dict[str, Any] = {} if error else {"completed": 1, "total": 1}
+            self.bar.update(self._task, description="Stopped" if error else "Done", **end)
+            self._cell.update(self.bar.make_tasks_table(self.bar.tasks))
+
+    def handle(self, kind: str, **facts: Any) -> None:
+        getattr(self, f"_on_{kind}")(**facts)
+
+    def refresh(self) -> None:
+        """Rich redraws a terminal's bar by itself, but would need ipywidgets for a notebook's."""
+        if self._cell and time.monotonic() - self._last_drawn > _REDRAW_S:
+            self._cell.update(self.bar.make_tasks_table(self.bar.tasks))
+            self._last_drawn = time.monotonic()
+
+    def _on_note(self, message: str) -> None:
+        self._console.out(printable(message))
+        self._last_line = time.monotonic()
+
+    def _on_planned(self, folder: str, report_stamp: str) -> None:
+        self.folder, self.report_stamp = folder, report_stamp
+        self.bar.update(self._task, description="Preparing the jobs")
+
+    def _on_started(
+        self, shards: dict[str, tuple[str, int, int]], trainings: dict[str, str], cached: int
+    ) -> None:
+        self.started, self._shards, self._trainings = True, shards, trainings
+        self._total = sum(stop - start for _, start, stop in shards.values())
+        episodes = counted(self._total, "episode")
+        self._on_note(f"{counted(len(shards), 'shard')} to run ({episodes}), {cached:,} cached.")
+        for address, label in trainings.items():
+            self._on_note(f"{'To build' if _is_index(address) else 'To train on dev'}: {label}.")
+
+    def _on_step(self, training: str, done: int, count: int) -> None:
+        verb = "Building" if _is_index(training) else "Training"
+        self._show(f"{verb} {self._trainings.get(training, '')}: {done}/{count} steps", done, count)
+
+    def _on_trained(self, training: str, failed: bool) -> None:
+        if label := self._trainings.get(training):
+            verb, past = ("build", "Built") if _is_index(training) else ("train", "Trained")
+            self._on_note(f"{f'Failed to {verb}' if failed else past} {label}.")
+
+    def _on_episode(self, shard: str, done: int) -> None:
+        # A requeued job counts from 1 again.
+        self._done += done - self._episodes_done.get(shard, 0)
+        self._episodes_done[shard] = done
+        self._show(f"{self._done}/{self._total} episodes", self._done, self._total)
+
+    def _show(self, count: str, done: int, total: int) -> None:
+        # A full bar would stop its spinner and clock, with more stages to come.
+        self.bar.update(self._task, description=printable(count), completed=done, total=total + 1)
+        if self._lines_only and time.monotonic() - self._last_line > _HEARTBEAT_S:
+            self._on_note(f"{count} after {duration(time.monotonic() - self._began)}")
+
+    def _on_shard(self, shard: str, failures: int) -> None:
+        if shard not in self._shards:
+            return
+        label, start, stop = self._shards[shard]
+        self._finished_shards += 1
+        if failures or not self._cell:  # A notebook keeps every line.
+            failed = f", {failures} failed" if failures else ""
+            count = f"[{self._finished_shards}/{len(self._shards)}]"
+            self._on_note(f"{count} {label}, episodes {start}-{stop - 1}{failed}")
+
+    def _on_stage(self, stage: str) -> None:
+        if stage in _STAGES:
+            self.bar.update(self._task, description=_STAGES[stage])
+            if self._lines_only:
+                self._on_note(f"{_STAGES[stage]}.")
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.2g} s" if seconds < 10 else f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def _is_index(address: str) -> bool:
+    return address.startswith("indexes/")
+
+
+def _notebook_output() -> Any:
+    """One that can be drawn again. None unless this process is a Jupyter kernel."""
+    ipython = sys.modules.get("IPython")
+    if ipython and hasattr(ipython.get_ipython(), "kernel"):
+        return ipython.display.DisplayHandle()
+    return None

@@ -1,0 +1,137 @@
+"""`carbonbench.run`: the shipped workflow, as a child process."""
+
+import os
+import re
+import secrets
+import shlex
+import shutil
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from carbonbench.api.child import Crash, as_json, run_child
+from carbonbench.api.paths import AnyPath, as_path, check_study_file
+from carbonbench.api.progress import Progress
+from carbonbench.api.results import Results
+from carbonbench.core.errors import UserError
+from carbonbench.core.exits import explaining_os_errors
+from carbonbench.core.files import SHIPPED, write_text
+from carbonbench.core.store import Store
+from carbonbench.harness.jobs import variables
+
+_MAIN = "carbonbench.harness.launching.snakemake_main"
+_NEARLY_FULL_BYTES = 1_000_000
+
+
+def run(
+    study: AnyPath | Mapping[str, Any],
+    *,
+    retry_failed: bool = False,
+    remeasure: bool = False,
+    snakemake: str | Sequence[str] = (),
+    progress: bool = True,
+) -> Results:
+    """Runs a study on all cores, reusing finished work.
+
+    `study` is the path of its file, or a dict with that file's keys. `snakemake` holds arguments
+    for Snakemake, such as `"--cores 4"`. An interrupt stops the jobs, and the same call resumes.
+    """
+    if not isinstance(study, Mapping):
+        check_study_file(study := as_path(study, "a study's file, or a dict with its keys"))
+    arguments = shlex.split(snakemake) if isinstance(snakemake, str) else map(str, snakemake)
+    workflow = Workflow(study, list(arguments), redo_mode(retry_failed, remeasure), progress)
+    workflow.run()
+    if not workflow.results:
+        raise UserError(
+            "Snakemake's arguments stopped the run before its report.",
+            "Leave out any target or dry run. `carbonbench plan` says what would run.",
+            workflow.log,
+        )
+    results = Results(workflow.results)
+    for warning in results.warnings:
+        workflow.progress.handle("note", message=f"Warning: {warning}")
+    return results
+
+
+def redo_mode(retry_failed: bool, remeasure: bool) -> str | None:
+    return variables.REMEASURE if remeasure else variables.RETRY_FAILED if retry_failed else None
+
+
+class Workflow:
+    """One run of Snakemake. Without a study, that is its `--configfile` or the quick start."""
+
+    def __init__(
+        self,
+        study: Path | Mapping[str, Any] | None,
+        arguments: list[str],
+        redo: str | None,
+        shows_progress: bool = True,
+    ) -> None:
+        self._study, self._arguments, self._redo = study, arguments, redo
+        # In the store, since a cluster's jobs report there too.
+        name = f"launch-{time.strftime('%Y%m%dT%H%M%S')}-{secrets.token_hex(2)}"
+        self.log = Store().root / "logs" / f"{name}.log"
+        self.progress = Progress("Checking the study", shows_progress)
+        self._succeeded = False
+
+    @explaining_os_errors()
+    def run(self) -> None:
+        Store().check_format()
+        given = self._variables()
+        # Of two values for one option Snakemake takes the later, so the user's win.
+        arguments = [
+            *("--snakefile", str(SHIPPED / "Snakefile")),
+            *("--workflow-profile", str(SHIPPED / "profiles" / "default")),
+            *map(_shipped_profile, self._arguments),
+        ]
+        self.log.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with self.progress:
+                run_child(_MAIN, arguments, self.log, self.progress, given)
+        except Crash as crash:
+            raise self._explained(crash) from None
+        self._succeeded = True
+
+    @property
+    def results(self) -> Path | None:
+        """The folder, if its report is current. That can be so although a config has failed."""
+        seen = self.progress
+        if seen.folder and seen.report_stamp and (self._succeeded or seen.started):
+            return Path(os.path.relpath(seen.folder)) if Path(seen.report_stamp).exists() else None
+        return None
+
+    def _variables(self) -> dict[str, str]:
+        """Not --configfile, which every cluster job would read again, edits and all."""
+        given = {variables.CONFIG: "", variables.STUDY: "", variables.REDO: self._redo or ""}
+        if isinstance(self._study, Mapping):
+            text, file = as_json(self._study), self.log.with_suffix(".json").absolute()
+            write_text(file, text)
+            given[variables.STUDY] = str(file)
+        elif self._study:
+            moves = any(word.startswith(("-d", "--dir")) for word in self._arguments)
+            given[variables.CONFIG] = str(self._study.absolute() if moves else self._study)
+        return given
+
+    def _explained(self, crash: Crash) -> UserError:
+        # A job on a full disk cannot even write down why it failed.
+        if shutil.disk_usage(self.log.parent).free < _NEARLY_FULL_BYTES:
+            fix = "Free some space, then run the same command again. Finished work is kept."
+            return UserError("No space left on device.", fix, self.log.parents[2])
+        text = self.log.read_text(errors="replace")
+        if refusals := dict.fromkeys(re.findall(r"sbatch: error: (.+?)'?\.?$", text, re.MULTILINE)):
+            return UserError(
+                f"SLURM refused a job: {'; '.join(refusals)}.",
+                "Mend the account, partition or resources in your profile or --set-resources.",
+                self.log,
+            )
+        crash.fix = f"Snakemake failed. Its whole log is {self.log}"
+        return crash
+
+
+def _shipped_profile(argument: str) -> str:
+    """Outside a checkout, `profiles/slurm` means the one that was installed."""
+    flag, equals, path = argument.rpartition("=")
+    if path.rstrip("/") == "profiles/slurm" and not Path(path).exists():
+        return f"{flag}{equals}{SHIPPED / path}"
+    return argument
