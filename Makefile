@@ -37,6 +37,7 @@ format: .venv/installed-dev
 
 reference: .venv/installed-dev
 	$(BIN)/python scripts/config_reference.py
+	$(BIN)/python scripts/table_reference.py
 
 # Keeps this version's manual, a store, a results folder and exports, to test later ones against.
 stored: .venv/installed-dev
