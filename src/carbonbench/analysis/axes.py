@@ -133,7 +133,7 @@ def _energy_source(log: Log, manifest: Manifest, cost: str = "joules") -> str:
     own = cost.replace("joules", "energy_source")
     column = own if own != cost and own in log.frame else "energy_source"
     logged = log.frame[column].dropna().unique() if column in log.frame else []
-    return joined(sorted(logged)) or str(manifest.energy.get("source") or "source not stated")
+    return joined(sorted(logged)) or manifest.energy.source or "source not stated"
 
 
 def label_of(cost: str, log: Log, manifest: Manifest) -> tuple[str, str]:
@@ -144,7 +144,7 @@ def label_of(cost: str, log: Log, manifest: Manifest) -> tuple[str, str]:
     label = "Proxy cost" if cost == PROXY and log.proxy else label
     terms = manifest.analysis.weighted_costs.get(cost, {})
     if cost == "co2_g":
-        intensity, pue = (manifest.carbon.get(key) for key in ("intensity_g_per_kwh", "pue"))
+        intensity, pue = manifest.carbon.intensity_g_per_kwh, manifest.carbon.pue
         factor = f"{intensity:g} g/kWh, PUE {pue or 1:g}" if intensity else "a factor not stated"
         label = f"{label} at {factor}, energy {source}"
     elif is_energy(cost):

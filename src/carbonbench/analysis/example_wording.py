@@ -6,7 +6,7 @@ from typing import Any
 from carbonbench.core.episode import Episode, Labelled
 from carbonbench.core.inputs import Media
 from carbonbench.families.spans import NO_ENTITY, spans_of, write
-from carbonbench.results.example_records import MEDIA
+from carbonbench.results.layout import MEDIA
 
 Example = dict[str, Any]
 _FEATURES_SHOWN = 8
@@ -16,7 +16,7 @@ def example_view(episode: Episode, example: Labelled) -> Example:
     """An image or a clip is given as its path within the results folder."""
     if not isinstance(media := example.input, Media):
         return example._asdict()
-    path = (MEDIA / episode.files[media.content]).as_posix()
+    path = f"{MEDIA}/{episode.files[media.content]}"
     return {**example._asdict(), "input": path, **({"text": media.text} if media.text else {})}
 
 

@@ -112,7 +112,7 @@ def _summary(study: AnalysedLog, tables: Tables) -> Summary:
 
 def _described_panels(study: AnalysedLog) -> dict[Panel, TaskInfo]:
     """The mixture of all tasks, if any config ran on them all, and then each task."""
-    infos = {panel: study.manifest.tasks.get(panel.task, TaskInfo()) for panel in study.panels}
+    infos = {panel: study.manifest.task(panel.task) for panel in study.panels}
     mixture, scored = study.rankings.mixture, study.rankings.scored
     if not (mixture and mixture.entries):
         return infos

@@ -1,6 +1,5 @@
 """A results folder from any per-episode table, with no model."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -24,19 +23,18 @@ from carbonbench.report.figures.files import (
     keep_only,
     listed_figures,
 )
+from carbonbench.results.folder import ResultsFolder
+from carbonbench.results.layout import LOG, MANIFEST
 from carbonbench.results.manifest import TABLES_VERSION, Manifest
 from carbonbench.stats.settings import PROXY, Analysis
-
-# In the manifest's protocol, this marks a folder that `analyze` wrote and so may replace.
-SOURCE = "analysed_log"
 
 
 def analyze(path: Path, out: Path, config: Path | None = None, tables_only: bool = False) -> None:
     """Nothing is written until the whole log has been checked and analysed."""
-    path = path / stages.LOG if (path / stages.LOG).is_file() else path
+    path = path / LOG if (path / LOG).is_file() else path
     study = GivenStudy(config) if config else None
-    beside = path.name == stages.LOG and _is_results_folder(path.parent)
-    manifest = Manifest.read(path.parent) if beside else Manifest(name=path.stem)
+    beside = path.name == LOG and ResultsFolder.is_one(path.parent)
+    manifest = ResultsFolder(path.parent).manifest if beside else Manifest(name=path.stem)
     manifest.set_analysis(manifest.analysis)
     before, owned = _judged_by(manifest), _owned_files(out)
     if study:
@@ -63,19 +61,11 @@ def _judged_by(manifest: Manifest) -> dict[str, Any]:
     return judging | {"gates": {name: gate.settings for name, gate in manifest.gates.items()}}
 
 
-def _is_results_folder(folder: Path) -> bool:
-    """Other tools write a manifest.json too."""
-    try:
-        return {"format", "analysis"} <= set(json.loads((folder / "manifest.json").read_bytes()))
-    except (OSError, ValueError, TypeError):
-        return False
-
-
 def _owned_files(out: Path) -> set[Path]:
     """What an earlier `analyze` wrote here."""
-    if not _is_results_folder(out):
+    if not ResultsFolder.is_one(out):
         return set()
-    if SOURCE not in Manifest.read(out).protocol:
+    if not ResultsFolder(out).manifest.protocol.analysed_log:
         raise UserError(
             "This folder holds the results of a study that was run.",
             "Name another folder with --out, so that they stay as they are.",
@@ -88,9 +78,7 @@ def _owned_files(out: Path) -> set[Path]:
 
 
 def _fixed_files(out: Path) -> list[Path]:
-    return [
-        out / name for name in ("manifest.json", stages.LOG, summary.NAME, "report.html", INDEX)
-    ]
+    return [out / name for name in (MANIFEST, LOG, summary.NAME, "report.html", INDEX)]
 
 
 def _refuse_to_overwrite(
@@ -115,9 +103,9 @@ def _write(out: Path, log: Log, manifest: Manifest, findings: Findings, tables_o
     manifest.write(out)
     for path in (*summary.Summary.gate_paths(out), out / summary.NAME, out / "report.html"):
         path.unlink(missing_ok=True)
-    with replacing(out / stages.LOG) as partial:
+    with replacing(out / LOG) as partial:
         _as_stored(log, manifest.analysis).to_parquet(partial, index=False)
-    manifest.files = {stages.LOG: file_sha256(out / stages.LOG)}
+    manifest.files = {LOG: file_sha256(out / LOG)}
     manifest.write(out)
     stages.write_findings(findings, out)
     if not tables_only:

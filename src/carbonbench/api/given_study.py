@@ -16,7 +16,6 @@ from carbonbench.core.config_file import ConfigFile
 from carbonbench.core.errors import UserError, located, suggest
 from carbonbench.core.settings import Positive
 from carbonbench.families.registry import FAMILIES
-from carbonbench.metering.carbon import carbon_factor
 from carbonbench.metering.settings import Carbon, Hardware, Prices
 from carbonbench.policy.settings import Gate, GateName
 from carbonbench.results.manifest import ConfigInfo, Manifest, TaskInfo, TrackInfo
@@ -110,17 +109,14 @@ class GivenStudy:
                 if ((task and task.utility) or default) != info.utility:
                     yield f"{task_place(self._file, name)}.utility"
         if given.carbon or whole:
-            own = given.carbon or Carbon()
-            factor = carbon_factor(own.intensity_g_per_kwh, own.country, own.pue)
-            if any(
-                getattr(factor, k) != manifest.carbon[k] for k in ("intensity_g_per_kwh", "pue")
-            ):
+            now, then = (given.carbon or Carbon()).factor, manifest.carbon
+            if (now.intensity_g_per_kwh, now.pue) != (then.intensity_g_per_kwh, then.pue):
                 yield place("carbon")
         if (given.prices or whole) and _rates(given.prices) != _rates(manifest.prices):
             yield place("prices")
         hardware = given.hardware or Hardware()
-        for key, then in {**manifest.watts, "idle_watts": manifest.idle_watts}.items():
-            if (whole or key in hardware.model_fields_set) and getattr(hardware, key) != then:
+        for key, watts in {**manifest.watts, "idle_watts": manifest.idle_watts}.items():
+            if (whole or key in hardware.model_fields_set) and getattr(hardware, key) != watts:
                 yield place("hardware", key)
 
 

@@ -6,29 +6,28 @@ import tempfile
 from pathlib import Path
 
 from carbonbench.analysis import summary
-from carbonbench.analysis.reading.log import completed, read_parquet
+from carbonbench.analysis.reading.log import log_of
 from carbonbench.analysis.statistics import findings_of
 from carbonbench.analysis.tables.files import read_csv
 from carbonbench.analysis.tables.registry import TABLES
 from carbonbench.audit.verification import Check
-from carbonbench.report.stages import LOG, write_findings
-from carbonbench.results.manifest import Manifest
+from carbonbench.report.stages import write_findings
+from carbonbench.results.folder import ResultsFolder
 
 
-def corrected_since(folder: Path, manifest: Manifest) -> dict[str, str]:
+def corrected_since(results: ResultsFolder) -> dict[str, str]:
     """Its tables that were made by a rule since corrected, each with its pattern of columns."""
     return {
         name: table.corrected[1]
         for name, table in TABLES.items()
-        if table.corrected and manifest.tables_version < table.corrected[0]
-        if table.csv_path(folder).exists()
+        if table.corrected and results.manifest.tables_version < table.corrected[0]
+        if table.csv_path(results.path).exists()
     }
 
 
-def check_tables(folder: Path, manifest: Manifest, check: Check) -> None:
-    corrected = corrected_since(folder, manifest)
-    log = completed(read_parquet(folder / LOG), manifest.analysis)
-    findings = findings_of(log, manifest, folder)
+def check_tables(results: ResultsFolder, check: Check) -> None:
+    folder, corrected = results.path, corrected_since(results)
+    findings = findings_of(log_of(results), results.manifest, folder)
     with tempfile.TemporaryDirectory() as scratch:
         fresh = Path(scratch)
         write_findings(findings, fresh)

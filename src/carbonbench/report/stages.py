@@ -10,7 +10,6 @@ from carbonbench.analysis.summary import Summary
 from carbonbench.core.files import write_text
 from carbonbench.core.startup import collector_paused
 from carbonbench.report.latex import latex_text
-from carbonbench.results.manifest import Manifest
 
 if TYPE_CHECKING:
     from carbonbench.analysis.statistics import Findings
@@ -20,12 +19,12 @@ LOG = "episodes.parquet"
 
 def statistics(folder: Path) -> list[Path]:
     with collector_paused():
-        from carbonbench.analysis.reading.log import completed, read_parquet
+        from carbonbench.analysis.reading.log import log_of
         from carbonbench.analysis.statistics import findings_of
+        from carbonbench.results.folder import ResultsFolder
 
-    manifest = Manifest.read(folder)
-    log = completed(read_parquet(folder / LOG), manifest.analysis)
-    return write_findings(findings_of(log, manifest, folder), folder)
+    results = ResultsFolder(folder)
+    return write_findings(findings_of(log_of(results), results.manifest, folder), folder)
 
 
 def write_findings(findings: "Findings", folder: Path) -> list[Path]:
@@ -49,6 +48,7 @@ def page(folder: Path) -> list[Path]:
     with collector_paused():
         from carbonbench.analysis.views.advice import advice_of
         from carbonbench.report.page.writing import write_page
+        from carbonbench.results.folder import ResultsFolder
 
-    summary, manifest = Summary.read(folder), Manifest.read(folder)
+    summary, manifest = Summary.read(folder), ResultsFolder(folder).manifest
     return [write_page(summary, manifest, list(advice_of(folder, manifest)), folder)]

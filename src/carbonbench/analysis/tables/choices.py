@@ -103,7 +103,7 @@ def _one_offs(task: str, entry: Entry, manifest: Manifest) -> dict[Name, np.ndar
     if not manifest.trainings:  # Another tool's log does not say which jobs are shared.
         return found | {(OFFLINE, task, *entry.key): logged}
     return found | {
-        (OFFLINE, key): _priced(job.costs, manifest)
+        (OFFLINE, key): _priced(job.costs.model_dump(), manifest)
         for key, job in manifest.trainings.items()
         if (task, *entry.key) in job.serves and not job.for_dev
     }

@@ -10,7 +10,7 @@ from carbonbench.analysis.views.series import series_of
 from carbonbench.analysis.wording import percent, utility_title
 from carbonbench.core.errors import counted
 from carbonbench.metering.costs import PARTIES
-from carbonbench.results.manifest import Manifest, TaskInfo
+from carbonbench.results.manifest import Manifest
 
 BYTES = "comm_bytes"
 _MEANS = (
@@ -33,7 +33,7 @@ def communication_rows(study: AnalysedLog) -> Iterator[Row]:
 
 def communication_plots(rows: Sequence[Row], manifest: Manifest) -> Iterator[Plot]:
     for task, own in grouped(rows, "task").items():
-        info = manifest.tasks.get(task, TaskInfo())
+        info = manifest.task(task)
         lines = grouped([row | {"line": _label(row, own)} for row in own], "line")
         utility = utility_title(info.utility)
         panes = [_pane(lines, cost, name, utility) for cost, name in _AXES.items()]

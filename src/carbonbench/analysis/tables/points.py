@@ -21,7 +21,7 @@ def point_rows(study: AnalysedLog) -> Iterator[Row]:
 
 
 def _points(panel: Panel, study: AnalysedLog) -> Iterator[Row]:
-    analysis, logged = study.analysis, study.log.costs
+    analysis, logged, carbon = study.analysis, study.log.costs, study.manifest.carbon
     entries = {entry.key: entry for entry in panel.entries}
     pareto: dict[Entry, bool] = {}
     for own in panel.by_method().values():
@@ -41,7 +41,7 @@ def _points(panel: Panel, study: AnalysedLog) -> Iterator[Row]:
         if any(map(is_energy, logged)):
             row["energy_source"] = study.plan.energy_source
         if "co2_g" in logged:
-            row |= {key: study.manifest.carbon.get(key) for key in ("intensity_g_per_kwh", "pue")}
+            row |= {"intensity_g_per_kwh": carbon.intensity_g_per_kwh, "pue": carbon.pue}
         if entry:
             row |= {**entry.parts, "knobs": json.dumps(entry.knobs, sort_keys=True)}
         yield row

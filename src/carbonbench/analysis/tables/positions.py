@@ -12,7 +12,7 @@ from carbonbench.analysis.tables.rows import Row, grouped, mean_columns
 from carbonbench.analysis.views.series import series_of
 from carbonbench.analysis.wording import brief, percent, utility_title
 from carbonbench.core.errors import counted
-from carbonbench.results.manifest import Manifest, TaskInfo
+from carbonbench.results.manifest import Manifest
 from carbonbench.stats.rules import weakest
 from carbonbench.stats.units import natural_key
 
@@ -45,7 +45,7 @@ def position_rows(study: AnalysedLog) -> Iterator[Row]:
 def position_plots(rows: Sequence[Row], plan: Plan, manifest: Manifest) -> Iterator[Plot]:
     """One for each task: utility and the first cost, each by position and amortised."""
     for task, own in grouped(rows, "task").items():
-        info = manifest.tasks.get(task, TaskInfo())
+        info = manifest.task(task)
         lines = {
             _label(*key): [row | {"x": place} for place, row in enumerate(line)]
             for key, line in grouped(own, "method", "config").items()

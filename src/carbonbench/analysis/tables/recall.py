@@ -5,14 +5,16 @@ from collections.abc import Iterator
 from carbonbench.analysis.analysed import AnalysedLog
 from carbonbench.analysis.summary import Pane, Plot, Series
 from carbonbench.analysis.tables.rows import Row, grouped
+from carbonbench.results.manifest import RecallPoint
 
 _FACTS = ("index", "device", "rows", "width", "bytes")
 
 
 def recall_rows(study: AnalysedLog) -> Iterator[Row]:
     for job in study.manifest.trainings.values():
-        for point in job.index.get("curve", []):
-            yield {"built": job.label, **{fact: job.index[fact] for fact in _FACTS}, **point}
+        facts = {"built": job.label} | {fact: getattr(job.index, fact) for fact in _FACTS}
+        for point in job.index.curve:
+            yield facts | {name: getattr(point, name) for name in RecallPoint.model_fields}
 
 
 def recall_plots(rows: list[Row]) -> list[Plot]:

@@ -10,7 +10,7 @@ from carbonbench.analysis.summary import Pane, Plot
 from carbonbench.analysis.tables.rows import Row, grouped, mean_columns
 from carbonbench.analysis.views.series import paged, series_of
 from carbonbench.analysis.wording import brief, percent, utility_title
-from carbonbench.results.manifest import Manifest, TaskInfo
+from carbonbench.results.manifest import Manifest
 from carbonbench.stats.settings import Analysis
 
 KNOBS = {
@@ -25,7 +25,7 @@ MOST_LINES = 15
 def sweep_plots(panels: Sequence[Panel], manifest: Manifest) -> Iterator[Plot]:
     """Gates are left out, as they have figures of their own."""
     gates, analysis = manifest.gates, manifest.analysis
-    utilities = {manifest.tasks.get(panel.task, TaskInfo()).utility for panel in panels}
+    utilities = {manifest.task(panel.task).utility for panel in panels}
     y = utility_title(utilities.pop() if len(utilities) == 1 else "utility")
     panels = [replace(p, entries=[e for e in p.entries if e.method not in gates]) for p in panels]
     for knob, name in KNOBS.items():

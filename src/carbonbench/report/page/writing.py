@@ -23,7 +23,7 @@ from carbonbench.report.page import mistakes
 from carbonbench.report.page.explorer import explorer_data
 from carbonbench.report.page.images import fitted_pictures
 from carbonbench.report.page.tables import fitted_tables
-from carbonbench.results.manifest import Manifest
+from carbonbench.results.manifest import DatasetInfo, Manifest
 
 NAME = "report.html"
 TEMPLATES = Path(__file__).with_name("templates")
@@ -73,7 +73,7 @@ def _page(summary: Summary, manifest: Manifest, advice: list[Advice], folder: Pa
     return template.render(parts | {"pictures": fitted_pictures(summary, folder, room)})
 
 
-def _datasets(manifest: Manifest) -> list[tuple[dict[str, Any], list[str]]]:
+def _datasets(manifest: Manifest) -> list[tuple[DatasetInfo, list[str]]]:
     """Each with the tasks that draw from it."""
     tasks: dict[str, list[str]] = {}
     for name, info in manifest.tasks.items():
