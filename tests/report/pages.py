@@ -27,6 +27,14 @@ def write_records(folder, episodes, answers, tasks=("t",)):
             add(run | {"episode": index, "status": "ok"} | answer | encoded(given))
 
 
+def write_csv(folder, name, content):
+    """As the one table of a finished folder."""
+    (path := folder / "tables" / f"{name}.csv").parent.mkdir()
+    path.write_bytes(content)
+    (folder / "summary.json").touch()
+    return path
+
+
 def written_page(folder, picture=None):
     stages.statistics(folder)
     (folder / "figures").mkdir(exist_ok=True)

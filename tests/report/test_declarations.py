@@ -8,7 +8,7 @@ import pytest
 import table_reference
 from promises import storing
 from report.logs import make_log, results_folder
-from report.pages import Page, written_page
+from report.pages import Page, write_csv, written_page
 
 from carbonbench.analysis.tables.registry import TABLES, read_table, tables_in
 from carbonbench.analysis.tables.rows import mean_columns
@@ -125,8 +125,7 @@ def test_a_releases_tables_are_read(archive, tmp_path):
 
 
 def test_another_versions_column_is_read_by_its_cells(tmp_path):
-    (path := TABLES["wins"].csv_path(tmp_path)).parent.mkdir()
-    path.write_text("task,count,size,name\n1,2,2.5,007\n1,,inf,8\n")
+    write_csv(tmp_path, "wins", b"task,count,size,name\n1,2,2.5,007\n1,,inf,8\n")
     assert list(map(str, read_table(tmp_path, "wins").dtypes)) == ["str", "Int64", "float64", "str"]
 
 
@@ -150,7 +149,13 @@ def test_another_versions_column_is_read_by_its_cells(tmp_path):
     ],
 )
 def test_a_table_that_cannot_be_read_says_why(tmp_path, name, content, message):
-    (path := TABLES["points"].csv_path(tmp_path)).parent.mkdir()
-    path.write_bytes(content)
+    write_csv(tmp_path, "points", content)
     with pytest.raises(UserError, match=message):
         read_table(tmp_path, name)
+
+
+def test_tables_are_not_read_until_their_summary_is_written(tmp_path):
+    write_csv(tmp_path, "wins", b"task\nt\n")
+    (tmp_path / "summary.json").unlink()
+    with pytest.raises(UserError, match="Run the study"):
+        read_table(tmp_path, "wins")

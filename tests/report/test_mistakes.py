@@ -11,7 +11,7 @@ from carbonbench.analysis.tables.mistakes import mistake_tables
 from carbonbench.core.episode import Episode, Labelled
 from carbonbench.core.inputs import Media
 from carbonbench.core.media_files import MediaFiles
-from carbonbench.results import example_records
+from carbonbench.results.layout import MEDIA
 
 TAGS = ["B-city", "I-city", "O", "B-person"]
 
@@ -89,7 +89,7 @@ def test_every_family(tmp_path, family, utility, given, label, answer, worst, co
 
 def test_the_page_shows_images_names_clips_and_keeps_texts_as_text(tmp_path):
     Image.new("RGB", (900, 600), "red").save(picture := io.BytesIO(), "PNG")
-    media, text = MediaFiles(tmp_path / example_records.MEDIA), "</td><script>" + "long " * 999
+    media, text = MediaFiles(tmp_path / MEDIA), "</td><script>" + "long " * 999
     files = {"i": media.write(picture.getvalue()), "a": media.write(b"OggS")}
     inputs = [Media("image", "i", text), Media("audio", "a")]
     queries = [Labelled(str(at), given, 0) for at, given in enumerate(inputs)]

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from report.logs import Analysed, make_log, results_folder
-from report.pages import Page
+from report.pages import Page, write_csv
 
 from carbonbench.analysis.summary import Summary
 from carbonbench.analysis.tables.files import csv_text
@@ -80,8 +80,8 @@ def test_a_spreadsheet_runs_no_name_and_co2_comes_with_its_factor(study):
 
 def test_any_text_returns_from_a_csv_file_and_starts_no_formula(tmp_path):
     texts = ["=1", " +A1", "\uff1d1", "\n@x", "a\r=1", "'=1", "-x", "a,=1", '"=1']
-    (as_csv := TABLES["worst_examples"].csv_path(tmp_path)).parent.mkdir()
-    as_csv.write_bytes(csv_text([{"input": text} for text in texts], ["input"]).encode())
+    content = csv_text([{"input": text} for text in texts], ["input"]).encode()
+    as_csv = write_csv(tmp_path, "worst_examples", content)
     assert list(read_table(tmp_path, "worst_examples")["input"]) == texts
     assert {text[0] for text in pd.read_csv(as_csv)["input"]} == {"'", "a", '"'}
 

@@ -42,7 +42,7 @@ class Findings:
         return [(TABLES[name], rows) for name, rows in self.tables.items()]
 
     def write(self, folder: Path) -> list[Path]:
-        """It also removes what an earlier analysis wrote, and this one lacks."""
+        """The summary comes last. What only an earlier analysis wrote is removed."""
         absent = [table for name, table in TABLES.items() if name not in self.tables]
         for path in (*Summary.gate_paths(folder), *(p for t in absent for p in t.paths(folder))):
             path.unlink(missing_ok=True)

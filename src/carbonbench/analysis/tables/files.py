@@ -26,10 +26,6 @@ _TYPES: dict[type, tuple[Callable[[str], Any], str]] = {
 _WRITTEN = {int: r"-?(0|[1-9]\d{0,17})", float: r"-?(inf|(0|[1-9]\d*)(\.\d+)?(e[+-]\d+)?)"}
 
 
-def table_paths(folder: Path, name: str) -> list[Path]:
-    return [folder / "tables" / f"{name}.{suffix}" for suffix in ("csv", "tex")]
-
-
 def csv_text(rows: Sequence[Mapping[str, Any]], columns: Sequence[str]) -> str:
     # The writer quotes only the line ends that it writes itself, and a bare \r would start a row.
     lines: list[str] = []
@@ -37,11 +33,6 @@ def csv_text(rows: Sequence[Mapping[str, Any]], columns: Sequence[str]) -> str:
     writer.writerow(map(_csv_cell, columns))
     writer.writerows([_csv_cell(row.get(column)) for column in columns] for row in rows)
     return "".join(f"{line[:-2]}\n" for line in lines)
-
-
-def read_table(folder: Path, name: str) -> list[list[str]]:
-    """The header and the rows, as text."""
-    return read_csv(table_paths(folder, name)[0])
 
 
 def read_csv(path: Path) -> list[list[str]]:

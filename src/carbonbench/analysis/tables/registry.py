@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from carbonbench.analysis import summary
 from carbonbench.analysis.analysed import AnalysedLog
 from carbonbench.analysis.gates import tables as gates
 from carbonbench.analysis.simulator import tables as simulator
@@ -401,6 +402,9 @@ TABLES = {table.name: table for table in _DECLARED}
 
 
 def tables_in(folder: Path) -> list[str]:
+    """The summary is written last. Without it, they may be those of an earlier log."""
+    if not (folder / summary.NAME).is_file():
+        return []
     return [name for name, table in TABLES.items() if table.csv_path(folder).is_file()]
 
 
