@@ -19,6 +19,7 @@ from carbonbench.results import layout
 from carbonbench.results.folder import ResultsFolder
 from carbonbench.results.frames import episodes_frame, predictions_frame
 from carbonbench.results.log_rows import DeclaredShots
+from carbonbench.results.writer import ResultsWriter
 
 NEW_COLUMNS = ["ways", "shots", "fast_paths"]
 
@@ -156,6 +157,18 @@ def test_a_damaged_or_missing_record_is_named(results, name, read):
             list(read(results))
         path.unlink(missing_ok=True)
     assert not results.lists(name)
+
+
+def test_a_new_log_outdates_the_tables_and_a_failed_merge_changes_nothing(results):
+    (results.path / layout.SUMMARY).write_text("{}")
+    before = sorted(results.path.rglob("*"))
+    with pytest.raises(KeyboardInterrupt), ResultsWriter(results.path):
+        raise KeyboardInterrupt
+    assert sorted(results.path.rglob("*")) == before
+    results.require_unchanged(*results.manifest.files)
+    with ResultsWriter(results.path):
+        pass
+    assert not results.has(layout.SUMMARY)
 
 
 def test_the_schema_and_the_reader_are_light_to_import():

@@ -111,9 +111,8 @@ def _recomputed(results: ResultsFolder, account: StudyAccount) -> Iterator[tuple
     logged = groupby(results.log_rows(), itemgetter(*RunNames.model_fields, "shard"))
     for (_, own), (_, rows) in zip(shards, logged, strict=True):
         # The later job's, where a failed episode was run again.
-        found = {
-            episode: costs | log_rows.of_job(job, number)
-            for number, (job, raw) in own
-            for episode, costs in account.add_job(job, raw).episodes.items()
-        }
+        found: dict[int, Columns] = {}
+        for number, (job, raw) in own:
+            shared = log_rows.of_job(job, number)
+            found |= {at: row | shared for at, row in account.add_job(job, raw).episodes.items()}
         yield from ((row, found.get(row["episode"], {"job": "none"})) for row in rows)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Amount = TypeVar("Amount", int, float)
 
@@ -89,5 +89,5 @@ NOTES = PROXY_PARTS | {name: name for name in (*EVIDENCE, "extra_labels")}
 
 def total(amounts: Iterable[Amount | None]) -> Amount | None:
     """Unknown if any of them is."""
-    amounts = list(amounts)
-    return None if None in amounts else sum(amount for amount in amounts if amount is not None)
+    known: list[Any] = list(amounts)
+    return None if None in known else sum(known)

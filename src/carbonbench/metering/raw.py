@@ -71,7 +71,7 @@ class Meter(Record):
     worker: int
     window: Times | None  # None if it failed before `adapt` began
     costs: dict[str, Number | None]  # by their columns in the log
-    requests: list[HostedRequest] = Field(default=[])
+    requests: list[HostedRequest] = Field(default_factory=list)
 
 
 class ShardRaw(Record):
@@ -98,7 +98,8 @@ class CalibrationRecord(Record):
     short: list[tuple[float, float, int]]
     long: tuple[float, float, int]
     readings: list[Readings]
-    gpu_watts_shown: list[float] = Field(default=[])  # its own readings in the long window
+    # The GPU's own power readings in the long window.
+    gpu_watts_shown: list[float] = Field(default_factory=list)
     unread: str | None  # why the GPU was not read
     flags: list[str]
     cpu_governors: str | None

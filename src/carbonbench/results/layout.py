@@ -2,6 +2,7 @@
 
 MANIFEST = "manifest.json"
 LOG = "episodes.parquet"
+SUMMARY = "summary.json"  # It is there only while the tables are whole, and follow from this log.
 # All that an audit needs, so that the folder stands alone.
 RECORDS = "records"
 CONFIG = "records/config.yaml"

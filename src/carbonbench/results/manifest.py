@@ -116,13 +116,13 @@ class RecallPoint(Record):
 class IndexInfo(Record):
     """Empty for a training that builds none."""
 
-    memories: list[str] = Field(default=[])
+    memories: list[str] = Field(default_factory=list)
     index: str | None = None  # its kind
     device: str | None = None
     bytes: int | None = None
     rows: int | None = None
     width: int | None = None
-    curve: list[RecallPoint] = Field(default=[])
+    curve: list[RecallPoint] = Field(default_factory=list)
 
 
 class TrainingInfo(BaseModel):
@@ -237,7 +237,8 @@ class Emissions(FactorInfo):
 
 class CarbonInfo(FactorInfo):
     scope: str | None = None
-    whole_study: list[Emissions] = Field(default=[])  # under its own factor, and then others
+    # Under the study's own factor, and then under those for comparison.
+    whole_study: list[Emissions] = Field(default_factory=list)
 
 
 class StageTotal(Record):

@@ -26,9 +26,9 @@ class BackboneInfo(Record):
     """What a backbone says of itself. The manifest adds its `name` and `identity`."""
 
     name: str | None = None
-    identity: dict[str, JsonValue] = Field(default={})
+    identity: dict[str, JsonValue] = Field(default_factory=dict)
     tokenizer: str | None = None
-    recipe: dict[str, Any] = Field(default={})
+    recipe: dict[str, Any] = Field(default_factory=dict)
     flop_estimator: str | None = None
     path: str | None = None
     decoding: str | None = None

@@ -54,6 +54,7 @@ class ResultsWriter:
                 files.enter_context(_writing_lines(self._path(name)))
                 for name in (layout.TRAININGS, layout.JOBS, layout.READINGS, layout.CALIBRATION)
             )
+            files.push(self._outdate_tables)  # which runs first, before the log is replaced
             self._files = files.pop_all()
         return self
 
@@ -105,6 +106,10 @@ class ResultsWriter:
         }
         manifest.write(self._folder)
         return [*self._written, self._folder / layout.MANIFEST]
+
+    def _outdate_tables(self, *error: Any) -> None:
+        if not any(error):
+            (self._folder / layout.SUMMARY).unlink(missing_ok=True)
 
     def _write_config(self, config: Mapping[str, Any]) -> None:
         yaml = YAML(typ="safe", pure=True)

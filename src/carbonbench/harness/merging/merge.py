@@ -102,19 +102,18 @@ class _Merger:
         failure = never_answered(shards) if run.cell.setup.is_hosted else None
         for span in spans:
             _, episodes = read_episodes(self._store, run.cell.draws, span)
-            shard, first_job = self._shard(run, span), len(self.jobs)
-            costs = [self._add_job(run, span, job) for job in shard.jobs]
+            shard = self._shard(run, span)
+            metered = [self._add_job(run, span, job) for job in shard.jobs]
             for episode, record in zip(episodes, shard.records, strict=True):
                 if failure and record.status == "ok":
                     record = record.model_copy(update={"status": "error", "error": failure})
-                metered = costs[record.job][episode.index]
-                self._add_episode(run, episode, record, first_job + record.job, metered)
+                self._add_episode(run, episode, record, metered[record.job][episode.index])
 
     def _shard(self, run: Run, span: Span) -> ShardLog:
         return ShardLog.read(self._store, run.cell.address(span))
 
     def _add_job(self, run: Run, span: Span, stored: ShardJob) -> dict[int, Columns]:
-        """Returns the costs of its episodes."""
+        """Returns the columns that follow from it, for each of its episodes."""
         cell, raw = run.cell, stored.raw
         job = LoggedJob(
             **run.model_dump(include={"task", "split", "method", "config", "repeat"}),
@@ -133,15 +132,15 @@ class _Merger:
         costs = self.account.add_job(job, raw)
         label = f"{run.label} (episodes {span.start}-{span.stop - 1})"
         job.flags = self._incidents.add_job(label, job, costs.fell_back)
+        shared = log_rows.of_job(job, len(self.jobs))
         self.jobs.append(job)
         self._writer.add_job(job, raw)
-        return costs.episodes
+        return {episode: own | shared for episode, own in costs.episodes.items()}
 
     def _add_episode(
-        self, run: Run, episode: Episode, record: EpisodeRecord, number: int, costs: Columns
+        self, run: Run, episode: Episode, record: EpisodeRecord, metered: Columns
     ) -> None:
-        """`number` is its job's."""
-        plan, job, task = self._plan, self.jobs[number], self._plan.study.tasks[run.task]
+        plan, task = self._plan, self._plan.study.tasks[run.task]
         drawn = log_rows.of_episode(episode, plan.shard_size(run))
         if record.episode_hash != drawn["episode_hash"]:
             raise UserError(
@@ -157,16 +156,15 @@ class _Merger:
             **{"seed": record.seed, "status": record.status, "error": record.error},
             **drawn,
             **_declared(plan, run, episode),
-            **log_rows.of_job(job, number),
             **log_rows.of_answer(task.family, task.utility_name, episode, answer, bool(plan.gates)),
-            **costs,
+            **metered,
         }
         self._writer.add_episode(run.task, run.split, episode)
         self._writer.add_result(row, given)
         self._incidents.add_episode(run.label, record)
         if run.cell.training and answer:
             stored = self.trainings[run.cell.training.key].artefact
-            self._incidents.compare_artefacts(run.label, job.artefact, stored)
+            self._incidents.compare_artefacts(run.label, self.jobs[row["job"]].artefact, stored)
 
     def _power(self, job: JobRecord | CalibrationRecord, profile: Profile) -> PowerModel:
         declared = self._plan.study.hardware
