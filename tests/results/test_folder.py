@@ -159,16 +159,18 @@ def test_a_damaged_or_missing_record_is_named(results, name, read):
     assert not results.lists(name)
 
 
-def test_a_new_log_outdates_the_tables_and_a_failed_merge_changes_nothing(results):
-    (results.path / layout.SUMMARY).write_text("{}")
-    before = sorted(results.path.rglob("*"))
+def test_a_new_log_outdates_the_tables_and_a_failed_merge_changes_nothing(first_release, tmp_path):
+    results = ResultsFolder(shutil.copytree(first_release.path, tmp_path / "copy"))
+    (results.path / "gates" / "mine.csv").touch()
+    before = set(results.path.rglob("*"))
     with pytest.raises(KeyboardInterrupt), ResultsWriter(results.path):
         raise KeyboardInterrupt
-    assert sorted(results.path.rglob("*")) == before
+    assert set(results.path.rglob("*")) == before
     results.require_unchanged(*results.manifest.files)
     with ResultsWriter(results.path):
         pass
-    assert not results.has(layout.SUMMARY)
+    removed = {path.name for path in before - set(results.path.rglob("*"))}
+    assert removed == {"summary.json", "gate.json", "gate.csv"}
 
 
 def test_the_schema_and_the_reader_are_light_to_import():

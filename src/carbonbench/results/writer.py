@@ -3,7 +3,8 @@
 import gzip
 import json
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from itertools import product
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,6 +13,7 @@ import pyarrow.parquet as pq
 from ruamel.yaml import YAML
 
 from carbonbench.core.episode import Episode
+from carbonbench.core.errors import UserError
 from carbonbench.core.files import replacing, write_text
 from carbonbench.core.hashing import file_sha256
 from carbonbench.core.media_files import MediaFiles
@@ -19,6 +21,7 @@ from carbonbench.core.record import Record
 from carbonbench.core.types import Predictions
 from carbonbench.metering.accounts import Columns
 from carbonbench.metering.raw import ShardRaw
+from carbonbench.policy.frozen import FOLDER as GATES
 from carbonbench.results import layout
 from carbonbench.results.columns import EXAMPLES_SCHEMA, LOG_SCHEMA, PREDICTIONS_SCHEMA
 from carbonbench.results.manifest import Manifest
@@ -108,8 +111,13 @@ class ResultsWriter:
         return [*self._written, self._folder / layout.MANIFEST]
 
     def _outdate_tables(self, *error: Any) -> None:
-        if not any(error):
-            (self._folder / layout.SUMMARY).unlink(missing_ok=True)
+        """The gates' files go too, since only the summary tells them from a user's own."""
+        if any(error):
+            return
+        with suppress(UserError):  # A first run has no manifest.
+            for gate, kind in product(Manifest.read(self._folder).gates, ("json", "csv")):
+                (self._folder / GATES / f"{gate}.{kind}").unlink(missing_ok=True)
+        (self._folder / layout.SUMMARY).unlink(missing_ok=True)
 
     def _write_config(self, config: Mapping[str, Any]) -> None:
         yaml = YAML(typ="safe", pure=True)
