@@ -22,9 +22,8 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from carbonbench import Method, Predictions, Queries, Support
-from carbonbench.analysis.deciding.answers import Answers, Trial
 from carbonbench.analysis.deciding.classes import LEAST_RECALL, weak_classes
-from carbonbench.analysis.deciding.evidence import Evidence
+from carbonbench.analysis.deciding.evidence import Answers, Evidence, Trial
 from carbonbench.data.loading import load
 from carbonbench.data.settings import Dataset
 from carbonbench.data.split_settings import Split

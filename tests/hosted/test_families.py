@@ -8,7 +8,6 @@ from project import tickets
 
 import carbonbench
 from carbonbench.analysis.deciding.recommend import recommend
-from carbonbench.analysis.deciding.request import Request
 from carbonbench.deploy.exporting import export
 from carbonbench.report import stages
 
@@ -51,7 +50,7 @@ def test_a_gate_is_recommended_and_exported(study, service):
     study.study["prices"]["device_hour"] = 0
     study.run_jobs()
     stages.statistics(study.results)
-    found = recommend(study.results, Request.parse(target=0.8, cost="usd", predictions=1000))
+    found = recommend(study.results, target=0.8, cost="usd", predictions=1000)
     assert not any("spent working on" in note for note in found.notes if found.method == "icl")
     bills = {own.name: own.costs["usd"].value for own in (found.choice, *found.runners_up)}
     assert bills == pytest.approx(dict.fromkeys(["icl", "gate (lambda=1)"], 1000 * USD_A_REQUEST))

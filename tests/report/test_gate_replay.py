@@ -1,6 +1,7 @@
 import io
 import json
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -8,10 +9,12 @@ import pytest
 from report.logs import Analysed, manifest_of
 from scipy.special import ndtr
 
+from carbonbench.analysis.analysed import AnalysedLog
 from carbonbench.analysis.gates.estimates import approximate_interval
-from carbonbench.analysis.gates.findings import gate_findings
-from carbonbench.analysis.gates.replay import Replay
-from carbonbench.analysis.gates.sheet import Sheet
+from carbonbench.analysis.gates.replay import GateReplay
+from carbonbench.analysis.gates.runs import GateRuns
+from carbonbench.analysis.gates.tables import TABLES
+from carbonbench.analysis.gates.words import gate_boards, gate_cautions
 from carbonbench.analysis.reading.log import Log, completed
 from carbonbench.api.analyze import analyze
 from carbonbench.audit.verify import verify
@@ -62,7 +65,10 @@ def replayed(frame, manifest=None, on_failure="zero", **analysis):
     """Only the gates' part of the analysis."""
     manifest = (manifest or with_gate()) | {"on_failure": on_failure}
     manifest = manifest_of(manifest, **{"proxy": {}, **analysis})
-    return gate_findings(completed(Log(frame, "log"), manifest.analysis), manifest)
+    study = AnalysedLog(completed(Log(frame, "log"), manifest.analysis), manifest)
+    gates, tables = study.gates, {table.name: table.rows(study) for table in TABLES}
+    words = {"boards": gate_boards(gates, tables), "cautions": list(gate_cautions(gates, tables))}
+    return SimpleNamespace(replays=gates.replays, files=gates.files, tables=tables, **words)
 
 
 def row_of(found, table="gate", **where):
@@ -116,7 +122,7 @@ def test_a_sweep_of_lambda_has_one_rule(cost, settings, guarantee):
     log = log.rename(columns=lambda name: name.replace("tokens", cost))
     found = replayed(log, with_gate(cost=cost, lambdas=[0, 1e-9, 1e-5]), costs={cost: settings})
     free, nearly, _ = rows = [row for row in found.tables["gate"] if row["kind"] == "gate"]
-    # A lambda that prices nothing used to turn a betting interval into a far narrower t interval.
+    # A lambda that prices nothing must not turn a betting interval into a far narrower t interval.
     for column in ("gap_lo", "gap_hi", "objective_lo", "objective_hi", "episodes_to_decide"):
         assert nearly[column] == pytest.approx(free[column], abs=1e-4)
     assert {(row["verdict"], row["guarantee"]) for row in rows} == {("undecided", guarantee)}
@@ -304,7 +310,7 @@ def test_repeats_are_averaged_and_rounds_are_the_unit():
 def test_the_gaps_intervals_cover_where_tasks_share_every_draw():
     manifest = manifest_of(with_gate({"clean": 3, "shifted": 1}, lambdas=[0.002]), proxy={})
     log, gate = completed(Log(gate_log(100), "log"), manifest.analysis), manifest.gates["g"]
-    sheets = [Sheet.of(log, gate, split, list(gate.weights)) for split in ("dev", "test")]
+    splits = [GateRuns.of(log, gate, split, list(gate.weights)) for split in ("dev", "test")]
     draw = log.frame["episode"].astype(int) + 100 * (log.frame["split"] == "test")
     task, action = (log.frame.eval(q).to_numpy(int) for q in ("task != 'clean'", "method != 'icl'"))
     loss, weights = np.array([[0.15, 0.2], [0.65, 0.3]]), np.array([0.75, 0.25])
@@ -313,7 +319,7 @@ def test_the_gaps_intervals_cover_where_tasks_share_every_draw():
     for _ in range(300):
         utility = (rng.random((200, 10))[draw] > loss[task, action, None]).mean(axis=1)
         frame = log.frame.assign(utility=utility, shift_score=rng.normal(size=200)[draw] + 2 * task)
-        replay = Replay.of("g", *(replace(s, frame=frame) for s in sheets), manifest.analysis)
+        replay = GateReplay("g", log, *(replace(s, frame=frame) for s in splits), manifest.analysis)
         ((aim, own),), (rival,) = replay.gate.items(), replay.best_fixed.values()
         over = ndtr(np.array([0, 2]) - own.rule.tau)
         mixed = over * gated[:, own.rule.above] + (1 - over) * gated[:, own.rule.below]

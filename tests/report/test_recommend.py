@@ -10,7 +10,6 @@ from typer import Typer
 from typer.testing import CliRunner
 
 from carbonbench.analysis.deciding.recommend import recommend
-from carbonbench.analysis.deciding.request import Request
 from carbonbench.api.analyze import analyze
 from carbonbench.cli.recommend import recommend as command
 from carbonbench.cli.recommendation import print_recommendation
@@ -30,9 +29,9 @@ def parted(configs=CONFIGS, **columns):
 
 @pytest.fixture
 def ask(tmp_path):
-    def ask(log, *budgets, manifest=None, analysis=None, **request):
+    def ask(log, budget=None, *, manifest=None, analysis=None, **options):
         folder = results_folder(tmp_path / "out", log, manifest, **(analysis or {}))
-        return recommend(folder, Request.parse(budgets, **request))
+        return recommend(folder, budget=budget, **options)
 
     return ask
 
@@ -78,7 +77,7 @@ def test_a_mixture_says_which_methods_it_leaves_out(ask):
 
 
 def test_a_budget_is_inclusive_and_covers_the_whole_workload(ask):
-    found = ask(parted(), "joules=201", predictions=400)
+    found = ask(parted(), {"joules": 201}, predictions=400)
     assert [found.method, *(r.method for r in found.runners_up)] == ["prompt", "tuned", "tiny"]
     assert found.sure and found.runners_up[0].gap.value == pytest.approx(0.05)
     assert volumes(found) == [
@@ -88,7 +87,7 @@ def test_a_budget_is_inclusive_and_covers_the_whole_workload(ask):
 
 
 def test_where_nothing_will_do_it_says_what_comes_nearest(ask):
-    found = ask(parted(), "joules=5", predictions=1e6)
+    found = ask(parted(), {"joules": 5}, predictions=1e6)
     assert (found.method, found.config, found.feasible, found.sure) == (None, None, False, False)
     assert found.verdict[0] == "The nearest is tiny, which needs 1,000 J."
     assert "not for each prediction" in found.verdict[1]
@@ -101,25 +100,25 @@ def test_unknown_costs_references_and_total_failures_are_never_chosen(ask):
     log = log.assign(**{c.replace("joules", "usd"): 1.0 for c in log.filter(like="joules")})
     log.loc[log.method == "broken", "status"] = "oom"
     roles = {"configs": [{"method": "prompt", "config": "default", "role": "reference"}]}
-    found = ask(log, "joules=1e9", predictions=100, manifest=roles)
+    found = ask(log, {"joules": 1e9}, predictions=100, manifest=roles)
     assert (
         found.method == "tuned" and "surely better than the reference prompt" in found.verdict[-1]
     )
     standings = {other.method: other.standing for other in found.others}
     assert standings == {"hosted": "unknown_cost", "broken": "failed", "prompt": "reference"}
-    assert ask(log, "usd=20", predictions=100).method == "hosted"
-    assert ask(log, "joules=0").method is None
+    assert ask(log, {"usd": 20}, predictions=100).method == "hosted"
+    assert ask(log, {"joules": 0}).method is None
 
 
 def test_a_failed_episode_scores_0_and_makes_no_workload_cheaper(ask):
     log = parted(noise=0).assign(latency_p95=0.2)
     failed = (log.method == "prompt") & (log.episode < 2)
     log.loc[failed, ["status", "joules", "joules_infer", "latency_p95"]] = "error", 1, 0, np.nan
-    found = ask(log, "latency_p95=0.3", predictions=1000)
+    found = ask(log, {"latency_p95": 0.3}, predictions=1000)
     assert found.runners_up[0].gap.value == pytest.approx(0.9 * 38 / 40 - 0.85)
     assert found.choice.costs["joules"].value == pytest.approx(501)
     assert "prompt failed in 2 episodes, which score 0." in found.notes
-    assert ask(log, "latency_p95=0.3").method == "prompt"
+    assert ask(log, {"latency_p95": 0.3}).method == "prompt"
     excluded = ask(log, manifest={"on_failure": "exclude"})
     assert (excluded.choice.utility.value, excluded.basis.episodes) == (pytest.approx(0.9), 38)
 
@@ -155,7 +154,7 @@ def test_an_offline_cost_stands_apart_and_is_mentioned_where_it_would_decide(ask
 def test_weighted_costs_scale_and_a_models_size_does_not(ask):
     analysis = {"weighted_costs": {"blend": {"joules": {"weight": 0.5, "scale": 10}}}}
     log = parted().assign(params=7, params_adapt=7, params_infer=0)
-    found = ask(log, "blend=600", "params=7", analysis=analysis, predictions=1e6, adaptations=2)
+    found = ask(log, {"blend": 600, "params": 7}, analysis=analysis, predictions=1e6, adaptations=2)
     assert (found.method, found.choice.costs["blend"].value) == ("tuned", pytest.approx(510))
 
 
@@ -179,27 +178,53 @@ def test_without_rows_only_episodes_can_be_asked_for(ask):
 
 
 @pytest.mark.parametrize(
-    ("budgets", "options", "message"),
+    ("budgets", "message"),
     [
-        (["joules"], {}, "Write it as --budget joules=5"),
-        (["joules=5J"], {}, "with no unit"),
-        (["joules=nan"], {}, "a number from 0 up"),
-        (["joules=1,tokens=2"], {}, "repeat the option"),
-        (["joules=1", "joules=2"], {}, "two budgets"),
-        (["jules=5"], {}, "Did you mean 'joules'"),
-        (["usd=5"], {}, "Add prices"),
-        (["latency_p95=5"], {}, "query_batch: 1"),
-        ([], {"target": 90}, "Write 90% as 0.9"),
-        ([], {"predictions": 1.5}, "whole number"),
-        ([], {"predictions": float("nan")}, "whole number"),
-        ([], {"adaptations": 3}, "Add --predictions"),
-        ([], {"predictions": 10}, "needs the columns joules_adapt, joules_infer and n_queries"),
-        ([], {"task": "tt"}, "Did you mean 't'"),
+        (["joules"], "Write it as --budget joules=5"),
+        (["joules=5J"], "with no unit"),
+        (["joules=nan"], "a number from 0 up"),
+        (["joules=1,tokens=2"], "repeat the option"),
+        (["joules=1", "joules=2"], "two budgets"),
     ],
 )
-def test_mistakes(ask, budgets, options, message):
+def test_mistakes_in_a_written_budget(tmp_path, budgets, message):
     with pytest.raises(UserError, match=message):
-        ask(make_log({"a": (0.8, 1)}, 3), *budgets, **options)
+        command(tmp_path, budgets)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"budget": {"jules": 5}}, "Did you mean 'joules'"),
+        ({"budget": {"usd": 5}}, "Add prices"),
+        ({"budget": {"latency_p95": 5}}, "query_batch: 1"),
+        ({"budget": 0}, "not a map from costs to limits"),
+        ({"budget": {"joules": "5"}}, "The budget for 'joules' is '5'"),
+        ({"budget": {"joules": np.inf}}, "a number from 0 up"),
+        ({"budget": {"joules": -1}}, "a number from 0 up"),
+        ({"target": 90}, "Write 90% as 0.9"),
+        ({"target": True}, "The target True"),
+        ({"predictions": 1.5}, "whole number"),
+        ({"predictions": float("nan")}, "whole number"),
+        ({"predictions": "1e6"}, "predictions is '1e6'"),
+        ({"adaptations": 3}, "Add --predictions"),
+        ({"predictions": 10}, "needs the columns joules_adapt, joules_infer and n_queries"),
+        ({"task": "tt"}, "Did you mean 't'"),
+        ({"cost": ["joules"]}, "is not a name"),
+    ],
+)
+def test_mistakes(ask, options, message):
+    with pytest.raises(UserError, match=message):
+        ask(make_log({"a": (0.8, 1)}, 3), **options)
+
+
+def test_a_notebook_passes_numpys_numbers_and_is_shown_sentences(ask):
+    found = ask(parted(), {"joules": np.int64(201)}, predictions=np.float32(400))
+    assert found == ask(parted(), {"joules": 201.0}, predictions=400)
+    headline, expectation, *rest = str(found).splitlines()
+    assert headline == found.headline and expectation.startswith("Expected utility: 0.900")
+    assert rest[-1] == f"Note: {found.notes[-1]}"
+    assert "expectation" not in json.loads(found.model_dump_json())
 
 
 def test_the_command_on_what_analyze_wrote(tmp_path):

@@ -10,10 +10,9 @@ import pytest
 from project import tickets
 from report.pages import Page, written_page
 
-from carbonbench.analysis.deciding.answers import Answers, Trial
-from carbonbench.analysis.deciding.evidence import Evidence
+from carbonbench import Results
+from carbonbench.analysis.deciding.evidence import Answers, Evidence, Trial
 from carbonbench.analysis.deciding.recommend import recommend
-from carbonbench.analysis.deciding.request import Request
 from carbonbench.analysis.deciding.words import score_sentence
 from carbonbench.cli.run import print_results
 from carbonbench.core.errors import UserError
@@ -54,7 +53,7 @@ def by_row(project, groups=50, **task):
     wrong = {"good": [0, 10, 20, 30, 40], "fair": [1, 11, 21, 31, 41, 2, 12, 22]}
     project.study["methods"] = {n: {"method": "rows.py:ByRow", "wrong": wrong[n]} for n in wrong}
     project.run_jobs()
-    return recommend(project.results, Request())
+    return recommend(project.results)
 
 
 def test_what_episodes_call_certain_needs_more_rows(project):
@@ -69,14 +68,14 @@ def test_what_episodes_call_certain_needs_more_rows(project):
     assert (rival.remedy.more, rival.remedy.episodes) == ("rows", None)
     assert f"label more rows: about {rival.remedy.rows} more." in found.verdict[0]
     assert found.export.endswith("--method good --out model")
-    aimed = recommend(project.results, Request(target=0.87))
+    aimed = recommend(project.results, target=0.87)
     assert aimed.remedy.more == "rows" and "No config surely reaches it." in aimed.verdict
     page = Page(written_page(project.results)).text["answer"]
     assert found.headline in page and found.verdict[0] in page and "predictions takes" in page
 
     project.log().assign(utility=1.0).to_parquet(project.results / "episodes.parquet")
     with pytest.raises(UserError, match="has changed since"):
-        recommend(project.results, Request())
+        recommend(project.results)
 
 
 def uneven(project):
@@ -95,7 +94,7 @@ def uneven(project):
 
 def test_one_model_has_one_figure_and_its_lost_classes_are_named(project, capsys):
     uneven(project)
-    found = recommend(project.results, Request())
+    found = recommend(project.results)
     figure = score_sentence(found, found.choice)
     lost = "It gets under half right in 1 of 3 classes: 'b' (20% of 5 rows)."
     doubt = "Too few rows show that it gets half right in 1 more: 'c' (100% of 2 rows)."
@@ -108,20 +107,20 @@ def test_one_model_has_one_figure_and_its_lost_classes_are_named(project, capsys
     assert "leads, at accuracy" not in page
     assert found.method == "most" and "always answering 'a'" in found.verdict[-1]
     # Whatever the goal, and although it is the best of two.
-    aimed = recommend(project.results, Request.parse(target=0.1, predictions=9, cost="seconds"))
+    aimed = recommend(project.results, target=0.1, predictions=9, cost="seconds")
     assert {c.method: c.utility for c in aimed.candidates}["most"] == found.choice.utility
     assert found.choice.utility.value < project.log().query("method == 'most'").utility.mean()
 
-    by_f1 = recommend(project.results, Request(metric="macro_f1"))
+    by_f1 = recommend(project.results, metric="macro_f1")
     assert (by_f1.method, by_f1.utility_name) == ("even", "macro_f1")
     # Over all rows at once, `most` names a 64 times and b once.
     assert by_f1.runners_up[0].utility.value == pytest.approx((120 / 124 + 2 / 6 + 1) / 3, abs=0.04)
     assert score_sentence(by_f1, by_f1.choice) in project.cli(*shlex.split(by_f1.export)[1:])
     with pytest.raises(UserError, match="Did you mean 'macro_f1'"):
-        recommend(project.results, Request(metric="macro-f1"))
+        recommend(project.results, metric="macro-f1")
 
     def fresh():
-        return recommend(project.results, Request(), reads_data=True)
+        return Results(project.results).recommend()
 
     table = Path("tickets.csv").read_text().splitlines()
     project.write("tickets.csv", "\n".join([table[0], *table[:0:-1]]))
@@ -170,7 +169,7 @@ def test_a_gate_is_judged_on_the_rows_of_the_actions_that_it_took(project):
     project.run_jobs()
     stages.statistics(project.results)
     points = pd.read_csv(project.results / "tables" / "points.csv")
-    found = recommend(project.results, Request.parse(predictions=1e6))
+    found = recommend(project.results, predictions=1e6)
     expected = points.groupby("method").utility.mean()
     assert {own.method for own in (found.choice, *found.runners_up)} == set(expected.index)
     for rival in found.runners_up:

@@ -6,6 +6,8 @@ from pathlib import Path
 from carbonbench.analysis.analysed import AnalysedLog
 from carbonbench.analysis.deciding.notes import hold_out_cautions
 from carbonbench.analysis.deciding.volumes import workload_answers
+from carbonbench.analysis.gates.plots import gate_plots
+from carbonbench.analysis.gates.words import gate_boards, gate_cautions
 from carbonbench.analysis.ranking import OVERALL
 from carbonbench.analysis.reading.columns import is_energy
 from carbonbench.analysis.reading.log import Log
@@ -81,7 +83,7 @@ def _summary(study: AnalysedLog, tables: Tables) -> Summary:
         charts=[chart for chart in charts if chart.curves],
         plots=[
             *sweep_plots(panels, manifest),
-            *gates.plots,
+            *gate_plots(tables, analysis.confidence),
             *phase_plots(panels, plan.axes),
             *ablations.ablation_plots(tables["ablations"], analysis),
             *simulator_plots(errors),
@@ -89,14 +91,14 @@ def _summary(study: AnalysedLog, tables: Tables) -> Summary:
             *communication.communication_plots(tables["communication"], manifest),
             *recall.recall_plots(tables["recall"]),
         ],
-        gates=gates.boards,
+        gates=gate_boards(gates, tables),
         ablations=list(ablations.ablation_boards(tables["ablations"], analysis)),
         workloads=list(workload_answers(log, manifest, plan)),
         gate_files=list(gates.files),
         cautions=[
             *cautions_of(study, tables["rule_changes"]),
             *hold_out_cautions(manifest),
-            *gates.cautions,
+            *gate_cautions(gates, tables),
             *plan.notes,
             *manifest.cautions,
             *ablations.ablation_cautions(tables["ablations"], analysis),

@@ -13,9 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from carbonbench.analysis.deciding import words
-from carbonbench.analysis.deciding.answers import Answers, Trial
 from carbonbench.analysis.deciding.classes import on_classes, weak_classes
-from carbonbench.analysis.deciding.evidence import Evidence
+from carbonbench.analysis.deciding.evidence import Answers, Evidence, Trial
 from carbonbench.analysis.deciding.recommend import recommend
 from carbonbench.analysis.deciding.result import Interval
 from carbonbench.core.types import Predictions, Support

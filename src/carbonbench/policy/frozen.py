@@ -28,6 +28,10 @@ class Member(BaseModel):
     shares_score: bool = False
     tunes: bool = False
 
+    @property
+    def label(self) -> str:
+        return self.name if self.config == "default" else f"{self.name} ({self.config})"
+
 
 class FrozenGate(BaseModel):
     format: int = FORMAT

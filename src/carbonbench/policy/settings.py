@@ -151,6 +151,10 @@ class PlannedGate(BaseModel):
     # The method and config of all that share the score's pass, for `analyze` to make actions of.
     sharing: list[tuple[str, str]] = []
 
+    @property
+    def members(self) -> list[Member]:
+        return [*self.actions, *self.references]
+
     def check_score(self) -> None:
         if self.settings.kind != "threshold" and not self.score_in_loss_units:
             raise UserError(

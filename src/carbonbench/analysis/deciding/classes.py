@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from carbonbench.analysis.deciding.answers import Answers
-from carbonbench.analysis.deciding.evidence import Evidence
+from carbonbench.analysis.deciding.evidence import Answers, Evidence
 from carbonbench.analysis.deciding.result import Recall
 from carbonbench.analysis.reading.panels import Key
 from carbonbench.analysis.wording import joined, shortened, whole_percent

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
-from carbonbench.analysis.deciding.answers import rows_to_fit
+from carbonbench.analysis.deciding.evidence import rows_to_fit
 from carbonbench.analysis.deciding.result import Candidate, Recommendation
 from carbonbench.analysis.deciding.words import quantity
 from carbonbench.analysis.reading.log import Log
 from carbonbench.analysis.wording import joined
 from carbonbench.core.errors import counted
 from carbonbench.metering.costs import LATENCIES
-from carbonbench.policy.recommendation import Goal, Line, Option, ranking
-from carbonbench.results.manifest import Manifest, TaskInfo
+from carbonbench.policy.recommendation import Line, Option, ranking
+from carbonbench.results.manifest import Manifest
 
 # Hold-outs that learn from a smaller share of the rows were capped, or left some to dev.
 _USUAL_SHARE = 0.75
@@ -22,13 +22,15 @@ def notes_on(found: Recommendation, log: Log, manifest: Manifest) -> Iterator[st
     yield from _on_tasks(found, manifest)
     yield from _on_those_left_out(found, log, manifest)
     if choice := found.choice:
-        yield from _on_failures(found, choice, manifest)
-        yield from _on_offline_costs(found)
+        if choice.failures:
+            effect = "score 0" if manifest.on_failure == "zero" else "are left out for every config"
+            yield f"{choice.name} failed in {counted(choice.failures, 'episode')}, which {effect}."
+        yield from _on_offline_costs(found, choice)
         yield from _on_costs(found, choice, manifest)
 
 
 def _on_tasks(found: Recommendation, manifest: Manifest) -> Iterator[str]:
-    infos = [manifest.tasks.get(task, TaskInfo()) for task in found.tasks]
+    infos = [manifest.task(task) for task in found.tasks]
     if found.by_task:
         differ = [f"{own.name} on {own.task}" for own in found.by_task if own.name != found.name]
         yield (
@@ -72,8 +74,7 @@ def _on_tasks(found: Recommendation, manifest: Manifest) -> Iterator[str]:
 
 def _on_those_left_out(found: Recommendation, log: Log, manifest: Manifest) -> Iterator[str]:
     if unknown := [other for other in found.others if other.standing == "unknown_cost"]:
-        needed = Goal(found.cost, found.budgets, found.target).needs
-        lacking = [cost for cost in needed if any(cost not in own.costs for own in unknown)]
+        lacking = [c for c in found.goal.needs if any(c not in own.costs for own in unknown)]
         yield (
             f"Left out, since {joined(lacking, 'or')} is unknown for them: "
             f"{joined(own.name for own in unknown)}. Another --cost or --budget may include them."
@@ -92,28 +93,21 @@ def _on_those_left_out(found: Recommendation, log: Log, manifest: Manifest) -> I
         )
 
 
-def _on_failures(found: Recommendation, choice: Candidate, manifest: Manifest) -> Iterator[str]:
-    if choice.failures:
-        effect = "score 0" if manifest.on_failure == "zero" else "are left out for every config"
-        yield f"{choice.name} failed in {counted(choice.failures, 'episode')}, which {effect}."
-
-
-def _on_offline_costs(found: Recommendation) -> Iterator[str]:
+def _on_offline_costs(found: Recommendation, choice: Candidate) -> Iterator[str]:
     """The study has paid them already. A deployment that must pay again may choose otherwise."""
-    assert found.choice
-    if (bill := found.choice.costs.get(found.cost)) and bill.offline:
+    if (bill := choice.costs.get(found.cost)) and bill.offline:
         yield (
             f"Its training, index or calibration took {quantity(found, found.cost, bill.offline)} "
             "once, which is not in the total."
         )
-    able = [found.choice, *found.runners_up]
+    able = [choice, *found.runners_up]
     options = [
         Option(
             own.utility.value, {c: Line(b.value + (b.offline or 0)) for c, b in own.costs.items()}
         )
         for own in able
     ]
-    ranked = ranking(options, Goal(found.cost, found.budgets, found.target))
+    ranked = ranking(options, found.goal)
     if found.predictions is not None and ranked[:1] != [0]:
         other = f"the choice would be {able[ranked[0]].name}" if ranked else "no config would do"
         yield f"With such offline costs in the total, {other}."
@@ -133,22 +127,21 @@ def _on_costs(found: Recommendation, choice: Candidate, manifest: Manifest) -> I
             "Choose by joules_gross or seconds."
         )
     wall, busy = (choice.costs.get(clock) for clock in ("seconds", "cpu_seconds"))
-    on_cpu = manifest.hardware.get("gpu") == "none"
-    if on_cpu and wall and busy and wall.value > _BUSY * busy.value > 0:
+    cpu, gpu = manifest.hardware.cpu, manifest.hardware.gpu
+    if gpu == "none" and wall and busy and wall.value > _BUSY * busy.value > 0:
         yield (
             f"It took {wall.value / busy.value:.1f} times its CPU time of "
             f"{quantity(found, 'cpu_seconds', busy.value)}. If other work shared the machine, "
             "its time, latency and price are too high: `run --remeasure` on an idle one."
         )
     own = (c for c in manifest.configs if (c.method, c.config) == (choice.method, choice.config))
-    if any("api" in (info.backbone or {}).get("identity", {}) for info in own):
+    if any(info.backbone and info.backbone.is_hosted for info in own):
         yield (
             "It is hosted, so its price is that of its tokens, and its time includes the network "
             "but no wait for a rate limit."
         )
-    elif found.predictions and (cpu := manifest.hardware.get("cpu")):
-        gpu = manifest.hardware.get("gpu", "none")
-        machine = cpu if gpu == "none" else f"{cpu} with {gpu}"
+    elif found.predictions and cpu:
+        machine = cpu if gpu in (None, "none") else f"{cpu} with {gpu}"
         priced = "" if manifest.prices else " Add `prices` to the study to see them in dollars."
         yield f"Costs are for the time spent working on {machine}, without idle hours.{priced}"
 

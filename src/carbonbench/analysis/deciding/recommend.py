@@ -9,18 +9,10 @@ from statistics import fmean
 
 from carbonbench.analysis.axes import label_of
 from carbonbench.analysis.deciding import result, words
-from carbonbench.analysis.deciding.answers import Answers
 from carbonbench.analysis.deciding.classes import on_classes, on_the_floor, weak_classes
-from carbonbench.analysis.deciding.evidence import Evidence
+from carbonbench.analysis.deciding.evidence import Answers, Evidence, classifies, recorded_answers
 from carbonbench.analysis.deciding.notes import notes_on
-from carbonbench.analysis.deciding.recorded import recorded_answers
-from carbonbench.analysis.deciding.request import (
-    Request,
-    check_names,
-    checked_budget,
-    checked_target,
-    checked_workload,
-)
+from carbonbench.analysis.deciding.requirements import Requirements
 from carbonbench.analysis.deciding.volumes import contenders, volumes_of
 from carbonbench.analysis.deciding.workload import (
     FLAT,
@@ -31,24 +23,19 @@ from carbonbench.analysis.deciding.workload import (
 )
 from carbonbench.analysis.gates.as_method import ranked_log
 from carbonbench.analysis.gates.findings import gate_findings
-from carbonbench.analysis.reading.log import Log, completed, read_parquet
+from carbonbench.analysis.reading.log import Log, log_of
 from carbonbench.analysis.reading.panels import Entry, Key, Panel, panels_of
 from carbonbench.core.errors import UserError, listed, suggest
-from carbonbench.deploy.freshness import check_data
 from carbonbench.policy.recommendation import Goal, Line, Option, ranking
-from carbonbench.report.stages import LOG
-from carbonbench.results.manifest import Manifest, TaskInfo
+from carbonbench.results.folder import ResultsFolder
+from carbonbench.results.layout import CONFIG
 from carbonbench.stats.claims import Claim
 from carbonbench.stats.new_rows import Estimate, growth_to_decide
 from carbonbench.stats.scores import reaches, within
 
-_STUDY = "records/config.yaml"
-
 
 def recommend(
     folder: Path,
-    request: Request | None = None,
-    reads_data: bool = False,
     *,
     budget: Mapping[str, float] | None = None,
     target: float | None = None,
@@ -59,67 +46,49 @@ def recommend(
     metric: str | None = None,
 ) -> result.Recommendation:
     """The options are those of `carbonbench recommend`. A mistake in one is a `UserError`."""
-    check_names(cost=cost, task=task, metric=metric)
-    workload = checked_workload(predictions, adaptations)
-    request = request or Request(
-        checked_budget(budget), checked_target(target), cost, workload, task, metric
-    )
-    manifest = Manifest.read(folder)
-    logged = completed(read_parquet(folder / LOG), manifest.analysis)
+    wanted = Requirements.checked(budget, target, cost, predictions, adaptations, task, metric)
+    results = ResultsFolder(folder)
+    manifest, logged = results.manifest, log_of(results)
     log = ranked_log(logged, gate_findings(logged, manifest).replays, manifest)
-    if request.task is not None:
-        if request.task not in (tasks := list(log.frame["task"].unique())):
-            cause = f"There is no task '{request.task}'."
-            raise UserError(cause, suggest(request.task, tasks), folder)
-        log = replace(log, frame=log.frame[log.frame["task"] == request.task])
-    decision = _Decision(folder, log, manifest, request)
-    found = decision.recommendation()
-    infos = [manifest.tasks.get(task, TaskInfo()) for task in found.tasks]
+    if task is not None:
+        if task not in (tasks := list(log.frame["task"].unique())):
+            raise UserError(f"There is no task '{task}'.", suggest(task, tasks), folder)
+        log = replace(log, frame=log.frame[log.frame["task"] == task])
+    recommender = _Recommender(results, log, wanted)
+    found = recommender.recommendation()
     found.headline, found.scope = words.headline(found), words.scope(found, log)
     found.expectation = words.score_sentence(found, found.choice) if found.choice else ""
-    found.verdict = [*words.verdict(found), *decision.on_classes(found)]
+    found.verdict = [*words.verdict(found), *recommender.on_classes(found)]
     found.notes = list(notes_on(found, log, manifest))
-    was_run = _STUDY in manifest.files and (folder / _STUDY).is_file()
-    if found.choice and was_run and _exports_as_measured(found.choice, infos):
-        found.export = _export_command(folder, found, len(manifest.tasks) > 1, request.metric)
-    if reads_data:
-        check_data(found, folder, manifest)
+    found.export = _export_command(results, found, metric)
     return found
 
 
-class _Decision:
-    def __init__(self, folder: Path, log: Log, manifest: Manifest, request: Request) -> None:
-        self._log, self._manifest, self._workload = log, manifest, request.workload
-        self._goal, self._error_rate = request.goal(log, manifest), manifest.analysis.error_rate
-        scalable = scalable_costs(log, manifest)
+class _Recommender:
+    def __init__(self, results: ResultsFolder, log: Log, wanted: Requirements) -> None:
+        manifest = results.manifest
+        self._log, self._manifest, self._workload = log, manifest, wanted.workload
+        self._goal, self._error_rate = wanted.goal(log, manifest), manifest.analysis.error_rate
+        self._scalable = scalable_costs(log, manifest)
         # Even without a workload, these give each cost's parts.
-        scaled = panels_under(request.workload or Workload(0), log, manifest, scalable)
-        judged = scaled if request.workload else panels_of(log, manifest, manifest.on_failure)
+        scaled = panels_under(wanted.workload or Workload(0), log, manifest, self._scalable)
+        judged = scaled if wanted.workload else panels_of(log, manifest, manifest.on_failure)
         self._tasks = _with_flat_costs(judged, scaled)
-        self._panel = _one_panel(self._tasks, manifest, folder)
-        self._scaled = _one_panel(scaled, manifest, folder)
+        self._panel, self._scaled = _one_panel(self._tasks, results), _one_panel(scaled, results)
         self._parts = {entry.key: entry for entry in self._scaled.entries}
-        answers = recorded_answers(folder, log, manifest, self._tasks, request.metric)
+        answers = recorded_answers(results, log, self._tasks, wanted.metric)
         self._evidence, self._infos = Evidence(answers), [own.info for own in answers]
         self._claims = self._claims_in(self._panel, self._evidence)
 
     def recommendation(self) -> result.Recommendation:
-        goal, workload, design = self._goal, self._workload, self._evidence.design
+        goal, workload = self._goal, self._workload
         ranked = _ranked(self._panel, self._claims, goal)
         best = ranked[0] if ranked else None
         rest = [entry for entry in self._panel.entries if entry not in ranked]
         rest.sort(key=lambda entry: (entry.reference, -self._claims[entry.key].value))
         meeting = [self._candidate(entry, best) for entry in ranked]
         utility, *other_utilities = {info.utility for info in self._infos}
-        rows, adaptations = self._evidence.rows, workload.adaptations if workload else 1
-        has_lines = set(goal.needs) <= set(scalable_costs(self._log, self._manifest))
-        utilities = {key: claim.value for key, claim in self._claims.items()}
-        volumes = (
-            volumes_of(self._scaled, utilities, goal, adaptations)
-            if has_lines and goal.needs
-            else []
-        )
-        trials = (trial for task in self._evidence.tasks for trial in task.trials)
+        choices = map(self._task_choice, self._tasks, self._evidence.tasks)
         found = result.Recommendation(
             method=best.method if best else None,
             config=best.config if best else None,
@@ -134,20 +103,9 @@ class _Decision:
             choice=meeting[0] if meeting else None,
             runners_up=meeting[1:],
             others=[self._candidate(entry, best) for entry in rest],
-            volumes=volumes,
-            by_task=list(map(self._task_choice, self._tasks, self._evidence.tasks))
-            if len(self._tasks) > 1
-            else [],
-            basis=result.Basis(
-                confidence=self._manifest.analysis.confidence,
-                rows=rows,
-                classes=self._evidence.classes,
-                clusters=rows and int(design.clusters.max()) + 1,
-                episodes=int(design.episodes.max()) + 1,
-                unit=self._panel.unit,
-                hold_outs=self._evidence.deploys,
-                learned_from=round(fmean(len(trial.shown) for trial in trials)) or None,
-            ),
+            volumes=self._volumes(),
+            by_task=list(choices) if len(self._tasks) > 1 else [],
+            basis=self._basis(),
             units={c: self._unit(c) for entry in self._panel.entries for c in entry.costs},
         )
         if best and goal.target is not None and not reaches(meeting[0].utility.lo, goal.target):
@@ -170,6 +128,27 @@ class _Decision:
             if not words.unbeaten_references(found):
                 said += on_the_floor(answers, key, rate)
             yield from (f"On {task}: " * bool(found.by_task) + sentence for sentence in said)
+
+    def _volumes(self) -> list[result.Volume]:
+        if not (needs := set(self._goal.needs)) or not needs <= set(self._scalable):
+            return []
+        utilities = {key: claim.value for key, claim in self._claims.items()}
+        adaptations = self._workload.adaptations if self._workload else 1
+        return volumes_of(self._scaled, utilities, self._goal, adaptations)
+
+    def _basis(self) -> result.Basis:
+        evidence = self._evidence
+        shown = (len(trial.shown) for task in evidence.tasks for trial in task.trials)
+        return result.Basis(
+            confidence=self._manifest.analysis.confidence,
+            rows=evidence.rows,
+            classes=evidence.classes,
+            clusters=evidence.rows and int(evidence.design.clusters.max()) + 1,
+            episodes=int(evidence.design.episodes.max()) + 1,
+            unit=self._panel.unit,
+            hold_outs=evidence.deploys,
+            learned_from=round(fmean(shown)) or None,
+        )
 
     def _claims_in(self, panel: Panel, evidence: Evidence) -> dict[Key, Claim]:
         return evidence.claims([entry.key for entry in contenders(panel)], self._error_rate)
@@ -216,7 +195,7 @@ class _Decision:
         episodes = _rounded_up(max(counts) * growth.factor)
         if growth.of == "episodes":
             return result.Remedy(more="episodes", episodes=episodes)
-        at_hand = {info.dataset["content_hash"]: info.dataset["rows"] for info in self._infos}
+        at_hand = {info.dataset.content_hash: info.dataset.rows for info in self._infos}
         rows = _rounded_up(sum(at_hand.values()) * (growth.factor - 1))
         # A hold-out's queries grow with the rows. Episodes of a fixed size must be added.
         grows = all(info.hold_outs for info in self._infos)
@@ -244,17 +223,17 @@ def _with_flat_costs(judged: list[Panel], scaled: list[Panel]) -> list[Panel]:
     return panels
 
 
-def _one_panel(panels: list[Panel], manifest: Manifest, folder: Path) -> Panel:
+def _one_panel(panels: list[Panel], results: ResultsFolder) -> Panel:
     if empty := [panel.task for panel in panels if not panel.entries]:
         raise UserError(
             f"Every episode of {listed(empty)} was excluded, since some config failed on it.",
             "Mend or remove that config, or set `protocol.on_failure: zero`.",
-            folder,
+            results.path,
         )
-    panel = mixture(panels, "overall", manifest) if len(panels) > 1 else panels[0]
+    panel = mixture(panels, "overall", results.manifest) if len(panels) > 1 else panels[0]
     if len(panels) > 1 and all(entry.reference for entry in panel.entries):
         fix = f"Name one with --task: {listed((own.task for own in panels), 12)}."
-        raise UserError("No method ran on every task.", fix, folder)
+        raise UserError("No method ran on every task.", fix, results.path)
     return panel
 
 
@@ -282,18 +261,17 @@ def _rounded_up(count: float) -> int:
     return math.ceil(count / step) * step
 
 
-def _exports_as_measured(choice: result.Candidate, infos: list[TaskInfo]) -> bool:
-    """`export` fits a classifier once, on real rows in one place."""
-    plain = (i.family == "classification" and not (i.simulation or i.continual) for i in infos)
-    return all(plain) and "comm_rounds" not in choice.costs
-
-
 def _export_command(
-    folder: Path, found: result.Recommendation, names_task: bool, metric: str | None
-) -> str:
-    """For a mixture, on its first task."""
-    parts = ["carbonbench", "export", str(folder), "--method", str(found.method)]
+    results: ResultsFolder, found: result.Recommendation, metric: str | None
+) -> str | None:
+    """`export` fits a classifier once, on real rows in one place. Of a mixture, the first task."""
+    infos = map(results.manifest.task, found.tasks)
+    plain = all(classifies(info) and not (info.simulation or info.continual) for info in infos)
+    in_one_place = found.choice and "comm_rounds" not in found.choice.costs
+    if not (plain and in_one_place and results.lists(CONFIG)):
+        return None
+    parts = ["carbonbench", "export", str(results.path), "--method", str(found.method)]
     parts += ["--config", str(found.config)] * (found.config != "default")
-    parts += ["--task", found.tasks[0]] * names_task
+    parts += ["--task", found.tasks[0]] * (len(results.manifest.tasks) > 1)
     parts += ["--metric", metric] if metric else []
     return shlex.join([*parts, "--out", "model"])

@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 
 from carbonbench.analysis.wording import brief
 from carbonbench.core.text import printable
-from carbonbench.policy.recommendation import Standing
+from carbonbench.policy.recommendation import Goal, Standing
 
 FORMAT = 1
 
@@ -117,11 +117,15 @@ class Recommendation(Named):
     units: dict[str, Unit]
     # In words.
     headline: str = ""
-    expectation: str = Field("", exclude=True)  # of the choice's utility
+    expectation: str = Field(default="", exclude=True)  # of the choice's utility
     scope: str = ""
     verdict: list[str] = []
     notes: list[str] = []
     export: str | None = None
+
+    @property
+    def goal(self) -> Goal:
+        return Goal(self.cost, self.budgets, self.target)
 
     @property
     def candidates(self) -> list[Candidate]:

@@ -9,7 +9,6 @@ from carbonbench.analysis.deciding.words import volume_sentence
 from carbonbench.analysis.deciding.workload import (
     FLAT,
     Workload,
-    by_volume,
     mixture,
     panels_under,
     scalable_costs,
@@ -18,7 +17,7 @@ from carbonbench.analysis.reading.log import Log
 from carbonbench.analysis.reading.panels import Entry, Key, Panel
 from carbonbench.analysis.summary import Answer
 from carbonbench.analysis.wording import joined
-from carbonbench.policy.recommendation import Goal, stretches
+from carbonbench.policy.recommendation import Goal, Line, Option, stretches
 from carbonbench.results.manifest import Manifest
 
 
@@ -36,13 +35,23 @@ def volumes_of(
 ) -> list[Volume]:
     """Of a panel from `panels_under`."""
     entries = contenders(panel)
-    found = stretches([by_volume(e, utilities[e.key], adaptations) for e in entries], goal)
+    found = stretches([_by_volume(e, utilities[e.key], adaptations) for e in entries], goal)
     volumes = []
     for (start, at), following in zip_longest(found, found[1:]):
         method, config = (None, None) if at is None else entries[at].key
         stop = following and following.start - 1
         volumes.append(Volume(method=method, config=config, start=start, stop=stop))
     return volumes
+
+
+def _by_volume(entry: Entry, utility: float, adaptations: int) -> Option:
+    lines = {
+        cost: Line(mean.value)
+        if cost in FLAT
+        else Line(adaptations * entry.parts[f"{cost}_adapt"], entry.parts[f"{cost}_infer"])
+        for cost, mean in entry.costs.items()
+    }
+    return Option(utility, lines)
 
 
 def workload_answers(log: Log, manifest: Manifest, plan: Plan) -> Iterator[Answer]:

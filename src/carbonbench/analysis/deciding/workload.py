@@ -9,9 +9,8 @@ import pandas as pd
 
 from carbonbench.analysis.reading.columns import CONFIG, is_timed
 from carbonbench.analysis.reading.log import Log
-from carbonbench.analysis.reading.panels import Entry, Panel, panels_of, pooled
+from carbonbench.analysis.reading.panels import Panel, panels_of, pooled
 from carbonbench.metering.costs import COSTS, LATENCIES, PHASES
-from carbonbench.policy.recommendation import Line, Option
 from carbonbench.results.manifest import Manifest
 from carbonbench.stats.settings import CostSettings
 
@@ -100,14 +99,3 @@ def mixture(panels: Sequence[Panel], name: str, manifest: Manifest) -> Panel:
     ]
     failures = {e.key: sum(own.failures[e.key] for own in panels) for e in entries}
     return replace(panel, entries=entries, failures=failures)
-
-
-def by_volume(entry: Entry, utility: float, adaptations: int) -> Option:
-    """Of an entry from `panels_under`."""
-    lines = {
-        cost: Line(mean.value)
-        if cost in FLAT
-        else Line(adaptations * entry.parts[f"{cost}_adapt"], entry.parts[f"{cost}_infer"])
-        for cost, mean in entry.costs.items()
-    }
-    return Option(utility, lines)

@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from carbonbench.analysis.gates.replay import Replay
-from carbonbench.analysis.gates.sheet import Price, Sheet
+from carbonbench.analysis.gates.replay import GateReplay
+from carbonbench.analysis.gates.runs import GateRuns, Price
 from carbonbench.analysis.reading.log import Log
 from carbonbench.analysis.reading.proxy_cost import logged
 from carbonbench.core.errors import UserError
@@ -19,16 +19,16 @@ from carbonbench.results.manifest import Manifest
 from carbonbench.stats.scores import within
 
 
-def ranked_log(log: Log, replays: Sequence[Replay], manifest: Manifest) -> Log:
+def ranked_log(log: Log, replays: Sequence[GateReplay], manifest: Manifest) -> Log:
     """Without the scores' runs, which predict nothing, and with the gates'."""
     frame = log.frame
     scores = list(filter(is_score_entry, frame["method"].unique()))
     if not (scores and "shift_score" in frame):
         return log
     added = [
-        _rows(replay, sheet, aim, policy.rule, log, manifest)
+        _rows(replay, runs, aim, policy.rule, manifest)
         for replay in replays
-        for sheet in _sheets(log, replay)
+        for runs in _runs_by_split(log, replay)
         for aim, policy in replay.gate.items()
         if policy.rule
     ]
@@ -37,25 +37,25 @@ def ranked_log(log: Log, replays: Sequence[Replay], manifest: Manifest) -> Log:
     return replace(log, frame=joined.astype(dict.fromkeys(labels, "category")))
 
 
-def _sheets(log: Log, replay: Replay) -> Iterator[Sheet]:
+def _runs_by_split(log: Log, replay: GateReplay) -> Iterator[GateRuns]:
     """With failed episodes too, since the rule for those is applied later."""
     for split, tasks in log.frame.groupby("split")["task"].unique().items():
         if own := [task for task in replay.planned.weights if task in tasks]:
-            yield Sheet.of(log, replay.planned, str(split), own)
+            yield GateRuns.of(log, replay.planned, str(split), own)
 
 
 def _rows(
-    replay: Replay, sheet: Sheet, aim: Aim, rule: Rule, log: Log, manifest: Manifest
+    replay: GateReplay, runs: GateRuns, aim: Aim, rule: Rule, manifest: Manifest
 ) -> pd.DataFrame:
     """Each is the chosen action's row, or the score's where that failed, at the gate's costs."""
-    frame, analysis, failed = log.frame, manifest.analysis, np.isnan(sheet.evidence.score)
-    choices, fitted = rule.choose(sheet.evidence), fitted_by(rule)
-    chosen = np.where(failed, sheet.scores[:, 0], sheet.places[np.arange(len(choices)), choices])
+    log, frame, analysis, failed = replay.log, runs.frame, replay.analysis, runs.unscored
+    choices, fitted = rule.choose(runs.evidence), fitted_by(rule)
+    chosen = np.where(failed, runs.scores[:, 0], runs.places[np.arange(len(choices)), choices])
     backbone, *others = {action.knobs.get("backbone") for action in replay.planned.actions}
     knobs = {aim.kind: aim.value} | ({"backbone": backbone} if backbone and not others else {})
     changes: dict[str, object] = {
         **{"method": replay.name, "config": aim.label, "knobs": json.dumps(knobs)},
-        "status": np.where(failed & sheet.ok[chosen], "invalid", frame["status"].iloc[chosen]),
+        "status": np.where(failed & runs.ok[chosen], "invalid", frame["status"].iloc[chosen]),
     }
     used = sorted({*taken_by(rule), *fitted})
     for cost in (*log.costs, *analysis.weighted_costs):
@@ -63,40 +63,40 @@ def _rows(
             continue  # The chosen action alone answers requests.
         price = Price.of(frame, cost, analysis)
         if cost in COSTS and not COSTS[cost].additive:
-            ran = np.column_stack([chosen, sheet.scores[:, 0], sheet.places[:, fitted]])
+            ran = np.column_stack([chosen, runs.scores[:, 0], runs.places[:, fitted]])
             changes[cost] = price.total[ran].max(axis=1)
             continue
-        changes[cost] = total = sheet.gated_trials(price).taking(choices, fitted).cost
+        changes[cost] = total = runs.gated_trials(price).taking(choices, fitted).cost
         if cost in analysis.costs and (cap := analysis.costs[cost].cap):
             _check_cap(total, cap, cost, replay.name, log)
         if f"{cost}_infer" in frame:
             infer = np.where(failed, 0.0, logged(frame, f"{cost}_infer")[chosen])
             changes |= {f"{cost}_adapt": total - infer, f"{cost}_infer": infer}
         if (column := f"{cost}_startup") in frame:
-            changes[column] = _paid_once(sheet, column, used).sum()
+            changes[column] = _paid_once(runs, column, used).sum()
         if (column := f"{cost}_offline") in frame:
             # Calibration needs every action's run on dev, and the score's.
             on_dev = [replay.dev.places[:, replay.actions], replay.dev.scores[:, :1]]
-            trained = _trained(replay, sheet, cost, manifest)
+            trained = _trained(replay, runs, cost, manifest)
             changes[column] = trained + price.total[np.hstack(on_dev)].sum()
     if {"energy_delay", "joules", "seconds"} <= changes.keys():
         changes["energy_delay"] = np.multiply(changes["joules"], changes["seconds"])  # type: ignore[call-overload]
     return frame.iloc[chosen].assign(**changes)
 
 
-def _trained(replay: Replay, sheet: Sheet, cost: str, manifest: Manifest) -> float:
+def _trained(replay: GateReplay, runs: GateRuns, cost: str, manifest: Manifest) -> float:
     """Each training and index once. Another tool's log does not say which are shared."""
     if not manifest.trainings:
-        return _paid_once(sheet, f"{cost}_offline", replay.actions).sum()
+        return _paid_once(runs, f"{cost}_offline", replay.actions).sum()
     gate = replay.planned
     used = {(task, m.name, m.config) for task in gate.weights for m in (*gate.actions, gate.score)}
     jobs = (job for job in manifest.trainings.values() if used.intersection(job.serves))
-    return np.array([job.costs.get(cost) for job in jobs], float).sum()
+    return np.array([job.costs.model_dump().get(cost) for job in jobs], float).sum()
 
 
-def _paid_once(sheet: Sheet, column: str, actions: Sequence[int]) -> np.ndarray:
-    places = np.column_stack([sheet.places[:, actions], sheet.scores[:, 0]])
-    return logged(sheet.frame, column)[places].mean(axis=0)
+def _paid_once(runs: GateRuns, column: str, actions: Sequence[int]) -> np.ndarray:
+    places = np.column_stack([runs.places[:, actions], runs.scores[:, 0]])
+    return logged(runs.frame, column)[places].mean(axis=0)
 
 
 def _check_cap(values: np.ndarray, cap: float, cost: str, name: str, log: Log) -> None:

@@ -6,7 +6,7 @@ from carbonbench.analysis.reading.log import Log
 from carbonbench.core.errors import UserError, suggest
 from carbonbench.policy.frozen import Member
 from carbonbench.policy.settings import Gate, PlannedGate, ScoreChoice, most_shifted
-from carbonbench.results.manifest import Manifest, TaskInfo
+from carbonbench.results.manifest import Manifest
 from carbonbench.stats.units import natural_key
 
 
@@ -21,7 +21,7 @@ def planned_on(log: Log, manifest: Manifest, name: str, gate: Gate) -> PlannedGa
     if "shift_score" not in frame:
         raise UserError("The log has no `shift_score` column.", "Add it, or remove the gate.")
     order = [task for task in manifest.tasks if task in tasks]
-    weights = gate.weights({t: manifest.tasks.get(t, TaskInfo()).weight for t in (*order, *tasks)})
+    weights = gate.weights({t: manifest.task(t).weight for t in (*order, *tasks)})
     backbones = {c.method: c.knobs.get("backbone") for c in reversed(manifest.configs)}
 
     def has_same_backbone(known: PlannedGate, choice: ScoreChoice) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from carbonbench.analysis.gates.sheet import Sheet
+from carbonbench.analysis.gates.runs import GateRuns
 from carbonbench.analysis.reading.columns import is_energy, is_timed, may_be_exact
 from carbonbench.analysis.reading.disturbance import leeway, moves_of
 from carbonbench.stats.means import Mean, weighted_sum
@@ -20,16 +20,16 @@ from carbonbench.stats.units import Pooling
 
 
 @dataclass(frozen=True)
-class Estimate:
+class PolicyMeans:
     loss: Mean
     cost: Mean
 
-    def minus(self, other: "Estimate", same_predictions: bool = False) -> "Estimate":
+    def minus(self, other: "PolicyMeans", same_predictions: bool = False) -> "PolicyMeans":
         """Two policies that always take the same action differ only in cost."""
         loss = self.loss.minus(other.loss)
         if same_predictions:
             loss = Mean(loss.values, replace(loss.rule, kind="exact", low=0.0, high=0.0))
-        return Estimate(loss, self.cost.minus(other.cost))
+        return PolicyMeans(loss, self.cost.minus(other.cost))
 
 
 class SplitObjective(Mean):
@@ -39,7 +39,7 @@ class SplitObjective(Mean):
     too narrow where two policies differ in few episodes.
     """
 
-    def __init__(self, estimate: Estimate, lam: float) -> None:
+    def __init__(self, estimate: PolicyMeans, lam: float) -> None:
         self.loss, self.cost, self.lam = estimate.loss, estimate.cost, lam
         whole = weighted_sum([self.loss, self.cost], [1.0, lam]) if lam else self.loss
         super().__init__(whole.values, whole.rule, whole.shards, whole.blocks, whole.value)
@@ -59,18 +59,18 @@ class SplitObjective(Mean):
 
 
 class Estimator:
-    def __init__(self, sheet: Sheet, analysis: Analysis) -> None:
-        self._sheet, self._analysis, self._cost = sheet, analysis, sheet.gate.settings.cost
-        numbers, weights = np.unique(sheet.task), list(sheet.gate.weights.values())
-        self._rows = [np.flatnonzero(sheet.task == number) for number in numbers]
+    def __init__(self, runs: GateRuns, analysis: Analysis) -> None:
+        self._runs, self._analysis, self._cost = runs, analysis, runs.gate.settings.cost
+        numbers, weights = np.unique(runs.task), list(runs.gate.weights.values())
+        self._rows = [np.flatnonzero(runs.task == number) for number in numbers]
         self._weights = [weights[number] for number in numbers]
-        units = sheet.units
+        units = runs.units
         self._pooling = Pooling.of(
             [units[rows].tolist() for rows in self._rows], analysis.interval == "anytime"
         )
-        places = np.column_stack([sheet.places, sheet.scores[:, 0]])
-        self._exact = may_be_exact(self._cost, analysis, sheet.frame).to_numpy()[places]
-        self._moves = moves_of(sheet.frame, self._cost, analysis)[places]
+        places = runs.paid_for
+        self._exact = may_be_exact(self._cost, analysis, runs.frame).to_numpy()[places]
+        self._moves = moves_of(runs.frame, self._cost, analysis)[places]
         self._shards = [self._numbered(places[rows, 0], "shard") for rows in self._rows]
         self._blocks = [self._coarsest_blocks(places[rows]) for rows in self._rows]
 
@@ -114,10 +114,10 @@ class Estimator:
     def _value(self, values: np.ndarray, rows: np.ndarray) -> float:
         # A constant's mean is that constant, with no rounding to carry it over a budget.
         first = values[rows[0]]
-        return float(first + np.average(values[rows] - first, weights=self._sheet.weights[rows]))
+        return float(first + np.average(values[rows] - first, weights=self._runs.weights[rows]))
 
     def _numbered(self, places: np.ndarray, *columns: str) -> np.ndarray | None:
-        frame = self._sheet.frame
+        frame = self._runs.frame
         if columns[-1] not in frame or frame[columns[-1]].iloc[places].isna().any():
             return None
         own: pd.DataFrame = frame.filter(columns).iloc[places]

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from carbonbench.analysis.gates.words import Tables, aim_name
+from carbonbench.analysis.gates.tables import by_gate
+from carbonbench.analysis.gates.words import aim_name
 from carbonbench.analysis.summary import Pane, Plot, Series
-from carbonbench.analysis.tables.rows import Row, grouped
+from carbonbench.analysis.tables.rows import Row, Tables, grouped
 from carbonbench.analysis.views.series import series_of
 from carbonbench.analysis.wording import brief, percent
 from carbonbench.metering.costs import COSTS
@@ -14,7 +15,13 @@ from carbonbench.stats.settings import PROXY
 _GAP, _GAP_TITLE = "gap_to_best_fixed", "Gap to the best fixed policy"
 
 
-def plots_of(name: str, tables: Tables, confidence: float) -> Iterator[Plot]:
+def gate_plots(tables: Tables, confidence: float) -> Iterator[Plot]:
+    for name, own in by_gate(tables).items():
+        yield from _plots_of(name, own, confidence)
+    yield from _side_by_side(tables["gate"])
+
+
+def _plots_of(name: str, tables: Tables, confidence: float) -> Iterator[Plot]:
     rows = [row for row in tables["gate"] if row["feasible"]]
     if not rows:
         return
@@ -44,21 +51,14 @@ def plots_of(name: str, tables: Tables, confidence: float) -> Iterator[Plot]:
         objective = f"J = loss + lambda x {cost}" if aim == "lambda" else "Loss (0 to 1)"
         axis = _aim_title(aim, unit)
         gaps = [row for row in own if row["kind"] != "fixed" and row["gap_lo"] is not None]
+        values, leads = _lines(own, x, "objective"), _lines(gaps, x, _GAP, "gap")
         yield from plot(
             aim,
             f"the objective against {label}",
             f"{frozen} Lower is better. Oracles see the queries' labels, and are not ranked.",
             [
-                Pane(
-                    x=axis, y=objective, log_x=True, log_y=True, series=_lines(own, x, "objective")
-                ),
-                Pane(
-                    x=axis,
-                    y=_GAP_TITLE,
-                    log_x=True,
-                    zero_line=True,
-                    series=_lines(gaps, x, _GAP, "gap"),
-                ),
+                Pane(x=axis, y=objective, log_x=True, log_y=True, series=values),
+                Pane(x=axis, y=_GAP_TITLE, log_x=True, zero_line=True, series=leads),
             ],
         )
     tail = f"{percent(rows[0]['tail'])} quantile"
@@ -82,27 +82,20 @@ def plots_of(name: str, tables: Tables, confidence: float) -> Iterator[Plot]:
     parts = _bars(tables["gate_costs"], lambda row: row["part"], "cost", mean_cost, unit)
     shared = "Work that the score shares with the chosen action counts once, as the action's."
     yield from plot("costs", "the parts of its cost", shared, parts)
-    yield from plot(
-        "severity",
-        "utility against severity",
+    unseen = (
         "The gate never sees the task. Solid: the gate. Dashed: the best fixed policy for the "
-        "same lambda or budget.",
-        _by_task(tables["gate_strata"], name),
+        "same lambda or budget."
     )
-    yield from plot(
-        "weights",
-        "stability across cost weights",
-        "One weight is halved or doubled, and every policy is tuned again on dev.",
-        _across(
-            tables["gate_weights"],
-            [f"{row['weight']} x{row['factor']:g}" for row in tables["gate_weights"]],
-            {"same_choices": "Share of choices unchanged", _GAP: _GAP_TITLE},
-            "points",
-        ),
-    )
+    by_task = _by_task(tables["gate_strata"], name)
+    yield from plot("severity", "utility against severity", unseen, by_task)
+    changes = [f"{row['weight']} x{row['factor']:g}" for row in tables["gate_weights"]]
+    titles = {"same_choices": "Share of choices unchanged", _GAP: _GAP_TITLE}
+    again = "One weight is halved or doubled, and every policy is tuned again on dev."
+    stability = _across(tables["gate_weights"], changes, titles, "points")
+    yield from plot("weights", "stability across cost weights", again, stability)
 
 
-def compared(rows: Sequence[Row]) -> Iterator[Plot]:
+def _side_by_side(rows: Sequence[Row]) -> Iterator[Plot]:
     """Gates on the same tasks at the same cost, such as one for each degradation of a memory."""
     own = [row for row in rows if row["kind"] == "gate" and row["feasible"]]
     titles = {"objective": "J = loss + lambda x cost", _GAP: _GAP_TITLE}

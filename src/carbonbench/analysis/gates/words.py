@@ -1,20 +1,21 @@
 """What the page and the terminal say of a gate."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from carbonbench.analysis.gates.closed_forms import closed_form_sentences
-from carbonbench.analysis.gates.replay import Replay, member_name
+from carbonbench.analysis.gates.findings import GateFindings
+from carbonbench.analysis.gates.replay import GateReplay
+from carbonbench.analysis.gates.tables import by_gate
 from carbonbench.analysis.summary import Answer, Board
-from carbonbench.analysis.tables.rows import Row, grouped
+from carbonbench.analysis.tables.rows import Row, Tables, grouped
 from carbonbench.analysis.wording import amount, joined, mixture_of, percent, whole_percent
 from carbonbench.core.errors import counted
+from carbonbench.policy.proxy import fit_prices
+from carbonbench.policy.rules import Analytic
 from carbonbench.stats.rules import weakest
 from carbonbench.stats.scores import within
-from carbonbench.stats.settings import Analysis
 
-Tables = Mapping[str, Sequence[Row]]
 _KINDS = {"threshold": "threshold", "analytic": "analytic", "pac_bayes": "PAC-Bayes, a heuristic"}
 _VERDICTS = {
     "better": "beats the best fixed policy",
@@ -22,6 +23,19 @@ _VERDICTS = {
     "undecided": "is not distinguished from the best fixed policy",
     "same": "takes the best fixed policy's action, and ties with it",
 }
+
+
+def gate_boards(gates: GateFindings, tables: Tables) -> list[Board]:
+    own = by_gate(tables)
+    return [_board(replay, own[replay.name]) for replay in gates.replays]
+
+
+def gate_cautions(gates: GateFindings, tables: Tables) -> Iterator[str]:
+    for name, reason in gates.left_out.items():
+        yield f"The gate '{name}' is left out, since {reason}."
+    own = by_gate(tables)
+    for replay in gates.replays:
+        yield from _cautions(replay, own[replay.name])
 
 
 def aim_name(row: Row) -> str:
@@ -38,7 +52,7 @@ def _at(rows: Sequence[Row]) -> str:
     return ", and at ".join(named)
 
 
-def board_of(replay: Replay, tables: Tables, analysis: Analysis) -> Board:
+def _board(replay: GateReplay, tables: Tables) -> Board:
     settings, own = replay.planned.settings, [r for r in tables["gate"] if r["kind"] == "gate"]
     best = {aim_name(row): row for row in tables["gate"] if row["best_fixed"]}
     findings = [
@@ -56,7 +70,7 @@ def board_of(replay: Replay, tables: Tables, analysis: Analysis) -> Board:
         caption=(
             "J is loss + lambda x cost, or the loss under a budget. The gap is the gate's J less "
             "the best fixed policy's, so a negative one is better. Both are chosen on dev. Each "
-            f"interval stands alone, at {percent(analysis.confidence)} confidence, "
+            f"interval stands alone, at {percent(replay.analysis.confidence)} confidence, "
             f"{guarantee.replace('_', '-')}. The last column is the gate's share of what the "
             "oracle gains: the optimistic oracle, and in brackets the split-half one."
         ),
@@ -68,7 +82,7 @@ def board_of(replay: Replay, tables: Tables, analysis: Analysis) -> Board:
             for heading, sentences in {
                 "The gate's rules": _rules(own),
                 "The best fixed policies": _rules(list(best.values())),
-                "The analytic model's own optima": list(closed_form_sentences(replay)),
+                "The analytic model's own optima": list(_closed_forms(replay)),
                 "The scores": [_score_sentence(row) for row in tables["gate_scores"]],
             }.items()
         ],
@@ -112,7 +126,41 @@ def _score_sentence(row: Row) -> str:
     return f"`{row['score']}` on {row['split']}: {measured}."
 
 
-def cautions_of(replay: Replay, tables: Tables) -> Iterator[str]:
+def _closed_forms(replay: GateReplay) -> Iterator[str]:
+    """What an analytic gate's fitted model says beyond its grid: L*, r* and the break-even."""
+    size = float(replay.on_dev.mean(replay.on_dev.evidence.support_size))
+    for aim, policy in replay.gate.items():
+        if aim.lam and isinstance(rule := policy.rule, Analytic):
+            facts = [*_optima(rule, size), *_break_even(replay, rule, size)]
+            yield from [f"At lambda {aim.lam:g}: {'; '.join(facts)}."] if facts else []
+
+
+def _optima(rule: Analytic, size: float) -> Iterator[str]:
+    """The prices of an example and of a rank are those that fit the actions' costs."""
+    sizes = np.transpose([rule.retrieved, rule.ranks])
+    prices, identified = fit_prices(sizes, np.array(rule.costs))
+    example, rank = rule.lam * prices * identified
+    if example:
+        yield f"L* = {amount(rule.constants.best_retrieved(size, example))}"
+    if rank:
+        yield f"r* = {amount(rule.constants.best_rank(1.0, rank))} sqrt(u)"
+
+
+def _break_even(replay: GateReplay, rule: Analytic, size: float) -> Iterator[str]:
+    """Between the cheapest action that only tunes and the cheapest that only retrieves."""
+    places = np.argsort(rule.costs, kind="stable")
+    tuning = next((at for at in places if rule.ranks[at] and not rule.retrieved[at]), None)
+    context = next((at for at in places if rule.retrieved[at] and not rule.ranks[at]), None)
+    if tuning is None or context is None:
+        return
+    penalty = rule.lam * (rule.costs[tuning] - rule.costs[context])
+    tau = rule.constants.break_even(size, rule.retrieved[context], rule.ranks[tuning], penalty)
+    if np.isfinite(tau):
+        tuned, prompted = (replay.members[rule.actions[at]].label for at in (tuning, context))
+        yield f"{tuned} beats {prompted} where u is over {amount(tau)}"
+
+
+def _cautions(replay: GateReplay, tables: Tables) -> Iterator[str]:
     name, rows = f"The gate '{replay.name}'", tables["gate"]
     own = [row for row in rows if row["kind"] == "gate" and row["feasible"]]
     tunes = replay.tunes[replay.actions]
@@ -126,7 +174,7 @@ def cautions_of(replay: Replay, tables: Tables) -> Iterator[str]:
     for row, outcome in zip(own, outcomes, strict=True):
         taken = np.flatnonzero(outcome.shares.any(axis=0))
         if len(taken) == 1 and row not in idle:
-            single.setdefault(member_name(replay.members[taken[0]]), []).append(row)
+            single.setdefault(replay.members[taken[0]].label, []).append(row)
     for action, found in single.items():
         yield f"{name} always takes {action} at {_at(found)}, so its score decides nothing."
     if found := [row for row in rows if row["kind"] == "gate" and not row["feasible"]]:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from carbonbench.analysis.reading.panels import Entry, Panel
-from carbonbench.analysis.tables.rows import Row
 from carbonbench.analysis.wording import joined
 from carbonbench.results.manifest import Manifest, SimulationInfo
 
@@ -32,16 +31,6 @@ class Errors:
         if self.shift is None or self.optimisation is None:
             return None
         return self.total - self.shift - self.optimisation
-
-    def row(self) -> Row:
-        return {
-            **{"task": self.task, "method": self.entry.method, "config": self.entry.config},
-            "delta": self.settings.delta,
-            **{knob: self.entry.knobs.get(knob) for knob in ("retrieved", "rank", "steps")},
-            **{"error": self.total, "error_lo": self.interval[0], "error_hi": self.interval[1]},
-            **{"shift": self.shift, "estimation": self.estimation},
-            **{"optimisation": self.optimisation, "guarantee": self.entry.utility.guarantee},
-        }
 
 
 def errors_of(panels: Sequence[Panel], manifest: Manifest) -> Iterator[Errors]:

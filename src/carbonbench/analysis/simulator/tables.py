@@ -1,8 +1,12 @@
-"""The declarations of the simulator's tables."""
+"""The simulator's tables."""
+
+from collections.abc import Iterator
 
 from carbonbench.analysis.analysed import AnalysedLog
+from carbonbench.analysis.gates.replay import ORACLE
+from carbonbench.analysis.gates.tables import policy_rows
 from carbonbench.analysis.simulator.errors import Errors, errors_of
-from carbonbench.analysis.simulator.gates import true_oracle_rows
+from carbonbench.analysis.tables.rows import Row, grouped
 from carbonbench.analysis.tables.table import (
     CONFIG,
     GUARANTEE,
@@ -20,6 +24,49 @@ def simulated_errors(study: AnalysedLog) -> list[Errors]:
     return list(errors_of(study.panels, study.manifest))
 
 
+def _true_oracle_rows(study: AnalysedLog) -> Iterator[Row]:
+    """Beside the oracle that knows each episode's true risks, in the error's own units.
+
+    Where queries give the exact risk they have no noise to gain from, so the oracle that chooses
+    by them is the true one.
+    """
+    priced = [row for row in study.once(policy_rows) if row["aim"] == "lambda"]
+    for (name, lam), rows in grouped(priced, "gate", "lambda").items():
+        tasks = [study.manifest.tasks.get(task) for task in study.manifest.gates[name].weights]
+        known = [t.simulation for t in tasks if t and t.simulation and t.simulation.exact_risk]
+        if len(known) < len(tasks) or len({settings.error_unit for settings in known}) > 1:
+            continue
+        gate = next(row for row in rows if row["kind"] == "gate")
+        fixed = next(row for row in rows if row["best_fixed"])
+        best = next(row for row in rows if (row["kind"], row["policy"]) == ("oracle", ORACLE))
+        unit, least = known[0].error_unit, best["objective"]
+        yield {
+            "gate": name,
+            "lambda": unit * lam,
+            "objective": unit * gate["objective"],
+            "best_fixed": unit * fixed["objective"],
+            "true_oracle": unit * least,
+            "ratio": gate["objective"] / least if least else None,
+            "best_fixed_ratio": fixed["objective"] / least if least else None,
+            "gap": unit * gate["gap_to_best_fixed"],
+            "lo": unit * gate["gap_lo"],
+            "hi": unit * gate["gap_hi"],
+            **{column: gate[column] for column in ("verdict", "guarantee", "share_tuned")},
+        }
+
+
+def _error_rows(study: AnalysedLog) -> Iterator[Row]:
+    for own in study.once(simulated_errors):
+        yield {
+            **{"task": own.task, "method": own.entry.method, "config": own.entry.config},
+            "delta": own.settings.delta,
+            **{knob: own.entry.knobs.get(knob) for knob in ("retrieved", "rank", "steps")},
+            **{"error": own.total, "error_lo": own.interval[0], "error_hi": own.interval[1]},
+            **{"shift": own.shift, "estimation": own.estimation},
+            **{"optimisation": own.optimisation, "guarantee": own.entry.utility.guarantee},
+        }
+
+
 TABLES = [
     Table(
         "simulator_gate",
@@ -35,7 +82,7 @@ TABLES = [
             GUARANTEE,
             Column("share_tuned", float, "The share of episodes in which the gate tunes."),
         ],
-        lambda study: true_oracle_rows(study.gates.tables["gate"], study.manifest),
+        _true_oracle_rows,
         section="gates",
         see=_SEE,
     ),
@@ -51,7 +98,7 @@ TABLES = [
             Column("shift estimation optimisation", float, "Its parts, where known.", _ERROR),
             GUARANTEE,
         ],
-        lambda study: (errors.row() for errors in study.once(simulated_errors)),
+        _error_rows,
         see=_SEE,
     ),
 ]

@@ -39,7 +39,7 @@ class Price:
 
 
 @dataclass(frozen=True)
-class Sheet:
+class GateRuns:
     """A row for each episode and repeat. `places` and `scores` are positions in `frame`."""
 
     frame: pd.DataFrame
@@ -49,14 +49,13 @@ class Sheet:
     scores: np.ndarray  # a column for the score that decides, then for each other one
 
     @classmethod
-    def of(cls, log: Log, gate: PlannedGate, split: str, tasks: Sequence[str]) -> "Sheet":
-        frame, runs = log.frame, log.frame.groupby(CONFIG, sort=False).indices
+    def of(cls, log: Log, gate: PlannedGate, split: str, tasks: Sequence[str]) -> "GateRuns":
+        frame, by_config = log.frame, log.frame.groupby(CONFIG, sort=False).indices
         episodes, repeats = (frame[c].cat.codes.to_numpy(int) for c in ("episode", "repeat"))
         keys = episodes * (repeats.max() + 1) + repeats
-        members = [*gate.actions, *gate.references]
 
         def rows_of(task: str, member: Member) -> np.ndarray:
-            if (found := runs.get((task, split, member.name, member.config))) is None:
+            if (found := by_config.get((task, split, member.name, member.config))) is None:
                 raise UserError(
                     f"A gate needs {split} rows of {member.name} ({member.config}) on {task}, "
                     "and the log has none.",
@@ -67,25 +66,30 @@ class Sheet:
 
         blocks = []
         for task in tasks:
-            columns = [rows_of(task, m) for m in (*members, gate.score, *gate.other_scores)]
+            columns = [rows_of(task, m) for m in (*gate.members, gate.score, *gate.other_scores)]
             if any(not np.array_equal(keys[column], keys[columns[0]]) for column in columns):
                 cause = f"On {task}, a gate's actions and score do not have the same repeats."
                 raise UserError(cause, "Repeat the same episodes for all of them.", log.path)
             blocks.append(np.column_stack(columns))
         numbers = [list(gate.weights).index(task) for task in tasks]
         task_of = np.repeat(numbers, [len(block) for block in blocks])
-        return cls(frame, gate, task_of, *np.hsplit(np.vstack(blocks), [len(members)]))
+        return cls(frame, gate, task_of, *np.hsplit(np.vstack(blocks), [len(gate.members)]))
 
-    def where(self, kept: np.ndarray) -> "Sheet":
+    def where(self, kept: np.ndarray) -> "GateRuns":
         return replace(
             self, task=self.task[kept], places=self.places[kept], scores=self.scores[kept]
         )
 
-    def without_failures(self) -> "Sheet":
+    def without_failures(self) -> "GateRuns":
         """Less each unit in which any config of its task failed."""
         keys = [self.frame["task"], self.frame["split"], self._units()]
         broken = (self.frame["status"] != "ok").groupby(keys).transform("any")
         return self.where(~broken.to_numpy()[self.places[:, 0]])
+
+    @property
+    def paid_for(self) -> np.ndarray:
+        """`places`, and then the score that decides."""
+        return np.column_stack([self.places, self.scores[:, 0]])
 
     def labels(self, column: str) -> np.ndarray:
         return self.frame[column].iloc[self.places[:, 0]].to_numpy(object)
@@ -121,6 +125,11 @@ class Sheet:
         places = self.scores[:, column]
         return np.where(self.ok[places], logged(self.frame, "shift_score")[places], np.nan)
 
+    @cached_property
+    def unscored(self) -> np.ndarray:
+        """Where the score that decides failed, and the gate with it."""
+        return np.isnan(self.score())
+
     def of_actions(self, column: str, absent: float = np.nan) -> np.ndarray:
         return logged(self.frame, column, absent)[self.places]
 
@@ -148,16 +157,14 @@ class Sheet:
 
     def gated_trials(self, price: Price) -> Trials:
         """As the gate does: it pays for its score, and fails where that does."""
-        plain, failed = self.trials(price), np.isnan(self.evidence.score)[:, None]
-        scoring, shared = price.total[self.scores[:, :1]], self.shared(price)
+        plain, failed = self.trials(price), self.unscored[:, None]
+        scoring = price.total[self.scores[:, :1]]
+        # What an action need not pay for again, since the score has done it.
+        shares = [member.shares_score for member in self.gate.members]
+        shared = np.where(shares, price.adapt[self.scores[:, :1]], 0.0)
         return replace(
             plain,
             loss=np.where(failed, 1.0, plain.loss),
             cost=scoring + np.where(failed, 0.0, plain.cost - shared),
             fit_cost=np.where(failed, 0.0, (plain.fit_cost - shared).clip(0)),
         )
-
-    def shared(self, price: Price) -> np.ndarray:
-        """What each action need not pay for again, since the score has done it."""
-        shares = [member.shares_score for member in (*self.gate.actions, *self.gate.references)]
-        return np.where(shares, price.adapt[self.scores[:, :1]], 0.0)

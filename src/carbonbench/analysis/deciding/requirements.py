@@ -1,11 +1,10 @@
 """What the user asks of a log, checked against what it holds."""
 
-import math
 import sys
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 from carbonbench.analysis.axes import DEFAULT_AXES
 from carbonbench.analysis.deciding.workload import FLAT, Workload, scalable_costs
@@ -25,31 +24,38 @@ _TO_MEASURE = {
 
 
 @dataclass(frozen=True)
-class Request:
-    budgets: dict[str, float] = field(default_factory=dict)
-    target: float | None = None
-    cost: str | None = None
-    workload: Workload | None = None
-    task: str | None = None
-    metric: str | None = None  # in place of the study's utility
+class Requirements:
+    budgets: dict[str, float]
+    target: float | None
+    cost: str | None
+    workload: Workload | None
+    metric: str | None  # in place of the study's utility
 
     @classmethod
-    def parse(
+    def checked(
         cls,
-        budgets: Sequence[str] = (),
-        target: float | None = None,
-        cost: str | None = None,
-        predictions: float | None = None,
-        adaptations: float | None = None,
-        task: str | None = None,
-        metric: str | None = None,
-    ) -> "Request":
-        limits: dict[str, float] = {}
-        for name, limit in map(_budget, budgets):
-            if limits.setdefault(name, limit) != limit:
-                raise UserError(f"There are two budgets for '{name}'.", "Keep one of them.")
-        workload = checked_workload(predictions, adaptations)
-        return cls(limits, checked_target(target), cost, workload, task, metric)
+        budget: Mapping[str, float] | None,
+        target: float | None,
+        cost: str | None,
+        predictions: float | None,
+        adaptations: float | None,
+        task: str | None,
+        metric: str | None,
+    ) -> Self:
+        """A notebook may pass anything."""
+        for option, name in {"cost": cost, "task": task, "metric": metric}.items():
+            if not isinstance(name, str | None):
+                raise UserError(f"The {option} {name!r} is not a name.", "Give one, as text.")
+        if not (target is None or _is_within(target, 1)):
+            raise UserError(f"The target {_shown(target)} is outside [0, 1].", "Write 90% as 0.9.")
+        if predictions is None and adaptations is not None:
+            raise UserError("Adaptations are half of a workload.", "Add --predictions N.")
+        workload = None
+        if predictions is not None:
+            times = 1 if adaptations is None else _count(adaptations, "adaptations")
+            workload = Workload(_count(predictions, "predictions"), times)
+        target = None if target is None else float(target)
+        return cls({} if budget is None else _limits(budget), target, cost, workload, metric)
 
     def goal(self, log: Log, manifest: Manifest) -> Goal:
         analysis = manifest.analysis
@@ -73,66 +79,31 @@ class Request:
         return Goal(self.cost or str([*growing, *usable][0]), self.budgets, self.target)
 
 
-def checked_budget(budget: Mapping[str, float] | None) -> dict[str, float]:
+def _limits(budget: Mapping[str, float]) -> dict[str, float]:
     fix = "Give each cost a number from 0 up, as in {'joules': 5}."
-    if not isinstance(budget, Mapping | None):
+    if not isinstance(budget, Mapping):
         raise UserError(f"The budget {budget!r} is not a map from costs to limits.", fix)
-    for cost, limit in (budget or {}).items():
-        if not (cost and _is_between(limit, 0, sys.float_info.max)):
+    for cost, limit in budget.items():
+        if not (cost and _is_within(limit, sys.float_info.max)):
             raise UserError(f"The budget for {cost!r} is {_shown(limit)}.", fix)
-    return {cost: float(limit) for cost, limit in (budget or {}).items()}
-
-
-def checked_target(target: float | None) -> float | None:
-    if target is None:
-        return None
-    if not _is_between(target, 0, 1):
-        raise UserError(f"The target {_shown(target)} is outside [0, 1].", "Write 90% as 0.9.")
-    return float(target)
-
-
-def checked_workload(predictions: float | None, adaptations: float | None) -> Workload | None:
-    if predictions is None:
-        if adaptations is not None:
-            raise UserError("Adaptations are half of a workload.", "Add --predictions N.")
-        return None
-    times = 1 if adaptations is None else _count(adaptations, "adaptations")
-    return Workload(_count(predictions, "predictions"), times)
-
-
-def check_names(**names: object) -> None:
-    for option, name in names.items():
-        if not isinstance(name, str | None):
-            raise UserError(f"The {option} {name!r} is not a name.", "Give one, as text.")
+    return {cost: float(limit) for cost, limit in budget.items()}
 
 
 def _count(given: float, of: str) -> int:
-    if not (_is_between(given, 0, MOST_PREDICTIONS) and given == int(given)):
+    if not (_is_within(given, MOST_PREDICTIONS) and given == int(given)):
         cause = f"The number of {of} is {_shown(given)}."
         raise UserError(cause, "Give a whole number, such as 1000000 or 1e6.")
     return int(given)
 
 
-def _is_between(given: Any, low: float, high: float) -> bool:
-    return isinstance(given, Real) and not isinstance(given, bool) and low <= given <= high
+def _is_within(given: Any, most: float) -> bool:
+    """Whether it is a number from 0 to `most`. NumPy's numbers count too."""
+    is_number = isinstance(given, Real) and not isinstance(given, bool)
+    return is_number and 0 <= given <= most
 
 
 def _shown(given: object) -> str:
     return f"{given:g}" if isinstance(given, float) else repr(given)
-
-
-def _budget(written: str) -> tuple[str, float]:
-    name, _, number = written.rpartition("=")
-    try:
-        limit = float(number)
-    except ValueError:
-        limit = math.nan
-    if not (name.strip() and 0 <= limit < math.inf) or "=" in name:
-        raise UserError(
-            f"The budget '{written}' is not a cost and a number from 0 up.",
-            "Write it as --budget joules=5, with no unit, and repeat the option for another cost.",
-        )
-    return name.strip(), limit
 
 
 def _has_no_parts(cost: str, log: Log) -> UserError:
