@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 from project import Project
 from promises import storing
+from report.logs import results_folder
 
 from carbonbench.audit.outcomes import check_episodes
 from carbonbench.audit.verification import Check
@@ -104,6 +105,14 @@ def test_the_frames_have_real_types(results):
     assert len(failed) and failed.prediction.isna().all() and set(failed.ways) == {4}
     nothing = predictions_frame(results, task="tickets", episode=99)
     assert nothing.empty and list(nothing) == list(queries)
+
+
+def test_another_tools_log_keeps_its_own_columns_and_types(tmp_path):
+    log = pd.DataFrame({"episode": ["a", "b"], "knobs": ['{"rank": 8}', None], "started": "noon"})
+    found = episodes_frame(ResultsFolder(results_folder(tmp_path, log)))
+    assert found.to_numpy().tolist() == [["a", {"rank": 8}, "noon"], ["b", {}, "noon"]]
+    with pytest.raises(UserError, match="'rank=8' are not a JSON object"):
+        episodes_frame(ResultsFolder(results_folder(tmp_path, log.assign(knobs="rank=8"))))
 
 
 def test_rows_are_selected_across_row_groups(results):

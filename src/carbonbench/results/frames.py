@@ -7,6 +7,7 @@ import pandas as pd
 import pyarrow as pa
 
 from carbonbench.core.episode import Episode
+from carbonbench.core.errors import UserError
 from carbonbench.core.inputs import Media
 from carbonbench.families.registry import FAMILIES
 from carbonbench.results import layout
@@ -17,14 +18,14 @@ from carbonbench.results.records import RecordedPrediction
 
 _PLACE = ("task", "split", "episode")
 _NAMES = ("task", "split", "method", "config", "episode", "repeat", "status")
-_OF_A_QUERY = ("id", "input", "label", "prediction", "scores")
+_OF_A_QUERY = ("id", "input", "text", "label", "prediction", "scores")
 
 
 def episodes_frame(results: ResultsFolder) -> pd.DataFrame:
     """The log. Another tool's, as `analyze` keeps it, may lack any column or have its own types."""
     frame = results.log().reset_index(drop=True)
     if "knobs" in frame:
-        parsed = {text: json.loads(text) for text in frame["knobs"].dropna().unique()}
+        parsed = {text: _knobs(text, results) for text in frame["knobs"].dropna().unique()}
         frame["knobs"] = [dict(parsed.get(text, {})) for text in frame["knobs"]]
     if not results.manifest.totals:  # not written by a run
         return frame
@@ -33,8 +34,17 @@ def episodes_frame(results: ResultsFolder) -> pd.DataFrame:
     if "fast_paths" not in frame:
         frame["fast_paths"] = True
     frame["flags"] = [text.split(",") if pd.notna(text) else [] for text in frame["flags"]]
+    frame["severity"] = frame["severity"].astype(float)  # which `analyze` keeps as a label
     frame["started"] = pd.to_datetime(frame["started"], format="ISO8601")
     return _with_whole_numbers(frame)
+
+
+def _knobs(text: str, results: ResultsFolder) -> dict[str, object]:
+    try:
+        return {**json.loads(text)}
+    except (ValueError, TypeError):
+        cause, fix = f"The knobs {text!r:.60} are not a JSON object.", 'Write them as {"rank": 8}.'
+        raise UserError(cause, fix, results.path / layout.LOG) from None
 
 
 def predictions_frame(results: ResultsFolder, **equal: object) -> pd.DataFrame:
@@ -47,6 +57,8 @@ def predictions_frame(results: ResultsFolder, **equal: object) -> pd.DataFrame:
         for query in _queries(results, episodes[given.task, given.split, given.episode], given)
     ]
     frame = pd.DataFrame(rows, columns=[*_NAMES, *_OF_A_QUERY])
+    if frame["text"].isna().all():  # It is what goes with an image.
+        del frame["text"]
     return _with_whole_numbers(frame.merge(_shapes(results, **places), how="left"))
 
 
@@ -57,10 +69,12 @@ def _queries(
     family = FAMILIES[str(results.manifest.tasks[given.task].family)]
     classes = episode.true_classes or episode.classes
     for at, (name, stored, truth) in enumerate(episode.queries):
-        file = isinstance(stored, Media) and results.media.root / episode.files[stored.content]
+        shown: tuple[object, str | None] = stored, None
+        if isinstance(stored, Media):
+            shown = str(results.media.root / episode.files[stored.content]), stored.text or None
         prediction = family.named(given.labels[at], classes) if given.labels else None
         scores = dict(zip(classes, given.scores[at], strict=True)) if given.scores else None
-        yield name, str(file) if file else stored, family.named(truth, classes), prediction, scores
+        yield name, *shown, family.named(truth, classes), prediction, scores
 
 
 def _shapes(results: ResultsFolder, **equal: object) -> pd.DataFrame:

@@ -84,16 +84,17 @@ def _task(plan: Plan, name: str) -> TaskInfo:
     )
 
 
-def _config(plan: Plan, run: Run, backbone: BackboneInfo | None) -> ConfigInfo:
-    if backbone and (spec := run.cell.setup.backbone):
-        backbone = backbone.model_copy(update={"name": spec.name, "identity": spec.identity})
+def _config(plan: Plan, run: Run, described: BackboneInfo | None) -> ConfigInfo:
+    backbone = None
+    if described and (spec := run.cell.setup.backbone):
+        backbone = described.model_copy(update={"name": spec.name, "identity": spec.identity})
     return ConfigInfo(
         method=run.method,
         config=run.config,
         knobs=run.knobs,
         role="score" if is_score_entry(run.method) else plan.study.methods[run.method].role,
         implementation=run.cell.setup.method,
-        backbone=backbone if run.cell.setup.backbone else None,
+        backbone=backbone,
     )
 
 
