@@ -78,10 +78,20 @@ def test_a_correction_has_raised_the_version_that_folders_record():
     assert max(t.corrected[0] for t in TABLES.values() if t.corrected) <= TABLES_VERSION
 
 
-def test_a_column_must_be_declared(tmp_path, monkeypatch):
-    monkeypatch.setitem(TABLES, WORST.name, replace(WORST, columns=WORST.columns[1:]))
-    with pytest.raises(TypeError, match=r"'worst_episodes' does not declare .*'method'"):
+@pytest.mark.parametrize(
+    ("method", "message"),
+    [([], "does not declare the column 'method'"), ([Column("method", int, "")], "'007', against")],
+)
+def test_a_column_must_be_as_declared(tmp_path, monkeypatch, method, message):
+    monkeypatch.setitem(TABLES, WORST.name, replace(WORST, columns=[*method, *WORST.columns[1:]]))
+    with pytest.raises(TypeError, match=message):
         analysed(tmp_path)
+
+
+def test_a_table_stands_in_its_section_of_the_page(tmp_path, monkeypatch):
+    monkeypatch.setitem(TABLES, WORST.name, replace(WORST, section="tracks", always="method"))
+    shown = Page(written_page(analysed(tmp_path))).text
+    assert WORST.name in shown["tracks"] and WORST.name not in shown["tables"]
 
 
 def test_the_reference_is_current():

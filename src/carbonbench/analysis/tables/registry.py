@@ -189,7 +189,6 @@ _DECLARED = [
             Column("share", float, "The first over the second."),
         ],
         among(_mistakes, "confusions"),
-        section="mistakes",
         see=_MISTAKES,
     ),
     Table(
@@ -205,7 +204,6 @@ _DECLARED = [
             Column("episode", int, "That of its worst answer, for `carbonbench show`."),
         ],
         among(_mistakes, "worst_examples"),
-        section="mistakes",
         see=_MISTAKES,
     ),
     Table(

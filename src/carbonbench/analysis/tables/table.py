@@ -3,14 +3,24 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Literal
+
+import numpy as np
 
 from carbonbench.analysis.analysed import AnalysedLog
 from carbonbench.analysis.tables.rows import Row, Tables
 
 Builder = Callable[[AnalysedLog], Iterable[Row]]
 _PLACEHOLDER = re.compile(r"<\w+>")
+# What a builder must give for each type, if the file is to be read back. Anything can be text.
+_GIVEN_AS: dict[type, type | tuple[type, ...]] = {
+    int: Integral,
+    float: Real,
+    bool: (bool, np.bool_),
+    dict: str,
+}
 
 
 @dataclass(frozen=True)
@@ -20,7 +30,7 @@ class Column:
     # Parted by spaces. A part such as `<cost>` stands for any name. If the last two end in `lo`
     # and `hi` they are an interval, which a reader is shown in one cell with the value before it.
     names: str
-    # str, int, float, bool, dict (JSON in the file), or object: numbers if all are, or else text.
+    # str, int, float, bool, dict (given as JSON), or object: numbers if all are, else text.
     type: type
     meaning: str
     unit: str = ""
@@ -46,7 +56,7 @@ class Table:
     each: str  # it has a row for each of these
     columns: Sequence[Column]  # the files have those that the rows have, in the rows' order
     build: Builder
-    section: Literal["tables", "mistakes", "gates", "tracks", "ablations"] = "tables"  # of the page
+    section: Literal["tables", "gates", "tracks", "ablations"] = "tables"  # of the page
     # The header with which it is written even with no rows, so that a script can count on it.
     always: str = ""
     # The `TABLES_VERSION` that corrected its rule, and a pattern of the columns that this changed.
@@ -65,8 +75,12 @@ class Table:
 
     def rows(self, study: AnalysedLog) -> list[Row]:
         rows = list(self.build(study))
-        if undeclared := [name for name in self.header(rows) if not self.column(name)]:
-            raise TypeError(f"The table '{self.name}' does not declare the columns {undeclared}.")
+        for name in self.header(rows):
+            if not (column := self.column(name)):
+                raise TypeError(f"The table '{self.name}' does not declare the column '{name}'.")
+            first = next((row[name] for row in rows if row.get(name) is not None), None)
+            if first is not None and not isinstance(first, _GIVEN_AS.get(column.type, object)):
+                raise TypeError(f"In '{self.name}', '{name}' is {first!r}, against its type.")
         return rows
 
     def header(self, rows: Iterable[Row]) -> list[str]:

@@ -12,7 +12,6 @@ from plotly.offline import get_plotlyjs
 
 from carbonbench.analysis.summary import Summary
 from carbonbench.analysis.tables.registry import TABLES
-from carbonbench.analysis.tables.table import Table
 from carbonbench.analysis.views.advice import Advice
 from carbonbench.analysis.wording import amount, brief, energy_sentence, percent
 from carbonbench.core.errors import UserError, counted
@@ -48,7 +47,6 @@ def _page(summary: Summary, manifest: Manifest, advice: list[Advice], folder: Pa
     if summary.charts:
         scripts += [get_plotlyjs(), (TEMPLATES / "explorer.js").read_text("utf-8")]
     backbones = [config.backbone for config in manifest.configs if config.backbone]
-    tables = [TABLES[name] for name in summary.tables if TABLES[name].section != "mistakes"]
     parts: dict[str, Any] = {
         "summary": summary,
         "manifest": manifest,
@@ -58,7 +56,6 @@ def _page(summary: Summary, manifest: Manifest, advice: list[Advice], folder: Pa
         "looks": {m: (colour(i), MARKERS[marker(i)]) for i, m in enumerate(summary.methods)},
         "backbones": list({repr(backbone): backbone for backbone in backbones}.values()),
         "datasets": _datasets(manifest),
-        "sections": _sections(summary, tables),
         "scripts": list(map(Markup, scripts)),
         "script_hashes": list(map(_hash, scripts)),
         "version": __version__,
@@ -68,6 +65,7 @@ def _page(summary: Summary, manifest: Manifest, advice: list[Advice], folder: Pa
     }
     room = LIMIT - len(template.render(parts).encode())
     parts["mistakes"] = mistakes.fitted_mistakes(summary, folder, MISTAKES_SHARE * room)
+    tables = [TABLES[name] for name in summary.tables if name not in mistakes.TABLES]
     parts["tables"] = fitted_tables(folder, tables, TABLES_SHARE * room)
     room = LIMIT - len(template.render(parts).encode())
     return template.render(parts | {"pictures": fitted_pictures(summary, folder, room)})
@@ -79,13 +77,6 @@ def _datasets(manifest: Manifest) -> list[tuple[DatasetInfo, list[str]]]:
     for name, info in manifest.tasks.items():
         tasks.setdefault(repr(info.dataset), []).append(name)
     return [(manifest.tasks[names[0]].dataset, names) for names in tasks.values()]
-
-
-def _sections(summary: Summary, tables: list[Table]) -> set[str]:
-    """Those that the study has something for. The ablations' table is written even when empty."""
-    boards = {"gates": summary.gates, "tracks": summary.tracks, "ablations": summary.ablations}
-    placed = {table.section for table in tables if not table.always}
-    return {name for name in boards if boards[name]} | placed | {p.section for p in summary.plots}
 
 
 @cache
