@@ -1,13 +1,12 @@
 """Studies that are ready for an export, with no worker started."""
 
-from dataclasses import asdict
 from pathlib import Path
 
 from carbonbench.core import artefacts
 from carbonbench.core.store import Store
 from carbonbench.deploy.exporting import Options, export
-from carbonbench.harness.jobs.train_log import TrainLog
 from carbonbench.harness.launching import preparation
+from carbonbench.harness.records import TrainLog
 from carbonbench.harness.trials.trial import _briefly_trained
 
 
@@ -19,7 +18,7 @@ def planned(project, entry=None):
     preparation.freeze(plan, store)
     for training in plan.trainings.values():
         file = training.files(store).write(artefacts.encode(_briefly_trained(training, store)))
-        store.write(training.address, asdict(TrainLog(file=file, finished=True)))
+        store.write(training.address, TrainLog(file=file, finished=True).model_dump())
     return plan
 
 

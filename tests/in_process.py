@@ -1,7 +1,6 @@
 """A worker and a command in the test's own process, which has paid for the imports already."""
 
 import io
-import json
 import os
 import signal
 import sys
@@ -13,7 +12,7 @@ import pytest
 
 from carbonbench.core.plugins import forgetting_modules
 from carbonbench.harness.jobs import supervisor, train_job
-from carbonbench.harness.worker import session
+from carbonbench.harness.worker import messages, session
 from carbonbench.metering.ledger import Ledger
 
 
@@ -29,11 +28,11 @@ class Worker:
     def cpu_seconds(self):
         return time.process_time() - self._began
 
-    def call(self, name, arguments, timeout_s, memory_mb=None, answerer=None):
+    def call(self, call, timeout_s, memory_mb=None, answer=None):
         self.ledger.reset()
-        self._answerer = answerer
-        reply = _sent(self._session.answer(name, _sent(arguments)))
-        if reply.pop("restart", False):
+        self._answer = answer
+        reply = _sent(self._session.answer(_sent(call)))
+        if isinstance(reply, messages.Failure) and reply.restart:
             self.stop()
         return reply
 
@@ -41,12 +40,12 @@ class Worker:
         self.alive = False
         self._modules.close()
 
-    def _ask(self, name, **arguments):
-        return _sent(getattr(self._answerer, name)(**_sent(arguments)))
+    def _ask(self, call):
+        return _sent(self._answer(_sent(call)))
 
 
 def _sent(message):
-    return json.loads(json.dumps(message))
+    return messages.decode(messages.encode(message))
 
 
 @contextmanager

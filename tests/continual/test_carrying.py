@@ -16,7 +16,7 @@ from carbonbench.core.store import Store
 from carbonbench.core.types import Queries, Support
 from carbonbench.episodes.block_settings import Continual
 from carbonbench.harness.trials import conformance
-from carbonbench.harness.trials.block_trial import run_block
+from carbonbench.harness.trials.conformance import run_block
 from carbonbench.harness.trials.trial import try_config
 from carbonbench.harness.worker import carried_state
 from carbonbench.harness.worker.runner_continual import ContinualRunner, KeptOutside

@@ -1,6 +1,7 @@
 """What the harness gives a method, and what it logs."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -218,7 +219,7 @@ def test_an_entry_point_is_a_method(project, monkeypatch):
         "site/acme-1.dist-info/entry_points.txt", "[carbonbench.methods]\nacme = acme.guess:Guess\n"
     )
     monkeypatch.syspath_prepend(project.folder / "site")
-    monkeypatch.setenv("PYTHONPATH", str(project.folder / "site"))
+    monkeypatch.setenv("PYTHONPATH", str(project.folder / "site"), prepend=os.pathsep)
     project.study["methods"] = {"acme": None}
     assert set(project.run_jobs().status) == {"ok"}
     [kept] = (project.results / "records" / "plugins").glob("*/acme.guess.py")

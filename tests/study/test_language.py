@@ -2,10 +2,9 @@
 
 import pytest
 
-from carbonbench.study.extending import read_config
 from carbonbench.study.gates import check_gates
 from carbonbench.study.grid import expand
-from carbonbench.study.reading import read_study
+from carbonbench.study.reading import read_config, read_study
 
 STUDY = """\
 track: {data: open, resources: [{name: forum posts, source: ..., licence: CC0}]}

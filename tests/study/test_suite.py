@@ -8,11 +8,10 @@ import pytest
 from carbonbench.core.errors import UserError
 from carbonbench.core.hashing import digest
 from carbonbench.core.store import Store
-from carbonbench.study import extending
-from carbonbench.study.extending import SUITES, read_config
+from carbonbench.study import reading
 from carbonbench.study.grid import expand
 from carbonbench.study.planner import make_plan
-from carbonbench.study.reading import read_study
+from carbonbench.study.reading import SUITES, read_config, read_study
 from carbonbench.study.suites import standing
 
 
@@ -130,7 +129,7 @@ def test_a_mistake_is_placed_in_the_file_that_has_it(text, base, message):
 def test_the_mark_reaches_the_results(project, monkeypatch):
     project.in_process = True
     project.write("suite/tiny.yaml", json.dumps(project.study))
-    monkeypatch.setattr(extending, "SHIPPED", project.folder)
+    monkeypatch.setattr(reading, "SHIPPED", project.folder)
     monkeypatch.setitem(SUITES, "suite/tiny", digest(project.study))
     project.study = {"extends": "suite/tiny", "methods": {"trivial": None}}
     assert set(project.run_jobs()["method"]) == {"guess", "trivial"}

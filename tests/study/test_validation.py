@@ -8,7 +8,8 @@ from project import CHECKOUT
 from carbonbench.core.config_file import ConfigFile
 from carbonbench.core.errors import UserError
 from carbonbench.core.store import Store
-from carbonbench.study.planner import make_plan, read_study
+from carbonbench.study.planner import make_plan
+from carbonbench.study.reading import read_study
 
 STUDY = """\
 tasks:

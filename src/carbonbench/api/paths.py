@@ -30,7 +30,7 @@ def check_study_file(path: Path) -> None:
         fix = f"Write a study for it with: carbonbench init --data {shlex.quote(str(path))}"
         raise UserError("This is data, not a study.", fix, path)
     if not _study_file(path).exists():
-        from carbonbench.study.extending import SUITES
+        from carbonbench.study.reading import SUITES
 
         known = [*map(str, path.parent.glob("*.y*ml")), *SUITES]
         if path.parts[:1] == ("config",):
@@ -66,7 +66,7 @@ def results_folder(given: Path) -> Path:
 def _study_file(path: Path) -> Path:
     if path.exists():
         return path
-    from carbonbench.study.extending import study_file
+    from carbonbench.study.reading import study_file
 
     return study_file(path)
 

@@ -43,7 +43,7 @@ from carbonbench.deploy.rows import Rows
 from carbonbench.deploy.trimming import Trimmed, trimmed
 from carbonbench.episodes.shift_settings import Shift
 from carbonbench.families.registry import FAMILIES
-from carbonbench.harness.jobs.switchboard import connect_for_export
+from carbonbench.harness.jobs.gateway import connect_for_export
 from carbonbench.harness.jobs.train_job import training_items
 from carbonbench.harness.launching.preparation import fetch_models
 from carbonbench.harness.worker.building import changed_parts

@@ -17,7 +17,7 @@ from carbonbench.deploy.manifest import InputForm
 from carbonbench.deploy.packing import is_media
 from carbonbench.episodes.class_names import class_key
 from carbonbench.episodes.holdout import capped
-from carbonbench.study.planned_task import PlannedTask
+from carbonbench.study.plan import PlannedTask
 from carbonbench.study.task_data import TaskData
 
 FOLDS = 5

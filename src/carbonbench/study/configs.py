@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 from rapidfuzz.distance import OSA
 
@@ -26,19 +26,17 @@ from carbonbench.methods.common.knobs import (
     model_input,
     resources_hash,
 )
-from carbonbench.methods.common.prompting import TEMPLATE, PromptingMethod
+from carbonbench.methods.common.prompting import TEMPLATE
 from carbonbench.methods.registry import BUILT_IN, LoadedMethod, find_reference, inspect_method
 from carbonbench.methods.score_jobs import ScoreJob
-from carbonbench.study.census import Census
+from carbonbench.study.data_checks import DataChecker
 from carbonbench.study.grid import GridPoint, expand
-from carbonbench.study.hosted import hosted_knobs
 from carbonbench.study.memories import Memories
-from carbonbench.study.planned_task import PlannedTask
+from carbonbench.study.plan import PlannedTask
 from carbonbench.study.settings import MethodEntry, Study
 from carbonbench.study.specs import SERVING_VERSION, Setup, Training
-from carbonbench.study.suitability import Pairing, is_prompted
+from carbonbench.study.suitability import Pairing
 from carbonbench.study.training import declared_use, knobs_for_training, plan_training
-from carbonbench.study.unlabelled import check_unlabelled
 
 _ENTRY_KEYS = (*MethodEntry.model_fields, BACKBONE)
 
@@ -55,145 +53,141 @@ class Config:
         return self.setups["test"]
 
 
+Configs = dict[tuple[str, str], list[Config]]  # by task and method
+
+
+class _CheckedKnobs(NamedTuple):
+    given: dict[str, Any]
+    every: dict[str, Any]
+    changed: dict[str, Any]  # those that are not at their default
+
+
 class ConfigResolver:
     def __init__(self, study: Study, file: ConfigFile, store: Store) -> None:
-        self._study, self._file, self._census = study, file, Census(store, study.seed)
+        self._study, self._file, self._checker = study, file, DataChecker(store, study.seed)
         protocol = study.protocol
-        self._profiles = ProfileResolver(study.hardware, protocol.threads, protocol.batch_tokens)
-        self._limits = protocol.model_dump(
-            include={"timeout_s", "memory_mb"}, exclude_defaults=True
+        self._profiles = ProfileResolver(
+            study.hardware, protocol.threads, protocol.batch_tokens, protocol.fast_paths
         )
         self._backbone = cache(lambda name: backbones.resolve(name, store, study.revisions))
-        self._inspect = cache(inspect_method)
+        self._find, self._inspect = cache(find_reference), cache(inspect_method)
         self._memories = Memories(
-            study, file, self._census, self._profiles, self._backbone, self._inspect
+            study, file, self._checker, self._profiles, self._backbone, self._inspect
         )
 
-    def method(self, name: str) -> tuple[str, LoadedMethod]:
+    def reference(self, name: str) -> str:
         with located(self._file.place("methods", name, "method")):
-            reference = find_reference(self._study.methods[name].method or name)
-            return reference, self._inspect(reference)
+            return self._find(self._study.methods[name].method or name)
+
+    def method(self, name: str) -> LoadedMethod:
+        with located(self._file.place("methods", name, "method")):
+            return self._inspect(self.reference(name))
 
     def configs(self, name: str, task: str, planned: PlannedTask) -> list[Config]:
-        reference, method = self.method(name)
+        pairing = Pairing(name, self.method(name).cls, task, planned)
         with located(self._file.place("methods", name, "grid")):
             points = expand(self._study.methods[name])
-        pairing = Pairing(name, method.cls, task, planned)
+        distinct: dict[str, Config] = {}
         with located(self._file.place("methods", name)):
             pairing.check_method()
-        distinct: dict[str, Config] = {}
-        for point in points:
-            config = self._config(pairing, reference, method, point)
-            distinct.setdefault(
-                digest(config.setup.keyed),
-                self._with_training(config, pairing, reference, method, point),
-            )
+            for point in points:
+                config = self._config(pairing, point)
+                config = replace(config, training=self._training(config, pairing, point))
+                distinct.setdefault(digest(config.setup.keyed), config)
         return list(distinct.values())
 
-    def _with_training(
-        self,
-        config: Config,
-        pairing: Pairing,
-        reference: str,
-        method: LoadedMethod,
-        point: GridPoint,
-    ) -> Config:
-        place = self._file.place("methods", pairing.name)
-        with located(place):
-            if (use := declared_use(method.cls, config.setup.knobs)) is None:
-                return config
-            read = replace(point, knobs=knobs_for_training(method.cls, use, point.knobs))
-        setup = self._config(pairing, reference, method, read).setup
+    def _training(self, config: Config, pairing: Pairing, point: GridPoint) -> Training | None:
+        if (use := declared_use(pairing.method, config.setup.knobs)) is None:
+            return None
+        read = replace(point, knobs=knobs_for_training(pairing.method, use, point.knobs))
+        setup = self._config(pairing, read).setup
         task, every = self._study.tasks[pairing.task_name], self._study.protocol.checkpoint_s
         try:
-            training = plan_training(setup, use, task, pairing.task, self._census, every)
+            return plan_training(setup, use, task, pairing.task, self._checker, every)
         except UserError as error:
-            own_shape = " The knob `meta_train` can set its own ways, shots and queries."
             raise UserError(
                 f"'{pairing.name}' cannot learn from the dev split of the task "
                 f"'{pairing.task_name}'. {error.cause}",
-                error.fix + own_shape * ("meta_train" in config.knobs),
-                place,
+                f"{error.fix} {use.fix}".strip(),
             ) from None
-        return replace(config, training=training)
 
-    def _config(
-        self, pairing: Pairing, reference: str, method: LoadedMethod, point: GridPoint
-    ) -> Config:
-        name, cls, given = pairing.name, method.cls, dict(point.knobs)
+    def _config(self, pairing: Pairing, point: GridPoint) -> Config:
+        name, cls, given = pairing.name, pairing.method, dict(point.knobs)
         if cls.needs and given.get(BACKBONE) is None:
             # Where that cannot serve, `identity` must be asked for by name.
             scaled = pairing.task.mixed_scales
             given[BACKBONE] = "standardised" if scaled else pairing.default_backbone()
-        every, changed = self._checked_knobs(name, cls, given, point)
-        with located(self._file.place("methods", name)):
-            pairing.check_knobs(every)
+        knobs = self._checked_knobs(name, cls, given, point)
+        pairing.check_knobs(knobs.every)
         with located(place := self._knob_place(name, point, BACKBONE)):
             backbone = self._resolved_backbone(given.get(BACKBONE), place)
-            if backbone and backbone.service:
-                given |= hosted_knobs(pairing, every, backbone.name)
-                every, changed = self._checked_knobs(name, cls, given, point)
-            pairing.check_backbone(backbone, every)
-            pairing.check_centre(every, backbone)
-            pairing.check_score(every, backbone)
-        with located(self._file.place("methods", name)):
-            check_unlabelled(pairing, build_knobs(cls, given), backbone)
-        if issubclass(cls, PromptingMethod) and backbone and is_prompted(backbone.capabilities):
-            given[TEMPLATE] = every.get(TEMPLATE) or pairing.family.template
-            every, changed = self._checked_knobs(name, cls, given, point)
-            if given[TEMPLATE] == pairing.family.template:
-                changed.pop(TEMPLATE, None)  # a default enters the key by its text alone
+            if backbone and backbone.service:  # before its defaults can clash with such a knob
+                pairing.check_fit(backbone, knobs.every)
+            if defaults := cls.defaults_in(pairing.situation(backbone)):
+                given |= {k: value for k, value in defaults.items() if knobs.changed.get(k) is None}
+                knobs = self._checked_knobs(name, cls, given, point)
+                changed = {k: v for k, v in knobs.changed.items() if (k, v) not in defaults.items()}
+                knobs = knobs._replace(changed=changed)
+            pairing.check_backbone(backbone, knobs.every)
+        pairing.check_unlabelled(build_knobs(cls, given))
+        with located(place):
+            pairing.check_fit(backbone, knobs.every)
+        if TEMPLATE in defaults:
             with located(self._knob_place(name, point, TEMPLATE)):
                 read_template(given[TEMPLATE]).phrased(pairing.task.paraphrases)
+        setup = self._setup(pairing, backbone, knobs)
+        named = {BACKBONE: backbone.name} if backbone else {}
+        setups = {split: self._memories.bind(setup, pairing, split) for split in pairing.task.draws}
+        return Config(point.label, {**named, **knobs.every, **named}, setups)
+
+    def _setup(
+        self, pairing: Pairing, backbone: BackboneSpec | None, knobs: _CheckedKnobs
+    ) -> Setup:
+        cls, protocol = pairing.method, self._study.protocol
+        reference, code = self.reference(pairing.name), self.method(pairing.name).code
         with located(self._file.place("hardware", "device")):
             hardware = self._profiles.for_job(
                 cls.needs_device or bool(backbone and backbone.uses_torch)
             )
-        with located(self._file.place("methods", name)):
-            templates = resources_hash(cls, build_knobs(cls, given))
         versions = backbone.capabilities if backbone else {}
         # A plug-in may call more than it declares, so for it every capability counts.
         if backbone and reference in BUILT_IN.values():
-            versions = pairing.versions(backbone, every)
+            versions = pairing.versions(backbone, knobs.every)
         if own_arithmetic.own_steps(cls):
             versions = {**versions, "own arithmetic": own_arithmetic.VERSION}
         # A gate's score is taken once an episode, and answers no request.
-        batch = None if issubclass(cls, ScoreJob) else self._study.protocol.query_batch
-        if batch:
+        if batch := None if issubclass(cls, ScoreJob) else protocol.query_batch:
             versions = {**versions, "serving": SERVING_VERSION}
         keyed = {
-            "method code": method.code,
-            "knobs": {knob: value for knob, value in changed.items() if knob != BACKBONE},
-            "templates": templates,
+            "method code": code,
+            "knobs": {knob: value for knob, value in knobs.changed.items() if knob != BACKBONE},
+            "templates": resources_hash(cls, build_knobs(cls, knobs.given)),
             "model": backbone and backbone.identity,
             "shared code version": {**versions, "family": pairing.family.version},
             "hardware": hardware.model_dump(exclude_defaults=True),
-            "limits": self._limits,
+            "limits": protocol.model_dump(
+                include={"timeout_s", "memory_mb"}, exclude_defaults=True
+            ),
             "query batch": batch,
         }
-        setup = Setup(
+        return Setup(
             method=reference,
-            code=method.code,
-            knobs=given,
+            code=code,
+            knobs=knobs.given,
             backbone=backbone,
             hardware=hardware,
-            timeout_s=self._study.protocol.timeout_s,
-            memory_mb=self._study.protocol.memory_mb,
+            timeout_s=protocol.timeout_s,
+            memory_mb=protocol.memory_mb,
             query_batch=batch,
             params_vary=pairing.params_vary(backbone),
-            keyed={part: value for part, value in keyed.items() if value},
-        )
-        named = {BACKBONE: backbone.name} if backbone else {}
-        setups = {split: self._memories.bind(setup, pairing, split) for split in pairing.task.draws}
-        return Config(point.label, {**named, **every, **named}, setups)
+        ).keyed_by(keyed)
 
     def _checked_knobs(
         self, name: str, cls: type[Method], given: dict[str, Any], point: GridPoint
-    ) -> tuple[dict[str, Any], dict[str, Any]]:
-        """All knobs, and those that are not at their default."""
+    ) -> _CheckedKnobs:
         if cls.Knobs is None:
             self._refuse_mistyped_keys(name)
-            return given, given
+            return _CheckedKnobs(given, given, given)
         known = [*declared_knobs(cls), BACKBONE]
         for knob in given:
             if knob not in known and cls.Knobs.model_config.get("extra") != "allow":
@@ -202,7 +196,7 @@ class ConfigResolver:
                 raise UserError(f"Unknown knob '{knob}'.", fix, self._knob_place(name, point, knob))
         place = partial(self._knob_place, name, point)
         knobs = self._file.validate(cls.Knobs, model_input(cls, given), place=place)
-        return as_json(knobs), as_json(knobs, exclude_defaults=True)
+        return _CheckedKnobs(given, as_json(knobs), as_json(knobs, exclude_defaults=True))
 
     def _refuse_mistyped_keys(self, name: str) -> None:
         """Without a `Knobs` model any key is a knob, so a mistyped `grid` would pass for one."""

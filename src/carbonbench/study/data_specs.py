@@ -1,23 +1,27 @@
 """What the data and episode jobs are to do, and the keys of their results."""
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict, Field
 
+from carbonbench.core.block_settings import Continual
 from carbonbench.core.hashing import digest
+from carbonbench.core.simulator_settings import Simulation
 from carbonbench.data import splits
 from carbonbench.data.settings import Dataset
 from carbonbench.data.split_settings import Regime, Split
 from carbonbench.episodes import blocks, federation_settings, holdout, sampler, shifts
-from carbonbench.episodes.block_settings import Continual
 from carbonbench.episodes.federation_settings import Federation
 from carbonbench.episodes.settings import Sampling
 from carbonbench.episodes.shift_settings import Shift
-from carbonbench.episodes.simulator_settings import Simulation
+from carbonbench.families.registry import DEFAULT_FAMILY, FAMILIES
 
 # The tracks beside the independent one. Each is a field of `Draws`, which holds its settings.
 TRACKS = ("federated", "continual")
+DATA_CHECKS = "census"  # the stored name of their folder, and of a spec's field for one
+DataCheckAddress = Annotated[str, Field(alias=DATA_CHECKS)]
+UNDER_STORED_NAMES = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
 
 class Span(NamedTuple):
@@ -50,6 +54,11 @@ def episodes_address(pool: str, draws: str, span: object) -> str:
     return f"episodes/{pool}/{draws}/{span}"
 
 
+def _version_of(family: str) -> list[int]:
+    """Of how it reads classes and labels from rows. The first is left out, as a default is."""
+    return [version] if (version := FAMILIES[family].sampling_version) > 1 else []
+
+
 class Pool(BaseModel):
     """A data set, split into dev, test and the rest."""
 
@@ -60,12 +69,12 @@ class Pool(BaseModel):
     content: str  # of both
     split: Split
     regime: Regime = "in_domain"
-    family: str = "classification"  # of the data, so never `decision`
+    family: str = DEFAULT_FAMILY  # of the data, so never `decision`
 
     @cached_property
     def key(self) -> str:
         settings = self.model_dump(include={"split", "regime", "family"}, exclude_defaults=True)
-        return digest(["pool", self.content, settings, splits.VERSION])
+        return digest(["pool", self.content, settings, splits.VERSION, *_version_of(self.family)])
 
 
 class Draws(BaseModel):
@@ -75,7 +84,7 @@ class Draws(BaseModel):
     split: str
     seed: int
     sampling: Sampling
-    family: str = "classification"
+    family: str = DEFAULT_FAMILY
     range: tuple[float, float] | None = None
     shift: Shift = Shift()
     descriptions: dict[str, str] = {}  # by class, where the shift shows them
@@ -92,6 +101,7 @@ class Draws(BaseModel):
         versions += [holdout.VERSION] if self.sampling.most_shots else []
         versions += [blocks.VERSION] if self.continual else []
         versions += [federation_settings.VERSION] if self.federated else []
+        versions += _version_of(self.family)
         return digest(["draws", self.model_dump(exclude_defaults=True), versions])
 
     def address(self, span: Span) -> str:

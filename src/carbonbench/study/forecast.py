@@ -3,16 +3,15 @@
 from collections import defaultdict
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
 
 from carbonbench.core.store import Store
-from carbonbench.metering.machine import Cpu, Gpu
 from carbonbench.metering.sensors.base import PARTS
 from carbonbench.metering.sensors.model import power_model
 from carbonbench.study.data_specs import Span
 from carbonbench.study.inventory import Inventory
 from carbonbench.study.plan import Plan, Run
 from carbonbench.study.specs import Training, checkpoint_address
+from carbonbench.study.summary import Summary
 
 _EVIDENCE = ("its own shards", "the same config on other episodes", "other knobs (rough)")
 
@@ -80,11 +79,11 @@ def forecast_trainings(
     for address, training in plan.trainings.items():
         stored = inventory.summaries.get(address)
         estimate: tuple[float | None, float | None] = (0.0, 0.0)
-        state = "failed" if stored and stored["failures"] else "cached"
+        state = "failed" if stored and stored.failures else "cached"
         if address in to_run:
             checkpoint = store.inspect(checkpoint_address(address))
-            begun = stored or (checkpoint and checkpoint.summary)
-            done = begun["done"] if begun and resumes else 0
+            begun = stored or Summary.model_validate(checkpoint.summary if checkpoint else {})
+            done = begun.done if resumes else 0
             state = f"resumes after step {done:,}" if done else "to run"
             past = next(filter(None, map(history.get, training.setup.likeness)), [])
             estimate = _estimate_training(plan, training, past)
@@ -115,53 +114,44 @@ def _reason(run: Run, before: Run | None, plan: Plan, last_plan: Plan | None) ->
     return "unfinished, or removed"
 
 
-def _history(store: Store, kind: str) -> dict[str, list[dict[str, Any]]]:
+def _history(store: Store, kind: str) -> dict[str, list[Summary]]:
     history = defaultdict(list)
-    for entry in filter(None, map(store.inspect, store.addresses(kind))):
-        for likeness in entry.summary.get("likeness", []):
-            history[likeness].append(entry.summary)
+    for summary in Summary.under(store, kind):
+        for likeness in summary.likeness:
+            history[likeness].append(summary)
     return history
 
 
 def _estimate(
-    plan: Plan, run: Run, spans: list[Span], history: dict[str, list[dict[str, Any]]]
+    plan: Plan, run: Run, spans: list[Span], history: dict[str, list[Summary]]
 ) -> tuple[float | None, float | None, str | None]:
     if not spans:
         return 0.0, 0.0, None
     episodes = sum(len(span.episodes) for span in spans)
     for likeness, evidence in zip([run.cell.key, *run.cell.setup.likeness], _EVIDENCE, strict=True):
         if past := history.get(likeness):
-            cpu_seconds, seconds = (
-                episodes * sum(s[clock] for s in past) / sum(s["episodes"] for s in past)
-                + len(spans) * fmean(s["start_up"][clock] for s in past)
-                for clock in ("cpu_seconds", "seconds")
-            )
-            if run.cell.setup.is_hosted:
-                return seconds, None, evidence
-            return seconds, _joules(plan, past[-1], cpu_seconds, seconds), evidence
+            seconds, joules = _scaled(plan, past, episodes, start_ups=len(spans))
+            return seconds, None if run.cell.setup.is_hosted else joules, evidence
     return None, None, None
 
 
 def _estimate_training(
-    plan: Plan, training: Training, past: list[dict[str, Any]]
+    plan: Plan, training: Training, past: list[Summary]
 ) -> tuple[float | None, float | None]:
-    if not (
-        past := [
-            s for s in past if s["finished"] and bool(s["episodes"]) == bool(training.episodes)
-        ]
-    ):
-        return None, None
+    alike = [s for s in past if s.finished and bool(s.episodes) == bool(training.episodes)]
+    return _scaled(plan, alike, training.episodes or 1, start_ups=0) if alike else (None, None)
+
+
+def _scaled(
+    plan: Plan, past: list[Summary], episodes: int, start_ups: int
+) -> tuple[float, float | None]:
+    """The seconds and Joules of that many, at the past jobs' pace."""
     cpu_seconds, seconds = (
-        (training.episodes or 1)
-        * sum(s[clock] for s in past)
-        / sum(s["episodes"] or 1 for s in past)
+        episodes * sum(getattr(s, clock) for s in past) / sum(s.episodes or 1 for s in past)
+        + start_ups * fmean(getattr(s.start_up, clock, 0.0) for s in past)
         for clock in ("cpu_seconds", "seconds")
     )
-    return seconds, _joules(plan, past[-1], cpu_seconds, seconds)
-
-
-def _joules(plan: Plan, past: dict[str, Any], cpu_seconds: float, seconds: float) -> float | None:
-    gpu = past["gpu"] and Gpu(**past["gpu"])
-    power = power_model(plan.study.hardware, Cpu(**past["cpu"]), gpu)
+    assert past[-1].cpu, "every metered job records it"
+    power = power_model(plan.study.hardware, past[-1].cpu, past[-1].gpu)
     parts = [power.joules(part, cpu_seconds, seconds) for part in PARTS]
-    return None if None in parts else sum(filter(None, parts))
+    return seconds, None if None in parts else sum(filter(None, parts))

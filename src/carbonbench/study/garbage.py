@@ -10,14 +10,17 @@ from carbonbench.core.files import PARTIAL_PREFIX
 from carbonbench.core.hashing import KEY_LENGTH
 from carbonbench.core.media_files import MediaFiles
 from carbonbench.core.store import RESULTS, Store
+from carbonbench.study.data_specs import DATA_CHECKS
 from carbonbench.study.hosted import REPLIES, kept_replies
 from carbonbench.study.plan import Plan, own_store
 from carbonbench.study.specs import ARTEFACTS, checkpoint_address, retry_address, spec_address
 
 # Remembered model revisions are never garbage: without one, a study could move to a newer model.
 # Nor is what a study has spent.
-_KINDS: tuple[str, ...] = ("calibrations", "census", "data", "episodes", "shards", "specs")
-_KINDS += ("indexes", "trainings", REPLIES, "stops")
+_KINDS = (
+    *("calibrations", DATA_CHECKS, "data", "episodes", "shards", "specs"),
+    *("indexes", "trainings", REPLIES, "stops"),
+)
 # A younger temporary file or lock may belong to a job of a killed run that is still at work.
 _ABANDONED_AFTER_S = 24 * 3600
 
@@ -42,9 +45,9 @@ def unused_files(store: Store, plans: Iterable[Plan]) -> list[Path]:
     for plan in plans:
         addresses.update(plan.pools, plan.episode_files, plan.shards, [plan.calibration.address])
         addresses.update(map(retry_address, plan.shards), map(spec_address, plan.specs))
-        addresses.update(task.census for task in plan.tasks.values())
+        addresses.update(task.data_check for task in plan.tasks.values())
         addresses.update(plan.trainings, map(checkpoint_address, plan.trainings))
-        addresses.update(job.census for run in plan.runs for job in run.cell.offline)
+        addresses.update(job.data_check for run in plan.runs for job in run.cell.offline)
         addresses.update(kept_replies(plan, store))
         keys.update(plan.specs, [plan.key])
     entries = [address for kind in _KINDS for address in store.addresses(kind)]

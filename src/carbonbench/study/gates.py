@@ -9,6 +9,8 @@ from carbonbench.core.errors import UserError, listed, located, suggest
 from carbonbench.metering.costs import ADDITIVE, COSTS
 from carbonbench.metering.ledger import COUNTERS
 from carbonbench.metering.settings import Prices
+from carbonbench.methods import suggestions
+from carbonbench.methods.base import Method
 from carbonbench.methods.common.knobs import BACKBONE
 from carbonbench.methods.common.shared_work import shares_pass
 from carbonbench.methods.registry import BUILT_IN
@@ -22,12 +24,10 @@ from carbonbench.policy.settings import (
     most_shifted,
 )
 from carbonbench.stats.settings import PROXY
-from carbonbench.study.configs import Config, ConfigResolver
-from carbonbench.study.planned_task import PlannedTask
+from carbonbench.study.configs import Config, ConfigResolver, Configs
+from carbonbench.study.plan import PlannedTask
 from carbonbench.study.settings import MethodEntry, Study
 from carbonbench.study.suitability import is_prompted
-
-Configs = dict[tuple[str, str], list[Config]]  # by task and method
 
 
 def check_gates(study: Study, file: ConfigFile) -> None:
@@ -164,12 +164,13 @@ class GatePlanner:
                     "Give the gate another `cost`, or declare the method `model_free`.",
                 )
         may_tune = (
-            action.method not in BUILT_IN.values() or "steps" in action.knobs for action in actions
+            action.method not in BUILT_IN.values() or self._class(action.name).tunes
+            for action in actions
         )
         if gate.kind == "pac_bayes" and not any(may_tune):
             raise UserError(
                 "A PAC-Bayes gate weighs how far tuning moves the weights, and no action tunes.",
-                "Add an action such as `lora`, or use the kind `threshold`.",
+                f"Add an action such as {suggestions.FOR_TUNING}, or use the kind `threshold`.",
             )
 
     def _score(
@@ -202,8 +203,8 @@ class GatePlanner:
             for config in first
         ]
 
-    def _class(self, entry: str) -> Any:
-        return self._resolver.method(entry)[1].cls
+    def _class(self, entry: str) -> type[Method]:
+        return self._resolver.method(entry).cls
 
     def _severity(self, task: str) -> float:
         """A task under several shifts has none of its own."""

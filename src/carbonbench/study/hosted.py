@@ -1,44 +1,18 @@
 """What planning adds, and refuses, for a config on a hosted model."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from carbonbench.backbones.hosted.settings import Service
 from carbonbench.core.config_file import ConfigFile
 from carbonbench.core.errors import UserError, listed, suggest
 from carbonbench.core.hashing import digest
 from carbonbench.core.store import Store
-from carbonbench.families.choice import Choice
 from carbonbench.metering.hosted import is_unknown
-from carbonbench.methods.common.prompting import TEMPLATE, PromptingMethod
-from carbonbench.methods.icl import Icl
 from carbonbench.study.plan import Plan, Run
 from carbonbench.study.settings import Study
 from carbonbench.study.specs import Allowance, Cell, Setup
-from carbonbench.study.suitability import Pairing
 
 REPLIES = "replies"
-_LISTS_THE_CLASSES = "label_only"
-
-
-def hosted_knobs(pairing: Pairing, knobs: dict[str, Any], name: str) -> dict[str, Any]:
-    """The knobs whose defaults differ on a hosted model. `knobs` holds the defaults too."""
-    changed = {}
-    if issubclass(pairing.method, Icl):
-        reason = f"needs scores of given labels, and '{name}' only writes replies"
-        if knobs["calibration"] != "none":
-            asked = f"`calibration: {knobs['calibration']}`"
-            raise pairing.refusal(f"{asked} {reason}", "`calibration: none` or a local model")
-        if knobs["decoding"] == "score":
-            raise pairing.refusal(f"`decoding: score` {reason}", "`decoding: auto`")
-        changed["decoding"] = "generate"
-    # A model that writes its answer must be told the classes.
-    prompts = issubclass(pairing.method, PromptingMethod)
-    if prompts and knobs.get("format") == "plain":
-        raise pairing.refusal(f"'{name}' takes only a chat", "`format: auto` or a local model")
-    if prompts and isinstance(pairing.family, Choice) and not knobs.get(TEMPLATE):
-        changed[TEMPLATE] = _LISTS_THE_CLASSES
-    return changed
 
 
 def service_of(setup: Setup) -> Service | None:

@@ -10,12 +10,13 @@ from carbonbench.core.media_files import MediaFiles
 from carbonbench.core.source_hash import shared_code_hash
 from carbonbench.core.store import Store
 from carbonbench.study.plan import Plan
+from carbonbench.study.summary import Summary
 
 
 @dataclass(frozen=True)
 class Inventory:
     plan: Plan
-    summaries: dict[str, dict]  # of the whole entries, by address
+    summaries: dict[str, Summary]  # of the whole entries, by address
     damaged: list[str]
     # Of the shards' content, which merged results must follow.
     content: str
@@ -28,14 +29,17 @@ class Inventory:
         for address in (*plan.pools, *plan.episode_files, *measured):
             if not store.path(address).exists():
                 continue
-            # Episodes whose images or clips are damaged are drawn again, which rewrites those.
-            entry = store.inspect(address)
-            if entry and (file := entry.summary.get("artefact")):
-                entry = entry if plan.trainings[address].files(store).is_whole(file) else None
-            if entry and all(map(is_whole, entry.summary.get("media", []))):
-                summaries[address], checksums[address] = entry.summary, entry.checksum
-            else:
+            if (entry := store.inspect(address)) is None:
                 damaged.append(address)
+                continue
+            summary = Summary.model_validate(entry.summary)
+            # A result whose files are damaged is made again, which rewrites those.
+            file = summary.artefact
+            lost = file and not plan.trainings[address].files(store).is_whole(file)
+            if lost or not all(map(is_whole, summary.media)):
+                damaged.append(address)
+            else:
+                summaries[address], checksums[address] = summary, entry.checksum
         return cls(plan, summaries, damaged, digest([checksums.get(a) for a in measured]))
 
     @property
@@ -56,10 +60,10 @@ class Inventory:
         """What keys deliberately leave out, and so could otherwise be stale in silence."""
         edited, versions = defaultdict(set), defaultdict(set)
         for address, summary in self.summaries.items():
-            for name, ran in summary.get("shared_code", []):
+            for name, ran in summary.shared_code:
                 if shared_code_hash(name) != ran:
                     edited[name].add(address)
-            for library, version in summary.get("versions", []):
+            for library, version in summary.versions:
                 versions[library].add(version)
         warnings = [
             f"Shards ran with different versions of {library}: {listed(sorted(found))}. "

@@ -1,26 +1,23 @@
 """From a config that retrieves to its memory, and the job that builds that memory's index."""
 
 from collections.abc import Callable
-from typing import Any
 
-from carbonbench.backbones.kinds import KINDS
+from carbonbench.backbones.kinds import FITTED, KINDS
 from carbonbench.backbones.spec import BackboneSpec
 from carbonbench.core.config_file import ConfigFile
 from carbonbench.core.errors import UserError, listed, located, suggest
 from carbonbench.metering.profile import ProfileResolver
+from carbonbench.methods.common.indexing import Indexing, Shelving
 from carbonbench.methods.common.knobs import build_knobs
 from carbonbench.methods.common.retrieving import RetrievingMethod, own_selector
 from carbonbench.methods.registry import LoadedMethod
 from carbonbench.retrieval.settings import VERSION, MemorySettings, Request
-from carbonbench.study.census import Census
+from carbonbench.study.data_checks import DataChecker, MemoryFacts
 from carbonbench.study.settings import Study
 from carbonbench.study.specs import MemorySpec, Setup, Training
 from carbonbench.study.suitability import DEFAULT_BACKBONES, Pairing, is_prompted
 
 KNOB = "memory"
-SHELVING, INDEXING = (
-    f"carbonbench.methods.common.indexing:{name}" for name in ("Shelving", "Indexing")
-)
 _MORE_ROWS = "Set the task's `split: {memory: 0.3}`"
 
 
@@ -29,12 +26,12 @@ class Memories:
         self,
         study: Study,
         file: ConfigFile,
-        census: Census,
+        checker: DataChecker,
         profiles: ProfileResolver,
         backbone: Callable[[str], BackboneSpec],
         inspect: Callable[[str], LoadedMethod],
     ) -> None:
-        self._study, self._file, self._census = study, file, census
+        self._study, self._file, self._checker = study, file, checker
         self._profiles, self._backbone, self._inspect = profiles, backbone, inspect
 
     def bind(self, setup: Setup, pairing: Pairing, split: str) -> Setup:
@@ -47,19 +44,17 @@ class Memories:
         else:
             return setup
         changed = {k: value for k, value in setup.keyed.get("knobs", {}).items() if k != KNOB}
-        keyed, update = setup.keyed | {"knobs": changed}, dict[str, Any]()
+        setup = setup.keyed_by({"knobs": changed})
         with located(self._file.place("methods", pairing.name)):
-            name = self._name(request, pairing)
-            if request.retrieved and name:
-                self._check_request(name, request, setup, pairing)
-        if request.retrieved and name:
-            with located(self._file.place("memories", name)):
-                memory = self._memory(name, request, setup, pairing, split)
-            torch = bool(memory.encoder and memory.encoder.uses_torch)
-            hardware = self._profiles.for_job(True) if torch else setup.hardware
-            keyed |= {KNOB: memory.keyed, "hardware": hardware.model_dump(exclude_defaults=True)}
-            update = {"memory": memory, "hardware": hardware}
-        return setup.model_copy(update=update | {"keyed": {k: v for k, v in keyed.items() if v}})
+            if not ((name := self._name(request, pairing)) and request.retrieved):
+                return setup
+            self._check_request(name, request, setup, pairing)
+        with located(self._file.place("memories", name)):
+            memory = self._memory(name, request, setup, pairing, split)
+        torch = bool(memory.encoder and memory.encoder.uses_torch)
+        hardware = self._profiles.for_job(True) if torch else setup.hardware
+        parts = {KNOB: memory.keyed, "hardware": hardware.model_dump(exclude_defaults=True)}
+        return setup.keyed_by(parts, memory=memory, hardware=hardware)
 
     def _name(self, request: Request, pairing: Pairing) -> str | None:
         declared = self._study.memories
@@ -91,7 +86,7 @@ class Memories:
             "`weights: fisher`": (request.weights == "fisher", "`weights: relevance`"),
         }
         for what, (used, instead) in by_class.items():
-            if used and family != "classification":
+            if used and not pairing.family.labels_are_classes:
                 raise pairing.refusal(f"{what} needs classification, and this is {family}", instead)
         if kind == "disjoint" and issubclass(method, RetrievingMethod):
             prompted = setup.backbone and is_prompted(setup.backbone.capabilities)
@@ -145,10 +140,11 @@ class Memories:
             for kind, name in DEFAULT_BACKBONES.items()
             if KINDS[kind].modality == modality and "embed" in KINDS[kind].capabilities
         )
-        if (settings.backbone or (own and own.kind)) == "standardised":
+        # A memory holds hashed n-grams in the place of tfidf's.
+        if (kind := settings.backbone or (own.kind if own else "")) in FITTED.keys() - {"tfidf"}:
             raise UserError(
-                "standardised's features differ in each episode, so a memory cannot hold them.",
-                "Standardise the table's columns, or give the memory `backbone: identity`.",
+                f"{kind}'s features differ in each episode, so a memory cannot hold them.",
+                f"Give the memory a `backbone` such as {FITTED[kind]}.",
             )
         if not settings.backbone and own and "embed" in own.capabilities:
             return own
@@ -166,7 +162,7 @@ class Memories:
         settings, task = self._study.memories[name], self._study.tasks[pairing.task_name]
         source = settings.source or ("share" if task.split.memory else "dev")
         split = task.memory_share(served) if source == "share" else "dev"
-        address, found = self._census.check_memory(task, split)
+        address, found = self._checker.check_memory(task, split)
         where = f"'{name}' on the task '{pairing.task_name}'"
         if split == "dev" and "dev" in task.episodes_by_split:
             raise UserError(
@@ -177,7 +173,8 @@ class Memories:
         _check_rows(where, settings, found, encoder is not None)
         protocol, draws = self._study.protocol, pairing.task.draws["test"]
         hardware = self._profiles.for_job(bool(encoder and encoder.uses_torch))
-        reference = INDEXING if encoder else SHELVING
+        builder = Indexing if encoder else Shelving
+        reference = f"{builder.__module__}:{builder.__name__}"
         built = settings.built.model_dump(exclude_defaults=True) if encoder else {}
         code = self._inspect(reference).code
         keyed = {
@@ -196,25 +193,24 @@ class Memories:
             hardware=hardware,
             timeout_s=protocol.timeout_s,
             memory_mb=protocol.memory_mb,
-            keyed={part: value for part, value in keyed.items() if value},
-        )
+        ).keyed_by(keyed)
         return Training(
             setup=setup,
             memory_split=split,
-            dev=found["content"],
+            dev=found.content,
             family=pairing.task.pool.family,
             seed=0,  # no seed bears on a clean index, so studies share it
             sampling=None,
             episodes=0,
             range=None,
             pool=draws.pool,
-            census=address,
+            data_check=address,
             checkpoint_s=protocol.checkpoint_s,
         ).shifted(task.shift_on("memory"), draws.seed)
 
 
-def _check_rows(where: str, settings: MemorySettings, found: dict[str, Any], indexed: bool) -> None:
-    if not (rows := found["rows"]):
+def _check_rows(where: str, settings: MemorySettings, found: MemoryFacts, indexed: bool) -> None:
+    if not (rows := found.rows):
         raise UserError(f"The memory {where} has no rows.", f"{_MORE_ROWS}, or more.")
     if indexed and rows < settings.rows_needed:
         raise UserError(
@@ -222,13 +218,13 @@ def _check_rows(where: str, settings: MemorySettings, found: dict[str, Any], ind
             f"{settings.rows_needed:,} to train.",
             "Use `index: flat`, which is exact and quick at this size.",
         )
-    if settings.kind != "disjoint" and found["splits_without_classes"]:
+    if settings.kind != "disjoint" and found.splits_without_classes:
         raise UserError(
             f"The memory {where} is {settings.kind}, but holds no class of the "
-            f"{listed(found['splits_without_classes'])} episodes.",
+            f"{listed(found.splits_without_classes)} episodes.",
             f"{_MORE_ROWS} and leave out the memory's `source`, or use `kind: disjoint`.",
         )
-    if settings.kind == "disjoint" and not found["has_other_classes"]:
+    if settings.kind == "disjoint" and not found.has_other_classes:
         raise UserError(
             f"The memory {where} is disjoint, but an episode can hold all of its classes.",
             "Lower `ways`, or use `kind: labelled`.",

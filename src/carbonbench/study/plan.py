@@ -7,18 +7,79 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from carbonbench.core.block_settings import whole_blocks
 from carbonbench.core.errors import listed
+from carbonbench.core.inputs import Modality
 from carbonbench.core.store import RESULTS, Store
 from carbonbench.data.split_settings import DEV_MEMORY
-from carbonbench.episodes.block_settings import whole_blocks
+from carbonbench.episodes.shift_settings import Rotation
+from carbonbench.families.registry import FAMILIES
 from carbonbench.policy.settings import PlannedGate
-from carbonbench.study.data_specs import Draws, Pool, Span, pool_address, spans
-from carbonbench.study.planned_task import PlannedTask
+from carbonbench.results.manifest import DatasetInfo, SuiteStanding
+from carbonbench.study.data_specs import (
+    UNDER_STORED_NAMES,
+    DataCheckAddress,
+    Draws,
+    Pool,
+    Span,
+    pool_address,
+    spans,
+)
 from carbonbench.study.settings import Study
 from carbonbench.study.specs import Calibration, Cell, Training
-from carbonbench.study.suites import Standing
 
 WORKFLOW_FOLDER = ".workflow"
+
+
+class PlannedTask(BaseModel):
+    """A task whose data has been checked."""
+
+    model_config = UNDER_STORED_NAMES
+
+    pool: Pool
+    data_check: DataCheckAddress
+    dataset: DatasetInfo
+    warnings: list[str]
+    draws: dict[str, Draws]  # by split
+    description: str
+    # Tasks with the same value share their draws, and so are dependent.
+    pairing: str
+    modality: Modality = "text"
+    mixed_scales: bool = False  # of its numeric features
+    round_size: int = 1  # test episodes in a statistical unit
+    untested: float = 0.0  # the share of the test split that hold-outs never ask
+    distinct_rows: int | None = None  # in all splits
+    severity: float | None = None
+
+    @property
+    def family(self) -> str:
+        return self.draws["test"].family
+
+    @property
+    def further(self) -> int:
+        """How many further draws each episode offers."""
+        return self.pool.simulation.further if self.pool.simulation else 0
+
+    @property
+    def rotation(self) -> Rotation | None:
+        return self.draws["test"].shift.rotate
+
+    @property
+    def paraphrases(self) -> bool:
+        """Whether `Support.phrasing` can be above 0."""
+        return bool(self.draws["test"].shift.paraphrase)
+
+    @property
+    def variable(self) -> bool:
+        """Whether episodes differ in ways or shots, so that no cost is exact."""
+        sampling = self.draws["test"].sampling
+        if self.draws["test"].continual:
+            return True  # what an episode costs may follow from those before it
+        return (
+            bool(sampling.variable)
+            or sampling.ways == "all"
+            or FAMILIES[self.family].several_classes
+        )
 
 
 class Run(BaseModel):
@@ -42,7 +103,7 @@ class Run(BaseModel):
 
 class Plan(BaseModel):
     study: Study
-    suite: Standing | None = None
+    suite: SuiteStanding | None = None
     tasks: dict[str, PlannedTask]
     runs: list[Run]
     gates: dict[str, PlannedGate] = {}

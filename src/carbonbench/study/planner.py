@@ -2,43 +2,31 @@
 
 import math
 from collections.abc import Mapping
-from importlib.util import decode_source
 from pathlib import Path
 from typing import Any
 
+from carbonbench.core.block_settings import whole_blocks
 from carbonbench.core.config_file import ConfigFile
 from carbonbench.core.errors import UserError, located, suggest
 from carbonbench.core.files import SHIPPED
 from carbonbench.core.hashing import digest
 from carbonbench.core.source_hash import package_hash
 from carbonbench.core.store import Store
-from carbonbench.episodes.block_settings import whole_blocks
 from carbonbench.metering.profile import Profile, ProfileResolver
+from carbonbench.methods.registry import LoadedMethod
 from carbonbench.methods.score_jobs import ScoreJob, inspect_score
-from carbonbench.study.advice import (
-    flattered,
-    transductive,
-    undeclared,
-    untried,
-    unused_revisions,
-    without_whole_state,
-)
-from carbonbench.study.census import plan_tasks
-from carbonbench.study.configs import ConfigResolver
-from carbonbench.study.controls import extra_labels
-from carbonbench.study.extending import read_config
-from carbonbench.study.federation import admit
-from carbonbench.study.gates import Configs, GatePlanner, check_gates
+from carbonbench.study.advice import advise
+from carbonbench.study.configs import ConfigResolver, Configs
+from carbonbench.study.data_checks import plan_tasks
+from carbonbench.study.gates import GatePlanner, check_gates
 from carbonbench.study.grid import expand
-from carbonbench.study.hosted import allowance_for, check_hosted, hosted_advice
-from carbonbench.study.plan import Plan, Run
-from carbonbench.study.planned_task import PlannedTask
-from carbonbench.study.reading import read_study
-from carbonbench.study.resources import check_resources
+from carbonbench.study.hosted import allowance_for, check_hosted
+from carbonbench.study.plan import Plan, PlannedTask, Run
+from carbonbench.study.reading import read_config, read_study
 from carbonbench.study.settings import Study
 from carbonbench.study.specs import Calibration, Cell
 from carbonbench.study.suites import standing
-from carbonbench.study.unlabelled import uncontrolled
+from carbonbench.study.tracks import admit, check_resources
 
 MAX_JOBS = 200_000
 QUICK_START = Path("config/config.yaml")
@@ -68,27 +56,16 @@ def make_plan(
         for task in entry.tasks or study.tasks
     }
     _check_ablations(study, configs, file)
-    entered = {name: resolver.method(name)[1].cls for name in study.methods}
+    entered = {name: resolver.method(name).cls for name in study.methods}
     configs, on_privacy = admit(study, tasks, entered, configs, file)
     gate_planner = GatePlanner(study, file, tasks, resolver, configs)
     gates = {name: gate_planner.plan(name) for name in study.gates}
-    plugins = {
-        f"{method.code}/{module}.py": decode_source(source)
-        for _, method in map(resolver.method, study.methods)
-        for module, source in method.sources.items()
-        if not module.startswith("carbonbench.")
-    }
-    for (_, name), found in configs.items():
-        if issubclass(resolver.method(name)[1].cls, ScoreJob):
-            for config in found:
-                plugins |= inspect_score(config.knobs["score"]).recorded()
     runs = [run for name in tasks for run in _runs(study, name, tasks[name], configs)]
     check_hosted(study, runs, file)
-    for memory in filter(None, (run.cell.setup.memory for run in runs)):
-        plugins |= memory.plugins
     with located(sensor):
         calibration = _calibration(study, profiles, runs)
-    classes = {name: resolver.method(name)[1].cls for name in study.methods}
+    methods = {name: resolver.method(name) for name in study.methods}  # with the gates' scores
+    classes = {name: method.cls for name, method in methods.items()}
     plan = Plan(
         study=study,
         suite=suite,
@@ -97,20 +74,9 @@ def make_plan(
         gates=gates,
         calibration=calibration,
         sensors={part: str(choice) for part, choice in profiles.sensors.items()},
-        advice=[
-            *unused_revisions(study, file, runs),
-            *untried(runs, classes),
-            *undeclared({name: resolver.method(name)[1] for name in study.methods}),
-            *flattered(runs),
-            *without_whole_state(study, runs),
-            *hosted_advice(study, runs),
-            *transductive(runs, classes),
-            *uncontrolled(runs, classes),
-            *extra_labels(study, runs, classes, gates),
-            *on_privacy,
-        ],
+        advice=[*advise(study, file, runs, methods, gates), *on_privacy],
         resource_users=check_resources(study.track, runs, classes, file),
-        plugins=plugins,
+        plugins=_plugins(methods, runs),
     )
     plan.key = digest([plan.model_dump_json(), package_hash("")])
     return plan
@@ -148,6 +114,19 @@ def _runs(study: Study, name: str, planned: PlannedTask, configs: Configs) -> li
     ]
 
 
+def _plugins(methods: Mapping[str, LoadedMethod], runs: list[Run]) -> dict[str, str]:
+    """The text of users' own methods, shift scores and selectors."""
+    plugins = {
+        name: text for method in methods.values() for name, text in method.recorded().items()
+    }
+    scoring = (run for run in runs if issubclass(methods[run.method].cls, ScoreJob))
+    for score in dict.fromkeys(run.knobs["score"] for run in scoring):
+        plugins |= inspect_score(score).recorded()
+    for memory in filter(None, (run.cell.setup.memory for run in runs)):
+        plugins |= memory.plugins
+    return plugins
+
+
 def _calibration(study: Study, profiles: ProfileResolver, runs: list[Run]) -> Calibration:
     on_gpu = any(run.cell.setup.hardware.device == "cuda" for run in runs)
     if study.hardware.sensor == "nvml" and not on_gpu:
@@ -156,7 +135,8 @@ def _calibration(study: Study, profiles: ProfileResolver, runs: list[Run]) -> Ca
             "Use `auto`. `carbonbench doctor` lists the devices and sensors.",
         )
     # The precision and the threads of its jobs do not change a machine.
-    machine = profiles.for_job(on_gpu).model_dump(exclude={"precision", "threads", "batch_tokens"})
+    of_a_job = {"precision", "threads", "batch_tokens", "fast_paths"}
+    machine = profiles.for_job(on_gpu).model_dump(exclude=of_a_job)
     return Calibration(hardware=Profile(**machine), seconds=study.hardware.calibration_s)
 
 

@@ -1,16 +1,15 @@
 """A simulated task's part of the plan. It has no data to check."""
 
-from typing import Any
-
 from carbonbench.core.errors import UserError, suggest
 from carbonbench.core.hashing import digest
+from carbonbench.core.simulator_settings import Simulation
 from carbonbench.data.split_settings import Split
 from carbonbench.episodes import simulator
 from carbonbench.episodes.settings import Sampling
-from carbonbench.episodes.simulator_settings import Simulation
 from carbonbench.families.registry import FAMILIES
+from carbonbench.results.manifest import DatasetInfo
 from carbonbench.study.data_specs import Draws, Pool
-from carbonbench.study.planned_task import PlannedTask
+from carbonbench.study.plan import PlannedTask
 from carbonbench.study.task import Task
 
 # The keys that only a data set gives a meaning to.
@@ -41,20 +40,20 @@ def plan_simulated(task: Task, seed: int) -> PlannedTask:
         description=f"{task.simulator} simulator at delta {task.delta:g}, "
         + sampling.describe(family),
         pairing=simulator.Simulator(settings, sampling, seed, "test").stream,
-        census="",
-        dataset={"name": f"the {task.simulator} simulator", "content_hash": pool.content},
+        data_check="",
+        dataset=DatasetInfo(name=f"the {task.simulator} simulator", content_hash=pool.content),
         warnings=[],
         modality="features",
         severity=task.delta if task.severity is None else task.severity,
     )
 
 
-def simulated_dev(task: Task, sampling: Sampling | None) -> dict[str, Any]:
-    """What `Training` holds of its dev split, which no shift touches."""
+def simulated_dev(task: Task, sampling: Sampling | None) -> tuple[str, Simulation]:
+    """The hash and the settings of its dev split, which no shift touches."""
     clean = _simulation(task).model_copy(update={"delta": 0.0})
     if sampling:
         _check_shape(clean, sampling)
-    return {"dev": _content(clean), "range": None, "simulation": clean}
+    return _content(clean), clean
 
 
 def _simulation(task: Task) -> Simulation:

@@ -3,7 +3,7 @@
 Specs are frozen in the store when a run starts, so a queued job never reads the user's config.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -12,18 +12,18 @@ from pydantic import BaseModel
 from carbonbench.backbones.spec import BackboneSpec
 from carbonbench.core.hashing import digest
 from carbonbench.core.media_files import MediaFiles
+from carbonbench.core.simulator_settings import Simulation
 from carbonbench.core.store import Store
 from carbonbench.data.items import Item
 from carbonbench.episodes import dev, sampler, shifts
 from carbonbench.episodes.dev import Checkpoints, Dev
 from carbonbench.episodes.settings import Sampling
 from carbonbench.episodes.shift_settings import Shift
-from carbonbench.episodes.simulator_settings import Simulation
 from carbonbench.metering.profile import Profile
 from carbonbench.metering.settings import TokenPrices
 from carbonbench.methods.common import own_arithmetic
 from carbonbench.retrieval import settings as retrieval
-from carbonbench.study.data_specs import Draws, Span
+from carbonbench.study.data_specs import UNDER_STORED_NAMES, DataCheckAddress, Draws, Span
 
 # Raise it when the same method on the same episode would log other predictions or costs.
 HARNESS_VERSION = 1
@@ -74,8 +74,13 @@ class Setup(BaseModel):
     query_batch: int | None = None
     params_vary: bool = False  # even between episodes of one shape
     # All that enters the key, under names that `plan` gives as the reason for a rerun.
-    keyed: dict[str, Any]
+    keyed: dict[str, Any] = {}
     memory: "MemorySpec | None" = None
+
+    def keyed_by(self, parts: Mapping[str, object], **changes: object) -> "Setup":
+        """With these parts of the key added or replaced. An empty one is left out."""
+        keyed = {part: value for part, value in {**self.keyed, **parts}.items() if value}
+        return self.model_copy(update={**changes, "keyed": keyed})
 
     @property
     def models(self) -> list[BackboneSpec]:
@@ -95,6 +100,8 @@ class Setup(BaseModel):
 class Training(BaseModel):
     """A method's `prepare` on a dev split, or a memory's index. One job, for all with its key."""
 
+    model_config = UNDER_STORED_NAMES
+
     setup: Setup
     dev: str  # the hash of the split, so that tasks with one source share a training
     family: str
@@ -104,7 +111,7 @@ class Training(BaseModel):
     range: tuple[float, float] | None
     # These do not enter the key.
     pool: str
-    census: str
+    data_check: DataCheckAddress
     simulation: Simulation | None = None  # of a simulated task, with no shift
     checkpoint_s: float
     memory_split: str | None = None  # of an index: the pool's split whose rows `dev` hashes
@@ -138,7 +145,7 @@ class Training(BaseModel):
     ) -> Dev:
         """What `prepare` is given. A simulator has no items, and draws its own."""
         if self.simulation:
-            from carbonbench.episodes.simulated_dev import SimulatedDev  # it imports NumPy
+            from carbonbench.episodes.simulator import SimulatedDev  # it imports NumPy
 
             return SimulatedDev(self.simulation, self.seed, self.sampling, episodes, checkpoints)
         return Dev(
@@ -183,7 +190,7 @@ Training.model_rebuild()
 
 
 class Allowance(BaseModel):
-    """What a job needs to book its requests to a hosted model."""
+    """What a job needs to pay for its requests to a hosted model."""
 
     study: str  # whose account pays
     prices: TokenPrices
@@ -222,6 +229,11 @@ class Cell(BaseModel):
     def address(self, span: Span) -> str:
         device = self.setup.hardware.device
         return shard_address(device, self.draws.pool, self.draws.key, self.key, span)
+
+    @property
+    def folder(self) -> str:
+        """Of all its shards, whatever their size."""
+        return self.address(Span(0, 0)).rpartition("/")[0]
 
 
 class Calibration(BaseModel):

@@ -5,17 +5,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from carbonbench.backbones import registry as backbones
-from carbonbench.backbones.kinds import FITTED, KINDS
+from carbonbench.backbones.kinds import KINDS
 from carbonbench.backbones.spec import BackboneSpec
 from carbonbench.core.errors import UserError, listed, suggest
-from carbonbench.episodes.simulator_settings import MODELS
+from carbonbench.core.simulator_settings import MODELS
 from carbonbench.families.base import FEATURES, PROMPTING, Family
 from carbonbench.families.registry import FAMILIES
-from carbonbench.methods.base import Method
-from carbonbench.methods.common.linear import LinearMethod
-from carbonbench.methods.score_jobs import ScoreJob, inspect_score
-from carbonbench.methods.simpleshot import SimpleShot
-from carbonbench.study.planned_task import PlannedTask
+from carbonbench.methods import suggestions
+from carbonbench.methods.base import Method, Situation
+from carbonbench.study.plan import PlannedTask
 
 ENCODER, IMAGE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2", "facebook/dinov2-small"
 # By kind. Where a study names no backbone, a method gets the first that serves the task.
@@ -29,11 +27,6 @@ DEFAULT_BACKBONES = {
 }
 _INPUTS = {"image": "images", "image_text": "images with text", "features": "numeric features"}
 _LEAVE_OUT = "give this entry `tasks: [...]` with only the tasks that it is for."
-_FOR_TRACK = {
-    "federated": "an ordinary method, which runs on each client, or one such as `shared_means`",
-    "independent": "a task of the method's own track",
-    "continual": "a method with `update`, such as `reset`, `running_means` or `replay`",
-}
 _EVERY_NEED = {FEATURES, PROMPTING}.union(*(kind.capabilities for kind in KINDS.values()))
 
 
@@ -55,17 +48,23 @@ class Pairing:
         """The backbone that comes with the task, if it is simulated."""
         return [self.task.pool.simulation.frozen_model] if self.task.pool.simulation else []
 
+    def situation(self, backbone: BackboneSpec | None) -> Situation:
+        sampling = self.task.draws["test"].sampling
+        return Situation(self.family, self.task.modality, sampling, backbone)
+
     def check_method(self) -> None:
         for need in set(self.method.needs) - _EVERY_NEED:
             cause = f"{self.method.__name__} needs '{need}', which no backbone offers."
             raise UserError(cause, suggest(need, _EVERY_NEED))
         if FEATURES in self.method.needs and FEATURES not in self.family.capabilities:
-            raise self.refusal(f"frozen features cannot do {self.task.family}", "`icl` or `lora`")
+            reason = f"frozen features cannot do {self.task.family}"
+            raise self.refusal(reason, suggestions.WITHOUT_FROZEN_FEATURES)
         if self.method.needs_classes and not self.family.has_classes:
-            instead = "`ridge`" if self.family.head else "`icl`"
+            instead = suggestions.FOR_NUMBERS if self.family.head else suggestions.FOR_TEXT
             raise self.refusal(f"it picks a class, and {self.task.family} has none", instead)
         if "hidden" in self.method.needs and not self._own_model:
-            raise self.refusal("it adapts a simulator's model, and this has none", "`lora`")
+            reason = "it adapts a simulator's model, and this has none"
+            raise self.refusal(reason, suggestions.FOR_TUNING)
         if self.method.needs and not self.default_backbone():
             readers = [kind for kind in KINDS.values() if kind.modality == self.task.modality]
             offered = {name for kind in readers for name in kind.capabilities}
@@ -76,17 +75,19 @@ class Pairing:
 
     def check_knobs(self, knobs: Mapping[str, Any]) -> None:
         if (track := self.task.draws["test"].track) not in self.method.tracks(knobs):
-            raise self.refusal(f"it does not support the {track} track", _FOR_TRACK[track])
-        whole_texts = self.task.modality == "text" and not self.family.per_word
-        if issubclass(self.method, LinearMethod) and knobs.get("pairs") and not whole_texts:
-            raise self.refusal("`pairs` is for pairs of texts with one target", "pairs: false")
-        if obstacle := self.method.obstacle(knobs, self.family):
-            raise self.refusal(*obstacle)
+            raise self.refusal(
+                f"it does not support the {track} track", suggestions.FOR_TRACK[track]
+            )
+        self.check_fit(None, knobs)
         if self.task.pool.simulation and not knobs.get("memory"):
             asked, offered = knobs.get("retrieved"), self.task.further
             if isinstance(asked, int) and asked > offered:
                 reason = f"it retrieves {asked} further draws, and the task offers {offered}"
                 raise self.refusal(reason, f"`further: {asked}` on the task")
+
+    def check_fit(self, spec: BackboneSpec | None, knobs: Mapping[str, Any]) -> None:
+        if misfit := self.method.misfit(knobs, self.situation(spec)):
+            raise self.refusal(*misfit)
 
     def default_backbone(self) -> str | None:
         for kind, name in ({model: model for model in self._own_model} | DEFAULT_BACKBONES).items():
@@ -108,25 +109,10 @@ class Pairing:
         elif rotation := self.task.rotation:
             backbones.check_rotation(spec, rotation.rank, rotation.layer)
 
-    def check_centre(self, knobs: Mapping[str, Any], spec: BackboneSpec | None) -> None:
-        on_dev = issubclass(self.method, LinearMethod) and knobs.get("centre") == "dev"
-        if on_dev and spec and spec.kind in FITTED:
-            reason = f"{spec.name}'s features differ in each episode, so dev has no mean of them"
-            raise self.refusal(reason, "`centre: support`")
-
-    def check_score(self, knobs: Mapping[str, Any], spec: BackboneSpec | None) -> None:
-        if not issubclass(self.method, ScoreJob):
-            return
-        name, score = knobs["score"], inspect_score(knobs["score"]).value
-        sampling = self.task.draws["test"].sampling
-        # A hold-out's few rare classes leave a score its meaning.
-        shots = max(sampling.shot_range) if sampling.natural else min(sampling.shot_range)
-        if shots < score.least_shots:
-            reason = f"`{name}` needs {score.least_shots} shots, and an episode may have {shots}"
-            raise self.refusal(reason, "more shots or another score")
-        if score.needs_fixed_features and spec and spec.kind in FITTED:
-            reason = f"{spec.name}'s features differ in each episode, and `{name}` compares them"
-            raise self.refusal(reason, f"{FITTED[spec.kind]} or another score")
+    def check_unlabelled(self, knobs: object) -> None:
+        if self.method.uses_unlabelled(knobs) and not self.task.draws["test"].sampling.unlabelled:
+            reason = "it reads unlabelled inputs, and the task offers none"
+            raise self.refusal(reason, "`unlabelled: 10` on the task")
 
     def versions(self, spec: BackboneSpec, knobs: Mapping[str, Any]) -> dict[str, int]:
         """Of the capabilities that the method declares, as this task uses them."""
@@ -137,11 +123,7 @@ class Pairing:
         """Whether episodes of one shape can train different numbers of parameters."""
         if self.task.draws["test"].federated:
             return True  # the clients' shares differ in shape
-        if spec and "trainable" in self.method.needs and is_prompted(spec.capabilities):
-            return self.task.family == "decision"  # a log with no reward trains none
-        # Its features are the n-grams of each support. Class means train nothing.
-        fits = issubclass(self.method, LinearMethod) and self.method is not SimpleShot
-        return fits and spec is not None and spec.kind == "tfidf"
+        return self.method.params_vary(self.situation(spec))
 
     def _capabilities(self, offered: Collection[str], declared: Collection[str] = ()) -> set[str]:
         needs = set(declared or self.method.needs)

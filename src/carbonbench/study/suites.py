@@ -3,15 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from pydantic import BaseModel
-
 from carbonbench.core.config_file import ConfigFile
-from carbonbench.core.errors import listed
 from carbonbench.core.files import user_path
 from carbonbench.core.hashing import digest
 from carbonbench.metering.profile import ProfileResolver
-from carbonbench.study.extending import SUITES, suite_path
-from carbonbench.study.reading import read_study
+from carbonbench.results.manifest import SuiteStanding
+from carbonbench.study.reading import SUITES, read_study, suite_path
 from carbonbench.study.settings import Study
 
 # They say where a study ran and how it was read, which every report discloses. The rest of
@@ -22,24 +19,7 @@ _FREE: dict[str, Any] = {"name": True, "carbon": True, "prices": True, "hardware
 _MAY_GROW = ("methods", "memories", "revisions")
 
 
-class Standing(BaseModel):
-    suite: str
-    changes: list[str] = []  # the settings that are not the suite's
-
-    @property
-    def label(self) -> str:
-        return f"{self.suite}, {'custom' if self.changes else 'official'}"
-
-    @property
-    def cautions(self) -> list[str]:
-        caution = (
-            f"Custom: this study differs from {self.suite} in {listed(self.changes, 5)}, so its "
-            "results do not compare with official ones."
-        )
-        return [caution] if self.changes else []
-
-
-def standing(file: ConfigFile, study: Study) -> Standing | None:
+def standing(file: ConfigFile, study: Study) -> SuiteStanding | None:
     """None if no suite is among its files. Settings count as resolved, however written."""
     while file.base:
         file = file.base
@@ -60,7 +40,7 @@ def standing(file: ConfigFile, study: Study) -> Standing | None:
     # A folder of a model's name is loaded in its place, whatever its pin.
     local = [f"the folder {model}" for model in suite.revisions if user_path(model).is_dir()]
     edited = ["the suite's own file"] * (digest(file.data) != SUITES[name])
-    return Standing(suite=name, changes=[*edited, *local, *_differences(theirs, ours)])
+    return SuiteStanding(suite=name, changes=[*edited, *local, *_differences(theirs, ours)])
 
 
 def _differences(theirs: Any, ours: Any, place: tuple[str, ...] = ()) -> Iterator[str]:

@@ -4,16 +4,16 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from carbonbench.core.block_settings import Continual
 from carbonbench.core.errors import suggest
 from carbonbench.core.settings import Count, Positive, PositiveCount
+from carbonbench.core.simulator_settings import Simulation
 from carbonbench.data.settings import Dataset
 from carbonbench.data.split_settings import DEV_MEMORY, Regime, Split
-from carbonbench.episodes.block_settings import Continual
 from carbonbench.episodes.federation_settings import Federation
 from carbonbench.episodes.settings import Sampling
 from carbonbench.episodes.shift_settings import Shift
-from carbonbench.episodes.simulator_settings import VECTORS, Simulation
-from carbonbench.families.registry import FAMILIES
+from carbonbench.families.registry import DEFAULT_FAMILY, FAMILIES
 
 MAX_EPISODES = 1_000_000
 
@@ -26,7 +26,7 @@ class Task(Sampling, Simulation):
     there is a `simulator`."""
     source: Dataset | None = None
     """Under `cross_domain`, a second data set that serves as dev."""
-    family: str = "classification"
+    family: str = DEFAULT_FAMILY
     """`classification`, `tagging`, `generation`, `regression` or `decision`. Default: the data's
     own."""
     utility: str | None = None
@@ -56,7 +56,7 @@ class Task(Sampling, Simulation):
     split."""
     weight: Positive = 1.0
     """The task's weight in the overall score."""
-    # Empty by now: `task_grid` has made one task of each combination.
+    # Empty by now: `expand_task` has made one task of each combination.
     grid: dict[str, Any] = Field({})
     """Keys such as `shift.blur` with lists of values: one task a combination. Default: one task."""
 
@@ -137,8 +137,8 @@ class Task(Sampling, Simulation):
                 "Both `dataset` and `simulator` say where examples come from. Keep one of them.",
             ),
             (
-                self.dataset and self.family == VECTORS,
-                f"Only the simulator has {VECTORS}. Use `regression`, with one task an output.",
+                self.dataset and FAMILIES[self.family].simulated_only,
+                f"Only the simulator has {self.family}. Use `regression`, with one task an output.",
             ),
             *(
                 (

@@ -1,4 +1,4 @@
-"""A task's data set and its source, loaded alike by the census and by the jobs."""
+"""A task's data set and its source, loaded alike by the planner and by the jobs."""
 
 from dataclasses import dataclass
 
@@ -6,8 +6,8 @@ from carbonbench.core.errors import UserError
 from carbonbench.core.files import user_path
 from carbonbench.core.hashing import digest
 from carbonbench.core.inputs import Media
-from carbonbench.data.dealing import Pools
 from carbonbench.data.examples import Data, content_hash
+from carbonbench.data.items import Pools
 from carbonbench.data.loading import load
 from carbonbench.data.settings import Dataset
 from carbonbench.data.split_settings import DEV_MEMORY, Regime

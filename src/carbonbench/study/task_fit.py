@@ -1,10 +1,20 @@
-"""Whether a task's settings suit its data's family and modality."""
+"""Whether a task's settings suit its data: the family, the modality, its blocks and clients."""
 
 from collections.abc import Mapping
 
+from carbonbench.core.block_settings import COLUMNS, whole_blocks
+from carbonbench.core.episode import WARM_UP
 from carbonbench.core.errors import UserError, listed, suggest
 from carbonbench.data.examples import Data
-from carbonbench.episodes.shift_settings import IMAGE_SHIFTS, INPUT_SHIFTS, TEXT_SHIFTS
+from carbonbench.data.items import Item
+from carbonbench.episodes.blocks import BlockSampler
+from carbonbench.episodes.federation import FederatedSampler, check_size
+from carbonbench.episodes.shift_settings import (
+    IMAGE_SHIFTS,
+    INPUT_SHIFTS,
+    RISING_SHIFTS,
+    TEXT_SHIFTS,
+)
 from carbonbench.families.registry import FAMILIES
 from carbonbench.study.task import Task
 
@@ -26,7 +36,7 @@ def check_fit(task: Task, name: str, data: Data) -> list[str]:
             )
     if shift.paraphrase and modality != "text":
         raise UserError(f"No prompt is made of {modality}.", "Remove shift.paraphrase.")
-    if name == "tagging" and (task.split.later or task.split.topics):
+    if family.several_classes and (task.split.later or task.split.topics):
         cause = "A time or topic shift swaps examples of one class, but a sentence has several."
         raise UserError(cause, "Make that column the domain, under regime: cross_domain.")
     if family.has_classes:
@@ -61,3 +71,100 @@ def check_renaming(kind: str | None, by_stratum: list[list[str]], data: Data) ->
             cause = f"The classes '{first}' and '{name}' have the same description."
             raise UserError(cause, "Give each its own, in dataset.descriptions.")
     return {name: description for description, name in described.items()}
+
+
+def check_blocks(task: Task, family: str, pools: Mapping[str, list[Item]], seed: int) -> None:
+    """Its ordinary episodes have been found feasible."""
+    if task.continual is None:
+        return
+    for split, episodes in task.episodes_by_split.items():
+        try:
+            sampler = BlockSampler(pools[split], task, seed, family, task.continual)
+            # Only drawing settles whether a block's stages can share their classes and examples.
+            for index in (WARM_UP, *range(0, episodes, task.continual.block)):
+                sampler.draw(index)
+        except UserError as error:
+            raise UserError(f"No {split} blocks can be drawn. {error.cause}", error.fix) from None
+
+
+def check_continual(task: Task, family: str) -> None:
+    """All that needs no examples."""
+    if (continual := task.continual) is None:
+        return
+    for split, episodes in task.episodes_by_split.items():
+        if episodes % continual.block:
+            key = "episodes" if split == "test" else f"{split}_episodes"
+            raise UserError(
+                f"{episodes} {split} episodes are no whole number of blocks of {continual.block}.",
+                f"Set {key} to a multiple of it, such as {whole_blocks(episodes, continual)}.",
+            )
+    drift, gradual = continual.drift, continual.pace == "gradual"
+    mistakes = [
+        (
+            task.federated,
+            "The task is both federated and continual.",
+            "Keep one of them.",
+        ),
+        (
+            task.stratify,
+            "A continual task's statistical unit is the block, so it has no rounds.",
+            "Remove `stratify`.",
+        ),
+        (
+            not isinstance(task.queries, int) or not isinstance(task.shots, int),
+            "A block's queries must stay clear of all its supports.",
+            "Give `shots` and `queries` as numbers.",
+        ),
+        (
+            drift == "shift" and not task.shift.severities.keys() & set(RISING_SHIFTS),
+            "The drift is of a shift's severity, but the task has no shift that can rise.",
+            f"Give `shift` the severity to reach, for one of {listed(RISING_SHIFTS, 12)}.",
+        ),
+        (
+            drift == "classes" and not FAMILIES[family].labels_are_classes,
+            f"Classes can only arrive in classification, and this is {family}.",
+            "Choose another `drift`.",
+        ),
+        (
+            drift == "classes" and (task.ways == "all" or (task.variable and task.variable.ways)),
+            "Under a drift of classes, `ways` is how many each stage brings.",
+            "Give it as one number.",
+        ),
+        (
+            drift in COLUMNS and gradual and FAMILIES[family].several_classes,
+            "A gradual drift swaps examples of one class, but a sentence has several.",
+            "Use `pace: abrupt`.",
+        ),
+    ]
+    for is_wrong, cause, fix in mistakes:
+        if is_wrong:
+            raise UserError(cause, fix)
+
+
+def check_clients(task: Task, pool: list[Item], split: str, family: str, seed: int) -> None:
+    if (federation := task.federated) is None:
+        return
+    kind = FAMILIES[family]
+    if federation.partition == "dirichlet" and not kind.one_class_each:
+        raise UserError(
+            f"Label skew needs one class an example, which {family} does not have.",
+            "Use `partition: even` or `domain`.",
+        )
+    by_domain, domains = federation.partition == "domain", {(i.domain, i.language) for i in pool}
+    if by_domain and len(domains) < max(federation.clients, 2):
+        if len(domains) == 1:
+            cause = f"Clients are to differ by domain, but the {split} split has only one."
+            raise UserError(cause, "Name its column in dataset.domain, or use another partition.")
+        raise UserError(
+            f"There are {federation.clients} clients, but the {split} split has only "
+            f"{len(domains)} domains.",
+            f"Set `federated.clients` to at most {len(domains)}.",
+        )
+    counted = not kind.several_classes and task.ways != "all" and not task.natural
+    if counted:
+        ways = task.way_range[0] if task.way_range and kind.one_class_each else 1
+        check_size(ways * task.shot_range[0], federation.clients)
+    if by_domain or not counted:  # only drawing settles it
+        sampler = FederatedSampler(pool, task, seed, family, federation)
+        for index in range(WARM_UP, task.episodes_by_split[split]):
+            sampler.draw(index, task.shift.time or task.shift.topic or 0)

@@ -8,8 +8,8 @@ from carbonbench.core.errors import UserError, suggest
 from carbonbench.episodes.settings import Sampling
 from carbonbench.methods.base import DevUse, Method
 from carbonbench.methods.common.knobs import BACKBONE, build_knobs, declared_knobs
-from carbonbench.study.census import Census
-from carbonbench.study.planned_task import PlannedTask
+from carbonbench.study.data_checks import DataChecker
+from carbonbench.study.plan import PlannedTask
 from carbonbench.study.specs import Setup, Training
 from carbonbench.study.task import Task
 
@@ -68,24 +68,29 @@ def knobs_for_training(method: type[Method], use: DevUse, knobs: dict[str, Any])
 
 
 def plan_training(
-    setup: Setup, use: DevUse, task: Task, planned: PlannedTask, census: Census, checkpoint_s: float
+    setup: Setup,
+    use: DevUse,
+    task: Task,
+    planned: PlannedTask,
+    checker: DataChecker,
+    checkpoint_s: float,
 ) -> Training:
     draws = planned.draws["test"]
     sampling = dev_sampling(use, draws.sampling)
-    address, found = census.check_dev(task, draws.family, sampling, use.episodes)
+    address, found = checker.check_dev(task, draws.family, sampling, use.episodes)
     # Neither an episode's time limit, a rotation nor a memory bears on it.
-    keyed: dict[str, Any] = setup.keyed | {"limits": setup.memory_mb, "memory": None}
-    versions = keyed["shared code version"]
-    keyed["shared code version"] = {name: n for name, n in versions.items() if name != "rotate"}
-    keyed = {part: value for part, value in keyed.items() if value}
+    versions = {
+        name: n for name, n in setup.keyed["shared code version"].items() if name != "rotate"
+    }
+    parts = {"limits": setup.memory_mb, "memory": None, "shared code version": versions}
     return Training(
-        setup=setup.model_copy(update={"keyed": keyed, "memory": None}),
+        setup=setup.keyed_by(parts, memory=None),
         pool=draws.pool,
-        census=address,
+        data_check=address,
         family=draws.family,
         seed=draws.seed,
         sampling=sampling,
         episodes=use.episodes,
         checkpoint_s=checkpoint_s,
-        **found,
+        **dict(found),
     ).shifted(task.shift_on("dev"), draws.seed)

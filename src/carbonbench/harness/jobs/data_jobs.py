@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from carbonbench.core.episode import WARM_UP, Episode
 from carbonbench.core.inputs import Media
 from carbonbench.core.media_files import MediaFiles
+from carbonbench.core.simulator_settings import Simulation
 from carbonbench.core.source_hash import loaded_shared_code
 from carbonbench.core.store import Store
 from carbonbench.data.items import Item
@@ -17,9 +18,9 @@ from carbonbench.episodes.federation import FederatedSampler
 from carbonbench.episodes.sampler import Sampler
 from carbonbench.episodes.shift_settings import Shift
 from carbonbench.episodes.shifts import Shifter
-from carbonbench.episodes.simulator_settings import Simulation
 from carbonbench.harness.jobs.entries import frozen, once
 from carbonbench.study.data_specs import Draws, Pool, Span, pool_address
+from carbonbench.study.summary import Summary
 
 if TYPE_CHECKING:
     from carbonbench.study.task_data import TaskData
@@ -30,16 +31,15 @@ def store_pool(store: Store, key: str) -> None:
 
     pool = frozen(store, Pool, key)
 
-    def make() -> tuple[Any, dict[str, Any]]:
+    def make() -> tuple[object, Summary]:
         if pool.dataset is None:
-            return {"dev": [], **pool.model_dump(include={"simulation"})}, {"shared_code": []}
+            return {"dev": [], **pool.model_dump(include={"simulation"})}, Summary(shared_code=[])
         data = _load(pool)
         if data.content() != pool.content:
             raise data_changed(pool.dataset.path)
         pools = data.pools(Splitter(pool.split, pool.regime, pool.family))
-        return pools, _code_summary(
-            "data/split", "data/dealing", "data/items", "data/reserve", "data/examples"
-        )
+        ran = _shared_code("data/split", "data/items", "data/examples", "families/")
+        return pools, Summary(shared_code=ran)
 
     once(store, pool_address(key), make)
 
@@ -47,15 +47,16 @@ def store_pool(store: Store, key: str) -> None:
 def store_episodes(store: Store, key: str, span: Span) -> None:
     draws = frozen(store, Draws, key)
 
-    def make() -> tuple[Any, dict[str, Any]]:
+    def make() -> tuple[object, Summary]:
         pools = store.read(pool_address(draws.pool))
         if "simulation" in pools:
-            return _simulated(pools["simulation"], draws, span)
+            return _simulated(Simulation(**pools["simulation"]), draws, span)
         pool = list(map(Item.from_json, pools[draws.split]))
         drawn = list(map(_drawer(store, draws, pool), (WARM_UP, *span.episodes)))
         media = sorted({name for episode in drawn for name in episode.files.values()})
         episodes = [vars(replace(episode, range=draws.range)) for episode in drawn]
-        return episodes, {**_code_summary("episodes/", "core/episode"), "media": media}
+        ran = _shared_code("episodes/", "core/episode", "families/")
+        return episodes, Summary(shared_code=ran, media=media)
 
     once(store, draws.address(span), make)
 
@@ -74,13 +75,13 @@ def _drawer(store: Store, draws: Draws, pool: list[Item]) -> Callable[[int], Epi
     return partial(shifter(draws.shift).episode, dealt or Sampler(*settings))
 
 
-def _simulated(settings: dict[str, Any], draws: Draws, span: Span) -> tuple[Any, dict[str, Any]]:
+def _simulated(settings: Simulation, draws: Draws, span: Span) -> tuple[object, Summary]:
     # A shard's supervisor imports this module, and needs no NumPy.
     from carbonbench.episodes.simulator import Simulator
 
-    simulator = Simulator(Simulation(**settings), draws.sampling, draws.seed, draws.split)
+    simulator = Simulator(settings, draws.sampling, draws.seed, draws.split)
     episodes = [vars(simulator.episode(index)) for index in (WARM_UP, *span.episodes)]
-    return episodes, _code_summary("episodes/simulator")
+    return episodes, Summary(shared_code=_shared_code("episodes/simulator"))
 
 
 def read_episodes(store: Store, draws: Draws, span: Span) -> tuple[Episode, list[Episode]]:
@@ -103,5 +104,5 @@ def _load(pool: Pool) -> "TaskData":
     return TaskData.load(pool.dataset, pool.source, pool.family, pool.regime)
 
 
-def _code_summary(*prefixes: str) -> dict[str, Any]:
-    return {"shared_code": list(loaded_shared_code(*prefixes).items())}
+def _shared_code(*prefixes: str) -> list[tuple[str, str | None]]:
+    return list(loaded_shared_code(*prefixes).items())

@@ -3,7 +3,6 @@
 import os
 import platform
 from contextlib import ExitStack
-from dataclasses import asdict
 from datetime import UTC, datetime
 from statistics import fmean
 from typing import Any, Self
@@ -11,12 +10,13 @@ from typing import Any, Self
 from carbonbench.core import events
 from carbonbench.harness.jobs import variables
 from carbonbench.harness.jobs.isolation import claim_devices
+from carbonbench.harness.worker.messages import WorkerFacts
 from carbonbench.metering import neighbours, workload
+from carbonbench.metering.flags import EMULATED_BF16
 from carbonbench.metering.machine import detect_cpu, emulates_bf16, gpu_state, usable_cores
 from carbonbench.metering.profile import Profile
 from carbonbench.metering.recorder import recording
-
-EMULATED_BF16 = "emulated_bf16"
+from carbonbench.results.records import JobRecord
 
 
 class MeteredJob:
@@ -27,11 +27,11 @@ class MeteredJob:
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             self.gpu = stack.enter_context(claim_devices(self._hardware))
-            self._flags = stack.enter_context(neighbours.watching(self._hardware, self.gpu))
+            self.flags = stack.enter_context(neighbours.watching(self._hardware, self.gpu))
             if self.gpu and self._hardware.precision == "bf16" and emulates_bf16(self.gpu):
-                self._flags.append(EMULATED_BF16)
+                self.flags.append(EMULATED_BF16)
                 events.note(f"'{self.gpu.model}' only emulates bf16. Set `hardware.precision`.")
-            self._recorded = stack.enter_context(recording(self._hardware, self.gpu))
+            self.recording = stack.enter_context(recording(self._hardware, self.gpu))
             self._started = datetime.now(UTC).isoformat(timespec="milliseconds")
             self._probes = [workload.probe()]
             self._stack = stack.pop_all()
@@ -42,27 +42,18 @@ class MeteredJob:
             if not any(error):
                 self._probes.append(workload.probe())
 
-    def keep_quiet(self) -> None:
-        self._recorded.keep_quiet()
-
-    def record(self, facts: dict[str, Any], raw: dict[str, Any]) -> dict[str, Any]:
+    def record(self, facts: WorkerFacts) -> JobRecord:
         """The job so far. Its flags are known only once it has ended."""
-        tapes = self._recorded.readings()
-        for tape in tapes:
-            # A sensor's thread may be between writing down a time and its values.
-            tape["values"] = list(tape["values"])
-            tape["times"] = tape["times"][: len(tape["values"])]
-        return {
-            "run": os.environ.get(variables.RUN),
-            "node": platform.node(),
-            "started": self._started,
-            "system": platform.platform(),
-            "cpu": asdict(self._cpu),
-            "gpu": self.gpu and asdict(self.gpu),
-            "gpu_state": self.gpu and gpu_state(self.gpu),
-            "probe_s": fmean(self._probes),
-            "flags": list(self._flags),
-            "unread": self._recorded.unread,
-            **facts,
-            "raw": {**raw, "readings": tapes},
-        }
+        return JobRecord(
+            run=os.environ.get(variables.RUN),
+            node=platform.node(),
+            started=self._started,
+            system=platform.platform(),
+            cpu=self._cpu,
+            gpu=self.gpu,
+            gpu_state=gpu_state(self.gpu) if self.gpu else None,
+            probe_s=fmean(self._probes),
+            flags=self.flags,
+            unread=self.recording.unread,
+            **vars(facts),
+        )

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import asdict
 
 from carbonbench.backbones.hosted.faults import Fault
 from carbonbench.backbones.hosted.reply import Messages, Reply
@@ -10,7 +9,7 @@ from carbonbench.core.errors import UserError
 from carbonbench.core.hashing import digest
 from carbonbench.core.locks import holding
 from carbonbench.core.store import DamagedEntry, Store
-from carbonbench.metering.hosted import price_of
+from carbonbench.metering.hosted import Usage
 from carbonbench.study.specs import Allowance
 
 _PREAMBLE_TOKENS = 256  # what a chat template may add, such as a system prompt of its own
@@ -36,28 +35,30 @@ def paying(
     messages: Messages,
     max_tokens: int,
 ) -> Reply:
-    """Books the most that an attempt can cost before it is sent, and then what it did cost.
+    """Charges the most that an attempt can cost before it is sent, and then what it did cost.
 
     So jobs side by side cannot pass the limit together. Where the cost stays unknown, as after a
-    kill, a time-out or a reply without `usage`, the most stays booked.
+    kill, a time-out or a reply without `usage`, the most stays charged.
     """
     # No token is shorter than a byte.
     size = len(json.dumps(messages, ensure_ascii=False).encode(errors="replace"))
     most = allowance.prices.usd(size + _PREAMBLE_TOKENS, 0, max_tokens)
-    _book(store, allowance.study, most, allowance.limit_usd)
+    _charge(store, allowance.study, most, allowance.limit_usd)
     try:
         reply = attempt(messages, max_tokens)
     except (Fault, UserError) as fault:
         if not (isinstance(fault, Fault) and fault.maybe_billed):
-            _book(store, allowance.study, -most)
+            _charge(store, allowance.study, -most)
         raise
-    if (cost := price_of([asdict(reply)], allowance.prices)) is not None:
-        _book(store, allowance.study, cost - most)
+    if (cost := Usage.of([reply]).usd(allowance.prices)) is not None:
+        _charge(store, allowance.study, cost - most)
     return reply
 
 
-def _book(store: Store, study: str, usd: float, limit: float | None = None) -> None:
-    with holding(store.lock_path(digest(_address(study))), "another job to book", quiet_s=10):
+def _charge(store: Store, study: str, usd: float, limit: float | None = None) -> None:
+    with holding(
+        store.lock_path(digest(_address(study))), "another job to record its spending", quiet_s=10
+    ):
         total = spent_usd(store, study) + usd
         if limit is not None and total > limit:
             raise UserError(

@@ -5,8 +5,6 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import asdict, replace
-from typing import Any
 
 from carbonbench.core import events
 from carbonbench.core.inputs import Media
@@ -19,13 +17,26 @@ from carbonbench.episodes.shifts import Shifter
 from carbonbench.harness.jobs.data_jobs import media_reader
 from carbonbench.harness.jobs.entries import frozen, once
 from carbonbench.harness.jobs.metered_job import MeteredJob
-from carbonbench.harness.jobs.supervisor import required, worker_environment
-from carbonbench.harness.jobs.train_log import TrainLog
-from carbonbench.harness.jobs.worker_process import WorkerProcess
+from carbonbench.harness.jobs.worker_process import WorkerProcess, required, worker_environment
+from carbonbench.harness.records import TrainingJob, TrainLog
+from carbonbench.harness.worker.messages import (
+    Describe,
+    Done,
+    Failure,
+    MediaContent,
+    Prepare,
+    Prepared,
+    ReadMedia,
+    ReportProgress,
+    SaveCheckpoint,
+    StartTraining,
+)
 from carbonbench.metering.costs import OFFLINE_COUNTS
+from carbonbench.metering.raw import Stage, Stretch, TrainingRaw
 from carbonbench.retrieval.shelf import shelved
 from carbonbench.study.data_specs import pool_address
 from carbonbench.study.specs import Training, checkpoint_address
+from carbonbench.study.summary import Summary
 
 # Otherwise glibc hands each step's activations back, and the next step faults them in again.
 _KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
@@ -35,14 +46,14 @@ def store_training(store: Store, key: str) -> None:
     """A failure is stored too: its configs then fail their episodes, and the study goes on."""
     training = frozen(store, Training, key)
 
-    def make() -> tuple[Any, dict[str, Any]]:
+    def make() -> tuple[object, Summary]:
         log = _TrainJob(store, training).run()
-        return asdict(log), log.summary(training)
+        return log.model_dump(), log.summary(training)
 
     summary = once(store, training.address, make)
     store.remove(checkpoint_address(training.address))
-    _keep_only(store, training, summary["artefact"])
-    events.emit("trained", training=training.address, failed=bool(summary["failures"]))
+    _keep_only(store, training, summary.artefact)
+    events.emit("trained", training=training.address, failed=bool(summary.failures))
 
 
 def training_items(store: Store, training: Training) -> list[Item]:
@@ -67,17 +78,14 @@ def _keep_only(store: Store, training: Training, file: str | None) -> None:
 
 
 class _TrainJob:
-    """`read`, `progress` and `checkpoint` answer the worker."""
-
     def __init__(self, store: Store, training: Training) -> None:
         self._store, self._training = store, training
-        self._stretches: list[dict[str, Any]] = []
-        stored = store.recall(checkpoint_address(training.address))
-        self._log = TrainLog(**stored | {"error": None}) if stored else TrainLog()
-        if self._log.file and not training.files(store).is_whole(self._log.file):
+        self._stretches: list[Stretch] = []
+        earlier = TrainLog.recall(store, checkpoint_address(training.address)) or TrainLog()
+        if earlier.file and not training.files(store).is_whole(earlier.file):
             events.note("A training's checkpoint is damaged, so it starts afresh.")
-            self._log = TrainLog()
-        self._earlier_jobs = self._log.jobs
+            earlier = TrainLog()
+        self._earlier_jobs, self._file, self._done = earlier.jobs, earlier.file, earlier.done
 
     def run(self) -> TrainLog:
         training, setup = self._training, self._training.setup
@@ -91,46 +99,54 @@ class _TrainJob:
             )
             stack.callback(worker.stop)
             told = training.model_dump(mode="json", exclude={"shift"})
-            required(worker, setup, "start_training", training=told)
-            self._facts = required(worker, setup, "describe")
-            window = [began, time.monotonic()]
-            self._loading = {"window": window, "cpu_seconds": worker.cpu_seconds()}
-            self._job.keep_quiet()
-            message = {"items": items, "done": self._log.done, "state": self._log.file}
-            reply = worker.call("prepare", message, math.inf, setup.memory_mb, answerer=self)
+            required(worker, setup, StartTraining(told))
+            self._facts = required(worker, setup, Describe())
+            window = (began, time.monotonic())
+            self._loading = Stage(window=window, cpu_seconds=worker.cpu_seconds())
+            self._job.recording.keep_quiet()
+            call = Prepare(items, self._done, self._file)
+            reply = worker.call(call, math.inf, setup.memory_mb, self._answer)
             self._end_stretch()
-            if reply["status"] == "ok":
+            if isinstance(reply, Prepared):
                 # By now it has imported all that it runs.
-                self._facts = required(worker, setup, "describe")
-        log = replace(self._log, jobs=self._jobs())
-        if reply["status"] == "ok":
-            return replace(log, file=reply["file"], finished=True, facts=reply["facts"])
-        return replace(log, error=reply["error"])
+                self._file, self._facts = reply.file, required(worker, setup, Describe())
+        return self._log(reply)
 
-    def read(self, media: list[Any]) -> str:
-        return base64.b64encode(self._read(Media(*media))).decode()
-
-    def progress(self, done: int, count: int) -> None:
-        events.emit("step", training=self._training.address, done=done, count=count)
-
-    def checkpoint(self, done: int, file: str) -> None:
-        """The state and its cost are one entry, so work that a kill loses is billed once."""
-        self._end_stretch()
-        self._log = TrainLog(self._jobs(), file, done)
-        address = checkpoint_address(self._training.address)
-        self._store.write(address, asdict(self._log), self._log.summary(self._training))
-        _keep_only(self._store, self._training, file)
+    def _answer(self, call: ReadMedia | ReportProgress | SaveCheckpoint) -> MediaContent | Done:
+        store, training = self._store, self._training
+        match call:
+            case ReadMedia(media):
+                return MediaContent(base64.b64encode(self._read(Media(*media))).decode())
+            case ReportProgress(done, count):
+                events.emit("step", training=training.address, done=done, count=count)
+            case SaveCheckpoint(done, file):
+                # The state and its cost are one entry, so work that a kill loses is billed once.
+                self._end_stretch()
+                self._done, self._file = done, file
+                log, address = self._log(), checkpoint_address(training.address)
+                store.write(address, log.model_dump(), log.summary(training).model_dump())
+                _keep_only(store, training, file)
+        return Done()
 
     def _end_stretch(self) -> None:
         ledger = self._worker.ledger
-        costs = ledger.read()
-        if ledger.window:
-            counts = {name: costs[f"{name}_adapt"] for name in OFFLINE_COUNTS}
-            clocks = {"window": ledger.window, "cpu_seconds": costs["cpu_seconds_adapt"]}
-            self._stretches.append({**clocks, **counts, "counted": ledger.backbone_was_called})
+        if window := ledger.window:
+            costs = ledger.read()
+            spent = {name: costs[f"{name}_adapt"] for name in ("cpu_seconds", *OFFLINE_COUNTS)}
+            stretch = {"window": window, **spent, "counted": ledger.backbone_was_called}
+            self._stretches.append(Stretch.model_validate(stretch))
         ledger.reset()
-        self._job.keep_quiet()
+        self._job.recording.keep_quiet()
 
-    def _jobs(self) -> list[dict[str, Any]]:
-        raw = {"loading": self._loading, "stretches": list(self._stretches)}
-        return [*self._earlier_jobs, self._job.record(self._facts, raw)]
+    def _log(self, outcome: Prepared | Failure | None = None) -> TrainLog:
+        readings = self._job.recording.snapshot()
+        raw = TrainingRaw(loading=self._loading, stretches=self._stretches, readings=readings)
+        job = TrainingJob(**self._job.record(self._facts).model_dump(), raw=raw)
+        return TrainLog(
+            jobs=[*self._earlier_jobs, job],
+            file=self._file,
+            done=self._done,
+            error=outcome.error if isinstance(outcome, Failure) else None,
+            finished=isinstance(outcome, Prepared),
+            facts=outcome.index_facts if isinstance(outcome, Prepared) else {},
+        )

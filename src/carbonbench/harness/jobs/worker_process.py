@@ -1,6 +1,5 @@
-"""A worker, seen from outside: whatever befalls it becomes a reply with a status."""
+"""A worker, seen from outside: whatever befalls it becomes a `Failure`."""
 
-import json
 import mmap
 import os
 import re
@@ -8,6 +7,7 @@ import signal
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing import Pipe
 from pathlib import Path
@@ -15,10 +15,26 @@ from typing import Any
 
 import psutil
 
+from carbonbench.core.errors import UserError
 from carbonbench.core.process_group import GuardedProcess
+from carbonbench.harness.worker import messages
+from carbonbench.harness.worker.messages import Answer, Call, Failure, Status
 from carbonbench.metering.ledger import BUFFER_BYTES, Ledger
+from carbonbench.metering.machine import Gpu
+from carbonbench.study.specs import Setup
 
 _POLL_SECONDS = 0.05
+_START_UP_LIMIT_S = 3600
+_THREAD_VARIABLES = ("OMP", "MKL", "OPENBLAS", "RAYON")
+
+
+def worker_environment(setup: Setup, gpu: Gpu | None) -> dict[str, str]:
+    return {
+        **{f"{name}_NUM_THREADS": str(setup.hardware.threads) for name in _THREAD_VARIABLES},
+        "VECLIB_MAXIMUM_THREADS": str(setup.hardware.threads),
+        "CUDA_VISIBLE_DEVICES": gpu.uuid if gpu else "",
+        "PYTHONHASHSEED": "0",
+    }
 
 
 class WorkerProcess:
@@ -48,13 +64,12 @@ class WorkerProcess:
 
     def call(
         self,
-        name: str,
-        arguments: dict[str, Any],
+        call: Call[Answer],
         timeout_s: float,
         memory_mb: int | None = None,
-        answerer: object = None,
-    ) -> dict[str, Any]:
-        """Before its reply, the worker may ask for calls of the `answerer`'s functions.
+        answer: Callable[[Any], object] | None = None,
+    ) -> Answer | Failure:
+        """Before its reply, the worker may make calls of its own, which go to `answer`.
 
         The time that those take is not the worker's, and does not count towards `timeout_s`.
         """
@@ -63,16 +78,16 @@ class WorkerProcess:
         next_look = time.monotonic() + min(_POLL_SECONDS, timeout_s)
         # Either error means that the worker is dead or dying.
         with suppress(EOFError, ConnectionError):
-            self._connection.send_bytes(json.dumps([name, arguments]).encode())
+            self._connection.send_bytes(messages.encode(call))
             while True:
                 if self._connection.poll(max(next_look - time.monotonic(), 0)):
-                    reply = json.loads(self._connection.recv_bytes())
-                    if isinstance(reply, dict):
+                    reply = messages.decode(self._connection.recv_bytes())
+                    if not (answer and isinstance(reply, Call)):
                         break
                     asked = time.monotonic()
-                    answer = getattr(answerer, reply[0])(**reply[1])
+                    answered = answer(reply)
                     deadline += time.monotonic() - asked
-                    self._connection.send_bytes(json.dumps(answer).encode())
+                    self._connection.send_bytes(messages.encode(answered))
                     if time.monotonic() < next_look:
                         continue
                 next_look = time.monotonic() + min(_POLL_SECONDS, timeout_s)
@@ -83,7 +98,7 @@ class WorkerProcess:
                     return self._abandon("timeout", f"It ran for more than {timeout_s:g} s.")
                 if memory_mb and self._resident_bytes() > memory_mb * 1e6:
                     return self._abandon("oom", f"It used more than {memory_mb} MB.")
-            if reply.pop("restart", False):
+            if isinstance(reply, Failure) and reply.restart:
                 self.stop()
             return reply
         return self._post_mortem(oom_kills)
@@ -94,22 +109,22 @@ class WorkerProcess:
         self._reap(0)
         self._connection.close()
 
-    def _abandon(self, status: str, error: str) -> dict[str, Any]:
+    def _abandon(self, status: Status, error: str) -> Failure:
         now = time.monotonic()
         self.stop()
         self.ledger.settle(now, self._final_cpu_seconds)
-        return {"status": status, "error": error}
+        return Failure(status, error)
 
-    def _post_mortem(self, oom_kills_before: int) -> dict[str, Any]:
-        reply = self._abandon("error", "")
+    def _post_mortem(self, oom_kills_before: int) -> Failure:
+        self._abandon("error", "")
         code = self._process.returncode
         if code == -signal.SIGKILL:
             if _oom_kills() > oom_kills_before:
-                return {"status": "oom", "error": "The system killed it for lack of memory."}
+                return Failure("oom", "The system killed it for lack of memory.")
             # If the whole job is being killed, die with it before blaming the method.
             time.sleep(1)
         how = f"exited with status {code}" if code >= 0 else f"died: {signal.strsignal(-code)}"
-        return {**reply, "error": f"The worker {how}."}
+        return Failure("error", f"The worker {how}.")
 
     def _reap(self, options: int) -> bool:
         if self.alive:
@@ -126,6 +141,14 @@ class WorkerProcess:
             for process in (worker, *worker.children(recursive=True)):
                 total += process.memory_info().rss
         return total
+
+
+def required(worker: WorkerProcess, setup: Setup, call: Call[Answer]) -> Answer:
+    """A call of start-up, without which the job cannot go on."""
+    if isinstance(reply := worker.call(call, _START_UP_LIMIT_S), Failure):
+        fix = "Give the job more memory, or use a smaller model." if reply.status == "oom" else ""
+        raise UserError(f"{setup.method} could not start. {reply.error}", fix)
+    return reply
 
 
 def _oom_kills() -> int:

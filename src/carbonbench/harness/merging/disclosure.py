@@ -12,14 +12,12 @@ from carbonbench.results.accounting import StudyAccount
 from carbonbench.results.manifest import (
     CarbonInfo,
     ConfigInfo,
-    DatasetInfo,
     EnergyInfo,
     HardwareInfo,
     Manifest,
     ProtocolInfo,
     ResourceInfo,
     SimulationInfo,
-    SuiteStanding,
     TaskInfo,
     TrackInfo,
 )
@@ -36,7 +34,7 @@ def build_manifest(
     resources = [ResourceInfo(**dict(r), used_by=tuple(users[r.name])) for r in track.resources]
     manifest = Manifest(
         name=study.name,
-        suite=SuiteStanding(**dict(plan.suite)) if plan.suite else None,
+        suite=plan.suite,
         track=TrackInfo(data=track.data, resources=resources),
         on_failure=study.protocol.on_failure,
         tasks={name: _task(plan, name) for name in dict.fromkeys(run.task for run in plan.runs)},
@@ -75,7 +73,7 @@ def _task(plan: Plan, name: str) -> TaskInfo:
         family=task.family,
         draws=planned.pairing,
         description=planned.description,
-        dataset=DatasetInfo.model_validate(planned.dataset),
+        dataset=planned.dataset,
         simulation=simulation,
         continual=task.continual,
         hold_outs=task.natural,

@@ -8,7 +8,7 @@ from statistics import median
 
 from carbonbench.core.errors import counted, listed
 from carbonbench.families.replies import UNANSWERED
-from carbonbench.harness.merging.interim import EpisodeRecord, ShardLog
+from carbonbench.harness.records import EpisodeRecord, ShardLog
 from carbonbench.metering import flags
 from carbonbench.metering.curve import curves_of
 from carbonbench.metering.raw import CalibrationRecord, ShardRaw
@@ -51,7 +51,7 @@ def never_answered(shards: Iterable[ShardLog]) -> str | None:
     """The error of each of a hosted config's episodes, if it never got to an answer."""
     cut_off = False
     for shard in shards:
-        meters = {meter.episode: meter for job in shard.jobs for meter in job.raw.meters}
+        meters = shard.meters
         for record in (record for record in shard.records if record.status == "ok"):
             endings = {request.ending for request in meters[record.episode].requests}
             # A reply that matches a class is an answer, however it ends.

@@ -13,7 +13,7 @@ from carbonbench.data.split_settings import DEV_MEMORY
 from carbonbench.harness.jobs.data_jobs import read_episodes
 from carbonbench.harness.merging.disclosure import build_manifest
 from carbonbench.harness.merging.incidents import Incidents, never_answered
-from carbonbench.harness.merging.interim import EpisodeRecord, ShardJob, ShardLog, TrainLog
+from carbonbench.harness.records import EpisodeRecord, ShardJob, ShardLog, TrainLog
 from carbonbench.metering.accounts import Columns
 from carbonbench.metering.profile import Profile
 from carbonbench.metering.raw import CalibrationRecord
@@ -41,7 +41,7 @@ from carbonbench.study.specs import Training
 
 def merge(plan: Plan, store: Store) -> list[Path]:
     inventory = Inventory.take(plan, store)
-    incidents = Incidents(median(inventory.summaries[shard]["probe_s"] for shard in plan.shards))
+    incidents = Incidents(median(inventory.summaries[shard].probe_s for shard in plan.shards))
     with ResultsWriter(plan.folder) as writer:
         merger = _Merger(plan, store, incidents, writer)
         for training in plan.trainings.values():

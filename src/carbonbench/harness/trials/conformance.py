@@ -1,16 +1,18 @@
-"""The rules that every method must keep, tried on two episodes in this process."""
+"""The rules that every method must keep, tried on two episodes, or on a block, in this process."""
 
 import copy
 import hashlib
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from carbonbench.core.block_settings import Continual
 from carbonbench.core.seeding import seed_global_generators
 from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.harness.worker.runner import IndependentRunner, Runner
+from carbonbench.harness.worker.runner_continual import ContinualRunner, KeptOutside
 from carbonbench.metering.costs import PHASES
 from carbonbench.metering.ledger import COUNTERS, Ledger
 from carbonbench.methods.base import Method
@@ -37,7 +39,7 @@ class Breach(NamedTuple):
     evidence: str
 
 
-class Trial(NamedTuple):
+class TrialEpisode(NamedTuple):
     """An episode, with what makes the runner that is to meet it."""
 
     support: Support
@@ -51,7 +53,9 @@ class _Outcome:
     counts: dict[str, float | None]
 
 
-def breaches(build: Build, first: Trial, second: Trial, precision: str = "fp32") -> list[Breach]:
+def breaches(
+    build: Build, first: TrialEpisode, second: TrialEpisode, precision: str = "fp32"
+) -> list[Breach]:
     """At most one for each of RULES. A method's own exception passes through."""
     used, tolerance = _Subject(build), TOLERANCE[precision]
     weights = used.weights()
@@ -73,13 +77,41 @@ def breaches(build: Build, first: Trial, second: Trial, precision: str = "fp32")
     return [Breach(rule, evidence) for rule, evidence in found.items() if evidence]
 
 
+def block_breaches(
+    build: Build, settings: Continual, block: Sequence[Case], tolerance: float
+) -> list[Breach]:
+    """The continual track's rules. A state over the limit, or an exception, passes through."""
+    runner = ContinualRunner(build(ledger := Ledger()), ledger, settings)
+    runner.run(*copy.deepcopy(block[0]), 0)  # the warm-up
+    try:
+        first, again = list(run_block(runner, block)), list(run_block(runner, block))
+    except KeptOutside as error:
+        return [Breach(FORGETS, str(error))]
+    for position, (expected, found) in enumerate(zip(first, again, strict=True)):
+        if change := _moved(expected, found, list(range(len(expected.labels))), tolerance):
+            evidence = f"At position {position} of a block, {change}. Draw from `seed` alone."
+            return [Breach(DETERMINISTIC, evidence)]
+    return []
+
+
+def run_block(runner: ContinualRunner, block: Sequence[Case]) -> Iterator[Predictions]:
+    carried = None
+    for position, case in enumerate(block):
+        seed_global_generators(position)
+        runner.ledger.reset()
+        runner.layout = {"position": position, "state": carried}
+        returned = runner.run(*copy.deepcopy(case), position)
+        carried = runner.finish()
+        yield runner.method.context.family.check(returned, *case)
+
+
 class _Subject:
     def __init__(self, build: Build) -> None:
         self.ledger = Ledger()
         self.method = build(self.ledger)
         self._support: Support | None = None
 
-    def run(self, case: Trial) -> _Outcome:
+    def run(self, case: TrialEpisode) -> _Outcome:
         self._support, queries, runner = case
         seed_global_generators(0)
         self.ledger.reset()
@@ -103,12 +135,12 @@ class _Subject:
         return found.hexdigest()
 
 
-def _after(build: Build, *cases: Trial) -> _Outcome:
+def _after(build: Build, *cases: TrialEpisode) -> _Outcome:
     """Of the last of these episodes, in a new instance."""
     return list(map(_Subject(build).run, cases))[-1]
 
 
-def _uncounted(subject: _Subject, case: Trial, weights: str | None) -> Iterator[str]:
+def _uncounted(subject: _Subject, case: TrialEpisode, weights: str | None) -> Iterator[str]:
     counts, ran = subject.run(case).counts, 0
     if "torch" in sys.modules:
         # In a run of its own, since it hides products from a backbone that counts them too.
@@ -164,7 +196,7 @@ def _torch_counter() -> Any:
 
 
 def _dependence(
-    subject: _Subject, case: Trial, expected: Predictions, tolerance: float
+    subject: _Subject, case: TrialEpisode, expected: Predictions, tolerance: float
 ) -> Iterator[str]:
     """Queries keep their places, since a method may draw for each one in turn."""
     support, inputs = case[0], case[1].inputs
@@ -174,7 +206,7 @@ def _dependence(
         trials.append((list(kept), others))
     for places, asked in trials:
         found = subject.run(case._replace(queries=Queries(asked))).predictions
-        if change := moved(expected, found, places, tolerance):
+        if change := _moved(expected, found, places, tolerance):
             yield f"Beside other queries, {change}. If that is meant, define `is_transductive`."
 
 
@@ -183,10 +215,10 @@ def _change(expected: _Outcome, found: _Outcome, tolerance: float) -> str | None
         if (after := found.counts[cost]) != before:
             return f"the same episode cost {after} {cost}, not {before}"
     places = list(range(len(expected.predictions.labels)))
-    return moved(expected.predictions, found.predictions, places, tolerance)
+    return _moved(expected.predictions, found.predictions, places, tolerance)
 
 
-def moved(
+def _moved(
     expected: Predictions, found: Predictions, places: list[int], tolerance: float
 ) -> str | None:
     for place in places:

@@ -13,6 +13,7 @@ from carbonbench.harness.worker.runner import IndependentRunner
 from carbonbench.metering.ledger import Ledger
 from carbonbench.methods.registry import BUILT_IN
 from carbonbench.study.plan import Plan, Run
+from carbonbench.study.summary import Summary
 
 # Usual for English. The protocol does not tell a model's tokenizer.
 _BYTES_A_TOKEN, _TOKENS_A_MESSAGE = 4, 4
@@ -45,7 +46,7 @@ def forecast_hosted(plan: Plan, store: Store, to_run: Collection[str]) -> list[H
         spans = [span for span in plan.spans(run) if run.cell.address(span) in left]
         left -= set(map(run.cell.address, spans))
         if episodes := sum(len(span.episodes) for span in spans):
-            use = _past_use(plan, run, store) or _rehearsed_use(plan, run, store)
+            use = _past_use(run, store) or _rehearsed_use(plan, run, store)
             forecasts.append(_scaled(run, use, episodes) if use else HostedForecast(run.label))
     return forecasts
 
@@ -59,14 +60,13 @@ def _scaled(run: Run, use: _Use, episodes: int) -> HostedForecast:
     return HostedForecast(run.label, round(episodes * use.requests), low, high, use.evidence)
 
 
-def _past_use(plan: Plan, run: Run, store: Store) -> _Use | None:
-    folder = run.cell.address(plan.spans(run)[0]).rpartition("/")[0]
-    summaries = [entry.summary for entry in map(store.inspect, store.addresses(folder)) if entry]
-    if not (past := [s for s in summaries if s.get("usage") and None not in s["usage"].values()]):
+def _past_use(run: Run, store: Store) -> _Use | None:
+    stored = Summary.under(store, run.cell.folder)
+    if not (past := [s for s in stored if s.usage and None not in (s.usage.input, s.usage.output)]):
         return None
-    episodes = sum(summary["episodes"] for summary in past)
+    episodes = sum(summary.episodes for summary in past)
     requests, sent, cached, written = (
-        sum(summary["usage"][name] for summary in past) / episodes
+        sum(getattr(summary.usage, name) for summary in past) / episodes
         for name in ("requests", "input", "cached", "output")
     )
     return _Use(requests, sent, cached, (written, written), "its own shards")
@@ -75,7 +75,7 @@ def _past_use(plan: Plan, run: Run, store: Store) -> _Use | None:
 def _rehearsed_use(plan: Plan, run: Run, store: Store) -> _Use | None:
     """A plug-in's code, and the encoder of a memory, are not run for a forecast."""
     setup, ledger = run.cell.setup, Ledger()
-    if setup.method != BUILT_IN["icl"] or setup.memory:
+    if setup.method not in BUILT_IN.values() or setup.memory:
         return None
     sizes, limits = [], []
 

@@ -7,8 +7,9 @@ import pandas as pd
 
 from carbonbench.core.episode import Episode
 from carbonbench.core.store import Store
+from carbonbench.harness.records import EpisodeRecord, ShardLog
 from carbonbench.policy.settings import is_score_entry
-from carbonbench.results.log_rows import scored
+from carbonbench.results.log_rows import utility_of
 from carbonbench.study.data_specs import Span
 from carbonbench.study.plan import Plan, Run
 
@@ -52,9 +53,9 @@ class _Pilot:
     def _by_unit(self, run: Run) -> pd.Series:
         task, size, rows = self._task, self._planned.round_size, {}
         for episode, record in self._records(run):
-            utility = scored(task.family, task.utility_name, episode, record)["utility"]
+            utility = utility_of(task.family, task.utility_name, episode, record.predictions)
             unit = episode.index if episode.round is None else episode.round
-            rows[episode.index] = (unit, utility, record["status"] == "ok")
+            rows[episode.index] = (unit, utility, record.status == "ok")
             if len(rows) == ENOUGH_UNITS * size:
                 break
         frame = pd.DataFrame(rows.values(), columns=["unit", "utility", "ok"])
@@ -62,14 +63,13 @@ class _Pilot:
         # A config that has only failed says nothing of the spread.
         return units.mean()[(units.size() == size) & frame["ok"].any()]
 
-    def _records(self, run: Run) -> Iterator[tuple[Episode, dict]]:
+    def _records(self, run: Run) -> Iterator[tuple[Episode, EpisodeRecord]]:
         """Of shards of any size, since the count or the size may have changed since."""
-        folder = run.cell.address(Span(0, 0)).rpartition("/")[0]
-        names = (address.rpartition("/")[2] for address in self._store.addresses(folder))
+        names = (address.rpartition("/")[2] for address in self._store.addresses(run.cell.folder))
         for span in sorted(Span.parse(name) for name in names if "." not in name):
-            shard = self._store.recall(run.cell.address(span))
+            shard = ShardLog.recall(self._store, run.cell.address(span))
             if shard and (episodes := self._episodes(span)):
-                yield from zip(episodes, shard["records"], strict=True)
+                yield from zip(episodes, shard.records, strict=True)
 
     def _read_episodes(self, span: Span) -> list[Episode]:
         stored = self._store.recall(self._planned.draws["test"].address(span)) or []

@@ -9,13 +9,18 @@ from carbonbench.core.plugins import forgetting_modules
 from carbonbench.core.seeding import seed_global_generators
 from carbonbench.core.store import Store
 from carbonbench.harness.jobs import data_jobs
-from carbonbench.harness.jobs.switchboard import Switchboard, connect
+from carbonbench.harness.jobs.gateway import Gateway
 from carbonbench.harness.jobs.train_job import training_rows
 from carbonbench.harness.launching import preparation
-from carbonbench.harness.trials.block_trial import block_breaches
-from carbonbench.harness.trials.conformance import TOLERANCE, Breach, Trial, breaches
+from carbonbench.harness.trials.conformance import (
+    TOLERANCE,
+    Breach,
+    TrialEpisode,
+    block_breaches,
+    breaches,
+)
 from carbonbench.harness.worker import delivery
-from carbonbench.harness.worker.building import build_method
+from carbonbench.harness.worker.building import build_method, connect
 from carbonbench.harness.worker.runner import Runner, make_runner
 from carbonbench.metering.ledger import Ledger
 from carbonbench.methods.base import Method
@@ -43,7 +48,7 @@ def try_config(plan: Plan, run: Run, store: Store) -> list[Breach]:
         delivery.shift_backbone(method.backbone, cell.draws)
         if cell.setup.is_hosted:
             # A request gets the reply that it got before, so the method is tried, not the service.
-            connect(method.backbone, Switchboard(cell, "check").request)
+            connect(method.backbone, Gateway(cell, "check").answer)
         method.setup()
         if stored:
             method.load_artefact(artefacts.decode(stored))
@@ -58,16 +63,17 @@ def try_config(plan: Plan, run: Run, store: Store) -> list[Breach]:
     return found
 
 
-def _trial(cell: Cell, episode: Episode) -> Trial:
+def _trial(cell: Cell, episode: Episode) -> TrialEpisode:
     """A block's episodes are first tried alone, but a federated one is always dealt out."""
-    seen = delivery.unpack(delivery.pack(episode, bool(cell.setup.memory)))
+    packed = delivery.pack(episode, bool(cell.setup.memory))
+    seen = delivery.unpack(packed)
 
     def among_clients(method: Method, ledger: Ledger) -> Runner:
         runner = make_runner(method, ledger, cell.draws)
-        runner.layout = episode.layout
+        runner.layout = packed["layout"]
         return runner
 
-    return Trial(*seen, among_clients) if cell.draws.federated else Trial(*seen)
+    return TrialEpisode(*seen, among_clients) if cell.draws.federated else TrialEpisode(*seen)
 
 
 def first_episodes(plan: Plan, run: Run, store: Store) -> tuple[Episode, list[Episode]]:

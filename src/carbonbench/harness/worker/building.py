@@ -1,23 +1,29 @@
-"""From a frozen setup to a method with its knobs, backbone and context."""
+"""From a frozen setup to a method with its knobs, backbone, context and memory."""
 
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from carbonbench.backbones import registry as backbones
-from carbonbench.backbones.spec import Runtime
+from carbonbench.backbones.hosted.reply import Messages, Reply
+from carbonbench.backbones.spec import BackboneSpec, Runtime
+from carbonbench.core import artefacts
 from carbonbench.core.errors import UserError
 from carbonbench.core.startup import collector_paused
 from carbonbench.core.store import Store
 from carbonbench.families.registry import FAMILIES
-from carbonbench.harness.worker.memories import load_encoder, open_memory
+from carbonbench.harness.records import TrainLog
+from carbonbench.harness.worker.messages import AskService
 from carbonbench.metering.ledger import Ledger
 from carbonbench.methods.base import Method
 from carbonbench.methods.common.indexing import Indexing
 from carbonbench.methods.common.knobs import build_knobs, resources_hash
 from carbonbench.methods.common.own_arithmetic import WatchedContext
 from carbonbench.methods.registry import LoadedMethod, load_method
-from carbonbench.study.specs import Setup, Training
+from carbonbench.retrieval.memory import Memory
+from carbonbench.retrieval.shelf import Shelf
+from carbonbench.study.specs import MemorySpec, Setup, Training
 
 
 @collector_paused()
@@ -47,11 +53,17 @@ def assemble_method(
     hardware, method = setup.hardware, cls()
     method.knobs = build_knobs(cls, setup.knobs)
     method.context = WatchedContext(FAMILIES[family], hardware.device, ledger)
-    runtime = Runtime(hardware.device, hardware.precision, hardware.threads, hardware.batch_tokens)
-    load = load_encoder if isinstance(method, Indexing) else backbones.load
+    runtime = Runtime(
+        hardware.device,
+        hardware.precision,
+        hardware.threads,
+        hardware.batch_tokens,
+        hardware.fast_paths,
+    )
+    load = _load_encoder if isinstance(method, Indexing) else backbones.load
     method.backbone = backbone or (setup.backbone and load(setup.backbone, runtime, ledger))
     if setup.memory:
-        memory = open_memory(setup.memory, family, method.backbone, runtime, ledger, index)
+        memory = _open_memory(setup.memory, family, method.backbone, runtime, ledger, index)
         method.context = replace(method.context, memory=memory)
     if hardware.device == "cuda":
         ledger.synchronize = _synchronize_cuda
@@ -60,7 +72,7 @@ def assemble_method(
 
 def changed_parts(setup: Setup, loaded: LoadedMethod) -> list[str]:
     """The files that are no longer what its key stands for, such as `method code`."""
-    found: dict[str, Any] = {
+    found: dict[str, object] = {
         "method code": loaded.code,
         "templates": resources_hash(loaded.cls, build_knobs(loaded.cls, setup.knobs)),
     }
@@ -75,14 +87,74 @@ def changed_parts(setup: Setup, loaded: LoadedMethod) -> list[str]:
 
 def stored_artefact(training: Training, store: Store) -> bytes:
     what = "memory's index" if training.memory_split else "training on dev"
-    if (log := store.recall(training.address)) is None:
+    if (log := TrainLog.recall(store, training.address)) is None:
         raise UserError(f"Its {what} is not in {store.root}.", "Run the study again.")
-    if log["error"] is not None:
-        raise UserError(f"Its {what} failed: {log['error']}", "")
-    return training.files(store).read(log["file"])
+    if log.error is not None:
+        raise UserError(f"Its {what} failed: {log.error}", "")
+    return log.artefact(training, store)
+
+
+def connect(backbone: Any, ask: Callable[[AskService], Reply]) -> None:
+    """Sends a hosted backbone's requests to the gateway, wherever that runs."""
+
+    def send(messages: Messages, max_tokens: int, repeat: int) -> Reply:
+        if (phase := backbone.ledger.open_phase) is None:
+            raise UserError("A hosted model answers only within `adapt` and `evaluate`.", "")
+        return ask(AskService(messages, max_tokens, repeat, phase))
+
+    backbone.send = send
 
 
 def _synchronize_cuda() -> None:
     """Also for a plug-in that uses the GPU without a backbone."""
     if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
         torch.cuda.synchronize()
+
+
+class UnbuiltMemory:
+    """Its episodes fail, and the study goes on."""
+
+    def __init__(self, error: str) -> None:
+        self._error = error
+
+    def for_client(self, channel: Any) -> "UnbuiltMemory":
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        raise UserError(f"Building its memory's index failed: {self._error}", "")
+
+
+def _open_memory(
+    spec: MemorySpec,
+    family: str,
+    backbone: Any,
+    runtime: Runtime,
+    ledger: Ledger,
+    built: bytes | None = None,
+) -> Memory | UnbuiltMemory:
+    """`built` stands in for the stored artefact."""
+    if built is None:
+        if (log := TrainLog.read(Store(), spec.index.address)).error is not None:
+            return UnbuiltMemory(log.error)
+        built = log.artefact(spec.index, Store())
+    stored, index = artefacts.decode(built), None
+    encoder = backbone if spec.shares_backbone else _load_encoder(spec.encoder, runtime, ledger)
+    if stored["index"]:
+        # After torch, if that is to be loaded at all: each brings its own OpenMP.
+        from carbonbench.retrieval.index import Index
+
+        index = Index.restore(stored["index"], runtime.device)
+
+    def embed(inputs: list[Any]) -> Any:
+        return encoder.embed(inputs, True)
+
+    sharing = (spec.shares_backbone, spec.gives_features, spec.same_encoder)
+    return Memory(spec.settings, Shelf(**stored["shelf"]), index, embed, family, ledger, *sharing)
+
+
+def _load_encoder(spec: BackboneSpec | None, runtime: Runtime, ledger: Ledger) -> Any:
+    if spec and spec.kind == "tfidf":
+        from carbonbench.retrieval.hashed_ngrams import HashedNgrams
+
+        return HashedNgrams(ledger)
+    return spec and backbones.load(spec, runtime, ledger)

@@ -1,7 +1,9 @@
 """How an episode reaches a method. None of this is inside the metered window."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
+
+from pydantic import JsonValue
 
 from carbonbench.core import media
 from carbonbench.core.episode import Episode
@@ -11,11 +13,12 @@ from carbonbench.core.store import Store
 from carbonbench.core.types import Queries, Support
 from carbonbench.episodes.class_names import class_key
 from carbonbench.episodes.shift_settings import Shift
+from carbonbench.harness.worker.messages import Layout, PackedEpisode
 from carbonbench.study.data_specs import Draws
 from carbonbench.study.specs import Cell
 
 
-def pack_cell(cell: Cell) -> dict[str, Any]:
+def pack_cell(cell: Cell) -> JsonValue:
     """In the supervisor: the cell for a worker, which learns of no shift but one it must apply."""
     hidden = {"shift": Shift(rotate=cell.draws.shift.rotate), "descriptions": {}}
     offline: Any = {"training": {"shift"}, "setup": {"memory": {"index": {"shift"}}}}
@@ -23,7 +26,7 @@ def pack_cell(cell: Cell) -> dict[str, Any]:
     return cell.model_dump(mode="json", exclude=offline)
 
 
-def pack(episode: Episode, with_memory: bool = False) -> dict[str, Any]:
+def pack(episode: Episode, with_memory: bool = False) -> PackedEpisode:
     """In the supervisor: JSON of all that a method may know."""
     # Damage found here fails the job. In the worker it would count against the method.
     for name in episode.files.values():
@@ -32,11 +35,13 @@ def pack(episode: Episode, with_memory: bool = False) -> dict[str, Any]:
     if with_memory:
         keys = map(class_key, episode.true_classes or episode.classes)
         support = replace(support, class_keys=list(keys))
-    seen = {"support": vars(support), "queries": queries.inputs}
-    return {**seen, "files": episode.files, "layout": episode.layout}
+    layout = cast(Layout, episode.layout)
+    return PackedEpisode(
+        support=vars(support), queries=queries.inputs, files=episode.files, layout=layout
+    )
 
 
-def unpack(message: dict[str, Any]) -> tuple[Support, Queries]:
+def unpack(message: PackedEpisode) -> tuple[Support, Queries]:
     """In the worker."""
     files = MediaFiles.of(Store())
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from carbonbench.core.errors import UserError
 from carbonbench.core.types import Queries, Support
+from carbonbench.harness.worker.messages import Layout
 from carbonbench.harness.worker.serving import serve
 from carbonbench.metering.ledger import Ledger
 from carbonbench.methods.base import Method
@@ -29,8 +30,7 @@ class Runner(ABC):
 
     def __init__(self, method: Method, ledger: Ledger, settings: Any = None) -> None:
         self.method, self.ledger, self.settings = method, ledger, settings
-        # The next episode's `Episode.layout`, which no method sees.
-        self.layout: dict[str, Any] = {}
+        self.layout: Layout = {}  # the next episode's
         self.query_batch: int | None = None
 
     @abstractmethod
@@ -41,9 +41,9 @@ class Runner(ABC):
         """Within the `infer` phase. `serving.checked` reads what it returns."""
         return serve(method, queries, state, seed, self.query_batch, self.ledger)
 
-    def finish(self) -> dict[str, Any]:
-        """After an episode that went well and has been read: JSON for the supervisor."""
-        return {}
+    def finish(self) -> str | None:
+        """After an episode that went well and has been read: the next one's `layout["state"]`."""
+        return None
 
     def leftovers(self) -> list[str]:
         """What episodes have left behind against the track's rules, which spoils the worker."""
@@ -56,11 +56,16 @@ class IndependentRunner(Runner):
     def run(self, support: Support, queries: Queries, seed: int) -> Any:
         method = copy.copy(self.method)
         with self.ledger.phase("adapt"):
-            if method.backbone is not None:
-                method.backbone.begin_episode(support)
+            reset_backbone(method, support)
             state = method.adapt(support, seed)
         with self.ledger.phase("infer"):
             return self.evaluate(method, queries, state, seed)
+
+
+def reset_backbone(method: Method, support: Support) -> None:
+    """So that it holds nothing that another episode or party has shown or taught it."""
+    if method.backbone is not None:
+        method.backbone.begin_episode(support)
 
 
 def make_runner(method: Method, ledger: Ledger, draws: Draws) -> Runner:

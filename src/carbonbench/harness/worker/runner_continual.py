@@ -7,12 +7,12 @@ import copy
 from base64 import b64decode, b64encode
 from typing import Any
 
+from carbonbench.core.block_settings import Continual
 from carbonbench.core.errors import UserError, listed
 from carbonbench.core.types import Queries, Support
-from carbonbench.episodes.block_settings import Continual
 from carbonbench.harness.worker import carried_state
-from carbonbench.harness.worker.holdings import Holdings
-from carbonbench.harness.worker.runner import OverLimit, Runner
+from carbonbench.harness.worker.leak_check import LeakCheck
+from carbonbench.harness.worker.runner import OverLimit, Runner, reset_backbone
 from carbonbench.metering.ledger import Ledger
 from carbonbench.methods.base import Method
 
@@ -22,22 +22,19 @@ class KeptOutside(UserError):
 
 
 class ContinualRunner(Runner):
-    """`layout` has the `position`, but for the warm-up, and any `state` so far in the block."""
-
     def __init__(self, method: Method, ledger: Ledger, settings: Continual) -> None:
         super().__init__(method, ledger, settings)
-        self._holdings = Holdings(method)
-        self._held: dict[str, int] | None = None
+        self._leak_check = LeakCheck(method)
+        self._checksums: dict[str, int] | None = None
         self._carried = b""
 
     def run(self, support: Support, queries: Queries, seed: int) -> Any:
         # The warm-up is not watched, so that a method may load what it needs on its first call.
-        if self._held is None and "position" in self.layout:
-            self._held = self._holdings.checksums()
+        if self._checksums is None and "position" in self.layout:
+            self._checksums = self._leak_check.checksums()
         method, earlier = copy.copy(self.method), b64decode(self.layout.get("state") or "")
         with self.ledger.phase("adapt"):
-            if method.backbone is not None:
-                method.backbone.begin_episode(support)
+            reset_backbone(method, support)
             if earlier:
                 state = method.update(carried_state.decode(earlier), support, seed)
             else:
@@ -52,16 +49,16 @@ class ContinualRunner(Runner):
         with self.ledger.phase("infer"):
             return self.evaluate(method, queries, state, seed)
 
-    def finish(self) -> dict[str, Any]:
+    def finish(self) -> str:
         if changed := self.leftovers():
             raise KeptOutside(
                 f"It keeps something outside its state: an episode changed {listed(changed)}.",
                 "Put all that is to last into the state, where the limit counts it.",
             )
-        return {"state": b64encode(self._carried).decode()}
+        return b64encode(self._carried).decode()
 
     def leftovers(self) -> list[str]:
-        if self._held is None:
+        if self._checksums is None:
             return []
-        now = self._holdings.checksums()
-        return sorted({name for name, _ in now.items() ^ self._held.items()})
+        now = self._leak_check.checksums()
+        return sorted({name for name, _ in now.items() ^ self._checksums.items()})

@@ -2,26 +2,14 @@
 
 import statistics
 import time
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.families.base import Family, InvalidPredictions
-from carbonbench.families.replies import UNANSWERED
 from carbonbench.metering.costs import LATENCIES, TAIL_REQUESTS
 from carbonbench.metering.ledger import Ledger, cpu_time
 from carbonbench.methods.base import Method
-
-# How built-in artefacts of several requests are joined.
-_ONE_A_QUERY = ("prompts", "replies", "dropped_by_query", "log_probabilities", "candidate_scores")
-_PLACES = (UNANSWERED, "cut_off_queries", "refused_queries")
-_COUNTS = (
-    *("ties", "dropped_demonstrations", "cut_off_replies", "refused_replies"),
-    *("unmatched_replies", "unmatched_entities"),
-)
-JOINED = (*_ONE_A_QUERY, *_PLACES, *_COUNTS, "votes", "candidates")
-
-Places = Sequence[Sequence[int]]  # for each part, where its queries stand among the episode's
+from carbonbench.methods.common.joining import Places, in_order, joined_artefacts
 
 
 class Served(NamedTuple):
@@ -62,9 +50,9 @@ def joined(parts: list[Predictions], places: Places) -> Predictions:
     if len({part.scores is None for part in parts}) > 1:
         raise InvalidPredictions("Some queries were answered with scores, and some without.")
     return Predictions(
-        _in_order([part.labels for part in parts], places),
-        parts[0].scores and _in_order([part.scores for part in parts], places),
-        _joined([part.artefacts for part in parts], places),
+        in_order([part.labels for part in parts], places),
+        parts[0].scores and in_order([part.scores for part in parts], places),
+        joined_artefacts([part.artefacts for part in parts], places),
     )
 
 
@@ -88,36 +76,3 @@ def _seconds_so_far(ledger: Ledger) -> float:
     ledger.synchronize()
     ledger.settle(time.monotonic(), cpu_time())
     return ledger.read()["seconds_infer"] or 0.0
-
-
-def _in_order(values: list[list[Any]], places: Places) -> list[Any]:
-    found = dict(
-        pair for own in zip(places, values, strict=True) for pair in zip(*own, strict=True)
-    )
-    return [found[place] for place in sorted(found)]
-
-
-def _joined(records: list[Any], places: Places) -> Any:
-    """As one call's would be. What a plug-in varies between requests is listed by request."""
-    if strays := [record for record in records if not isinstance(record, dict | None)]:
-        return strays[0]
-    if not any(records):
-        return records[0]
-    names = dict.fromkeys(name for record in records for name in record or {})
-    return {n: _one(n, [(record or {}).get(n) for record in records], places) for n in names}
-
-
-def _one(name: str, values: list[Any], places: Places) -> Any:
-    if name in _COUNTS and all(isinstance(value, int) for value in values):
-        return sum(values)
-    if all(isinstance(value, list) for value in values):
-        if name in _ONE_A_QUERY and list(map(len, values)) == list(map(len, places)):
-            return _in_order(values, places)
-        if name in _PLACES:
-            pairs = zip(values, places, strict=True)
-            return sorted(
-                place for own, part in pairs for at, place in enumerate(part) if at in own
-            )
-        if name == "votes" and all(isinstance(vote, dict) for own in values for vote in own):
-            return [_joined(list(votes), places) for votes in zip(*values, strict=False)]
-    return values[0] if len(set(map(repr, values))) == 1 else values

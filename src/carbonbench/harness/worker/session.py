@@ -1,7 +1,4 @@
-"""The process in which a method runs. It is sent inputs, and never a query's label.
-
-Messages are JSON both ways, so that nothing a method returns can run code in the supervisor.
-"""
+"""The process in which a method runs. It is sent inputs, and never a query's label."""
 
 import copy
 import faulthandler
@@ -15,7 +12,6 @@ import threading
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -27,8 +23,25 @@ from carbonbench.core.source_hash import loaded_shared_code
 from carbonbench.core.store import Store
 from carbonbench.core.version import __version__
 from carbonbench.families.base import InvalidPredictions
-from carbonbench.harness.worker import delivery, serving
-from carbonbench.harness.worker.building import build_method
+from carbonbench.harness.records import TrainLog
+from carbonbench.harness.worker import delivery, messages, serving
+from carbonbench.harness.worker.building import build_method, connect
+from carbonbench.harness.worker.messages import (
+    Answer,
+    Answered,
+    Ask,
+    Call,
+    Describe,
+    Done,
+    Failure,
+    Prepare,
+    Prepared,
+    RunEpisode,
+    Start,
+    StartTraining,
+    Status,
+    WorkerFacts,
+)
 from carbonbench.harness.worker.runner import OverLimit, Runner, make_runner
 from carbonbench.harness.worker.train_worker import Trainer
 from carbonbench.metering.ledger import BUFFER_BYTES, Ledger
@@ -41,103 +54,101 @@ _SHARED_CODE = (
     *("backbones/", "episodes/dev", "families/", "harness/worker/", "retrieval/"),
     *("metering/channel", "metering/ledger", "metering/messages", "metering/parties"),
     *("methods/base", "methods/common/knobs", "methods/common/own_arithmetic"),
+    "methods/common/joining",
 )
 _LIBRARIES = ("faiss", "numpy", "scipy", "sklearn", "torch", "transformers", "tokenizers", "peft")
 _ALLOCATION_FAILURES = ("can't allocate memory", "not enough memory", "out of memory", "bad_alloc")
 
 
 class Session:
-    """A loaded method. Each public function answers the message of its name."""
+    """A loaded method."""
 
     _runner: Runner
 
-    def __init__(self, ledger: Ledger, ask: Callable[..., Any]) -> None:
+    def __init__(self, ledger: Ledger, ask: Ask) -> None:
         self._ledger, self._ask, self._memory = ledger, ask, PeakMemory()
-        self._training: dict[str, Any] = {}
+        self._trained: TrainLog | None = None
 
-    def start(self, cell: dict[str, Any]) -> dict[str, Any]:
-        spec = Cell.model_validate(cell)
-        self._method = method = build_method(spec.setup, spec.family, self._ledger)
-        delivery.shift_backbone(method.backbone, spec.draws)
-        if spec.setup.is_hosted:
-            from carbonbench.harness.jobs.switchboard import connect
-
-            connect(method.backbone, partial(self._ask, "request"))
-        self._runner = make_runner(method, self._ledger, spec.draws)
-        self._runner.query_batch = spec.setup.query_batch
-        method.setup()
-        if spec.training:
-            self._training = Store().read(spec.training.address)
-            if self._training["error"] is None:
-                stored = spec.training.files(Store()).read(self._training["file"])
-                method.load_artefact(artefacts.decode(stored))
-        return {}
-
-    def start_training(self, training: dict[str, Any]) -> dict[str, Any]:
-        spec = Training.model_validate(training)
-        self._method = build_method(spec.setup, spec.family, self._ledger)
-        self._method.setup()
-        self._trainer = Trainer(spec, self._ledger, self._ask)
-        return {}
-
-    def prepare(self, **message: Any) -> dict[str, Any]:
-        file, method = self._trainer.run(self._method, **message), self._method
-        return {"file": file, "facts": method.assess() if isinstance(method, Shelving) else {}}
-
-    def episode(self, message: dict[str, Any], seed: int) -> dict[str, Any]:
-        if error := self._training.get("error"):
-            raise UserError(f"Its training on dev failed: {error}", "")
-        self._ledger.reset()  # The supervisor cannot reach notes that a failed episode put off.
-        seen, queries = delivery.unpack(message)
-        self._runner.layout = message["layout"]
-        seed_global_generators(seed)
-        self._memory.reset()
-        # The method gets copies, so that changing them cannot change how it is checked.
-        returned = self._runner.run(copy.deepcopy(seen), copy.deepcopy(queries), seed)
-        peaks = self._memory.read()
-        if own_steps(type(self._method)) - {"prepare"}:
-            after_own_code(self._method.context)
-        self._ledger.notes()  # Works out those that were put off, for the supervisor to read.
-        checked = serving.checked(returned, self._method.context.family, seen, queries)
-        if not isinstance(checked.artefacts, dict | None):
-            raise InvalidPredictions("The artefacts are not a dict.")
-        try:
-            encoded = json.dumps(checked.artefacts, default=lambda value: value.tolist())
-            kept = json.loads(encoded, parse_constant=str)  # JSON itself has no NaN.
-        except (AttributeError, TypeError, ValueError) as error:
-            raise InvalidPredictions(f"The artefacts are not JSON: {error}.") from None
-        if (backbone := self._runner.method.backbone) and (notes := backbone.notes()):
-            kept = {**notes, **(kept or {})}
-        outputs = {"labels": checked.labels, "scores": checked.scores, "artefacts": kept}
-        measured = {"memory": peaks, "latency": serving.latencies(returned)}
-        return {**outputs, **measured, **self._runner.finish()}
-
-    def describe(self) -> dict[str, Any]:
-        method = self._method
-        imported = [sys.modules[name] for name in _LIBRARIES if name in sys.modules]
-        versions = {module.__name__: str(module.__version__) for module in imported}
-        facts = {
-            "artefact": self._training.get("file"),
-            "model_free": bool(method.model_free),
-            "backbone": method.backbone.describe() if method.backbone is not None else None,
-            "versions": {"carbonbench": __version__, "python": sys.version.split()[0], **versions},
-            "shared_code": loaded_shared_code(*_SHARED_CODE),
+    def answer(self, call: Call[Any]) -> object:
+        handlers: dict[type, Callable[[Any], object]] = {
+            Start: self._start,
+            StartTraining: self._start_training,
+            Describe: self._describe,
+            RunEpisode: self._episode,
+            Prepare: self._prepare,
         }
-        # Otherwise some episode would pay for a full collection over the libraries' objects.
-        gc.collect()
-        gc.freeze()
-        return facts
-
-    def answer(self, call: str, arguments: dict[str, Any]) -> dict[str, Any]:
         try:
-            return {"status": "ok", **getattr(self, call)(**arguments)}
+            return handlers[type(call)](call)
         except (Exception, SystemExit) as error:
             traceback.print_exc()
             status = _status(error)
             usable = (status != "oom" or isinstance(error, OverLimit)) and self._device_responds()
-            usable = usable and not (call == "episode" and self._runner.leftovers())
-            reply = {"status": status, "error": _summary(error), "restart": not usable}
-            return {**reply, "memory": self._memory.read()}
+            usable = usable and not (isinstance(call, RunEpisode) and self._runner.leftovers())
+            return Failure(status, _summary(error), not usable, self._memory.read())
+
+    def _start(self, call: Start) -> Done:
+        cell, store = Cell.model_validate(call.cell), Store()
+        self._method = method = build_method(cell.setup, cell.family, self._ledger)
+        delivery.shift_backbone(method.backbone, cell.draws)
+        if cell.setup.is_hosted:
+            connect(method.backbone, self._ask)
+        self._runner = make_runner(method, self._ledger, cell.draws)
+        self._runner.query_batch = cell.setup.query_batch
+        method.setup()
+        if cell.training:
+            self._trained = log = TrainLog.read(store, cell.training.address)
+            if log.error is None:
+                method.load_artefact(artefacts.decode(log.artefact(cell.training, store)))
+        return Done()
+
+    def _start_training(self, call: StartTraining) -> Done:
+        training = Training.model_validate(call.training)
+        self._method = build_method(training.setup, training.family, self._ledger)
+        self._method.setup()
+        self._trainer = Trainer(training, self._ledger, self._ask)
+        return Done()
+
+    def _prepare(self, call: Prepare) -> Prepared:
+        file, method = self._trainer.run(self._method, call), self._method
+        return Prepared(file, method.assess() if isinstance(method, Shelving) else {})
+
+    def _episode(self, call: RunEpisode) -> Answered:
+        if self._trained and self._trained.error:
+            raise UserError(f"Its training on dev failed: {self._trained.error}", "")
+        self._ledger.reset()  # The supervisor cannot reach notes that a failed episode put off.
+        method, runner = self._method, self._runner
+        seen, queries = delivery.unpack(call.episode)
+        runner.layout = call.episode["layout"]
+        seed_global_generators(call.seed)
+        self._memory.reset()
+        # The method gets copies, so that changing them cannot change how it is checked.
+        returned = runner.run(copy.deepcopy(seen), copy.deepcopy(queries), call.seed)
+        peaks = self._memory.read()
+        if own_steps(type(method)) - {"prepare"}:
+            after_own_code(method.context)
+        self._ledger.notes()  # Works out those that were put off, for the supervisor to read.
+        checked = serving.checked(returned, method.context.family, seen, queries)
+        kept = _as_json(checked.artefacts)
+        if method.backbone and (notes := method.backbone.notes()):
+            kept = {**notes, **(kept or {})}
+        latency = serving.latencies(returned)
+        return Answered(checked.labels, checked.scores, kept, peaks, latency, runner.finish())
+
+    def _describe(self, _: Describe) -> WorkerFacts:
+        method = self._method
+        imported = [sys.modules[name] for name in _LIBRARIES if name in sys.modules]
+        versions = {module.__name__: str(module.__version__) for module in imported}
+        facts = WorkerFacts(
+            artefact=self._trained.file if self._trained else None,
+            model_free=bool(method.model_free),
+            backbone=method.backbone.describe() if method.backbone is not None else None,
+            versions={"carbonbench": __version__, "python": sys.version.split()[0], **versions},
+            shared_code=loaded_shared_code(*_SHARED_CODE),
+        )
+        # Otherwise some episode would pay for a full collection over the libraries' objects.
+        gc.collect()
+        gc.freeze()
+        return facts
 
     def _device_responds(self) -> bool:
         # After some errors CUDA refuses every later call of the process.
@@ -148,7 +159,17 @@ class Session:
         return True
 
 
-def _status(error: BaseException) -> str:
+def _as_json(logged: object) -> dict[str, Any] | None:
+    if not isinstance(logged, dict | None):
+        raise InvalidPredictions("The artefacts are not a dict.")
+    try:
+        encoded = json.dumps(logged, default=lambda value: value.tolist())
+        return json.loads(encoded, parse_constant=str)  # JSON itself has no NaN.
+    except (AttributeError, TypeError, ValueError) as error:
+        raise InvalidPredictions(f"The artefacts are not JSON: {error}.") from None
+
+
+def _status(error: BaseException) -> Status:
     if isinstance(error, InvalidPredictions):
         return "invalid"
     # Torch reports a failed allocation as a RuntimeError, on a GPU and on a CPU.
@@ -174,17 +195,17 @@ def main(socket_fd: int, ledger_fd: int) -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
     connection = Connection(socket_fd)
 
-    def ask(name: str, **arguments: Any) -> Any:
+    def ask(call: Call[Answer]) -> Answer:
         with asking:  # a method may decode in threads
-            connection.send_bytes(json.dumps([name, arguments]).encode())
-            return json.loads(connection.recv_bytes())
+            connection.send_bytes(messages.encode(call))
+            return messages.decode(connection.recv_bytes())
 
     asking = threading.Lock()
     session = Session(Ledger(mmap.mmap(ledger_fd, BUFFER_BYTES)), ask)
     with suppress(EOFError):
         while True:
-            reply = session.answer(*json.loads(connection.recv_bytes()))
-            connection.send_bytes(json.dumps(reply).encode())
+            reply = session.answer(messages.decode(connection.recv_bytes()))
+            connection.send_bytes(messages.encode(reply))
 
 
 if __name__ == "__main__":

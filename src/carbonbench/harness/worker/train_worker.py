@@ -13,6 +13,13 @@ from carbonbench.core.seeding import seed_global_generators
 from carbonbench.core.store import Store
 from carbonbench.data.items import Item
 from carbonbench.episodes.dev import Checkpoints
+from carbonbench.harness.worker.messages import (
+    Ask,
+    Prepare,
+    ReadMedia,
+    ReportProgress,
+    SaveCheckpoint,
+)
 from carbonbench.metering.ledger import Ledger
 from carbonbench.methods.base import Method
 from carbonbench.methods.common.indexing import MemoryRows
@@ -23,21 +30,18 @@ _REPORT_EVERY_S = 1.0
 
 
 class Trainer(Checkpoints):
-    """Meters the work in stretches, between which the checkpoints are written.
+    """Meters the work in stretches, between which the checkpoints are written."""
 
-    `ask(name, **arguments)` calls the function of that name in the supervisor.
-    """
-
-    def __init__(self, training: Training, ledger: Ledger, ask: Callable[..., Any]) -> None:
+    def __init__(self, training: Training, ledger: Ledger, ask: Ask) -> None:
         self._training, self._ledger, self._ask = training, ledger, ask
         self._files, self._stretch = training.files(Store()), ExitStack()
         self._saved = self._reported = time.monotonic()
 
-    def run(self, method: Method, items: list[Any], done: int, state: str | None) -> str:
+    def run(self, method: Method, call: Prepare) -> str:
         """Returns the artefact's file."""
-        spec = self._training
-        self._last = (done, artefacts.decode(self._files.read(state))) if state else None
-        items = list(map(Item.from_json, items))
+        spec, state = self._training, call.state
+        self._last = (call.done, artefacts.decode(self._files.read(state))) if state else None
+        items = list(map(Item.from_json, call.items))
         dev = spec.open_dev(items, self._seen, spec.episodes, self)
         given: Any = MemoryRows(items, dev, self._saved_bytes) if spec.memory_split else dev
         seed_global_generators(dev.seed)
@@ -53,16 +57,16 @@ class Trainer(Checkpoints):
 
     def offer(self, done: int, count: int, save: Callable[[], Any]) -> None:
         if time.monotonic() - self._reported >= _REPORT_EVERY_S:
-            self._ask("progress", done=done, count=count)
+            self._ask(ReportProgress(done, count))
             self._reported = time.monotonic()
         if time.monotonic() - self._saved >= self._training.checkpoint_s:
             self._stretch.close()
-            self._ask("checkpoint", done=done, file=self._files.write(artefacts.encode(save())))
+            self._ask(SaveCheckpoint(done, self._files.write(artefacts.encode(save()))))
             self._stretch.enter_context(self._ledger.phase("adapt"))
             self._saved = time.monotonic()
 
     def _saved_bytes(self, given: Media) -> bytes:
-        return base64.b64decode(self._ask("read", media=given))
+        return base64.b64decode(self._ask(ReadMedia(given)).base64)
 
     def _seen(self, given: Stored) -> Any:
         if not isinstance(given, Media):

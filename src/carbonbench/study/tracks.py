@@ -1,5 +1,6 @@
-"""What a federated task asks of its data and of each config, checked before any job."""
+"""Holds each config to its tracks: a federated task's limits, and a study's closed or open data."""
 
+import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -10,11 +11,12 @@ from carbonbench.episodes.federation_settings import Federation, Privacy
 from carbonbench.methods.base import Method
 from carbonbench.methods.common.federated import FederatedMethod
 from carbonbench.methods.common.knobs import build_knobs
-from carbonbench.study.gates import Configs
-from carbonbench.study.planned_task import PlannedTask
+from carbonbench.results.track_settings import Track
+from carbonbench.study.configs import Configs
+from carbonbench.study.plan import PlannedTask, Run
 from carbonbench.study.settings import Study
 from carbonbench.study.specs import Setup
-from carbonbench.study.suitability import Pairing
+from carbonbench.study.suitability import DEFAULT_BACKBONES, Pairing
 
 SENDS_NOTHING = Privacy(epsilon=0)
 
@@ -40,7 +42,7 @@ def admit(
                     if not _meets(privacy, federation.privacy):
                         left_out.append(f"{name} [{config.label}]")
                         continue
-                    _check(pairing, config.setup, federation)
+                    _check_federated(pairing, config.setup, federation)
                 admitted[task, name].append(config)
                 if privacy and privacy != SENDS_NOTHING:
                     claims[f"{name} [{config.label}] {_in_words(privacy)}"] = None
@@ -55,15 +57,14 @@ def admit(
                 f"Left out of {task}, which asks for privacy {_in_words(federation.privacy)}: "
                 f"{listed(left_out, 20)}."
             )
-    return admitted, [*advice, *_on_trust(list(claims))]
-
-
-def _on_trust(claims: list[str]) -> Iterator[str]:
     if claims:
-        yield f"Privacy is as each method declares it, and is not verified: {listed(claims, 20)}."
+        advice.append(
+            f"Privacy is as each method declares it, and is not verified: {listed(claims, 20)}."
+        )
+    return admitted, advice
 
 
-def _check(pairing: Pairing, setup: Setup, federation: Federation) -> None:
+def _check_federated(pairing: Pairing, setup: Setup, federation: Federation) -> None:
     exchanges = _exchanges(pairing.method, setup)
     if (rounds := exchanges + _retrieves_centrally(setup)) > federation.max_rounds:
         reason = f"it takes {counted(rounds, 'round')}, and the task allows {federation.max_rounds}"
@@ -113,3 +114,51 @@ def _meets(privacy: Privacy | None, limit: Privacy | None) -> bool:
 
 def _in_words(privacy: Privacy) -> str:
     return f"(epsilon {privacy.epsilon:g}, delta {privacy.delta:g})"
+
+
+def check_resources(
+    track: Track, runs: list[Run], methods: dict[str, type[Method]], file: ConfigFile
+) -> dict[str, list[str]]:
+    """Refuses what is used and not listed. Returns the methods that use each resource."""
+    users: dict[str, dict[str, None]] = {resource.name: {} for resource in track.resources}
+    for run in runs:
+        with located(file.place("methods", run.method)):
+            for used, how in _outside(methods[run.method], run.cell.setup):
+                if not (covering := [r for r in track.resources if r.covers(used)]):
+                    raise _unlisted(track, f"'{run.method}' uses '{used}'{how}", used)
+                for resource in covering:
+                    users[resource.name][run.method] = None
+    return {name: list(found) for name, found in users.items()}
+
+
+def _outside(method: type[Method], setup: Setup) -> Iterator[tuple[str, str]]:
+    """Each resource, and in what way it is used if the study does not show that."""
+    yield from ((name, "") for name in _declared(method, setup))
+    encoder, own = setup.memory and setup.memory.encoder, setup.backbone
+    if not encoder or (own and own.identity == encoder.identity):
+        return
+    # The default encoders are the benchmark's own retrievers, which every entry may use.
+    for part in encoder.parts or [encoder]:
+        if part.files and part.name not in DEFAULT_BACKBONES.values():
+            yield part.name, " as its memory's encoder, a second pretrained model"
+
+
+def _declared(method: type[Method], setup: Setup) -> list[str]:
+    name, fix = f"{method.__name__}.outside_resources", "Make it return a list of names."
+    try:
+        names = method.outside_resources(build_knobs(method, setup.knobs))
+    except Exception as error:
+        raise UserError(f"{name} failed with {type(error).__name__}: {error}.", fix) from None
+    if not (isinstance(names, list | tuple) and all(isinstance(item, str) for item in names)):
+        raise UserError(f"{name} gave {names!r:.60}.", fix)
+    return names
+
+
+def _unlisted(track: Track, use: str, used: str) -> UserError:
+    entry = f"{{name: {json.dumps(used, ensure_ascii=False)}, source: ..., licence: ...}}"
+    if track.data == "open":
+        return UserError(f"{use}, which the study does not list.", f"Add {entry} to its resources.")
+    return UserError(
+        f"{use}, but a closed study allows only a method's backbone and the task's own data.",
+        f"Leave it out, or enter the open track: `track: {{data: open, resources: [{entry}]}}`.",
+    )

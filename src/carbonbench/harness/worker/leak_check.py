@@ -23,7 +23,7 @@ _ATOMS = (type(None), bool, int, float, complex, str, bytes, bytearray, np.gener
 _NOT_ENTERED = (Backbone, Context, Ledger, ModuleType, type, logging.Logger)
 
 
-class Holdings:
+class LeakCheck:
     """Made before the method's `setup`, to tell what that adds to the backbone."""
 
     def __init__(self, method: Method) -> None:

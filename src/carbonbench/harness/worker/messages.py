@@ -1,0 +1,156 @@
+"""What a supervisor and its worker say to each other.
+
+Messages are JSON both ways, so that nothing a method returns can run code in the supervisor.
+"""
+
+import json
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, Protocol, TypedDict, TypeVar
+
+from carbonbench.backbones.hosted.reply import Messages, Reply
+
+Answer = TypeVar("Answer")
+Status = Literal["error", "invalid", "oom", "timeout"]
+
+
+class Layout(TypedDict, total=False):
+    """`Episode.layout`: what the track's runner knows of an episode, and no method sees."""
+
+    position: int  # in its block. The warm-up has none.
+    state: str | None  # what the block has carried so far, in base64
+    clients: dict[str, list[int]]  # by side, each example's
+    places: list[dict[str, Any]]  # each client's domain and language, where those differ
+
+
+class PackedEpisode(TypedDict):
+    support: dict[str, Any]  # the fields of `Support`
+    queries: list[Any]
+    files: dict[str, str]
+    layout: Layout
+
+
+@dataclass
+class Done:
+    pass
+
+
+@dataclass
+class Failure:
+    """In place of any of a worker's answers."""
+
+    status: Status
+    error: str
+    restart: bool = False  # the worker is spoilt
+    memory: dict[str, int | None] | None = None
+
+
+@dataclass
+class WorkerFacts:
+    artefact: str | None  # the file that it loaded
+    model_free: bool
+    backbone: object  # its description, as JSON
+    versions: dict[str, str]
+    shared_code: dict[str, str | None]
+
+
+@dataclass
+class Answered:
+    labels: list[Any]
+    scores: list[Any] | None
+    artefacts: dict[str, Any] | None
+    memory: dict[str, int | None]
+    latency: dict[str, float | None] | None
+    state: str | None
+
+
+@dataclass
+class Prepared:
+    file: str
+    index_facts: dict[str, Any]
+
+
+@dataclass
+class MediaContent:
+    base64: str
+
+
+class Call(Generic[Answer]):
+    """A message whose sender waits for an `Answer`."""
+
+
+# The supervisor's calls
+
+
+@dataclass
+class Start(Call[Done]):
+    cell: object  # as JSON
+
+
+@dataclass
+class StartTraining(Call[Done]):
+    training: object  # as JSON
+
+
+@dataclass
+class Describe(Call[WorkerFacts]):
+    pass
+
+
+@dataclass
+class RunEpisode(Call[Answered]):
+    episode: PackedEpisode
+    seed: int
+
+
+@dataclass
+class Prepare(Call[Prepared]):
+    items: list[Any]
+    done: int  # steps, by the checkpoint
+    state: str | None  # its file
+
+
+# The worker's calls, while it is at work on one of those
+
+
+@dataclass
+class ReadMedia(Call[MediaContent]):
+    media: Any  # the fields of `Media`
+
+
+@dataclass
+class ReportProgress(Call[Done]):
+    done: int
+    count: int
+
+
+@dataclass
+class SaveCheckpoint(Call[Done]):
+    done: int
+    file: str
+
+
+@dataclass
+class AskService(Call[Reply]):
+    messages: Messages
+    max_tokens: int
+    repeat: int
+    phase: str
+
+
+class Ask(Protocol):
+    """How a worker calls its supervisor."""
+
+    def __call__(self, call: Call[Answer], /) -> Answer: ...
+
+
+_ANSWERS = (Done, Failure, WorkerFacts, Answered, Prepared, MediaContent, Reply)
+_KINDS = {kind.__name__: kind for kind in (*_ANSWERS, *Call.__subclasses__())}
+
+
+def encode(message: object) -> bytes:
+    return json.dumps([type(message).__name__, vars(message)]).encode()
+
+
+def decode(content: bytes) -> Any:
+    kind, fields = json.loads(content)
+    return _KINDS[kind](**fields)
