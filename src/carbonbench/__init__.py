@@ -8,9 +8,49 @@ from typing import TYPE_CHECKING, Any
 
 from carbonbench.core.version import __version__ as __version__
 
+# Every job imports this module, so each name is imported only when it is asked for.
+_EXPORTS = {
+    "api.results": "Results",
+    "api.running": "run",
+    "backbones.capabilities": "CanEmbed CanEmbedTokens CanGenerate CanPrompt CanScore "
+    "Answers Matrix Primed",
+    "core.errors": "UserError",
+    "core.inputs": "Audio ImageText",
+    "core.types": "Predictions Queries Support",
+    "deploy.model": "Model load",
+    "episodes.dev": "Dev",
+    "families.base": "Family",
+    "families.prompts": "Prompt Template",
+    "metering.channel": "Channel Conversation",
+    "metering.messages": "compressed",
+    "methods.base": "Context DevUse KnobValues Method Obstacle",
+    "methods.common.federated": "FederatedMethod",
+    "methods.common.linear": "Linear LinearMethod",
+    "methods.common.prompting": "PromptingMethod",
+    "methods.common.retrieving": "RetrievingMethod",
+    "methods.common.tuning": "Rates TuningMethod",
+    "methods.registry": "built_in",
+    "methods.replay": "Replays",
+    "methods.reset": "Resets",
+    "retrieval.memory": "Memory",
+    "retrieval.retrieved": "Retrieved",
+    "retrieval.selectors": "Candidates Selector",
+    "retrieval.shift_scores": "Demonstrated Embedded ShiftScore",
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
+__all__ = [*_HOMES, "__version__"]
+
 if TYPE_CHECKING:
     from carbonbench.api.results import Results as Results
     from carbonbench.api.running import run as run
+    from carbonbench.backbones.capabilities import Answers as Answers
+    from carbonbench.backbones.capabilities import CanEmbed as CanEmbed
+    from carbonbench.backbones.capabilities import CanEmbedTokens as CanEmbedTokens
+    from carbonbench.backbones.capabilities import CanGenerate as CanGenerate
+    from carbonbench.backbones.capabilities import CanPrompt as CanPrompt
+    from carbonbench.backbones.capabilities import CanScore as CanScore
+    from carbonbench.backbones.capabilities import Matrix as Matrix
+    from carbonbench.backbones.capabilities import Primed as Primed
     from carbonbench.core.errors import UserError as UserError
     from carbonbench.core.inputs import Audio as Audio
     from carbonbench.core.inputs import ImageText as ImageText
@@ -19,9 +59,18 @@ if TYPE_CHECKING:
     from carbonbench.core.types import Support as Support
     from carbonbench.deploy.model import Model as Model
     from carbonbench.deploy.model import load as load
+    from carbonbench.episodes.dev import Dev as Dev
+    from carbonbench.families.base import Family as Family
+    from carbonbench.families.prompts import Prompt as Prompt
+    from carbonbench.families.prompts import Template as Template
+    from carbonbench.metering.channel import Channel as Channel
+    from carbonbench.metering.channel import Conversation as Conversation
     from carbonbench.metering.messages import compressed as compressed
+    from carbonbench.methods.base import Context as Context
     from carbonbench.methods.base import DevUse as DevUse
+    from carbonbench.methods.base import KnobValues as KnobValues
     from carbonbench.methods.base import Method as Method
+    from carbonbench.methods.base import Obstacle as Obstacle
     from carbonbench.methods.common.federated import FederatedMethod as FederatedMethod
     from carbonbench.methods.common.linear import Linear as Linear
     from carbonbench.methods.common.linear import LinearMethod as LinearMethod
@@ -32,44 +81,19 @@ if TYPE_CHECKING:
     from carbonbench.methods.registry import built_in as built_in
     from carbonbench.methods.replay import Replays as Replays
     from carbonbench.methods.reset import Resets as Resets
+    from carbonbench.retrieval.memory import Memory as Memory
+    from carbonbench.retrieval.retrieved import Retrieved as Retrieved
+    from carbonbench.retrieval.selectors import Candidates as Candidates
     from carbonbench.retrieval.selectors import Selector as Selector
+    from carbonbench.retrieval.shift_scores import Demonstrated as Demonstrated
+    from carbonbench.retrieval.shift_scores import Embedded as Embedded
     from carbonbench.retrieval.shift_scores import ShiftScore as ShiftScore
+else:  # A type checker that saw this would accept any name.
 
-# Every job imports this module, so each name is imported only when it is asked for.
-_HOMES = {
-    "Audio": "core.inputs",
-    "DevUse": "methods.base",
-    "FederatedMethod": "methods.common.federated",
-    "ImageText": "core.inputs",
-    "Linear": "methods.common.linear",
-    "LinearMethod": "methods.common.linear",
-    "Method": "methods.base",
-    "Model": "deploy.model",
-    "Predictions": "core.types",
-    "PromptingMethod": "methods.common.prompting",
-    "Queries": "core.types",
-    "Rates": "methods.common.tuning",
-    "Replays": "methods.replay",
-    "Resets": "methods.reset",
-    "Results": "api.results",
-    "RetrievingMethod": "methods.common.retrieving",
-    "Selector": "retrieval.selectors",
-    "ShiftScore": "retrieval.shift_scores",
-    "Support": "core.types",
-    "TuningMethod": "methods.common.tuning",
-    "UserError": "core.errors",
-    "built_in": "methods.registry",
-    "compressed": "metering.messages",
-    "load": "deploy.model",
-    "run": "api.running",
-}
-__all__ = [*_HOMES, "__version__"]
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'carbonbench' has no attribute '{name}'")
-    return getattr(import_module(f"carbonbench.{_HOMES[name]}"), name)
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'carbonbench' has no attribute '{name}'")
+        return getattr(import_module(f"carbonbench.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

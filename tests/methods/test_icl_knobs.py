@@ -16,8 +16,8 @@ from tiny_seq2seq import tiny_seq2seq
 from carbonbench.core.types import Queries, Support
 from carbonbench.families.classification import brier
 from carbonbench.families.registry import FAMILIES
-from carbonbench.methods.common.calibration import fit_temperature, folds
 from carbonbench.methods.common.demonstrations import SELECTIONS, draw_orders
+from carbonbench.methods.common.voters import fit_temperature, folds
 from carbonbench.methods.icl import Icl
 
 LONG_QUERIES = ["my card", "my card " * 20, "my card " * 45]

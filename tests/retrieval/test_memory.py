@@ -233,7 +233,7 @@ def test_no_duplicate_or_group_crosses_from_the_memory_to_an_episode():
 def test_recall_is_one_where_exact_and_falls_with_probes_and_bits():
     def curve(**settings):
         index = Index.build(vectors := unit(POINTS), IndexSettings(**settings))
-        return [point["recall"] for point in recall_curve(index, vectors, [], 0)]
+        return [point.recall for point in recall_curve(index, vectors, [], 0)]
 
     assert curve() == [1]
     assert curve(bits=4)[0] < curve(bits=8)[0]

@@ -88,11 +88,6 @@ def load_plugin(reference: str, what: str, base: type) -> Plugin:
     return Plugin(cls, reached.hash, sources, frozenset(reached.outside))
 
 
-def inspect_plugin(reference: str, what: str, base: type) -> Plugin:
-    with forgetting_modules():
-        return load_plugin(reference, what, base)
-
-
 @contextmanager
 def forgetting_modules() -> Iterator[None]:
     """Of the user's, so that the next plug-in can reuse their names."""

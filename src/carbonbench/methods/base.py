@@ -1,21 +1,32 @@
 """What a method is. Built-in methods and users' plug-ins both subclass `Method`."""
 
+import math
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol
+
+from typing_extensions import TypeVar
 
 from carbonbench.backbones.kinds import FITTED
 from carbonbench.backbones.spec import BackboneSpec
 from carbonbench.core.inputs import Modality
-from carbonbench.core.types import Queries, Support
+from carbonbench.core.plugins import is_built_in
+from carbonbench.core.types import Predictions, Queries, Support
+from carbonbench.episodes.dev import Dev
 from carbonbench.episodes.settings import Sampling
 from carbonbench.families.base import Family
 from carbonbench.metering.ledger import Ledger
 
-if TYPE_CHECKING:
-    from carbonbench.episodes.dev import Dev
+if TYPE_CHECKING:  # These import NumPy, which a method may do without.
+    from carbonbench.metering.channel import Channel
+    from carbonbench.retrieval.memory import Memory
 
+# Without them a class is unchecked, as is the harness, which runs any method.
+BackboneT = TypeVar("BackboneT", default=Any)
+StateT = TypeVar("StateT", default=Any)
+_KnobsT = TypeVar("_KnobsT", covariant=True)
 # A config's knobs as JSON, with their defaults. Each method has its own.
 KnobValues = Mapping[str, Any]
 # Why a config cannot run, and what to use instead.
@@ -29,16 +40,22 @@ class Context:
     family: Family
     device: str
     _ledger: Ledger
-    # A `retrieval.memory.Memory`, where the knob `memory` or `retrieved` asks for one.
-    memory: Any = None
-    # A `metering.channel.Channel`, on a client of the federated track.
-    channel: Any = None
+    memory: "Memory | None" = None  # where the knob `memory` or `retrieved` asks for one
+    channel: "Channel | None" = None  # on a client of the federated track
 
-    def declare(self, *, flops: float = 0, params: int = 0) -> None:
+    def declare(self, *, flops: float | None = None, params: int | None = None) -> None:
         """Bills arithmetic and trained parameters that lie outside any backbone."""
-        self._ledger.declare(flops=flops, params=params)
+        given = {"flops": flops, "params": params}
+        amounts = {cost: amount for cost, amount in given.items() if amount is not None}
+        for cost, amount in amounts.items():
+            if not 0 <= amount < math.inf:
+                raise ValueError(f"'{cost}' cannot be {amount!r}. Declare a number from 0 up.")
+        self._ledger.declare(**amounts)
+        # What the built-in code that a plug-in extends declares is not the plug-in's own.
+        if not is_built_in(sys._getframe(1).f_globals.get("__name__", "")):
+            self._ledger.own_costs.update(amounts)
 
-    def note(self, **figures: Any) -> None:
+    def note(self, **figures: float | Callable[[], float]) -> None:
         """Logs figures of this episode that no backbone sees.
 
         The proxy cost reads `retrieved`, `pool`, `demonstrations`, `rank` and `steps`. Gates read
@@ -88,8 +105,24 @@ class Situation:
         return self.backbone.kind if self.backbone and self.backbone.kind in FITTED else None
 
 
-class Method(ABC):
+class _HasKnobs(Protocol[_KnobsT]):
+    @property
+    def Knobs(self) -> type[_KnobsT]: ...
+
+
+class _InstanceOfKnobs(Protocol):
+    """Tells a type checker that `self.knobs` is of the class `self.Knobs`."""
+
+    def __get__(self, method: _HasKnobs[_KnobsT], owner: object) -> _KnobsT: ...
+
+    def __set__(self, method: object, knobs: Any) -> None: ...
+
+
+class Method(ABC, Generic[BackboneT, StateT]):
     """Learns from a support set, then predicts queries.
+
+    For a type checker, subclass `Method[CanEmbed, State]`: what it calls on its backbone, and what
+    `adapt` returns.
 
     Each episode gets a shallow copy of the instance that `setup` prepared, so an attribute that
     is set during an episode does not reach the next.
@@ -115,20 +148,22 @@ class Method(ABC):
     # The knob that trades cost for utility. The report warns when it is not swept.
     main_knob: ClassVar[str | None] = None
     # For a method of several parts: each part's knob, with the value that drops the part.
-    parts: ClassVar[Mapping[str, Any]] = {}
+    parts: ClassVar[KnobValues] = {}
 
     # The harness sets these three before `setup`, so a subclass's `__init__` takes no arguments.
-    knobs: Any
-    backbone: Any
+    knobs: _InstanceOfKnobs
+    backbone: BackboneT
     context: Context
 
+    # A class method's `knobs` are `KnobValues`, or else an instance of the subclass's own `Knobs`.
+
     @classmethod
-    def needs_with(cls, knobs: Mapping[str, Any]) -> tuple[str, ...]:
+    def needs_with(cls, knobs: KnobValues) -> tuple[str, ...]:
         """The capabilities whose versions enter the key, where the knobs decide which it calls."""
         return cls.needs
 
     @classmethod
-    def obstacle(cls, knobs: Mapping[str, Any], family: Family) -> tuple[str, str] | None:
+    def obstacle(cls, knobs: KnobValues, family: Family) -> Obstacle:
         """Why these knobs cannot serve the family, and what to use instead. It stops the study."""
         return None
 
@@ -159,7 +194,7 @@ class Method(ABC):
                 yield f"no config has `{knob}: {dropped}`, so that part's worth is unknown."
 
     @classmethod
-    def tracks(cls, knobs: Mapping[str, Any]) -> set[str]:
+    def tracks(cls, knobs: KnobValues) -> set[str]:
         """The tracks that it can run on. A task of any other is refused before any job."""
         updates = cls.update is not Method.update
         return {"independent", "federated"} | ({"continual"} if updates else set())
@@ -190,7 +225,7 @@ class Method(ABC):
         return False
 
     @classmethod
-    def first_pass(cls, knobs: Mapping[str, Any]) -> Mapping[str, Any] | None:
+    def first_pass(cls, knobs: KnobValues) -> Mapping[str, KnobValues] | None:
         """The pass over the support that `adapt` begins with, if a gate's score may share it.
 
         For `family.features(self.backbone, support.inputs, unit)` on frozen weights, that is
@@ -203,10 +238,10 @@ class Method(ABC):
         """None if these knobs need no `prepare`."""
         return None if cls.prepare is Method.prepare else DevUse()
 
-    def setup(self) -> None:  # noqa: B027
+    def setup(self) -> None:
         """Runs once a worker, as start-up. It sees no episode."""
 
-    def prepare(self, dev: "Dev") -> Any:
+    def prepare(self, dev: Dev) -> Any:
         """Returns an artefact: JSON with NumPy arrays in it, which is stored for all episodes.
 
         It runs after `setup`, in a job of its own, and its cost is reported as `offline`.
@@ -218,20 +253,20 @@ class Method(ABC):
         self.artefact = artefact
 
     @abstractmethod
-    def adapt(self, support: Support, seed: int) -> Any:
+    def adapt(self, support: Support, seed: int) -> StateT:
         """Returns the state that `evaluate` needs."""
 
-    def carry(self, state: Any) -> Any:
+    def carry(self, state: StateT) -> Any:
         """On the continual track: the part of the state that is kept for the block's next episode.
 
         Nothing else is, and its size as bytes is limited.
         """
         return state
 
-    def update(self, state: Any, support: Support, seed: int) -> Any:
+    def update(self, state: Any, support: Support, seed: int) -> StateT:
         """Takes the place of `adapt` after a block's first episode. `state` is what was carried."""
         raise NotImplementedError
 
     @abstractmethod
-    def evaluate(self, queries: Queries, state: Any, seed: int) -> Any:
+    def evaluate(self, queries: Queries, state: StateT, seed: int) -> Predictions | Iterable[Any]:
         """Returns one label a query, or `Predictions`."""

@@ -1,27 +1,21 @@
 """A carried adapter: LoRA that goes on training from where the last episode left it."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
 from carbonbench.core.types import Support
-from carbonbench.methods.base import DevUse
 from carbonbench.methods.lora import Lora
 
 
 class CarriedLora(Lora):
     version = 1
-    parts: ClassVar[Mapping[str, Any]] = {"carry": "nothing"}
+    unread_on_dev = ("carry",)
+    parts: ClassVar = {"carry": "nothing"}
 
     class Knobs(Lora.Knobs):
         carry: Literal["both", "adapter", "nothing"] = "both"
         """What lasts through a block. With `adapter`, an encoder's head starts from each support
         anew. Adam always does."""
-
-    @classmethod
-    def dev_use(cls, knobs: Any) -> DevUse | None:
-        use = super().dev_use(knobs)
-        return use and replace(use, ignores=(*use.ignores, "carry"))
 
     def carry(self, state: Any) -> Any:
         if self.knobs.carry == "nothing":

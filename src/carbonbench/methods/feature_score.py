@@ -1,20 +1,21 @@
 """A shift score that is read from the support's frozen features."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from pydantic import StrictBool
 
+from carbonbench.backbones.capabilities import CanEmbed
 from carbonbench.core.settings import Positive
 from carbonbench.core.types import Support
 from carbonbench.families.base import FEATURES
+from carbonbench.methods.base import KnobValues
 from carbonbench.methods.score_jobs import DEFAULTS, ScoreJob, ScoreKnobs
 from carbonbench.retrieval.shift_scores import Embedded
 
 
-class FeatureScore(ScoreJob):
+class FeatureScore(ScoreJob[CanEmbed]):
     version = 1
     needs = (FEATURES,)
 
@@ -30,7 +31,7 @@ class FeatureScore(ScoreJob):
         """Whether the score may read the unlabelled support."""
 
     @classmethod
-    def first_pass(cls, knobs: Mapping[str, Any]) -> dict[str, Any]:
+    def first_pass(cls, knobs: KnobValues) -> dict[str, KnobValues]:
         return {FEATURES: {"normalise": knobs["normalise"]}}
 
     def adapt(self, support: Support, seed: int) -> tuple[Support, np.ndarray]:

@@ -4,15 +4,18 @@ from typing import Any
 
 import numpy as np
 
+from carbonbench.backbones.capabilities import CanEmbed
 from carbonbench.core.settings import Positive, PositiveCount
 from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.families.base import FEATURES
 from carbonbench.metering.channel import Conversation
+from carbonbench.methods.common.federated import AveragingKnobs, FedAvg
 from carbonbench.methods.common.sparse import Features, features_of, times
-from carbonbench.methods.fedavg import AveragingKnobs, FedAvg
+
+State = tuple[np.ndarray, Support]  # weights of [width + 1, questions, options]
 
 
-class FedAvgHead(FedAvg):
+class FedAvgHead(FedAvg[CanEmbed]):
     version = 1
     needs = (FEATURES,)
 
@@ -37,9 +40,9 @@ class FedAvgHead(FedAvg):
             return weights
 
         start = np.zeros((x.shape[1] + 1, *targets.shape[1:]), np.float32)
-        return (yield from self.averaged(start, train, len(x))), support
+        return (yield from self.averaged(start, train, self.knobs.steps, len(x))), support
 
-    def evaluate(self, queries: Queries, state: Any, seed: int) -> Predictions:
+    def evaluate(self, queries: Queries, state: State, seed: int) -> Predictions:
         weights, support = state
         x = self._features(queries.inputs)
         self.context.declare(flops=2 * (x.size + len(x)) * weights[0].size)

@@ -5,16 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from carbonbench.backbones.capabilities import CanTrain
 from carbonbench.core.settings import Count
 from carbonbench.core.types import Support
 from carbonbench.metering.channel import Conversation
-from carbonbench.methods.base import DevUse
-from carbonbench.methods.fedavg import AveragingKnobs, FedAvg
+from carbonbench.methods.common.federated import AveragingKnobs, FedAvg
 from carbonbench.methods.lora import Lora
 
 
-class FedAvgLora(FedAvg, Lora):
+class FedAvgLora(FedAvg[CanTrain], Lora):
     version = 1
+    unread_on_dev = tuple(AveragingKnobs.model_fields)
 
     class Knobs(Lora.Knobs, AveragingKnobs):
         steps: Count = 2
@@ -23,11 +24,6 @@ class FedAvgLora(FedAvg, Lora):
     @classmethod
     def rounds(cls, knobs: Any) -> int:
         return super().rounds(knobs) + (knobs.mode != "local")  # the first is for the head
-
-    @classmethod
-    def dev_use(cls, knobs: Any) -> DevUse | None:
-        use = super().dev_use(knobs)
-        return use and replace(use, ignores=(*use.ignores, *AveragingKnobs.model_fields))
 
     def adapt(self, support: Support, seed: int) -> Conversation:
         from carbonbench.backbones.tuning import sharing
@@ -50,7 +46,7 @@ class FedAvgLora(FedAvg, Lora):
             losses.extend(tuner.resume(state, support, family, these).losses)
             return sharing.trained_values(tuner, state)
 
-        values = yield from self.averaged(values, train, len(support.inputs))
+        values = yield from self.averaged(values, train, self.knobs.steps, len(support.inputs))
         sharing.set_trained_values(tuner, state, values)
         return tuner.resume(state, support, family, no_steps)._replace(losses=losses), support
 

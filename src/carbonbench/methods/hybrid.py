@@ -3,27 +3,29 @@
 On a language model, all are demonstrations. On an encoder, the head is fitted anew on them.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from pydantic import model_validator
 
+from carbonbench.backbones.capabilities import CanTrain, Tuned
 from carbonbench.backbones.tuning.training import Known
 from carbonbench.core.types import Predictions, Queries, Support
-from carbonbench.methods.base import DevUse
+from carbonbench.families.prompts import Prompt
 from carbonbench.methods.common.demonstrations import DEFAULT_ORDER, check_order, draw_orders
 from carbonbench.methods.common.retrieving import RetrievingMethod, waits_for_queries
 from carbonbench.methods.lora import Lora
-from carbonbench.retrieval.retrieved import Retrieved
+from carbonbench.retrieval.retrieved import Retrieved, Vectors
 from carbonbench.retrieval.settings import Request
 
 
-class Hybrid(RetrievingMethod, Lora):
+class Hybrid(RetrievingMethod[CanTrain], Lora):
     version = 1
+    unread_on_dev = (*Request.model_fields, "order")
     shows_other_classes = True
-    parts: ClassVar[Mapping[str, Any]] = {"retrieved": 0, "steps": 0}
+    parts: ClassVar = {"retrieved": 0, "steps": 0}
 
     class Knobs(Lora.Knobs, Request):
         order: str = DEFAULT_ORDER
@@ -35,17 +37,12 @@ class Hybrid(RetrievingMethod, Lora):
             return self
 
     @classmethod
-    def dev_use(cls, knobs: Any) -> DevUse | None:
-        use = super().dev_use(knobs)
-        return use and replace(use, ignores=(*use.ignores, *Request.model_fields, "order"))
-
-    @classmethod
     def retrieves_when_tuned(cls, knobs: Any) -> bool:
         return knobs.start != "zero" or (waits_for_queries(knobs) and knobs.steps > 0)
 
     def adapt(self, support: Support, seed: int) -> Any:
         found: Retrieved | None = None
-        first_pass: np.ndarray | None = None
+        first_pass: Vectors = None
 
         def before_the_first_step(features: np.ndarray) -> None:
             nonlocal found, first_pass
@@ -68,31 +65,29 @@ class Hybrid(RetrievingMethod, Lora):
             tuned = self._informed(tuned, support, found, seed, first_pass)
         return found.noted_in(super().evaluate(queries, (tuned, support), seed))
 
-    def _as_keys(self, first_pass: np.ndarray | None) -> np.ndarray | None:
+    def _as_keys(self, first_pass: Vectors) -> Vectors:
         """From a `zero` start it is the frozen encoder's, which may have built the index."""
         memory = self.context.memory
         if memory is None or self.knobs.start != "zero" or self.context.family.per_word:
             return None
         return first_pass if memory.shares_backbone or memory.same_encoder else None
 
-    def _known(
-        self, support: Support, found: Retrieved, first_pass: np.ndarray | None
-    ) -> Known | None:
+    def _known(self, support: Support, found: Retrieved, first_pass: Vectors) -> Known | None:
         """What need not be embedded again. After a step, all features are new."""
         if first_pass is None or self.knobs.steps:
             return None
-        size, stored = len(support.inputs), found.vectors
-        if stored is None or self.context.family.per_word or not self.context.memory.gives_features:
+        size, stored, memory = len(support.inputs), found.vectors, self.context.memory
+        if stored is None or self.context.family.per_word or not (memory and memory.gives_features):
             return Known(size, first_pass)
         return Known(size + len(stored), np.vstack([first_pass, stored]))
 
     def _informed(
-        self, tuned: Any, support: Support, found: Retrieved, seed: int, first_pass: Any
-    ) -> Any:
+        self, tuned: Tuned, support: Support, found: Retrieved, seed: int, first_pass: Vectors
+    ) -> Tuned:
         family, both = self.context.family, found.after(support)
 
-        def prompt(room: Any) -> Any:
-            def showing(shown: list[int]) -> Any:
+        def prompt(room: Callable[[Prompt], int]) -> Prompt:
+            def showing(shown: list[int]) -> Prompt:
                 whole = found.prompt(family, self.template, support, shown)
                 return replace(whole, max_tokens=self.knobs.max_tokens or whole.max_tokens)
 

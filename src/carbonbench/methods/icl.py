@@ -2,33 +2,136 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal, Self
 
+from pydantic import Field, StrictBool, field_validator, model_validator
+
+from carbonbench.backbones.capabilities import CanPromptLocally
+from carbonbench.core.errors import listed, suggest
+from carbonbench.core.settings import PositiveCount
 from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.families.base import PROMPTING, Family
 from carbonbench.families.prompts import Prompt
 from carbonbench.methods.base import KnobValues, Obstacle, Situation
-from carbonbench.methods.common.calibration import fit_temperature, folds
-from carbonbench.methods.common.demonstrations import SELECTIONS, draw_orders
-from carbonbench.methods.common.icl_knobs import PREFIX_KNOBS, IclKnobs, family_obstacle
-from carbonbench.methods.common.prompting import PromptingMethod
+from carbonbench.methods.common.demonstrations import (
+    DEFAULT_ORDER,
+    DRAWN_ORDERS,
+    SELECTIONS,
+    check_order,
+    draw_orders,
+)
+from carbonbench.methods.common.prompting import FormatName, PromptingMethod, TemplateName
 from carbonbench.methods.common.retrieving import RetrievingMethod, waits_for_queries
-from carbonbench.methods.common.voters import ContextualVoter, Voter, elected, pooled
+from carbonbench.methods.common.voters import (
+    ContextualVoter,
+    Voter,
+    elected,
+    fit_temperature,
+    folds,
+    pooled,
+)
 from carbonbench.retrieval.retrieved import Retrieved
+from carbonbench.retrieval.settings import Request
+
+MAX_VOTES = 100  # each holds a prefix cache of its own
+# What the first voter's prefix depends on, where nothing is retrieved or generated.
+PREFIX_KNOBS = ("demos", "selection", "order", "template", "format")
+Ready = tuple[list[Voter], Support, dict[str, float]]  # the last is for the artefacts
 
 
-class Icl(RetrievingMethod, PromptingMethod):
+class IclKnobs(Request):
+    demos: int | str = "all"
+    """How many support examples are shown, or `all`."""
+    selection: str = "balanced"
+    """Which ones: `balanced` or `random`."""
+    order: str = DEFAULT_ORDER
+    """`interleaved`, `random`, `canonical` or `reversed`; with a memory, also `similarity` or
+    `diversity`."""
+    votes: Annotated[PositiveCount, Field(le=MAX_VOTES)] = 1
+    """How many orders are asked."""
+    template: TemplateName = None
+    """A shipped prompt template, or a `.toml` file. Default: the family's."""
+    format: FormatName = "auto"
+    """A chat's turns, or plain text. `auto` is `chat` for a model trained on its template."""
+    decoding: Literal["auto", "score", "generate"] = "auto"
+    """`auto` scores where the family has a fixed list of answers."""
+    max_tokens: PositiveCount | None = None
+    """The longest reply. Default: the family's."""
+    calibration: Literal["none", "contextual", "temperature"] = "none"
+    """How the scores are corrected."""
+    prefix_cache: StrictBool = True
+    """Runs the demonstrations once, and not for each query."""
+
+    @field_validator("demos", mode="before")
+    @classmethod
+    def _is_a_count(cls, demos: Any) -> Any:
+        if demos != "all" and (type(demos) is not int or demos < 0):
+            raise ValueError(f"{demos!r} is not a count. Give 0 or more, or `all`.")
+        return demos
+
+    @field_validator("selection")
+    @classmethod
+    def _is_known(cls, name: str) -> str:
+        if name not in SELECTIONS:
+            raise ValueError(f"There is no selection '{name}'. {suggest(name, SELECTIONS)}")
+        return name
+
+    @field_validator("calibration", mode="before")
+    @classmethod
+    def _null_is_none(cls, calibration: Any) -> Any:
+        return "none" if calibration is None else calibration
+
+    @model_validator(mode="after")
+    def _make_sense_together(self) -> Self:
+        check_order(self.order, self)
+        if self.votes > 1 and self.order not in DRAWN_ORDERS:
+            raise ValueError(
+                f"`votes: {self.votes}` needs several orders, and `order: {self.order}` is one. "
+                f"Use `votes: 1`, or an order that is drawn: {listed(DRAWN_ORDERS)}."
+            )
+        if self.votes > 1 and self.demos in (0, 1) and not self.retrieved:
+            raise ValueError(
+                f"`votes: {self.votes}` needs several orders, and `demos: {self.demos}` has one. "
+                "Use `votes: 1` with it. `grid` may be a list of maps."
+            )
+        if self.decoding == "generate" and self.calibration != "none":
+            raise ValueError(
+                f"`calibration: {self.calibration}` adjusts scores, and `decoding: generate` gives "
+                "none. Use `decoding: score` or `calibration: none`."
+            )
+        if self.decoding == "score" and self.max_tokens:
+            raise ValueError(
+                "`max_tokens` limits a reply, and `decoding: score` writes none. Leave it out."
+            )
+        return self
+
+
+class Icl(RetrievingMethod[CanPromptLocally], PromptingMethod[CanPromptLocally]):
+    """On a hosted model, `misfit` refuses the knobs that call more than `CanPrompt` has."""
+
     version = 1
     needs = (PROMPTING,)
     main_knob = "demos"
-    parts: ClassVar[Mapping[str, Any]] = {"votes": 1, "calibration": "none"}
-    Knobs = IclKnobs
+    parts: ClassVar = {"votes": 1, "calibration": "none"}
     shows_other_classes = True
     _found = Retrieved()  # in this episode
 
+    class Knobs(IclKnobs):
+        pass
+
     @classmethod
-    def obstacle(cls, knobs: Mapping[str, Any], family: Family) -> tuple[str, str] | None:
-        return family_obstacle(knobs, family)
+    def obstacle(cls, knobs: KnobValues, family: Family) -> Obstacle:
+        calibration = f"`calibration: {knobs['calibration']}`"
+        if family.capabilities[PROMPTING] == "generate":
+            reason = "needs a fixed list of answers to score, and this task's are written freely"
+            if knobs["decoding"] == "score":
+                return f"`decoding: score` {reason}", "`decoding: auto`"
+            if knobs["calibration"] != "none":
+                return f"{calibration} {reason}", "`calibration: none`"
+        if knobs["calibration"] == "temperature" and "brier" not in family.utilities:
+            reason = "is fitted to true classes, which only classification has"
+            return f"{calibration} {reason}", "`calibration: none` or `contextual`"
+        return None
 
     @classmethod
     def misfit(cls, knobs: KnobValues, situation: Situation) -> Obstacle:
@@ -46,39 +149,38 @@ class Icl(RetrievingMethod, PromptingMethod):
         return {**found, "decoding": "generate"} if situation.hosted else found
 
     @classmethod
-    def needs_with(cls, knobs: Mapping[str, Any]) -> tuple[str, ...]:
+    def needs_with(cls, knobs: KnobValues) -> tuple[str, ...]:
         return ("generate",) if knobs["decoding"] == "generate" else cls.needs
 
     @classmethod
-    def first_pass(cls, knobs: Mapping[str, Any]) -> Mapping[str, Any] | None:
+    def first_pass(cls, knobs: KnobValues) -> Mapping[str, KnobValues] | None:
         differs = knobs["decoding"] == "generate" or knobs["max_tokens"] or knobs.get("retrieved")
         if differs or not (knobs["prefix_cache"] and knobs["demos"]):
             return None
         return {PROMPTING: {name: knobs[name] for name in PREFIX_KNOBS}}
 
-    def adapt(self, support: Support, seed: int) -> Any:
-        return support if waits_for_queries(self.knobs) else self._primed(support, seed)
+    def adapt(self, support: Support, seed: int) -> Support | Ready:
+        return support if waits_for_queries(self.knobs) else self.ready(support, seed)
 
-    def _primed(self, support: Support, seed: int, queries: Queries | None = None) -> Any:
+    def ready(self, support: Support, seed: int, queries: Queries | None = None) -> Ready:
         knobs, family = self.knobs, self.context.family
         self._found = found = self.retrieve(support, seed, queries)
         ranked = SELECTIONS[knobs.selection](family, support, seed)
-        chosen = ranked if knobs.demos == "all" else ranked[: knobs.demos]
-        missing = 0 if knobs.demos == "all" else knobs.demos - len(chosen)
-        chosen = chosen + found.demonstrations(family, support, seed)
+        wanted = len(ranked) if knobs.demos == "all" else int(knobs.demos)
+        chosen = ranked[:wanted] + found.demonstrations(family, support, seed)
         # What cannot fit goes before ordering, so that every order shows the same examples.
         shown = chosen[: self.backbone.room(self._prompt(support, chosen))]
         groups = family.groups(found.after(support))
         orders = draw_orders(knobs.order, knobs.votes, shown, groups, seed, found)
         voters = [self._voter(support, order, len(chosen) - len(shown)) for order in orders]
-        record: dict[str, float] = {"missing_demonstrations": missing}
+        record: dict[str, float] = {"missing_demonstrations": max(wanted - len(ranked), 0)}
         if knobs.calibration == "temperature":
             record["temperature"] = self._temperature(support, voters)
         return voters, support, record
 
     def evaluate(self, queries: Queries, state: Any, seed: int) -> Predictions:
         if waits_for_queries(self.knobs):
-            state = self._primed(state, seed, queries)
+            state = self.ready(state, seed, queries)
         (voters, support, record), family = state, self.context.family
         ballots = [voter.answer(queries.inputs) for voter in voters]
         if "candidates" in ballots[0].artefacts:

@@ -1,15 +1,19 @@
 """A linear probe: logistic regression on frozen features, with scikit-learn's objective."""
 
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 
 from carbonbench.core.settings import Positive
 from carbonbench.methods.base import Context
 from carbonbench.methods.common import lbfgs
-from carbonbench.methods.common.class_weight import ClassWeightKnobs, row_weights
 from carbonbench.methods.common.linear import Linear, LinearKnobs, LinearMethod, Penalty
-from carbonbench.methods.common.regularisers import RegulariserKnobs, Weights
+from carbonbench.methods.common.losses import (
+    ClassWeightKnobs,
+    RegulariserKnobs,
+    Weights,
+    row_weights,
+)
 from carbonbench.methods.common.sparse import Features, gram, is_large, stacked
 
 JITTER = 1e-10  # centred or repeated rows are not independent
@@ -20,7 +24,14 @@ TOLERANCE = 2e-5  # of the mean loss's gradient
 INTERCEPT_FEATURE = 0.1
 
 
-class LinearProbe(LinearMethod):
+class LogisticKnobs(Protocol):
+    """`class_weight` is read too."""
+
+    @property
+    def C(self) -> float: ...
+
+
+class LinearProbe(LinearMethod[Features]):
     version = 1
     regulariser_weights = Weights(entropy=0.03, consistency=30.0, squared_output=1.0)
 
@@ -38,11 +49,10 @@ class LinearProbe(LinearMethod):
 def fit_logistic(
     features: Features,
     targets: np.ndarray,
-    knobs: Any,
+    knobs: LogisticKnobs,
     context: Context,
     penalty: Penalty | None = None,
 ) -> Linear:
-    """It reads the knobs `C` and `class_weight`."""
     if (weighed := row_weights(knobs, targets)) is not None:
         # A row's loss is linear in its targets.
         targets = targets * weighed[:, None, None].astype(targets.dtype)

@@ -5,7 +5,7 @@ linear head starts each episode at zero, which favours none.
 """
 
 import math
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, NamedTuple
 
 from pydantic import Field
 
@@ -35,7 +35,7 @@ class Adapted(NamedTuple):
     moments: list["Tensor"]
 
 
-class Maml(MetaMethod):
+class Maml(MetaMethod[Adapted]):
     version = 1
     tunes = True
     main_knob = "steps"
@@ -53,7 +53,7 @@ class Maml(MetaMethod):
         """The training on dev."""
 
     @classmethod
-    def dev_use(cls, knobs: Any) -> DevUse:
+    def dev_use(cls, knobs: Knobs) -> DevUse:
         return knobs.meta_train.use(ignores=("steps",))
 
     def fit(self, support: "Tensor", targets: "Tensor") -> Adapted:

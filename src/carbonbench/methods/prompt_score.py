@@ -1,22 +1,24 @@
 """A shift score that is read from the prefix pass which `icl` makes with the same knobs."""
 
 import copy
-from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 from pydantic import ValidationError, ValidationInfo, field_validator
 
+from carbonbench.backbones.capabilities import CanPromptLocally, Primed
 from carbonbench.core.types import Support
 from carbonbench.families.base import PROMPTING
 from carbonbench.families.prompts import Prompt
-from carbonbench.methods.common.icl_knobs import PREFIX_KNOBS, IclKnobs
+from carbonbench.methods.base import KnobValues
 from carbonbench.methods.common.prompting import FormatName, PromptingMethod, TemplateName
-from carbonbench.methods.icl import Icl
+from carbonbench.methods.icl import PREFIX_KNOBS, Icl, IclKnobs
 from carbonbench.methods.score_jobs import DEFAULTS, ScoreJob, ScoreKnobs
 from carbonbench.retrieval.shift_scores import Demonstrated
 
+State = tuple[Support, list[int], Primed]  # with the order of the demonstrations
 
-class PromptScore(ScoreJob, PromptingMethod):
+
+class PromptScore(ScoreJob[CanPromptLocally], PromptingMethod[CanPromptLocally]):
     version = 1
     needs = (PROMPTING,)
 
@@ -47,11 +49,11 @@ class PromptScore(ScoreJob, PromptingMethod):
             return value
 
     @classmethod
-    def needs_with(cls, knobs: Mapping[str, Any]) -> tuple[str, ...]:
+    def needs_with(cls, knobs: KnobValues) -> tuple[str, ...]:
         return ("score",)
 
     @classmethod
-    def first_pass(cls, knobs: Mapping[str, Any]) -> dict[str, Any]:
+    def first_pass(cls, knobs: KnobValues) -> dict[str, KnobValues]:
         return {PROMPTING: {name: knobs[name] for name in PREFIX_KNOBS}}
 
     def setup(self) -> None:
@@ -61,13 +63,13 @@ class PromptScore(ScoreJob, PromptingMethod):
         self._icl.context, self._icl.backbone = self.context, self.backbone
         self._icl.setup()
 
-    def adapt(self, support: Support, seed: int) -> tuple[Support, list[int], Any]:
-        icl = copy.copy(self._icl)
-        icl.backbone = reader = _Reader(self.backbone)
-        voters = icl.adapt(support, seed)[0]
+    def adapt(self, support: Support, seed: int) -> State:
+        icl, reader = copy.copy(self._icl), _Reader(self.backbone)
+        icl.backbone = cast(CanPromptLocally, reader)
+        voters, _, _ = icl.ready(support, seed)
         return support, voters[0].order, reader.primed
 
-    def seen(self, state: tuple[Support, list[int], Any]) -> Demonstrated:
+    def seen(self, state: State) -> Demonstrated:
         support, order, primed = state
         losses = self.backbone.demonstration_losses(primed)
         return Demonstrated(support, order[: len(losses)], losses)
@@ -76,9 +78,9 @@ class PromptScore(ScoreJob, PromptingMethod):
 class _Reader:
     """The backbone as `icl` calls it, but its prefix pass keeps the labels' rows."""
 
-    def __init__(self, backbone: Any) -> None:
+    def __init__(self, backbone: CanPromptLocally) -> None:
         self._backbone, self.room = backbone, backbone.room
 
-    def prime(self, prompt: Prompt, cache: bool) -> Any:
+    def prime(self, prompt: Prompt, cache: bool) -> Primed:
         self.primed = self._backbone.prime(prompt, cache, keep_labels=True)
         return self.primed

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
-class ProtoNet(MetaMethod):
+class ProtoNet(MetaMethod["Tensor"]):
     version = 1
     needs_classes = True
 

@@ -5,11 +5,12 @@ C has at most `rank`. B and C minimise the head's loss plus penalty (|B|^2 + |C|
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from pydantic import StrictBool
 
+from carbonbench.backbones.capabilities import CanEmbed, HasHiddenState
 from carbonbench.core.settings import Count, Positive, Settings
 from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.methods.base import Method
@@ -18,9 +19,13 @@ TOLERANCE, MAX_ROUNDS = 1e-6, 10_000
 
 # From weights, [columns of z then of v, outputs], to the loss's downhill direction at each row.
 Residuals = Callable[[np.ndarray], np.ndarray]
+State = tuple[Support, np.ndarray]  # with those weights
 
 
-class Rows(NamedTuple):
+class SimulatorCalls(CanEmbed, HasHiddenState, Protocol): ...
+
+
+class Design(NamedTuple):
     z: np.ndarray  # with no columns, if the head is not refitted
     v: np.ndarray  # with none at rank 0
     frozen: np.ndarray  # [rows, questions, options]
@@ -29,7 +34,7 @@ class Rows(NamedTuple):
         return self.frozen + (np.hstack([self.z, self.v]) @ weights).reshape(self.frozen.shape)
 
 
-class ReducedRank(Method):
+class ReducedRank(Method[SimulatorCalls, State]):
     version = 1
     needs = ("embed", "hidden")
     tunes = True
@@ -47,7 +52,7 @@ class ReducedRank(Method):
         penalty: Positive = 1.0
         """The weight of the squared weights."""
 
-    def adapt(self, support: Support, seed: int) -> tuple[Support, np.ndarray]:
+    def adapt(self, support: Support, seed: int) -> State:
         knobs, family = self.knobs, self.context.family
         support = support.with_further(knobs.retrieved)
         rows, targets = self._rows(support.inputs), np.array(family.targets(support))
@@ -76,13 +81,11 @@ class ReducedRank(Method):
         )
         return support, weights
 
-    def evaluate(
-        self, queries: Queries, state: tuple[Support, np.ndarray], seed: int
-    ) -> Predictions:
+    def evaluate(self, queries: Queries, state: State, seed: int) -> Predictions:
         support, weights = state
         return self._predict(self._rows(queries.inputs), weights, support, queries)
 
-    def _minimise(self, rows: Rows, residuals: Residuals, weights: np.ndarray) -> np.ndarray:
+    def _minimise(self, rows: Design, residuals: Residuals, weights: np.ndarray) -> np.ndarray:
         """Reduced-rank ridge on a quadratic bound of the loss, until that moves nothing.
 
         For squared error the bound is the loss, and the first round is exact.
@@ -102,12 +105,12 @@ class ReducedRank(Method):
                 break
         return weights
 
-    def _descend(self, rows: Rows, residuals: Residuals, weights: np.ndarray) -> np.ndarray:
+    def _descend(self, rows: Design, residuals: Residuals, weights: np.ndarray) -> np.ndarray:
         """Projected gradient descent, at the largest rate that is sure to lower the objective."""
         x, penalty = np.hstack([rows.z, rows.v]), self.knobs.penalty
         rate = 1 / (self.backbone.curvature * np.linalg.eigvalsh(x.T @ x).max(initial=0) + penalty)
         self.context.declare(flops=x.shape[1] ** 2 * sum(x.shape))
-        for _ in range(self.knobs.steps):
+        for _ in range(self.knobs.steps or 0):
             moved = weights + rate * (x.T @ residuals(weights) - penalty * weights)
             weights = self._truncated(moved, rows.z.shape[1])
         return weights
@@ -122,16 +125,16 @@ class ReducedRank(Method):
         self.context.declare(flops=14 * own.size * len(singular) + 8 * len(singular) ** 3)
         return np.vstack([matrix[:split], (left[:, :rank] * singular[:rank]) @ right[:rank]])
 
-    def _rows(self, inputs: list) -> Rows:
+    def _rows(self, inputs: list[Any]) -> Design:
         features = self.backbone.embed(inputs)
-        return Rows(
+        return Design(
             z=features if self.knobs.refit else features[:, :0],
             v=self.backbone.hidden(inputs) if self.knobs.rank else features[:, :0],
             frozen=self.backbone.head(features),
         )
 
     def _predict(
-        self, rows: Rows, weights: np.ndarray, support: Support, queries: Queries
+        self, rows: Design, weights: np.ndarray, support: Support, queries: Queries
     ) -> Predictions:
         self.context.declare(flops=2 * len(rows.z) * weights.size)
         estimates = rows.estimates(weights).tolist()

@@ -6,10 +6,18 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from importlib import metadata
-from typing import Any
+from typing import Any, get_args
 
+from carbonbench.backbones.capabilities import (
+    CanEmbed,
+    CanEmbedTokens,
+    CanGenerate,
+    CanPrompt,
+    CanScore,
+)
 from carbonbench.core.errors import UserError, listed, suggest
-from carbonbench.core.plugins import Plugin, forgetting_modules, load_plugin
+from carbonbench.core.plugins import Plugin, forgetting_modules, is_built_in, load_plugin
+from carbonbench.families.base import FEATURES, PROMPTING
 from carbonbench.methods.base import Method
 
 BUILT_IN = {
@@ -44,6 +52,14 @@ BUILT_IN = {
 ENTRY_POINT_GROUP = "carbonbench.methods"
 _NAMES = {reference: name for name, reference in BUILT_IN.items()}
 _CLASS_METHODS = [name for name, value in vars(Method).items() if isinstance(value, classmethod)]
+# The entries of `needs` that give a backbone with each public protocol.
+_NEEDS = {
+    CanEmbed: ("embed", FEATURES),
+    CanEmbedTokens: ("embed_tokens", FEATURES),
+    CanScore: ("score", PROMPTING),
+    CanGenerate: ("generate", PROMPTING),
+    CanPrompt: (PROMPTING, "score", "generate"),
+}
 _OPTIONAL_KNOBS = ("format",)  # a base class does without these
 
 LoadedMethod = Plugin[Method]
@@ -131,6 +147,23 @@ def check_class(cls: type[Method]) -> None:
             "Read `self.knobs` in `setup` instead.",
         ) from None
     _check_knobs(cls)
+    _check_needs(cls)
+
+
+def _check_needs(cls: type[Method]) -> None:
+    """A type checker lets it call whatever its type argument offers, so `needs` must ask for it."""
+    if inspect.getattr_static(cls, "needs_with") is not vars(Method)["needs_with"]:
+        return
+    own = (base for base in cls.__mro__ if not is_built_in(base.__module__))
+    subscripted = (given for base in own for given in vars(base).get("__orig_bases__", ()))
+    for argument in (argument for given in subscripted for argument in get_args(given)[:1]):
+        for protocol in getattr(argument, "__mro__", ()):
+            if (names := _NEEDS.get(protocol)) and set(names).isdisjoint(cls.needs):
+                raise UserError(
+                    f"{cls.__name__} calls its backbone as {protocol.__name__}, but does not ask "
+                    "for that.",
+                    f"Add '{names[0]}' to its `needs`.",
+                )
 
 
 def _check_knobs(cls: type[Method]) -> None:

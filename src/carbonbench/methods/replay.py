@@ -2,7 +2,6 @@
 
 import random
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -35,7 +34,7 @@ class Replays(Method):
 
     version = 1
     Knobs: ClassVar[Any] = BufferKnobs
-    parts: ClassVar[Mapping[str, Any]] = {"size": 0}
+    parts: ClassVar = {"size": 0}
 
     def __init_subclass__(cls) -> None:
         """Without `Knobs` of its own, it has both the learner's and the buffer's."""
@@ -57,10 +56,11 @@ class Replays(Method):
         both = replace(support, inputs=inputs, labels=labels)
         if buffer and self.backbone is not None:
             self.backbone.begin_episode(both)  # tfidf takes its n-grams from what it is shown
-        if self.knobs.policy == "balanced":
-            buffer = _balanced([*buffer, *new], self.context.family.groups(both), self.knobs.size)
+        knobs: BufferKnobs = self.knobs
+        if knobs.policy == "balanced":
+            buffer = _balanced([*buffer, *new], self.context.family.groups(both), knobs.size)
         else:
-            buffer = _reservoir(buffer, new, seen, self.knobs.size, random.Random(seed))
+            buffer = _reservoir(buffer, new, seen, knobs.size, random.Random(seed))
         learned = super().adapt(both, seed)  # type: ignore[safe-super]
         return Replayed(learned, buffer, seen + len(new))
 

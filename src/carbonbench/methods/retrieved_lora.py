@@ -1,19 +1,19 @@
 """The control for a labelled memory: LoRA on the support and the retrieved labels alike."""
 
-from dataclasses import replace
 from typing import Any, Self
 
 from pydantic import model_validator
 
+from carbonbench.backbones.capabilities import CanTrain
 from carbonbench.core.types import Predictions, Queries, Support
-from carbonbench.methods.base import DevUse
 from carbonbench.methods.common.retrieving import RetrievingMethod
 from carbonbench.methods.lora import Lora
 from carbonbench.retrieval.settings import Request
 
 
-class RetrievedLora(RetrievingMethod, Lora):
+class RetrievedLora(RetrievingMethod[CanTrain], Lora):
     version = 1
+    unread_on_dev = tuple(Request.model_fields)
     tunes_on_retrieved = True
 
     class Knobs(Lora.Knobs, Request):
@@ -22,11 +22,6 @@ class RetrievedLora(RetrievingMethod, Lora):
             if self.keys_from == "queries":
                 raise ValueError("It tunes before it sees a query. Use `keys_from: support`.")
             return self
-
-    @classmethod
-    def dev_use(cls, knobs: Any) -> DevUse | None:
-        use = super().dev_use(knobs)
-        return use and replace(use, ignores=(*use.ignores, *Request.model_fields))
 
     @classmethod
     def retrieves_when_tuned(cls, knobs: Any) -> bool:

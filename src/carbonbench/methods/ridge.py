@@ -4,11 +4,16 @@ from typing import Any
 
 import numpy as np
 
+from carbonbench.backbones.capabilities import CanEmbed
 from carbonbench.core.settings import Positive
 from carbonbench.core.types import Predictions, Queries, Support
-from carbonbench.methods.common.class_weight import ClassWeightKnobs, row_weights
 from carbonbench.methods.common.linear import Linear, LinearKnobs, LinearMethod, Penalty, Seen
-from carbonbench.methods.common.regularisers import RegulariserKnobs, Weights
+from carbonbench.methods.common.losses import (
+    ClassWeightKnobs,
+    RegulariserKnobs,
+    Weights,
+    row_weights,
+)
 from carbonbench.methods.common.retrieving import RetrievingMethod, waits_for_queries
 from carbonbench.methods.common.sparse import Features, SparseRows, gram, is_large, stacked
 from carbonbench.retrieval.retrieved import Retrieved
@@ -18,7 +23,7 @@ from carbonbench.retrieval.settings import Request
 BLOCK, TOLERANCE, MOST_STEPS = 32, 1e-4, 1000
 
 
-class Ridge(RetrievingMethod, LinearMethod):
+class Ridge(RetrievingMethod[CanEmbed], LinearMethod[Features]):
     version = 1
     gives_logits = False
     regulariser_weights = Weights(consistency=3.0, squared_output=0.3)
@@ -93,9 +98,10 @@ class Ridge(RetrievingMethod, LinearMethod):
         memory, knobs = self.context.memory, self.knobs
         plain = knobs.normalise and not knobs.pairs and not self.context.family.per_word
         same = plain and memory is not None and memory.shares_backbone
-        found = self.retrieve(support, seed, queries, *((known, asked) if same else ()))
+        vectors: Any = (known, asked) if same else ()  # never sparse, as `tfidf` builds no index
+        found = self.retrieve(support, seed, queries, *vectors)
         if found.inputs:
-            stored = found.vectors if same and memory.gives_features else None
+            stored = found.vectors if same and memory and memory.gives_features else None
             more = self.features(found.inputs) if stored is None else stored
             support, known = found.after(support), stacked([known, more])
         return self.learn(support, known, seed), found

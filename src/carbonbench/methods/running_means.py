@@ -1,22 +1,22 @@
 """Running class means: `simpleshot` on every support of the block so far, from their sums alone."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
 
+from carbonbench.backbones.capabilities import CanEmbed
 from carbonbench.backbones.kinds import FITTED
 from carbonbench.core.settings import Settings
 from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.families.base import FEATURES, Family
-from carbonbench.methods.base import Method
+from carbonbench.methods.base import KnobValues, Method, Obstacle
 from carbonbench.methods.common.linear import unit_length
 
 State = tuple[np.ndarray, Support]  # sums of [width, questions, options], and the last support
 
 
-class RunningMeans(Method):
+class RunningMeans(Method[CanEmbed, State]):
     version = 1
     needs = (FEATURES,)
     needs_classes = True
@@ -27,7 +27,7 @@ class RunningMeans(Method):
         """What is left of a class's sum each time that it has new examples. 0 keeps only those."""
 
     @classmethod
-    def obstacle(cls, knobs: Mapping[str, Any], family: Family) -> tuple[str, str] | None:
+    def obstacle(cls, knobs: KnobValues, family: Family) -> Obstacle:
         if (name := knobs["backbone"]) in FITTED:
             reason = f"{name}'s features differ in each episode, so their sums do not add"
             return reason, FITTED[name]

@@ -7,29 +7,28 @@ So the log holds the two costs apart. What they predict is the trivial guess.
 import math
 from collections.abc import Mapping, Sequence
 from numbers import Real
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from pydantic import field_validator
 
+from carbonbench.backbones.capabilities import Episodic
 from carbonbench.backbones.kinds import FITTED
 from carbonbench.core.errors import UserError, listed
 from carbonbench.core.plugins import Plugin, forgetting_modules, is_built_in
 from carbonbench.core.settings import Settings
 from carbonbench.core.types import Predictions, Queries, Support
+from carbonbench.episodes.dev import Dev
 from carbonbench.families.base import FEATURES, PROMPTING
-from carbonbench.methods.base import DevUse, KnobValues, Method, Obstacle, Situation
-from carbonbench.methods.common.knobs import BACKBONE
+from carbonbench.methods.base import BackboneT, DevUse, KnobValues, Method, Obstacle, Situation
+from carbonbench.methods.common.knobs import BACKBONE, as_invalid_value
 from carbonbench.methods.common.own_arithmetic import after_own_code
-from carbonbench.retrieval.shift_scores import ShiftScore, load_score
-
-if TYPE_CHECKING:
-    from carbonbench.episodes.dev import Dev
+from carbonbench.retrieval.shift_scores import Demonstrated, Embedded, ShiftScore, load_score
 
 JOBS = {FEATURES: "feature_score", PROMPTING: "prompt_score"}
 DEFAULTS = {FEATURES: "loo", PROMPTING: "prequential"}
 
 
-def inspect_score(name: str) -> Plugin[ShiftScore]:
+def inspect_score(name: str) -> Plugin[ShiftScore[Any]]:
     with forgetting_modules():
         plugin = load_score(name)
     if plugin.cls.reads not in JOBS:
@@ -42,8 +41,8 @@ def in_loss_units(name: str) -> bool:
 
 
 def score_entry(
-    score: str | Mapping[str, Any] | None,
-    actions: Sequence[tuple[type[Method], Mapping[str, Any]]],
+    score: str | KnobValues | None,
+    actions: Sequence[tuple[type[Method], KnobValues]],
     prompted: bool,
 ) -> dict[str, Any]:
     """The method entry that runs a gate's score. `prompted` says if the first action is.
@@ -70,22 +69,21 @@ class ScoreKnobs(Settings):
     @field_validator("score")
     @classmethod
     def _suits_the_job(cls, name: str) -> str:
-        try:
+        with as_invalid_value():
             reads = inspect_score(name).cls.reads
-        except UserError as error:
-            raise ValueError(str(error)) from None
         if reads != cls.reads:
             raise ValueError(f"The score '{name}' needs {reads}. Use `method: {JOBS[reads]}`.")
         return name
 
 
-class ScoreJob(Method):
+class ScoreJob(Method[BackboneT]):
     """A subclass gives `adapt`, and `seen`, which turns that state into what the score reads."""
 
     version = 1
+    Knobs: ClassVar[type[ScoreKnobs]]
 
     @classmethod
-    def tracks(cls, knobs: Mapping[str, Any]) -> set[str]:
+    def tracks(cls, knobs: KnobValues) -> set[str]:
         return {"independent"}  # a score is of the whole support, which no client holds
 
     @classmethod
@@ -106,7 +104,7 @@ class ScoreJob(Method):
         return super().misfit(knobs, situation)
 
     @classmethod
-    def resources(cls, knobs: Any) -> dict[str, Any]:
+    def resources(cls, knobs: Any) -> Mapping[str, str | bytes]:
         return {**super().resources(knobs), "score": inspect_score(knobs.score).code}
 
     @classmethod
@@ -117,9 +115,9 @@ class ScoreJob(Method):
     def setup(self) -> None:
         self.score = load_score(self.knobs.score).cls()
 
-    def prepare(self, dev: "Dev") -> Any:
-        def see(support: Support) -> Any:
-            self.backbone.begin_episode(support)
+    def prepare(self, dev: Dev) -> Any:
+        def see(support: Support) -> Embedded | Demonstrated:
+            cast(Episodic, self.backbone).begin_episode(support)
             return self.seen(self.adapt(support, dev.seed))
 
         source = self.score.prepare(dev, see)
@@ -129,7 +127,7 @@ class ScoreJob(Method):
     def load_artefact(self, artefact: Any) -> None:
         self.score.source = artefact
 
-    def seen(self, state: Any) -> Any:
+    def seen(self, state: Any) -> Embedded | Demonstrated:
         raise NotImplementedError
 
     def measure(self, state: Any) -> float:

@@ -3,25 +3,31 @@
 import math
 import random
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import cycle, islice, repeat
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 
+from carbonbench.backbones.capabilities import CanContrast, CanEmbed
 from carbonbench.backbones.tuning.training import Pair, Training
 from carbonbench.core.settings import Count, Positive, PositiveCount
 from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.families.base import FEATURES, Family
-from carbonbench.methods.base import Method
-from carbonbench.methods.common.class_weight import ClassWeightKnobs
+from carbonbench.methods.base import KnobValues, Method, Obstacle
+from carbonbench.methods.common.linear import Linear
+from carbonbench.methods.common.losses import ClassWeightKnobs
 from carbonbench.methods.common.tuning import StepKnobs
 from carbonbench.methods.linear_probe import fit_logistic
 
 MAX_GRADIENT_NORM = 1.0
+State = tuple[Linear, list[float], Support]  # with each step's loss
 
 
-class SetFit(Method):
+class TextEncoderCalls(CanEmbed, CanContrast, Protocol): ...
+
+
+class SetFit(Method[TextEncoderCalls, State]):
     version = 1
     needs = (FEATURES, "trainable", "contrast")
     needs_classes = True
@@ -39,7 +45,7 @@ class SetFit(Method):
         """The head's inverse penalty, as in scikit-learn."""
 
     @classmethod
-    def obstacle(cls, knobs: Mapping[str, Any], family: Family) -> tuple[str, str] | None:
+    def obstacle(cls, knobs: KnobValues, family: Family) -> Obstacle:
         if family.labels_are_classes:
             return None
         return "it pairs texts by their class, so it is for classification", "`finetune`"
@@ -47,7 +53,7 @@ class SetFit(Method):
     def setup(self) -> None:
         self.tuner = self.backbone.trainable(lambda model: model.requires_grad_())
 
-    def adapt(self, support: Support, seed: int) -> Any:
+    def adapt(self, support: Support, seed: int) -> State:
         knobs, pairs = self.knobs, draw_pairs(support.labels, seed)
         training = Training(
             rates=[knobs.lr * share for share in schedule(knobs.steps)],
@@ -61,7 +67,7 @@ class SetFit(Method):
         head = fit_logistic(self.backbone.embed(support.inputs), targets, knobs, self.context)
         return head, losses, support
 
-    def evaluate(self, queries: Queries, state: Any, seed: int) -> Predictions:
+    def evaluate(self, queries: Queries, state: State, seed: int) -> Predictions:
         head, losses, support = state
         logits = np.tensordot(self.backbone.embed(queries.inputs), head.weights, 1) + head.biases
         self.context.declare(flops=2 * len(logits) * head.weights.size)

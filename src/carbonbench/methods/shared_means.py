@@ -1,16 +1,17 @@
 """SimpleShot across clients: each sends its classes' sums once, and the server adds them up."""
 
 import math
-from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
+from carbonbench.backbones.capabilities import CanEmbed
 from carbonbench.core.settings import Positive
 from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.families.base import FEATURES, Family
 from carbonbench.metering.channel import Conversation
+from carbonbench.methods.base import KnobValues, Obstacle
 from carbonbench.methods.common.federated import SharingKnobs, SharingMethod
 from carbonbench.methods.common.linear import unit_length
 from carbonbench.methods.common.sparse import features_of, times
@@ -18,9 +19,10 @@ from carbonbench.methods.common.sparse import features_of, times
 # How far the sums can move when one example, of unit length, is replaced by any other.
 SENSITIVITY = 2.0
 Share = Annotated[float, Field(strict=True, gt=0, lt=1)]
+State = tuple[np.ndarray, Support]  # means of [width, questions, options]
 
 
-class SharedMeans(SharingMethod):
+class SharedMeans(SharingMethod[CanEmbed]):
     version = 1
     needs = (FEATURES,)
     needs_classes = True
@@ -47,11 +49,11 @@ class SharedMeans(SharingMethod):
             return self
 
     @classmethod
-    def privacy(cls, knobs: Any) -> tuple[float, float] | None:
-        return knobs.epsilon and (knobs.epsilon, knobs.delta)
+    def privacy(cls, knobs: Knobs) -> tuple[float, float] | None:
+        return (knobs.epsilon, knobs.delta) if knobs.epsilon else None
 
     @classmethod
-    def obstacle(cls, knobs: Mapping[str, Any], family: Family) -> tuple[str, str] | None:
+    def obstacle(cls, knobs: KnobValues, family: Family) -> Obstacle:
         if knobs["epsilon"] and family.per_word:
             return "its noise hides one row of features, and a sentence has many", "no `epsilon`"
         return None
@@ -75,7 +77,7 @@ class SharedMeans(SharingMethod):
         self.context.declare(flops=(len(messages) - 1) * messages[0].size)
         return self.compressed(np.sum(messages, axis=0, dtype=float))
 
-    def evaluate(self, queries: Queries, state: Any, seed: int) -> Predictions:
+    def evaluate(self, queries: Queries, state: State, seed: int) -> Predictions:
         means, support = state
         features = features_of(self, queries.inputs)
         self.context.declare(flops=2 * features.size * means[0].size)

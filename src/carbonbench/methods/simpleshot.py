@@ -7,7 +7,7 @@ from carbonbench.methods.common.linear import Linear, LinearMethod, unit_length
 from carbonbench.methods.common.sparse import Features, times
 
 
-class SimpleShot(LinearMethod):
+class SimpleShot(LinearMethod[Features]):
     version = 1
     needs_classes = True
 

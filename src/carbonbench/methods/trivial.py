@@ -5,17 +5,19 @@ from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.families.base import Guess
 from carbonbench.methods.base import Method
 
+State = tuple[Guess, Support]
 
-class Trivial(Method):
+
+class Trivial(Method[None, State]):
     version = 1
     model_free = True
 
     class Knobs(Settings):
         pass
 
-    def adapt(self, support: Support, seed: int) -> tuple[Guess, Support]:
+    def adapt(self, support: Support, seed: int) -> State:
         return self.context.family.guess(support), support
 
-    def evaluate(self, queries: Queries, state: tuple[Guess, Support], seed: int) -> Predictions:
+    def evaluate(self, queries: Queries, state: State, seed: int) -> Predictions:
         guess, support = state
         return self.context.family.predict(guess(queries.inputs), support, queries)

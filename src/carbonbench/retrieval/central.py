@@ -10,10 +10,9 @@ from carbonbench.core import media
 from carbonbench.core.inputs import Audio, ImageText
 from carbonbench.core.types import Support
 from carbonbench.metering.channel import Channel
-from carbonbench.retrieval.retrieved import Retrieved
+from carbonbench.retrieval.retrieved import Retrieved, Vectors
 from carbonbench.retrieval.settings import MemorySettings, Request
 
-Vectors = np.ndarray | None
 # From a support, a request, a seed, and the vectors of the support and of the queries.
 Search = Callable[[Support, Request, int, Vectors, Vectors], Retrieved]
 

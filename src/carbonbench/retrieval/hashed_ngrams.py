@@ -1,12 +1,12 @@
 """What stands in for `tfidf` in a memory, whose vectors cannot change with each support."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 from sklearn.feature_extraction.text import HashingVectorizer
 
 from carbonbench.backbones.base import as_texts
+from carbonbench.backbones.capabilities import Description
 from carbonbench.backbones.tfidf import RECIPE
 from carbonbench.metering.ledger import Ledger
 
@@ -25,6 +25,6 @@ class HashedNgrams:
             self._ledger.count(tokens=0, flops=3 * rows.nnz)  # scaling to unit length
             return rows.toarray()
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Description:
         recipe = {"hashed_ngrams": WIDTH}
         return {"tokenizer": None, "recipe": recipe, "flop_estimator": "analytic", "path": "sparse"}

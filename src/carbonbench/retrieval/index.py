@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import faiss
 import numpy as np
@@ -16,6 +16,14 @@ GPU_SURPLUS = 4
 class Hits(NamedTuple):
     rows: np.ndarray  # [keys, count], nearest first, and -1 where too few were found
     flops: int
+
+
+class SavedIndex(TypedDict):
+    """As an artefact stores it."""
+
+    bytes: np.ndarray
+    settings: dict[str, Any]
+    width: int
 
 
 class Index:
@@ -59,11 +67,11 @@ class Index:
         return cls(index, settings, width, device)
 
     @classmethod
-    def restore(cls, saved: dict[str, Any], device: str = "cpu") -> "Index":
+    def restore(cls, saved: SavedIndex, device: str = "cpu") -> "Index":
         settings = IndexSettings(**saved["settings"])
         return cls(faiss.deserialize_index(saved["bytes"]), settings, saved["width"], device)
 
-    def save(self) -> dict[str, Any]:
+    def save(self) -> SavedIndex:
         content = faiss.serialize_index(self._index)
         return {"bytes": content, "settings": self.settings.model_dump(), "width": self._width}
 

@@ -14,9 +14,9 @@ from carbonbench.families.registry import FAMILIES
 from carbonbench.metering.channel import Channel
 from carbonbench.metering.ledger import Ledger
 from carbonbench.retrieval import labelling
-from carbonbench.retrieval.central import Search, Vectors, on_server
+from carbonbench.retrieval.central import Search, on_server
 from carbonbench.retrieval.pool import sample_rows, search_pool
-from carbonbench.retrieval.retrieved import Retrieved
+from carbonbench.retrieval.retrieved import Retrieved, Vectors
 from carbonbench.retrieval.selection import greedy, select
 from carbonbench.retrieval.selectors import Candidates, Random, find_selector, generator
 from carbonbench.retrieval.settings import MemorySettings, Request

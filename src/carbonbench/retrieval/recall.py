@@ -2,10 +2,10 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
+from carbonbench.results.manifest import RecallPoint
 from carbonbench.retrieval.index import Index
 from carbonbench.retrieval.settings import IndexSettings
 
@@ -18,7 +18,7 @@ Batch = tuple[np.ndarray, list[range] | None]  # the rows that serve as keys, an
 
 def recall_curve(
     index: Index, vectors: np.ndarray, classes: Sequence[range], seed: int
-) -> Iterator[dict[str, Any]]:
+) -> Iterator[RecallPoint]:
     """The keys are rows of the memory, and none counts as its own neighbour.
 
     A labelled memory is searched within an episode's classes, which is another task for an index.
@@ -40,11 +40,12 @@ def recall_curve(
             runs = [_neighbours(index, vectors, batch, probes) for batch in batches]
             found = [near for neighbours, _ in runs for near in neighbours]
             right = sum(len(a & b) for a, b in zip(found, truth, strict=True))
-            yield {
-                **{"searched": scope, "probes": probes},
-                "recall": right / sum(map(len, truth)),
-                "seconds_per_key": sum(seconds for _, seconds in runs) / len(found),
-            }
+            yield RecallPoint(
+                searched=scope,
+                probes=probes,
+                recall=right / sum(map(len, truth)),
+                seconds_per_key=sum(seconds for _, seconds in runs) / len(found),
+            )
 
 
 def _episode(classes: Sequence[range], rng: np.random.Generator) -> Batch:

@@ -10,6 +10,8 @@ from carbonbench.core.types import Predictions, Support
 from carbonbench.families.base import Family
 from carbonbench.families.prompts import Prompt, Template
 
+Vectors = np.ndarray | None  # a row an input, where they have been embedded
+
 
 @dataclass(frozen=True)
 class Retrieved:
@@ -20,9 +22,9 @@ class Retrieved:
     # A disjoint memory's classes. Their indices follow those of the support's.
     other_classes: list[str] = field(default_factory=list)
     # As the memory embeds them, where it was searched: the items, the support and the keys.
-    vectors: np.ndarray | None = None
-    support_vectors: np.ndarray | None = None
-    keys: np.ndarray | None = None
+    vectors: Vectors = None
+    support_vectors: Vectors = None
+    keys: Vectors = None
     record: dict[str, Any] = field(default_factory=dict)
 
     def after(self, support: Support) -> Support:

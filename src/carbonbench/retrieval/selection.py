@@ -43,7 +43,7 @@ def _choose(selector: type[Selector], candidates: Candidates, request: Request) 
     choosing = selector(replace(candidates, declare=declare))
     chosen = greedy(choosing, request.retrieved, request.quotas)
     if not (declared or is_built_in(selector.__module__)):
-        candidates.declare(flops=None)
+        candidates.declare(flops=math.nan)
     return chosen
 
 

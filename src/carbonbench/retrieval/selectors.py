@@ -1,12 +1,17 @@
 """What each candidate would add to those chosen so far. Z holds the support and those."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
 from carbonbench.core.plugins import load_plugin
+
+
+class Declare(Protocol):
+    def __call__(self, *, flops: float) -> None:
+        """Bills arithmetic."""
 
 
 @dataclass(frozen=True)
@@ -17,7 +22,7 @@ class Candidates:
     groups: np.ndarray  # [candidates]: the class of each, as far as the method may know it
     rho: float
     seed: int
-    declare: Callable[..., None] = lambda flops: None  # bills arithmetic
+    declare: Declare = lambda flops: None
 
     def generator(self, purpose: str) -> np.random.Generator:
         return generator(self.seed, purpose)

@@ -11,6 +11,8 @@ from carbonbench.core import media
 from carbonbench.core.inputs import Media, stored_input
 from carbonbench.data.items import Item
 
+STORED = "shelf"  # its name in an index's artefact, which exports hold
+
 
 def shelved(pool: Iterable[Item]) -> list[Item]:
     """What a memory holds of a pool, with nothing in it that depends on the other pools."""

@@ -4,17 +4,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Generic, NamedTuple
 
 import numpy as np
+from typing_extensions import TypeVar
 
 from carbonbench.core.errors import UserError, suggest
 from carbonbench.core.plugins import Plugin, load_plugin
 from carbonbench.core.types import Support
+from carbonbench.episodes.dev import Dev
 from carbonbench.families.base import FEATURES, Family
-
-if TYPE_CHECKING:
-    from carbonbench.episodes.dev import Dev
+from carbonbench.retrieval.selectors import Declare
 
 MAX_ROWS = 2048  # past this, no further episode is embedded
 # Ledoit and Wolf's rule can choose none, which would leave a constant feature's variance at 0.
@@ -28,7 +28,7 @@ class Embedded:
     support: Support
     features: np.ndarray  # [rows, width] in fp64
     embed: Callable[[list[Any]], np.ndarray]  # the same for other inputs, at a cost
-    declare: Callable[..., None]  # bills arithmetic, as `flops=`
+    declare: Declare
     family: Family
     rho: float | None = None
 
@@ -67,7 +67,10 @@ class Demonstrated:
     losses: list[float]  # of each one's label given those before it, in nats
 
 
-class ShiftScore(ABC):
+SeenT = TypeVar("SeenT", default=Embedded)
+
+
+class ShiftScore(ABC, Generic[SeenT]):
     """A number from the support alone, which is higher where tuning is likelier to pay."""
 
     # As for a method. Raise this one when every score would be given other evidence.
@@ -85,15 +88,15 @@ class ShiftScore(ABC):
 
     source: Any = None  # what `prepare` returned
 
-    def prepare(self, dev: "Dev", see: Callable[[Support], Any]) -> Any:
+    def prepare(self, dev: Dev, see: Callable[[Support], SeenT]) -> Any:
         """JSON with NumPy arrays in it. `see` gives any support in the form that `score` gets."""
         raise NotImplementedError(f"{type(self).__name__} has `dev_episodes`, but no `prepare`.")
 
     @abstractmethod
-    def score(self, seen: Any) -> float: ...
+    def score(self, seen: SeenT) -> float: ...
 
 
-class Prequential(ShiftScore):
+class Prequential(ShiftScore[Demonstrated]):
     """The mean loss of each demonstration's label, given those before it."""
 
     version = 1
@@ -112,7 +115,7 @@ class Geometry(ShiftScore):
     dev_episodes = 30
     needs_fixed_features = True
 
-    def prepare(self, dev: "Dev", see: Callable[[Support], Embedded]) -> dict[str, np.ndarray]:
+    def prepare(self, dev: Dev, see: Callable[[Support], Embedded]) -> dict[str, np.ndarray]:
         """From the distinct inputs of clean dev episodes."""
         taken: set[int] = set()
         parts: list[np.ndarray] = []
@@ -201,7 +204,7 @@ class Residual(ShiftScore):
     in_loss_units = True
     dev_episodes = 30
 
-    def prepare(self, dev: "Dev", see: Callable[[Support], Embedded]) -> dict[str, float]:
+    def prepare(self, dev: Dev, see: Callable[[Support], Embedded]) -> dict[str, float]:
         """Squared residuals over their degrees of freedom, pooled across the supports."""
         squares = freedom = 0.0
         for support, _ in map(dev.episode, range(dev.episodes)):
@@ -247,7 +250,7 @@ def _mean_square(errors: list[np.ndarray]) -> float:
     return float(np.square(np.concatenate([part.ravel() for part in errors])).mean())
 
 
-BUILT_IN: dict[str, type[ShiftScore]] = {
+BUILT_IN: dict[str, type[ShiftScore[Any]]] = {
     "geometry": Geometry,
     "influence": Influence,
     "loo": LeaveOneOut,
@@ -256,7 +259,7 @@ BUILT_IN: dict[str, type[ShiftScore]] = {
 }
 
 
-def load_score(name: str) -> Plugin[ShiftScore]:
+def load_score(name: str) -> Plugin[ShiftScore[Any]]:
     """A built-in's name, `module:Class` or `file.py:Class`."""
     if name in BUILT_IN:
         return Plugin(BUILT_IN[name], name)

@@ -1,28 +1,38 @@
 """What a method is on the federated track, where its clients talk to a server."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal, Self
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import Field, model_validator
 
-from carbonbench.core.settings import Settings
+from carbonbench.core.settings import PositiveCount, Settings
 from carbonbench.core.types import Support
-from carbonbench.metering.channel import Conversation
+from carbonbench.metering.channel import Channel, Conversation
 from carbonbench.metering.messages import compressed
-from carbonbench.methods.base import Method
+from carbonbench.methods.base import BackboneT, Context, KnobValues, Method
+
+Train = Callable[[np.ndarray, int], np.ndarray]  # from weights and a number of steps
 
 
-class FederatedMethod(Method):
+class ClientContext(Context):
+    """Tells a type checker that there is a channel."""
+
+    channel: Channel
+
+
+class FederatedMethod(Method[BackboneT]):
     """Each client runs `adapt` and `evaluate` on a copy of its own, and the server `aggregate`.
 
     All share one backbone, which is reset whenever another of them takes its turn.
     """
 
     version = 1
+    context: ClientContext
 
     @classmethod
-    def tracks(cls, knobs: Mapping[str, Any]) -> set[str]:
+    def tracks(cls, knobs: KnobValues) -> set[str]:
         return {"federated"}
 
     @classmethod
@@ -68,11 +78,11 @@ class SharingKnobs(Settings):
         return self
 
 
-class SharingMethod(FederatedMethod):
+class SharingMethod(FederatedMethod[BackboneT]):
     """What the built-in federated methods share: the three modes, and compression."""
 
     version = 1
-    Knobs: ClassVar[Any] = SharingKnobs
+    Knobs = SharingKnobs
 
     @classmethod
     def rounds(cls, knobs: Any) -> int:
@@ -85,3 +95,42 @@ class SharingMethod(FederatedMethod):
 
     def compressed(self, values: Any) -> Any:
         return compressed(values, self.knobs.bits, self.knobs.keep)
+
+
+class AveragingKnobs(SharingKnobs):
+    rounds: PositiveCount = 4
+    """How often the clients' changes are averaged."""
+
+
+class FedAvg(SharingMethod[BackboneT]):
+    """Federated averaging (McMahan et al., 2017): clients train, and the server averages."""
+
+    version = 1
+    tunes = True
+    main_knob = "rounds"
+    Knobs = AveragingKnobs
+
+    @classmethod
+    def rounds(cls, knobs: Any) -> int:
+        return 0 if knobs.mode == "local" else knobs.rounds
+
+    def averaged(self, values: np.ndarray, train: Train, steps: int, examples: int) -> Conversation:
+        """Returns the weights that this client ends with. All start from the same `values`.
+
+        Only their changes are sent, which bear compression better than weights do.
+        """
+        rounds = self.knobs.rounds
+        if self.knobs.mode == "local":
+            return train(values, rounds * steps)
+        for _ in range(rounds):
+            update = self.compressed(train(values, steps) - values)
+            values = values + (yield from self.exchange({"update": update, "examples": examples}))
+            self.context.declare(flops=2 * values.size)
+        return train(values, steps) if self.knobs.mode == "hybrid" else values
+
+    def aggregate(self, messages: list[dict[str, Any]]) -> Any:
+        updates, sizes = (
+            [message[part] for message in messages] for part in ("update", "examples")
+        )
+        self.context.declare(flops=2 * len(updates) * updates[0].size)
+        return self.compressed(np.average(updates, axis=0, weights=sizes))

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from carbonbench.backbones.capabilities import CanEmbed
 from carbonbench.core.inputs import Media
 from carbonbench.core.types import Queries, Support
 from carbonbench.data.items import Item
 from carbonbench.episodes.dev import Dev
 from carbonbench.methods.base import Method
 from carbonbench.retrieval.settings import IndexSettings
-from carbonbench.retrieval.shelf import Shelf
+from carbonbench.retrieval.shelf import STORED, Shelf
 
 CHUNK = 256
 
@@ -24,16 +25,17 @@ class MemoryRows:
     saved: Callable[[Media], bytes]
 
 
-class Shelving(Method):
+class Shelving(Method[CanEmbed]):
     """For a memory that is only drawn from at random, and so needs no index."""
 
+    version = 1
     model_free = True
 
     def prepare(self, rows: Any) -> dict[str, Any]:
-        return {"shelf": vars(Shelf.of(rows.items, rows.saved)), "index": None}
+        return {STORED: vars(Shelf.of(rows.items, rows.saved)), "index": None}
 
     def assess(self) -> dict[str, Any]:
-        """Facts on what `prepare` built. Finding them is no part of its cost."""
+        """The `IndexInfo` of what `prepare` built, as JSON. Finding it is no part of its cost."""
         return {}
 
     def adapt(self, support: Support, seed: int) -> Any:
@@ -44,6 +46,7 @@ class Shelving(Method):
 
 
 class Indexing(Shelving):
+    version = 1
     Knobs = IndexSettings
     model_free = False
 
@@ -61,16 +64,21 @@ class Indexing(Shelving):
             parts.append(self.backbone.embed(inputs))
         self._vectors, self._seed = np.concatenate(parts), dev.seed
         self._index = self._build(self._vectors, self.knobs, self.context.device)
-        self._shelf = Shelf.of(rows.items, rows.saved)
+        self._corpus = Shelf.of(rows.items, rows.saved)
         saved = self._index.save()
         self._bytes = len(saved["bytes"])
-        return {"shelf": vars(self._shelf), "index": saved}
+        return {STORED: vars(self._corpus), "index": saved}
 
     def assess(self) -> dict[str, Any]:
+        from carbonbench.results.manifest import IndexInfo
         from carbonbench.retrieval.recall import recall_curve
 
-        curve = recall_curve(self._index, self._vectors, self._shelf.classes, self._seed)
-        return {
-            **{"index": self.knobs.index, "device": self._index.device, "bytes": self._bytes},
-            **{"rows": len(self._vectors), "width": self._vectors.shape[1], "curve": list(curve)},
-        }
+        curve = recall_curve(self._index, self._vectors, self._corpus.classes, self._seed)
+        return IndexInfo(
+            index=self.knobs.index,
+            device=self._index.device,
+            bytes=self._bytes,
+            rows=len(self._vectors),
+            width=self._vectors.shape[1],
+            curve=list(curve),
+        ).model_dump()

@@ -1,5 +1,7 @@
 """A method's knobs, as its code sees them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
 
@@ -7,7 +9,7 @@ from pydantic_core import to_jsonable_python
 
 from carbonbench.core.errors import UserError
 from carbonbench.core.hashing import digest
-from carbonbench.methods.base import Method
+from carbonbench.methods.base import KnobValues, Method
 
 BACKBONE = "backbone"
 
@@ -16,13 +18,13 @@ def declared_knobs(method: type[Method]) -> list[str]:
     return [field.alias or name for name, field in method.Knobs.model_fields.items()]
 
 
-def model_input(method: type[Method], knobs: dict[str, Any]) -> dict[str, Any]:
+def model_input(method: type[Method], knobs: KnobValues) -> dict[str, Any]:
     """The knobs that its `Knobs` model checks."""
     takes_backbone = BACKBONE in declared_knobs(method)
     return {name: value for name, value in knobs.items() if name != BACKBONE or takes_backbone}
 
 
-def build_knobs(method: type[Method], knobs: dict[str, Any]) -> Any:
+def build_knobs(method: type[Method], knobs: KnobValues) -> Any:
     if method.Knobs is None:
         return SimpleNamespace(**knobs)
     return method.Knobs.model_validate(model_input(method, knobs))
@@ -59,3 +61,12 @@ def as_json(knobs: Any, **options: Any) -> dict[str, Any]:
 def _qualified_name(value: Any) -> str:
     """For a default such as a function, whose `repr` holds an address."""
     return getattr(value, "__qualname__", type(value).__qualname__)
+
+
+@contextmanager
+def as_invalid_value() -> Iterator[None]:
+    """For a validator, whose ValueError is reported at the knob's place."""
+    try:
+        yield
+    except UserError as error:
+        raise ValueError(str(error)) from None

@@ -3,21 +3,23 @@
 import random
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, cast
 
 import numpy as np
 from pydantic import StrictBool
+from typing_extensions import TypeVar
 
+from carbonbench.backbones.capabilities import CanEmbed, Matrix
 from carbonbench.core.errors import UserError
 from carbonbench.core.settings import Positive, Settings
 from carbonbench.core.types import Predictions, Queries, Support
+from carbonbench.episodes.dev import Dev
 from carbonbench.episodes.perturbation import perturbed
 from carbonbench.families.base import FEATURES, Family
 from carbonbench.methods.base import DevUse, KnobValues, Method, Obstacle, Situation
-from carbonbench.methods.common.class_weight import class_weight_obstacle
-from carbonbench.methods.common.regularisers import (
+from carbonbench.methods.common.losses import (
     Weights,
-    regulariser_obstacle,
+    loss_obstacle,
     regulariser_of,
     weight_of,
 )
@@ -26,17 +28,16 @@ from carbonbench.methods.common.sparse import (
     SparseRows,
     features_of,
     is_large,
-    reads_sparse,
+    sparse_backbone,
     stacked,
     times,
 )
 from carbonbench.methods.common.whitening import Whitening, fit_whitening
 
-if TYPE_CHECKING:
-    from carbonbench.episodes.dev import Dev
-
 DEV_ROWS = 2048  # enough for a mean, whatever the split's size
 CHUNK = 128
+# A plug-in's `fit` is given arrays. The built-in ones take sparse rows too.
+FeaturesT = TypeVar("FeaturesT", default=Matrix)
 
 
 class Linear(NamedTuple):
@@ -77,16 +78,18 @@ class Seen(NamedTuple):
     views: Sequence[Features] = ()
 
 
-class LinearMethod(Method):
+class LinearMethod(Method[CanEmbed], Generic[FeaturesT]):
     version = 1
     needs = (FEATURES,)
-    Knobs: ClassVar[Any] = LinearKnobs
     # Whether the map gives the logits of the targets' shares, rather than the shares.
     gives_logits: ClassVar[bool] = True
     regulariser_weights: ClassVar[Weights] = Weights()
 
+    class Knobs(LinearKnobs):
+        pass
+
     @abstractmethod
-    def fit(self, features: Features, targets: np.ndarray) -> Linear:
+    def fit(self, features: FeaturesT, targets: Matrix) -> Linear:
         """From [rows, width], and [rows, questions, options] as `Family.targets` gives them."""
 
     def fit_regularised(self, features: Features, targets: np.ndarray, penalty: Penalty) -> Linear:
@@ -98,10 +101,10 @@ class LinearMethod(Method):
         return "unlabelled" in (knobs.centre, knobs.whiten) or bool(regulariser_of(knobs))
 
     @classmethod
-    def obstacle(cls, knobs: Mapping[str, Any], family: Family) -> tuple[str, str] | None:
+    def obstacle(cls, knobs: KnobValues, family: Family) -> Obstacle:
         if knobs.get("regulariser") == "entropy" and not cls.gives_logits:
             return "`entropy` needs probabilities, which it does not give", "`linear_probe`"
-        return regulariser_obstacle(knobs, family) or class_weight_obstacle(cls, knobs, family)
+        return loss_obstacle(cls, knobs, family)
 
     @classmethod
     def misfit(cls, knobs: KnobValues, situation: Situation) -> Obstacle:
@@ -122,7 +125,7 @@ class LinearMethod(Method):
         return knobs.transductive
 
     @classmethod
-    def first_pass(cls, knobs: Mapping[str, Any]) -> Mapping[str, Any] | None:
+    def first_pass(cls, knobs: KnobValues) -> Mapping[str, KnobValues] | None:
         return None if knobs["pairs"] else {FEATURES: {"normalise": knobs["normalise"]}}
 
     @classmethod
@@ -130,7 +133,7 @@ class LinearMethod(Method):
         unread = set(cls.Knobs.model_fields) - {"centre", "normalise", "pairs"}
         return DevUse(ignores=tuple(sorted(unread))) if knobs.centre == "dev" else None
 
-    def prepare(self, dev: "Dev") -> np.ndarray:
+    def prepare(self, dev: Dev) -> np.ndarray:
         """The mean of the dev split's features, as in SimpleShot's CL2N."""
         rows = np.random.default_rng(dev.seed).permutation(len(dev))[:DEV_ROWS].tolist()
         chunks = (dev.inputs(rows[start : start + CHUNK]) for start in range(0, len(rows), CHUNK))
@@ -175,15 +178,17 @@ class LinearMethod(Method):
         if not self.knobs.pairs:
             return features_of(self, inputs, self.knobs.normalise)
         halves = [half for text in inputs for half in _halves(text)]
-        if reads_sparse(self):
-            embedded = self.backbone.embed_sparse(halves)
-        else:
-            embedded = self.backbone.embed(halves, self.knobs.normalise)
+        sparse = sparse_backbone(self)
+        embedded: Any = (
+            sparse.embed_sparse(halves)
+            if sparse
+            else self.backbone.embed(halves, self.knobs.normalise)
+        )
         u, v = embedded[::2], embedded[1::2]
         self.context.declare(flops=3 * embedded.size)
         # Sentence-BERT's features (Reimers and Gurevych, 2019), and the cosine.
         columns = [u / 2, v / 2, abs(u - v), (u * v).sum(axis=1)[:, None]]
-        return SparseRows.beside(columns) if reads_sparse(self) else np.hstack(columns)
+        return SparseRows.beside(columns) if sparse else np.hstack(columns)
 
     def _views(self, support: Support, seed: int) -> list[Features]:
         if not (support.unlabelled and self.uses_unlabelled(self.knobs)):
@@ -197,7 +202,7 @@ class LinearMethod(Method):
         precision = np.float32 if is_large(features) else None
         targets = np.array(self.context.family.targets(support), precision)
         if not ((name := regulariser_of(self.knobs)) and views):
-            return self.fit(features, targets)
+            return self.fit(cast(FeaturesT, features), targets)
         penalty = Penalty(name, weight_of(self.knobs, self.regulariser_weights), views)
         return self.fit_regularised(features, targets, penalty)
 

@@ -15,26 +15,26 @@ from carbonbench.policy.frozen import FrozenGate
 from carbonbench.policy.rules import fitted_by
 
 
-class Adapted(NamedTuple):
+class FittedAction(NamedTuple):
     method: Method
     state: Any
 
 
-class Choice(NamedTuple):
+class TakenAction(NamedTuple):
     action: int
     score: float
-    adapted: Adapted
+    adapted: FittedAction
 
 
-class Decision(NamedTuple):
+class Deliberation(NamedTuple):
     action: int
     score: float
-    fitted: dict[int, Adapted]  # the actions that the rule had to fit first
+    fitted: dict[int, FittedAction]  # the actions that the rule had to fit first
     shared: SharedPass
 
 
-class LiveGate(Method):
-    """Its parts are set up already, as by `harness.live_gate.build_live_gate`."""
+class LiveGate(Method[None, TakenAction]):
+    """Its parts are set up already."""
 
     def __init__(
         self, gate: FrozenGate, config: str, score: ScoreJob, actions: Mapping[int, Method]
@@ -43,20 +43,20 @@ class LiveGate(Method):
         self.gate, self.config, self.score, self.actions = gate, config, score, actions
         self.knobs, self.backbone, self.context = None, None, score.context
 
-    def adapt(self, support: Support, seed: int) -> Choice:
+    def adapt(self, support: Support, seed: int) -> TakenAction:
         action, score, fitted, shared = self.decide(support, seed)
-        return Choice(
+        return TakenAction(
             action, score, fitted.get(action) or self._adapt(action, support, seed, shared)
         )
 
-    def decide(self, support: Support, seed: int) -> Decision:
+    def decide(self, support: Support, seed: int) -> Deliberation:
         shared, job = SharedPass(), copy.copy(self.score)
         seed_global_generators(seed)
         job.backbone.begin_episode(support)
         job.backbone = shared.making(job.backbone)
         score = job.measure(job.adapt(support, seed))
 
-        adapted: dict[int, Adapted] = {}
+        adapted: dict[int, FittedAction] = {}
         fits: list[tuple[float | None, float | None]] = [(None, None)] * len(self.gate.actions)
         for action in fitted_by(self.gate.rule(self.config)):
             self.context.note(support_loss=math.nan, weight_distance=math.nan)
@@ -65,9 +65,9 @@ class LiveGate(Method):
 
         size = len(support.inputs)
         action = self.gate.choose(self.config, seed=seed, support_size=size, score=score, fits=fits)
-        return Decision(action, score, adapted, shared)
+        return Deliberation(action, score, adapted, shared)
 
-    def evaluate(self, queries: Queries, state: Choice, seed: int) -> Predictions:
+    def evaluate(self, queries: Queries, state: TakenAction, seed: int) -> Predictions:
         method, member = state.adapted.method, self.gate.actions[state.action]
         returned = method.evaluate(queries, state.adapted.state, seed)
         found = returned if isinstance(returned, Predictions) else Predictions(returned)
@@ -75,7 +75,7 @@ class LiveGate(Method):
         choice = {"method": member.name, "config": member.config, "score": state.score}
         return replace(found, artefacts={**notes, **(found.artefacts or {}), "gate": choice})
 
-    def _adapt(self, action: int, support: Support, seed: int, shared: SharedPass) -> Adapted:
+    def _adapt(self, action: int, support: Support, seed: int, shared: SharedPass) -> FittedAction:
         """As in the action's own job, less the pass that the score has made for it."""
         method, shares = copy.copy(self.actions[action]), self.gate.actions[action].shares_score
         seed_global_generators(seed)
@@ -83,4 +83,4 @@ class LiveGate(Method):
             method.backbone.begin_episode(support)
         if shares:
             method.backbone = shared.reusing(method.backbone)
-        return Adapted(method, method.adapt(support, seed))
+        return FittedAction(method, method.adapt(support, seed))

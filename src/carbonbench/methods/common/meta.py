@@ -1,21 +1,40 @@
 """What the meta-learned methods share: training a network on dev, one episode an update."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, StrictBool, model_validator
 
-from carbonbench.core.settings import Positive, Settings
+from carbonbench.backbones.capabilities import CanLearn
+from carbonbench.core.settings import Positive, PositiveCount, Settings
 from carbonbench.core.types import Predictions, Queries, Support
+from carbonbench.episodes.dev import Dev
+from carbonbench.episodes.settings import Ways
 from carbonbench.families.base import FEATURES, Family
-from carbonbench.methods.base import DevUse, Method
-from carbonbench.methods.common.meta_train import MetaTrain
+from carbonbench.methods.base import DevUse, KnobValues, Method, Obstacle, StateT
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from carbonbench.episodes.dev import Dev
+
+class MetaTrain(Settings):
+    episodes: Annotated[PositiveCount, Field(le=10_000_000)] = 2000
+    """Dev episodes, each one update."""
+    ways: Ways | None = None
+    """Classes in those episodes. Default: the task's."""
+    shots: PositiveCount | None = None
+    """Their labelled examples of a class. Default: the task's."""
+    queries: PositiveCount | None = None
+    """Their queries of a class. Default: the task's."""
+    small_classes: Literal["refuse", "skip"] | None = None
+    """`skip` leaves out dev classes that are too small. Default: the task's."""
+
+    def use(self, ignores: tuple[str, ...] = ()) -> DevUse:
+        names = {"ways", "shots", "queries", "small_classes"}
+        fix = "The knob `meta_train` can set its own ways, shots and queries."
+        return DevUse(
+            self.episodes, self.model_dump(include=names, exclude_none=True), ignores, fix
+        )
 
 
 class OuterKnobs(MetaTrain):
@@ -44,20 +63,20 @@ class MetaKnobs(Settings):
         return self
 
 
-class MetaMethod(Method):
+class MetaMethod(Method[CanLearn, tuple[StateT, Support]]):
     """A batch has one row an input, or a word. Targets are [rows, questions, options]."""
 
     version = 1
     needs = (FEATURES, "learnable")
     needs_device = True
-    Knobs: ClassVar[Any] = MetaKnobs
+    Knobs = MetaKnobs
 
     @abstractmethod
-    def fit(self, support: "Tensor", targets: "Tensor") -> Any:
+    def fit(self, support: "Tensor", targets: "Tensor") -> StateT:
         """What `logits` needs, from the support's batch."""
 
     @abstractmethod
-    def logits(self, queries: "Tensor", fitted: Any) -> "Tensor":
+    def logits(self, queries: "Tensor", fitted: StateT) -> "Tensor":
         """[rows, questions, options]."""
 
     @abstractmethod
@@ -69,7 +88,7 @@ class MetaMethod(Method):
         return knobs.meta_train.use()
 
     @classmethod
-    def obstacle(cls, knobs: Mapping[str, Any], family: Family) -> tuple[str, str] | None:
+    def obstacle(cls, knobs: KnobValues, family: Family) -> Obstacle:
         if knobs["meta_train"]["turn_classes"] and not family.labels_are_classes:
             return "`turn_classes` is for classification", "turn_classes: false"
         return None
@@ -77,7 +96,7 @@ class MetaMethod(Method):
     def setup(self) -> None:
         self.network = self.backbone.learnable(self.context.family.per_word, self.context.device)
 
-    def prepare(self, dev: "Dev") -> Any:
+    def prepare(self, dev: Dev) -> Any:
         from carbonbench.backbones.meta.item_cache import ItemCache
         from carbonbench.backbones.tuning.outer_loop import OuterLoop
 
@@ -106,11 +125,11 @@ class MetaMethod(Method):
     def load_artefact(self, artefact: Any) -> None:
         self.network.restore(artefact)
 
-    def adapt(self, support: Support, seed: int) -> Any:
+    def adapt(self, support: Support, seed: int) -> tuple[StateT, Support]:
         batch = self.network.batch(self.network.read(support.inputs))
         return self.fit(batch, self._targets(support, batch)), support
 
-    def evaluate(self, queries: Queries, state: Any, seed: int) -> Predictions:
+    def evaluate(self, queries: Queries, state: tuple[StateT, Support], seed: int) -> Predictions:
         import torch
 
         fitted, support = state

@@ -4,8 +4,6 @@ It cannot be seen from outside, so it is unknown until the plug-in declares it.
 """
 
 import inspect
-import math
-import sys
 
 from carbonbench.core.plugins import is_built_in
 from carbonbench.methods.base import Context, Method
@@ -19,18 +17,7 @@ _COMPUTE_NOTHING = {
 }
 
 
-class WatchedContext(Context):
-    """Tells a plug-in's own declarations from those of the built-in code that it extends."""
-
-    def declare(self, *, flops: float | None = None, params: int | None = None) -> None:
-        given = {"flops": flops, "params": params}
-        amounts = {cost: amount for cost, amount in given.items() if amount is not None}
-        for cost, amount in amounts.items():
-            if not 0 <= amount < math.inf:
-                raise ValueError(f"'{cost}' cannot be {amount!r}. Declare a number from 0 up.")
-        self._ledger.declare(**amounts)
-        if not is_built_in(sys._getframe(1).f_globals.get("__name__", "")):
-            self._ledger.own_costs.update(amounts)
+WatchedContext = Context
 
 
 def after_own_code(context: Context) -> None:

@@ -1,27 +1,25 @@
 """What the methods that can prompt a language model share: the knobs `template` and `format`."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator
 
-from carbonbench.core.errors import UserError
 from carbonbench.core.settings import Settings
 from carbonbench.families.prompts import Template, read_template
-from carbonbench.methods.base import KnobValues, Method, Obstacle, Situation
+from carbonbench.methods.base import BackboneT, KnobValues, Method, Obstacle, Situation, StateT
 from carbonbench.methods.common.demonstrations import DRAWN_ORDERS
+from carbonbench.methods.common.knobs import as_invalid_value
 
 TEMPLATE = "template"
 
 
 def _can_be_read(name: str | None) -> str | None:
-    try:
-        if name is not None:
+    if name is not None:
+        with as_invalid_value():
             read_template(name)
-    except UserError as error:
-        raise ValueError(str(error)) from None
     return name
 
 
@@ -30,19 +28,17 @@ TemplateName = Annotated[str | None, AfterValidator(_can_be_read)]
 FormatName = Literal["auto", "chat", "plain"]
 
 
-class PromptingKnobs(Settings):
-    template: TemplateName = None
-    """A shipped prompt template, or a `.toml` file. Default: the family's."""
-    format: FormatName = "auto"
-    """A chat's turns, or plain text. `auto` is `chat` for a model trained on its template."""
-
-
-class PromptingMethod(Method):
+class PromptingMethod(Method[BackboneT, StateT]):
     """After `setup`, `self.template` holds the template that its knob names."""
 
     version = 1
-    Knobs: ClassVar[Any] = PromptingKnobs
     template: Template
+
+    class Knobs(Settings):
+        template: TemplateName = None
+        """A shipped prompt template, or a `.toml` file. Default: the family's."""
+        format: FormatName = "auto"
+        """A chat's turns, or plain text. `auto` is `chat` for a model trained on its template."""
 
     @classmethod
     def misfit(cls, knobs: KnobValues, situation: Situation) -> Obstacle:
@@ -64,7 +60,7 @@ class PromptingMethod(Method):
             yield "demonstrations come in no random order. Add `order: random` to the grid."
 
     @classmethod
-    def resources(cls, knobs: Any) -> dict[str, str]:
+    def resources(cls, knobs: Any) -> Mapping[str, str | bytes]:
         if knobs.template is None:
             return {}
         return {TEMPLATE: json.dumps(asdict(read_template(knobs.template)))}

@@ -1,31 +1,32 @@
 """What the methods that retrieve share. Their `Knobs` is a subclass of `Request`."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
-import numpy as np
-
-from carbonbench.core.plugins import Plugin, inspect_plugin
+from carbonbench.core.plugins import Plugin, forgetting_modules, load_plugin
 from carbonbench.core.types import Queries, Support
-from carbonbench.methods.base import Method
-from carbonbench.retrieval.retrieved import Retrieved
+from carbonbench.methods.base import BackboneT, Method, StateT
+from carbonbench.retrieval.retrieved import Retrieved, Vectors
 from carbonbench.retrieval.selectors import Selector
 from carbonbench.retrieval.settings import SELECTORS, Request
 
 
-class RetrievingMethod(Method):
+class RetrievingMethod(Method[BackboneT, StateT]):
     version = 1
-    Knobs: ClassVar[Any] = Request
     # Whether, on a language model, it can use examples of classes that it is not asked about.
     shows_other_classes: ClassVar[bool] = False
     # With a labelled memory, it is the control that tunes on the extra labels.
     tunes_on_retrieved: ClassVar[bool] = False
+
+    class Knobs(Request):
+        pass
 
     @classmethod
     def is_transductive(cls, knobs: Any) -> bool:
         return super().is_transductive(knobs) or waits_for_queries(knobs)
 
     @classmethod
-    def resources(cls, knobs: Any) -> dict[str, Any]:
+    def resources(cls, knobs: Any) -> Mapping[str, str | bytes]:
         plugin = own_selector(knobs)
         return {**super().resources(knobs), **({"selector": plugin.code} if plugin else {})}
 
@@ -39,8 +40,8 @@ class RetrievingMethod(Method):
         support: Support,
         seed: int,
         queries: Queries | None = None,
-        support_vectors: np.ndarray | None = None,
-        query_vectors: np.ndarray | None = None,
+        support_vectors: Vectors = None,
+        query_vectors: Vectors = None,
     ) -> Retrieved:
         """What the knobs ask for."""
         if not self.knobs.retrieved:
@@ -60,7 +61,8 @@ def waits_for_queries(knobs: Request) -> bool:
     return bool(knobs.retrieved) and knobs.keys_from == "queries"
 
 
-def own_selector(knobs: Request) -> Plugin | None:
+def own_selector(knobs: Request) -> Plugin[Selector] | None:
     if knobs.selector in SELECTORS:
         return None
-    return inspect_plugin(knobs.selector, "selector", Selector)
+    with forgetting_modules():
+        return load_plugin(knobs.selector, "selector", Selector)

@@ -1,14 +1,11 @@
 """A LoRA adapter that peft saved, as the start of tuning."""
 
 import json
-from typing import Any, Self
-
-from pydantic import model_validator
+from typing import Any
 
 from carbonbench.core.errors import UserError, listed
 from carbonbench.core.files import user_path
-from carbonbench.methods.base import DevUse
-from carbonbench.methods.common.tuning import TuningKnobs, TuningMethod, add_peft_adapter
+from carbonbench.methods.common.tuning import add_peft_adapter
 
 FILES = SETTINGS, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 # Each makes the adapter more than a scaled BA.
@@ -19,49 +16,6 @@ _VARIANTS = (
 # Each changes the model's own weights as it starts, and the saved factors fit only those.
 _CHANGES_THE_MODEL = ("pissa", "olora", "corda", "astra", "loftq", "lora_ga")
 _FIX = "Give a folder that peft's `save_pretrained` wrote for a plain LoRA on this backbone."
-
-
-class SavedKnobs(TuningKnobs):
-    rank: int
-    saved: str | None = None
-    """A peft adapter's folder, which is then the `pretrained` start."""
-
-    @model_validator(mode="after")
-    def _check_saved(self) -> Self:
-        if self.saved is None:
-            return self
-        if self.start != "pretrained":
-            raise ValueError("A `saved` adapter is a pretrained start. Add start: pretrained.")
-        try:
-            rank = read_settings(self.saved)["r"]
-        except UserError as error:
-            raise ValueError(str(error)) from None
-        if rank != self.rank:
-            raise ValueError(f"The adapter in '{self.saved}' has rank {rank}. Set that rank.")
-        return self
-
-
-class SavedStart(TuningMethod):
-    """With the knob `saved`, that adapter is injected, and nothing is learned on dev."""
-
-    @classmethod
-    def resources(cls, knobs: Any) -> dict[str, Any]:
-        return super().resources(knobs) | (read_files(knobs.saved) if knobs.saved else {})
-
-    @classmethod
-    def outside_resources(cls, knobs: Any) -> list[str]:
-        others = [name for name in super().outside_resources(knobs) if name not in FILES]
-        return [*others, knobs.saved] if knobs.saved else others
-
-    @classmethod
-    def dev_use(cls, knobs: Any) -> DevUse | None:
-        return None if knobs.saved else super().dev_use(knobs)
-
-    def inject(self, model: Any) -> None:
-        if self.knobs.saved:
-            _inject(self.knobs.saved, model)
-        else:
-            super().inject(model)
 
 
 def read_files(folder: str) -> dict[str, bytes]:
@@ -87,7 +41,7 @@ def read_settings(folder: str) -> dict[str, Any]:
     return settings | {"use_rslora": bool(saved.get("use_rslora"))}
 
 
-def _inject(folder: str, model: Any) -> None:
+def inject_saved(folder: str, model: Any) -> None:
     from peft import LoraConfig
 
     factors = _factors(folder, model)

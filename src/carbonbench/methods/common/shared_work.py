@@ -1,11 +1,11 @@
 """The pass over the support that a shift score and an action may both begin with."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from operator import is_
 from typing import Any
 
-from carbonbench.methods.base import Method
+from carbonbench.methods.base import KnobValues, Method
 from carbonbench.methods.common.knobs import BACKBONE
 
 _PASSES = ("embed", "embed_tokens", "prime")
@@ -13,9 +13,9 @@ _PASSES = ("embed", "embed_tokens", "prime")
 
 def shares_pass(
     score: type[Method],
-    score_knobs: Mapping[str, Any],
+    score_knobs: KnobValues,
     action: type[Method],
-    action_knobs: Mapping[str, Any],
+    action_knobs: KnobValues,
 ) -> bool:
     """Whether a gate makes it once. The knobs hold every default, and `backbone`."""
     if score_knobs.get(BACKBONE) != action_knobs.get(BACKBONE):

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from carbonbench.backbones.capabilities import CanEmbedSparse
 from carbonbench.methods.base import Method
 from carbonbench.methods.common.own_arithmetic import own_steps
 
@@ -114,8 +115,10 @@ class SparseRows:
 Features = np.ndarray | SparseRows
 
 
-def reads_sparse(method: Method) -> bool:
-    return hasattr(method.backbone, "embed_sparse") and not _has_own_code(type(method))
+def sparse_backbone(method: Method) -> CanEmbedSparse | None:
+    """Its backbone, if that gives sparse features and the method takes them."""
+    is_sparse = hasattr(method.backbone, "embed_sparse") and not _has_own_code(type(method))
+    return method.backbone if is_sparse else None
 
 
 @cache
@@ -127,10 +130,10 @@ def _has_own_code(cls: type[Method]) -> bool:
 def features_of(method: Method, inputs: Sequence[Any], unit: bool = True) -> Features:
     """As `Family.features`, but sparse where the backbone's are."""
     family = method.context.family
-    if not reads_sparse(method):
+    if not (sparse := sparse_backbone(method)):
         return family.features(method.backbone, inputs, unit)
     texts = [word for text in inputs for word in text.split(" ")] if family.per_word else inputs
-    return SparseRows.of(method.backbone.embed_sparse(texts))
+    return SparseRows.of(sparse.embed_sparse(texts))
 
 
 def is_large(x: Features) -> bool:

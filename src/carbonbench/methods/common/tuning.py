@@ -1,31 +1,33 @@
 """What all tuning methods share. Each adds only what it trains."""
 
 import warnings
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import Field
 
+from carbonbench.backbones.capabilities import CanTrain, Tuned
 from carbonbench.backbones.tuning.training import Regulariser, Training
 from carbonbench.core.settings import Count, Positive, PositiveCount, Settings
 from carbonbench.core.types import Predictions, Queries, Support
+from carbonbench.episodes.dev import Dev
 from carbonbench.families.base import PROMPTING, Family
 from carbonbench.methods.base import DevUse, KnobValues, Obstacle, Situation
-from carbonbench.methods.common.class_weight import (
+from carbonbench.methods.common.losses import (
     ClassWeightKnobs,
-    class_weight_obstacle,
-    is_balanced,
-)
-from carbonbench.methods.common.meta_train import MetaTrain
-from carbonbench.methods.common.prompting import FormatName, PromptingMethod, TemplateName
-from carbonbench.methods.common.regularisers import (
     RegulariserKnobs,
     Weights,
-    regulariser_obstacle,
+    is_balanced,
+    loss_obstacle,
     regulariser_of,
     weight_of,
 )
+from carbonbench.methods.common.meta import MetaTrain
+from carbonbench.methods.common.prompting import FormatName, PromptingMethod, TemplateName
+
+if TYPE_CHECKING:
+    from peft import PeftConfig
+    from torch.nn import Module
 
 RATE = 1e-4  # on a kind of backbone for which a method gives none
 
@@ -81,7 +83,7 @@ class Rates(NamedTuple):
     audio_encoder: float = RATE
 
 
-class TuningMethod(PromptingMethod):
+class TuningMethod(PromptingMethod[CanTrain]):
     """Trains part of the backbone on the support, through a head or through its answers' tokens.
 
     A subclass gives `peft_config`, or replaces `inject`.
@@ -91,24 +93,28 @@ class TuningMethod(PromptingMethod):
     needs = ("trainable",)
     tunes = True
     main_knob = "steps"
-    Knobs: ClassVar[Any] = TuningKnobs
     rates: ClassVar[Rates] = Rates()
     regulariser_weights: ClassVar[Weights] = Weights(
         entropy=0.01, consistency=0.01, squared_output=1.0
     )
+    # The knobs that a subclass adds, and that learning a start does not read.
+    unread_on_dev: ClassVar[tuple[str, ...]] = ()
 
-    def peft_config(self, layers: list[str]) -> Any:
+    class Knobs(TuningKnobs):
+        pass
+
+    def peft_config(self, layers: list[str]) -> "PeftConfig":
         """`layers` names the linear layers of the model's blocks, or their convolutions."""
         raise NotImplementedError(f"{type(self).__name__} needs `peft_config` or `inject`.")
 
-    def inject(self, model: Any) -> None:
+    def inject(self, model: "Module") -> None:
         """Adds or unfreezes the parameters to train. They are restored before each episode."""
         from carbonbench.backbones.tuning.adapter_sites import block_layers
 
         if layers := block_layers(model):
             add_peft_adapter(self.peft_config(layers), model)
 
-    def initialise(self, model: Any) -> None:
+    def initialise(self, model: "Module") -> None:
         """Draws an episode's random starting weights. Torch is seeded already."""
 
     def default_rate(self) -> float:
@@ -120,8 +126,8 @@ class TuningMethod(PromptingMethod):
         return bool(regulariser_of(knobs))
 
     @classmethod
-    def obstacle(cls, knobs: Mapping[str, Any], family: Family) -> tuple[str, str] | None:
-        return regulariser_obstacle(knobs, family) or class_weight_obstacle(cls, knobs, family)
+    def obstacle(cls, knobs: KnobValues, family: Family) -> Obstacle:
+        return loss_obstacle(cls, knobs, family)
 
     @classmethod
     def misfit(cls, knobs: KnobValues, situation: Situation) -> Obstacle:
@@ -136,13 +142,13 @@ class TuningMethod(PromptingMethod):
         if knobs.start == "zero":
             return None
         unread = InnerKnobs.model_fields if knobs.start == "pretrained" else ()
-        return knobs.meta_train.use(ignores=("max_tokens", *unread))
+        return knobs.meta_train.use(ignores=("max_tokens", *unread, *cls.unread_on_dev))
 
     def setup(self) -> None:
         super().setup()
         self.tuner = self.backbone.trainable(self.inject)
 
-    def prepare(self, dev: Any) -> Any:
+    def prepare(self, dev: Dev) -> Any:
         """A `meta` start is good after tuning, and a `pretrained` one before it."""
         from carbonbench.backbones.tuning.starts import learn_start
 
@@ -165,7 +171,7 @@ class TuningMethod(PromptingMethod):
         artefacts |= {"lr": self._rate(), "losses": tuned.losses}
         return self.context.family.predict(rows, support, queries, artefacts)
 
-    def _tuned(self, support: Support, seed: int, training: Training) -> Any:
+    def _tuned(self, support: Support, seed: int, training: Training) -> Tuned:
         if self.knobs.start == "zero":
             self.tuner.draw(self.initialise, seed)
         return self.tuner.fit(support, self.context.family, training)
@@ -189,7 +195,7 @@ class TuningMethod(PromptingMethod):
         return replace(plain, regulariser=Regulariser(name, weight, knobs.unlabelled_batch, seed))
 
 
-def add_peft_adapter(config: Any, model: Any) -> None:
+def add_peft_adapter(config: "PeftConfig", model: "Module") -> None:
     from peft import inject_adapter_in_model
 
     with warnings.catch_warnings():

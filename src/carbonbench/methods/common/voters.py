@@ -1,4 +1,4 @@
-"""A voter is one order of the demonstrations. Several are pooled into one prediction."""
+"""A voter is one order of the demonstrations. Its scores may be calibrated, and several pooled."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,13 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from carbonbench.backbones.capabilities import Answers, CanPrompt
 from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.families.base import Family
 from carbonbench.families.prompts import Prompt
 from carbonbench.families.replies import UNANSWERED
-from carbonbench.methods.common.calibration import CONTENT_FREE, contextual_bias, log_softmax
 
 RAW_SCORES = "log_probabilities"
+CONTENT_FREE = ("N/A", "[MASK]", "")
+FOLDS = 5
+_LOG_TEMPERATURES = np.linspace(-4, 4, 401)
 
 
 class Ballot(NamedTuple):
@@ -21,14 +24,14 @@ class Ballot(NamedTuple):
 
 
 class Voter:
-    def __init__(self, backbone: Any, prompt: Prompt, order: list[int], cache: bool) -> None:
+    def __init__(self, backbone: CanPrompt, prompt: Prompt, order: list[int], cache: bool) -> None:
         self._backbone, self.order = backbone, order
         self._primed = backbone.prime(prompt, cache)
 
     def answer(self, texts: Sequence[str]) -> Ballot:
         return self._ballot(self._backbone.answer(self._primed, texts))
 
-    def _ballot(self, answers: Any) -> Ballot:
+    def _ballot(self, answers: Answers) -> Ballot:
         return Ballot(answers.outputs, {"demonstrations": self.order, **answers.artefacts})
 
 
@@ -39,12 +42,12 @@ class ContextualVoter(Voter):
     those fewer give.
     """
 
-    def __init__(self, backbone: Any, prompt: Prompt, order: list[int], cache: bool) -> None:
+    def __init__(self, backbone: CanPrompt, prompt: Prompt, order: list[int], cache: bool) -> None:
         super().__init__(backbone, prompt, order, cache)
-        self._content_free: dict[int, Any] = {}
+        self._content_free: dict[int, Answers] = {}
         self._bias(self._primed.shown)
 
-    def _ballot(self, answers: Any) -> Ballot:
+    def _ballot(self, answers: Answers) -> Ballot:
         pairs = zip(answers.outputs, answers.shown, strict=True)
         calibrated = [(row - self._bias(shown)).tolist() for row, shown in pairs]
         probes = [
@@ -104,3 +107,36 @@ def _merged(records: list[dict[str, Any]]) -> dict[str, Any]:
         **{name: sum(record[name] for record in records) for name in counts},
         "votes": records,
     }
+
+
+def log_softmax(scores: Any) -> np.ndarray:
+    shifted = scores - np.max(scores, axis=-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+
+
+def contextual_bias(scores: Sequence[Sequence[float]]) -> np.ndarray:
+    """Zhao et al. (2021): the log of each label's share of its probability on no content."""
+    return log_softmax(np.logaddexp.reduce(scores, axis=0))
+
+
+def folds(shown: Sequence[int], groups: Sequence[int]) -> list[list[int]]:
+    """Deals the demonstrations so that each fold takes as few as it can from any one class."""
+    by_class = sorted(shown, key=groups.__getitem__)
+    return [by_class[start::FOLDS] for start in range(min(FOLDS, len(shown)))]
+
+
+def fit_temperature(scores: Sequence[Sequence[float]], truth: Sequence[int]) -> float:
+    """Guo et al. (2017): the divisor of the scores under which the true labels are likeliest.
+
+    Its logarithm has a standard normal prior. A few examples are often all right, and would then
+    drive it to 0.
+    """
+    if not truth:
+        return 1.0
+    given, rows = np.array(scores), np.arange(len(truth))
+
+    def loss(log_temperature: float) -> float:
+        likelihood = log_softmax(given / np.exp(log_temperature))[rows, truth].sum()
+        return log_temperature**2 / 2 - likelihood
+
+    return float(np.exp(min(_LOG_TEMPERATURES, key=loss)))
