@@ -342,3 +342,9 @@ def test_a_score_has_a_version_too(cls, outdated, monkeypatch):
         before = {name: load_score(name).code for name in ("loo", "geometry", "mine.py:S")}
         monkeypatch.setattr(cls, "version", 2)
         assert {name for name in before if load_score(name).code != before[name]} == outdated
+
+
+def test_a_built_in_that_has_moved_is_found_under_its_key():
+    moved = inspect_method("carbonbench.methods.elsewhere:FeatureScore")
+    assert moved.cls is built_in("feature_score")
+    assert moved.code == inspect_method(BUILT_IN["feature_score"]).code

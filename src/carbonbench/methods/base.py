@@ -31,6 +31,8 @@ _KnobsT = TypeVar("_KnobsT", covariant=True)
 KnobValues = Mapping[str, Any]
 # Why a config cannot run, and what to use instead.
 Obstacle = tuple[str, str] | None
+# The values of a knob `order` under which demonstrations come in a random one.
+DRAWN_ORDERS = ("random", "interleaved")
 
 
 @dataclass(frozen=True)
@@ -187,10 +189,16 @@ class Method(ABC, Generic[BackboneT, StateT]):
     @classmethod
     def untried(cls, configs: Sequence[KnobValues]) -> Iterator[str]:
         """What a study's configs of it leave out, so that its frontier may do it an injustice."""
-        if (main := cls.main_knob) and len({repr(c[main]) for c in configs if main in c}) == 1:
-            yield f"the main knob, `{main}`, is not swept. Give it several values."
+
+        def values(knob: str) -> set[str]:
+            return {repr(knobs[knob]) for knobs in configs if knob in knobs}
+
+        if cls.main_knob and len(values(cls.main_knob)) == 1:
+            yield f"the main knob, `{cls.main_knob}`, is not swept. Give it several values."
+        if (orders := values("order")) and orders.isdisjoint(map(repr, DRAWN_ORDERS)):
+            yield "demonstrations come in no random order. Add `order: random` to the grid."
         for knob, dropped in cls.parts.items():
-            if repr(dropped) not in {repr(c[knob]) for c in configs if knob in c}:
+            if repr(dropped) not in values(knob):
                 yield f"no config has `{knob}: {dropped}`, so that part's worth is unknown."
 
     @classmethod

@@ -12,10 +12,9 @@ from carbonbench.core.settings import PositiveCount
 from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.families.base import PROMPTING, Family
 from carbonbench.families.prompts import Prompt
-from carbonbench.methods.base import KnobValues, Obstacle, Situation
+from carbonbench.methods.base import DRAWN_ORDERS, KnobValues, Obstacle, Situation
 from carbonbench.methods.common.demonstrations import (
     DEFAULT_ORDER,
-    DRAWN_ORDERS,
     SELECTIONS,
     check_order,
     draw_orders,

@@ -51,6 +51,7 @@ BUILT_IN = {
 }
 ENTRY_POINT_GROUP = "carbonbench.methods"
 _NAMES = {reference: name for name, reference in BUILT_IN.items()}
+_REFERENCES = {reference.rpartition(":")[2]: reference for reference in _NAMES}
 _CLASS_METHODS = [name for name, value in vars(Method).items() if isinstance(value, classmethod)]
 # The entries of `needs` that give a backbone with each public protocol.
 _NEEDS = {
@@ -90,6 +91,8 @@ def find_reference(name: str) -> str:
 
 
 def load_method(reference: str) -> LoadedMethod:
+    if is_built_in(reference):  # A stored plan names the module that held the class then.
+        reference = _REFERENCES.get(reference.rpartition(":")[2], reference)
     found = load_plugin(reference, "method class", Method)
     check_class(found.cls)
     # A built-in goes by the name that studies use, so that its class may be renamed.

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from carbonbench.core.errors import suggest
 from carbonbench.core.types import Support
 from carbonbench.families.base import Family, in_rounds
+from carbonbench.methods.base import DRAWN_ORDERS as DRAWN_ORDERS
 from carbonbench.retrieval.retrieved import VECTOR_ORDERS, Retrieved
 from carbonbench.retrieval.settings import Request
 
@@ -33,11 +34,9 @@ SELECTIONS: dict[str, Callable[[Family, Support, int], list[int]]] = {
     "random": _at_random,
 }
 DEFAULT_ORDER = "interleaved"  # chosen on dev episodes, by benchmarks/icl_knobs.py
-DRAWN_ORDERS: dict[str, Order] = {
+ORDERS: dict[str, Order] = {
     "random": lambda chosen, _, chance: chance.sample(chosen, len(chosen)),
     "interleaved": _interleaved,
-}
-ORDERS: dict[str, Order] = DRAWN_ORDERS | {
     "canonical": _canonical,
     "reversed": lambda *given: _canonical(*given)[::-1],
 }

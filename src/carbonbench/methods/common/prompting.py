@@ -1,7 +1,7 @@
 """What the methods that can prompt a language model share: the knobs `template` and `format`."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Annotated, Any, Literal
 
@@ -10,7 +10,6 @@ from pydantic import AfterValidator
 from carbonbench.core.settings import Settings
 from carbonbench.families.prompts import Template, read_template
 from carbonbench.methods.base import BackboneT, KnobValues, Method, Obstacle, Situation, StateT
-from carbonbench.methods.common.demonstrations import DRAWN_ORDERS
 from carbonbench.methods.common.knobs import as_invalid_value
 
 TEMPLATE = "template"
@@ -51,13 +50,6 @@ class PromptingMethod(Method[BackboneT, StateT]):
         family, found = situation.family, super().defaults_in(situation)
         template = (situation.hosted and family.reply_template) or family.template
         return {**found, TEMPLATE: template} if situation.prompted else found
-
-    @classmethod
-    def untried(cls, configs: Sequence[KnobValues]) -> Iterator[str]:
-        yield from super().untried(configs)
-        orders = {str(knobs["order"]) for knobs in configs if "order" in knobs}
-        if orders and orders.isdisjoint(DRAWN_ORDERS):
-            yield "demonstrations come in no random order. Add `order: random` to the grid."
 
     @classmethod
     def resources(cls, knobs: Any) -> Mapping[str, str | bytes]:
