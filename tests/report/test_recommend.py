@@ -200,7 +200,7 @@ def test_mistakes_in_a_written_budget(tmp_path, budgets, message):
         ({"budget": {"latency_p95": 5}}, "query_batch: 1"),
         ({"budget": 0}, "not a map from costs to limits"),
         ({"budget": {"joules": "5"}}, "The budget for 'joules' is '5'"),
-        ({"budget": {"joules": np.inf}}, "a number from 0 up"),
+        ({"budget": {"joules": np.float32("inf")}}, "a number from 0 up"),
         ({"budget": {"joules": -1}}, "a number from 0 up"),
         ({"target": 90}, "Write 90% as 0.9"),
         ({"target": True}, "The target True"),

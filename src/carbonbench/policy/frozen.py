@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import BaseModel, Field
@@ -14,6 +14,7 @@ from carbonbench.policy.rules import Evidence, Rule
 
 FORMAT = 1
 FOLDER = "gates"
+GateKind = Literal["threshold", "analytic", "pac_bayes"]
 
 
 class Member(BaseModel):
@@ -36,7 +37,7 @@ class Member(BaseModel):
 class FrozenGate(BaseModel):
     format: int = FORMAT
     name: str
-    kind: str
+    kind: GateKind
     cost: str
     score: Member | None
     actions: list[Member]

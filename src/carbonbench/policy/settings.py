@@ -18,7 +18,7 @@ from pydantic import (
 
 from carbonbench.core.errors import UserError, suggest
 from carbonbench.core.settings import Positive, Settings
-from carbonbench.policy.frozen import Member
+from carbonbench.policy.frozen import GateKind, Member
 from carbonbench.stats.settings import PROXY, Amount
 
 Many = BeforeValidator(lambda given: given if isinstance(given, list) else [given])
@@ -68,7 +68,7 @@ class ScoreChoice(BaseModel):
 
 
 class Gate(Settings):
-    kind: Literal["threshold", "analytic", "pac_bayes"] = "threshold"
+    kind: GateKind = "threshold"
     """The rule that turns a score into an action."""
     tasks: dict[str, Positive | None] = Field(default_factory=dict)
     """A list, or a map from task to its weight in the mixture. Each needs `dev_episodes`. Default:

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from scipy.special import stdtrit
 
-from carbonbench.stats.settings import Analysis, CostSettings
+from carbonbench.stats.settings import Analysis, CostSettings, IntervalKind
 
 # Strongest first.
 GUARANTEES = ("finite_sample", "approximate", "exploratory")
@@ -20,9 +20,9 @@ def weakest(guarantees: Iterable[str]) -> str:
 
 @dataclass(frozen=True)
 class Rule:
-    """`kind` is one of the settings' intervals, or `exact`. Values lie in [low, high]."""
+    """How a quantity is bounded. Its values lie in [low, high]."""
 
-    kind: str = "betting"
+    kind: IntervalKind | Literal["exact"] = "betting"
     low: float = 0.0
     high: float = 1.0
     variance_proxy: float = 0.0
@@ -65,14 +65,14 @@ def cost_rule(
 def rule_of_sum(rules: Sequence[Rule], weights: Sequence[float]) -> Rule:
     """The rule of a weighted sum of quantities, however they depend on each other."""
     terms = list(zip(weights, rules, strict=True))
-    kinds = {rule.kind for rule in rules} - {"exact"} or {"exact"}
+    kinds = {rule.kind for rule in rules if rule.kind != "exact"}
     low = math.fsum(w * (rule.low if w > 0 else rule.high) for w, rule in terms)
     high = math.fsum(w * (rule.high if w > 0 else rule.low) for w, rule in terms)
     moves = [sorted(w * end for end in rule.leeway) for w, rule in terms]
     return replace(
         rules[0],
         leeway=(sum(down for down, _ in moves), sum(up for _, up in moves)),
-        kind="t" if "t" in kinds else kinds.pop(),
+        kind="t" if "t" in kinds else kinds.pop() if kinds else "exact",
         # Weights that sum to 1 but for rounding must leave a utility within [0, 1].
         low=float(f"{low:.15g}"),
         high=float(f"{high:.15g}"),

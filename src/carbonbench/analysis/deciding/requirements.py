@@ -1,10 +1,11 @@
 """What the user asks of a log, checked against what it holds."""
 
-import sys
+import math
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, Self
+from typing import Self
 
 from carbonbench.analysis.axes import DEFAULT_AXES
 from carbonbench.analysis.deciding.workload import FLAT, Workload, scalable_costs
@@ -46,7 +47,7 @@ class Requirements:
         for option, name in {"cost": cost, "task": task, "metric": metric}.items():
             if not isinstance(name, str | None):
                 raise UserError(f"The {option} {name!r} is not a name.", "Give one, as text.")
-        if not (target is None or _is_within(target, 1)):
+        if not (target is None or 0 <= _number(target) <= 1):
             raise UserError(f"The target {_shown(target)} is outside [0, 1].", "Write 90% as 0.9.")
         if predictions is None and adaptations is not None:
             raise UserError("Adaptations are half of a workload.", "Add --predictions N.")
@@ -84,22 +85,24 @@ def _limits(budget: Mapping[str, float]) -> dict[str, float]:
     if not isinstance(budget, Mapping):
         raise UserError(f"The budget {budget!r} is not a map from costs to limits.", fix)
     for cost, limit in budget.items():
-        if not (cost and _is_within(limit, sys.float_info.max)):
+        if not (cost and 0 <= _number(limit) < math.inf):
             raise UserError(f"The budget for {cost!r} is {_shown(limit)}.", fix)
     return {cost: float(limit) for cost, limit in budget.items()}
 
 
 def _count(given: float, of: str) -> int:
-    if not (_is_within(given, MOST_PREDICTIONS) and given == int(given)):
+    if not (0 <= _number(given) <= MOST_PREDICTIONS and given == int(given)):
         cause = f"The number of {of} is {_shown(given)}."
         raise UserError(cause, "Give a whole number, such as 1000000 or 1e6.")
     return int(given)
 
 
-def _is_within(given: Any, most: float) -> bool:
-    """Whether it is a number from 0 to `most`. NumPy's numbers count too."""
-    is_number = isinstance(given, Real) and not isinstance(given, bool)
-    return is_number and 0 <= given <= most
+def _number(given: object) -> float:
+    """NaN, which lies in no range, for what is not a number. NumPy's numbers are."""
+    if isinstance(given, Real) and not isinstance(given, bool):
+        with suppress(OverflowError):
+            return float(given)
+    return math.nan
 
 
 def _shown(given: object) -> str:

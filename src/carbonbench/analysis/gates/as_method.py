@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -53,7 +54,7 @@ def _rows(
     chosen = np.where(failed, runs.scores[:, 0], runs.places[np.arange(len(choices)), choices])
     backbone, *others = {action.knobs.get("backbone") for action in replay.planned.actions}
     knobs = {aim.kind: aim.value} | ({"backbone": backbone} if backbone and not others else {})
-    changes: dict[str, object] = {
+    changes: dict[str, Any] = {
         **{"method": replay.name, "config": aim.label, "knobs": json.dumps(knobs)},
         "status": np.where(failed & runs.ok[chosen], "invalid", frame["status"].iloc[chosen]),
     }
@@ -80,7 +81,7 @@ def _rows(
             trained = _trained(replay, runs, cost, manifest)
             changes[column] = trained + price.total[np.hstack(on_dev)].sum()
     if {"energy_delay", "joules", "seconds"} <= changes.keys():
-        changes["energy_delay"] = np.multiply(changes["joules"], changes["seconds"])  # type: ignore[call-overload]
+        changes["energy_delay"] = changes["joules"] * changes["seconds"]
     return frame.iloc[chosen].assign(**changes)
 
 

@@ -105,9 +105,9 @@ class Estimator:
         analysis, timed = self._analysis, is_timed(self._cost, self._analysis)
         if exact and (np.ptp(options, axis=0) <= 2 * TOLERANCE * np.abs(options[0])).all():
             low, high = float(options.min()), float(options.max())
-            kind = analysis.interval if high - low > 2 * TOLERANCE * high else "exact"
-            bounds = {"low": low, "high": high, "variance_proxy": (high - low) ** 2 / 4}
-            return replace(utility_rule(analysis), kind=kind, timed=timed, **bounds)  # type: ignore[arg-type]
+            rule = replace(utility_rule(analysis), timed=timed, low=low, high=high)
+            rule = replace(rule, variance_proxy=(high - low) ** 2 / 4)
+            return rule if high - low > 2 * TOLERANCE * high else replace(rule, kind="exact")
         settings = analysis.costs.get(self._cost, CostSettings())
         return cost_rule(values, analysis, settings, False, timed)
 

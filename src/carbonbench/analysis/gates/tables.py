@@ -294,17 +294,17 @@ _COST = "the gate's cost's"
 _GATE = Column("gate", str, "The gate.")
 _AIM = [
     _GATE,
-    Column("aim", str, "Whether it is calibrated for a lambda or for a budget."),
+    Column("aim", str, "`lambda`, `mean_budget` or `hard_budget`."),
     Column("lambda budget", float, "That value. The other is empty.", given=True),
 ]
 _POLICY = Column("policy", str, "The gate, a fixed policy or an oracle.")
 _SHARE_TUNED = Column("share_tuned", float, "The share of episodes in which it tunes.")
 _GAP = [
     Column("gap_to_best_fixed gap_lo gap_hi", float, "The gap in J. Negative is better."),
-    Column("verdict", str, "`better`, `worse`, `same` or `undecided`."),
+    Column("verdict", str, "`better`, `worse`, `same` or `undecided`, for a ranked policy."),
     GUARANTEE,
     Column("approx_t_lo approx_t_hi", float, "If undecided, the gap's approximate t interval."),
-    Column("episodes_to_decide", float, "If undecided, about how many would decide it."),
+    Column("episodes_to_decide", float, "If undecided, about how many units would decide it."),
 ]
 _INTERVALS = 2, "(gap|objective|approx_t).*_(lo|hi)|verdict|guarantee|episodes_to_decide"
 _table = partial(Table, section="gates", see="[gates](gate.md#outputs)")
@@ -317,9 +317,9 @@ TABLES = [
         [
             *(*_AIM, Column("tasks", str, "The gate's tasks."), _POLICY),
             Column("kind", str, "`fixed`, `gate` or `oracle`."),
-            Column("method config", str, "The gate's, or those of the actions that it takes."),
+            Column("method config", str, "The gate's, or those that a fixed policy takes."),
             Column("feasible", bool, "Whether a policy of this kind meets the budget on dev."),
-            interval("objective", "J: the loss, plus lambda times the cost."),
+            interval("objective", "J: loss + lambda x cost, or under a budget the loss."),
             interval("loss", "The mean of 1 - utility, on test."),
             interval("cost", "The mean cost, on test.", _COST),
             Column("cost_name", str, "Which cost that is."),
@@ -408,7 +408,7 @@ TABLES = [
             *_AIM,
             Column("weight", str, "The one that is changed. A measured cost is scaled as a whole."),
             Column("factor", float, "What it is multiplied by.", given=True),
-            Column("same_choices", float, "The share of choices that calibrating again leaves."),
+            Column("same_choices", float, "The share of choices that stay, once recalibrated."),
             Column("objective objective_if_not_recalibrated", float, "J under the new weight."),
             *_GAP,
         ],
