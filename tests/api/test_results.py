@@ -10,6 +10,7 @@ import pytest
 from project import TOPICS, Project, tickets
 
 import carbonbench as cb
+from carbonbench.api.analyze import analyze
 from carbonbench.report import stages
 
 MEASURING = ("harness", "study", "methods", "retrieval", "backbones", "episodes", "data")
@@ -90,6 +91,17 @@ def test_changed_data_is_noticed_from_another_directory(copy, monkeypatch):
     with (copy / "tickets.csv").open("a") as table:
         table.write("the app crashes,login\n")
     assert results.recommend(task="tickets").data_changed
+
+
+def test_another_tools_log_has_episodes_and_tables_but_no_predictions(tmp_path):
+    log = {"method": list("abab"), "episode": [0, 0, 1, 1], "utility": 0.5, "seconds": 1.0}
+    pd.DataFrame(log).to_csv(tmp_path / "log.csv", index=False)
+    analyze(tmp_path / "log.csv", tmp_path / "out", tables_only=True)
+    results = cb.Results(tmp_path / "out")
+    assert list(results.episodes.method) == log["method"] and len(results.table("points")) == 2
+    assert "<Results of 'log'" in repr(results)
+    with pytest.raises(cb.UserError, match="keeps no predictions"):
+        results.predictions()
 
 
 def test_two_runs_are_never_mixed(copy):

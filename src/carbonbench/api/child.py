@@ -35,12 +35,12 @@ def run_child(
     progress: Progress,
     variables: Mapping[str, str] | None = None,
 ) -> None:
-    """`python -m module`, whose mistakes are raised here. Its standard error goes to `log`.
+    """`python -m module`, whose mistakes are raised here. `log`, an absolute path, gets its stderr.
 
     A `KeyboardInterrupt` is passed on, and raised again once the child has stopped its own work.
     A second one kills the child at once.
     """
-    reports = log.with_suffix(".events").absolute()
+    reports = log.with_suffix(".events")
     command = [sys.executable, "-P", "-m", module, *arguments]
     environment = {**os.environ, **(variables or {}), events.VARIABLE: str(reports)}
     listener, mistakes = events.Listener(reports), list[UserError]()

@@ -11,6 +11,7 @@ from carbonbench.core.errors import UserError, counted, listed, suggest
 from carbonbench.core.exits import explaining_os_errors
 from carbonbench.core.text import printable
 from carbonbench.results.folder import ResultsFolder
+from carbonbench.results.layout import PREDICTIONS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 class Results:
     """A finished study, from its results folder or from the study's file."""
 
+    @explaining_os_errors()
     def __init__(self, folder: AnyPath) -> None:
         self._given = results_folder(as_path(folder, "a results folder, or its study's file"))
         self.folder = self._given.absolute()
@@ -64,6 +66,9 @@ class Results:
         """A row a query, with its input, label and prediction. `None` stands for all."""
         from carbonbench.results.frames import predictions_frame
 
+        if PREDICTIONS not in self._manifest.files:
+            fix = "Open the folder of a study that was run."
+            raise UserError("`analyze` keeps no predictions.", fix, self._path)
         tasks, configs = self._manifest.tasks, self._manifest.configs
         if isinstance(method, str) and method in self._manifest.gates:
             fix = f"Name one of its actions. gates/{method}.csv says which it took in each episode."

@@ -71,7 +71,7 @@ class Workflow:
         self._study, self._arguments, self._redo = study, arguments, redo
         # In the store, since a cluster's jobs report there too.
         name = f"launch-{time.strftime('%Y%m%dT%H%M%S')}-{secrets.token_hex(2)}"
-        self.log = Store().root / "logs" / f"{name}.log"
+        self.log = Store().root.absolute() / "logs" / f"{name}.log"
         self.progress = Progress("Checking the study", shows_progress)
         self._succeeded = False
 
@@ -105,7 +105,7 @@ class Workflow:
         """Not --configfile, which every cluster job would read again, edits and all."""
         given = {variables.CONFIG: "", variables.STUDY: "", variables.REDO: self._redo or ""}
         if isinstance(self._study, Mapping):
-            text, file = as_json(self._study), self.log.with_suffix(".json").absolute()
+            text, file = as_json(self._study), self.log.with_suffix(".json")
             write_text(file, text)
             given[variables.STUDY] = str(file)
         elif self._study:

@@ -10,9 +10,6 @@ from carbonbench.cli.terminal import print_json, print_table, say
 if TYPE_CHECKING:
     from carbonbench.families.wording import Answered, Wording
 
-# An object of `show --json`, or one of its examples.
-Json = dict[str, Any]
-
 
 def show(
     results: Folder,
@@ -37,7 +34,7 @@ def show(
         _print_outcome(view, words)
 
 
-def _print_support(view: Json, words: "Wording") -> None:
+def _print_support(view: dict[str, Any], words: "Wording") -> None:
     for name in ("block", "position", "domain", "language"):
         if name in view:
             say(f"{name.title()}: {view[name]}")
@@ -49,7 +46,7 @@ def _print_support(view: Json, words: "Wording") -> None:
     _print_examples(["Support", words.support_heading], rows)
 
 
-def _print_outcome(view: Json, words: "Wording") -> None:
+def _print_outcome(view: dict[str, Any], words: "Wording") -> None:
     queries, outcome = view["queries"], f"{view['status']}. {view['error']}"
     answers = list(map(_answered, queries))
     if view["status"] == "ok":
@@ -83,7 +80,7 @@ def _print_examples(header: list[str], rows: list[Any]) -> None:
     )
 
 
-def _answered(example: Json) -> "Answered":
+def _answered(example: dict[str, Any]) -> "Answered":
     from carbonbench.families.wording import Answered
 
     return Answered(*map(example.get, Answered._fields))

@@ -87,7 +87,7 @@ class Fitted:
         return cls.unpack(built, packed, ways, seed, trusted, prefix)
 
 
-def _live(built: Method, method: Method) -> dict[str, Any]:
+def _live(built: Method, method: Method) -> dict[str, object]:
     """What building gives anew, so that a state only has to name it."""
     context = built.context
     return {

@@ -4,7 +4,7 @@ import io
 import os
 import reprlib
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from pathlib import Path
 from typing import Any
 
@@ -138,7 +138,7 @@ def _image_text(item: Any, form: InputForm) -> ImageText:
     raise _wrong(item, "a pair (image, text)")
 
 
-_READERS: dict[str, Any] = {
+_READERS: dict[str, Callable[[Any, InputForm], object]] = {
     "text": _text,
     "features": _features,
     "image": _image,

@@ -64,7 +64,7 @@ def software() -> dict[str, str]:
     """All that could move a score. A server may lack the libraries that its model does not use."""
     found = {
         "carbonbench": __version__,
-        "code": package_hash("backbones", "deploy", "families", "methods", "retrieval"),
+        "code": package_hash("backbones", "core", "deploy", "families", "methods", "retrieval"),
     }
     for name in ("numpy", "scikit-learn", "torch", "transformers", "peft"):
         with suppress(metadata.PackageNotFoundError):

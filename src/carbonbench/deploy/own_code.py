@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 from carbonbench.core.plugin_sources import is_users, local_sources
 from carbonbench.core.plugins import forgetting_modules, import_module
@@ -88,7 +87,7 @@ class OwnCode:
             with suppress(Exception):  # the next import explains it
                 __import__(where)
 
-    def _take(self) -> dict[str, Any]:
+    def _take(self) -> dict[str, ModuleType]:
         tops = self._names | {f"{name}_plugin" for name in self._names}
         names = [n for n in list(sys.modules) if n.partition(".")[0] in tops and is_users(n)]
         return {name: sys.modules.pop(name) for name in names}

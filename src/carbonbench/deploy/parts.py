@@ -5,6 +5,7 @@ An export fits the method that its own folder builds, so nothing outside it can 
 
 import json
 import shutil
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -118,8 +119,8 @@ def is_included(spec: BackboneSpec) -> bool:
     return bool(spec.files) and "commit" not in spec.identity
 
 
-def _with_backbones(setup: Setup, change: Any) -> Setup:
-    def changed(spec: BackboneSpec | None) -> Any:
+def _with_backbones(setup: Setup, change: Callable[[BackboneSpec], BackboneSpec]) -> Setup:
+    def changed(spec: BackboneSpec | None) -> BackboneSpec | None:
         if spec and spec.parts:
             return replace(spec, parts=list(map(change, spec.parts)))
         return spec and change(spec)
