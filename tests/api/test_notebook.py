@@ -1,5 +1,6 @@
 """The Python API in a real Jupyter kernel."""
 
+import signal
 import threading
 
 import nbformat
@@ -67,14 +68,14 @@ def test_an_interrupt_an_edit_and_a_thread_in_one_kernel(project):
         return next((out.ename for out in cell.outputs if "ename" in out), None) or shown(cell)
 
     with client.setup_kernel():
-        execute(f"{STATE}\nimport carbonbench as cb\nstudy = {project.study}")
-        execute("before = state()")
+        execute(f"{STATE}\nstudy = {project.study}")
+        execute("before = state(); import carbonbench as cb")
         kernel, jobs = psutil.Process(client.km.provisioner.pid), []
 
         def interrupt():
             wait_for(lambda: len(project.calls()) > 3)
             jobs.extend(kernel.children(recursive=True))
-            kernel.send_signal(2)
+            kernel.send_signal(signal.SIGINT)
 
         threading.Thread(target=interrupt).start()
         assert execute("cb.run(study, snakemake='--cores 1')") == "KeyboardInterrupt"
@@ -102,5 +103,5 @@ def test_an_interrupt_an_edit_and_a_thread_in_one_kernel(project):
 
         assert "trust_code=True" in execute("done[0].export('model')")
         assert execute("cb.run(study | {'sead': 1})") == "UserError"
-        assert execute("state() == before") == "True"
+        assert execute("[at for at, now in enumerate(state()) if now != before[at]]") == "[]"
         assert not kernel.children()

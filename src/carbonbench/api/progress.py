@@ -1,14 +1,18 @@
 """A child's progress: a bar on a terminal or in a notebook, and lines anywhere."""
 
+import random
 import sys
 import time
+from contextlib import ExitStack
 from typing import Any, Self
-
-from rich import progress as bars
-from rich.console import Console
 
 from carbonbench.core.errors import counted
 from carbonbench.core.text import printable
+
+with ExitStack() as restoring:
+    restoring.callback(random.setstate, random.getstate())  # Importing rich draws from it.
+    from rich import progress as bars
+    from rich.console import Console
 
 _STAGES = {
     "merge": "Merging the shards",
