@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from carbonbench.core.types import Predictions
-from carbonbench.methods.common.calibration import log_softmax
+from carbonbench.methods.common.voters import log_softmax
 
 # How far from the scores' own spread the temperature is sought, in nats.
 REACH = 8.0

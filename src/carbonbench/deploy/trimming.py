@@ -7,7 +7,7 @@ each list of examples, each matrix with a row an example and the memory is left 
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 from carbonbench.core.types import Support
 from carbonbench.deploy.fitted import Fitted
@@ -53,7 +53,7 @@ def trimmed(
         assert predicts_alike
         method = copy.copy(built)
         if without_memory:
-            method.context = replace(built.context, memory=LeftOut())
+            method.context = replace(built.context, memory=cast(Any, LeftOut()))
         try:
             ways, seed = fitted.ways, fitted.seed
             return predicts_alike(Fitted.unpack(method, trial, ways, seed, trusted, prefix))
