@@ -6,7 +6,7 @@ from model_bench import SUPPORT, load, prepare, run
 from tiny_models import tiny_lm
 from tiny_seq2seq import tiny_seq2seq
 
-from carbonbench.methods.common.shared_work import shares_pass
+from carbonbench.methods.common.live_gate import shares_pass
 from carbonbench.methods.icl import Icl
 from carbonbench.methods.prompt_score import PromptScore
 

@@ -14,7 +14,7 @@ from carbonbench.backbones.capabilities import CanTrain, Tuned
 from carbonbench.backbones.tuning.training import Known
 from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.families.prompts import Prompt
-from carbonbench.methods.common.demonstrations import DEFAULT_ORDER, check_order, draw_orders
+from carbonbench.methods.common.demonstrations import DEFAULT_ORDER, Demonstrations, check_order
 from carbonbench.methods.common.retrieving import RetrievingMethod, waits_for_queries
 from carbonbench.methods.lora import Lora
 from carbonbench.retrieval.retrieved import Retrieved, Vectors
@@ -84,18 +84,15 @@ class Hybrid(RetrievingMethod[CanTrain], Lora):
     def _informed(
         self, tuned: Tuned, support: Support, found: Retrieved, seed: int, first_pass: Vectors
     ) -> Tuned:
-        family, both = self.context.family, found.after(support)
+        family = self.context.family
 
         def prompt(room: Callable[[Prompt], int]) -> Prompt:
-            def showing(shown: list[int]) -> Prompt:
-                whole = found.prompt(family, self.template, support, shown)
-                return replace(whole, max_tokens=self.knobs.max_tokens or whole.max_tokens)
-
-            chosen = family.demonstrations(support, seed)
-            chosen += found.demonstrations(family, support, seed)
-            shown = chosen[: room(showing(chosen))]
-            (order,) = draw_orders(self.knobs.order, 1, shown, family.groups(both), seed, found)
-            return replace(showing(order), left_out=len(chosen) - len(shown))
+            showing = Demonstrations(
+                family, self.template, support, seed, found, self.knobs.max_tokens
+            )
+            return showing.arrange(showing.select(), room, self.knobs.order)[0][1]
 
         known = self._known(support, found, first_pass)
-        return tuned._replace(state=self.tuner.informed(both, family, prompt, known))
+        return tuned._replace(
+            state=self.tuner.informed(found.after(support), family, prompt, known)
+        )

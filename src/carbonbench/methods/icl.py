@@ -16,8 +16,8 @@ from carbonbench.methods.base import DRAWN_ORDERS, KnobValues, Obstacle, Situati
 from carbonbench.methods.common.demonstrations import (
     DEFAULT_ORDER,
     SELECTIONS,
+    Demonstrations,
     check_order,
-    draw_orders,
 )
 from carbonbench.methods.common.prompting import FormatName, PromptingMethod, TemplateName
 from carbonbench.methods.common.retrieving import RetrievingMethod, waits_for_queries
@@ -159,27 +159,28 @@ class Icl(RetrievingMethod[CanPromptLocally], PromptingMethod[CanPromptLocally])
         return {PROMPTING: {name: knobs[name] for name in PREFIX_KNOBS}}
 
     def adapt(self, support: Support, seed: int) -> Support | Ready:
-        return support if waits_for_queries(self.knobs) else self.ready(support, seed)
+        return support if waits_for_queries(self.knobs) else self._primed(support, seed)
 
-    def ready(self, support: Support, seed: int, queries: Queries | None = None) -> Ready:
+    def _primed(self, support: Support, seed: int, queries: Queries | None = None) -> Ready:
         knobs, family = self.knobs, self.context.family
         self._found = found = self.retrieve(support, seed, queries)
-        ranked = SELECTIONS[knobs.selection](family, support, seed)
-        wanted = len(ranked) if knobs.demos == "all" else int(knobs.demos)
-        chosen = ranked[:wanted] + found.demonstrations(family, support, seed)
-        # What cannot fit goes before ordering, so that every order shows the same examples.
-        shown = chosen[: self.backbone.room(self._prompt(support, chosen))]
-        groups = family.groups(found.after(support))
-        orders = draw_orders(knobs.order, knobs.votes, shown, groups, seed, found)
-        voters = [self._voter(support, order, len(chosen) - len(shown)) for order in orders]
-        record: dict[str, float] = {"missing_demonstrations": max(wanted - len(ranked), 0)}
+        generate = knobs.decoding == "generate"
+        showing = Demonstrations(
+            family, self.template, support, seed, found, knobs.max_tokens, generate
+        )
+        chosen = showing.select(knobs.selection, knobs.demos)
+        arranged = showing.arrange(chosen, self.backbone.room, knobs.order, knobs.votes)
+        voters = [self._voter(order, prompt) for order, prompt in arranged]
+        own = sum(index < len(support.inputs) for index in chosen)
+        missing = 0 if knobs.demos == "all" else int(knobs.demos) - own
+        record: dict[str, float] = {"missing_demonstrations": missing}
         if knobs.calibration == "temperature":
-            record["temperature"] = self._temperature(support, voters)
+            record["temperature"] = self._temperature(showing, voters)
         return voters, support, record
 
     def evaluate(self, queries: Queries, state: Any, seed: int) -> Predictions:
         if waits_for_queries(self.knobs):
-            state = self.ready(state, seed, queries)
+            state = self._primed(state, seed, queries)
         (voters, support, record), family = state, self.context.family
         ballots = [voter.answer(queries.inputs) for voter in voters]
         if "candidates" in ballots[0].artefacts:
@@ -191,11 +192,11 @@ class Icl(RetrievingMethod[CanPromptLocally], PromptingMethod[CanPromptLocally])
         predictions = self._found.noted_in(predictions)
         return replace(predictions, artefacts=record | (predictions.artefacts or {}))
 
-    def _temperature(self, support: Support, voters: list[Voter]) -> float:
+    def _temperature(self, showing: Demonstrations, voters: list[Voter]) -> float:
         """Each support example is scored as a query would be, by prompts that do not show it."""
         scores: list[list[float]] = []
         truth: list[int] = []
-        bare = self._prompt(support, [])
+        support, bare = showing.support, showing.prompt([])
 
         def hold_out(examples: list[int], judges: list[Voter]) -> None:
             if examples := [at for at in examples if self.backbone.fits(bare, support.inputs[at])]:
@@ -207,15 +208,9 @@ class Icl(RetrievingMethod[CanPromptLocally], PromptingMethod[CanPromptLocally])
         hold_out([at for at in range(len(support.inputs)) if at not in shown], voters)
         for fold in folds(shown, self.context.family.groups(support)):
             others = ([at for at in voter.order if at not in fold] for voter in voters)
-            hold_out(fold, [self._voter(support, order) for order in others])
+            hold_out(fold, [self._voter(order, showing.prompt(order)) for order in others])
         return fit_temperature(scores, truth)
 
-    def _voter(self, support: Support, order: list[int], left_out: int = 0) -> Voter:
+    def _voter(self, order: list[int], prompt: Prompt) -> Voter:
         kind = ContextualVoter if self.knobs.calibration == "contextual" else Voter
-        prompt = replace(self._prompt(support, order), left_out=left_out)
         return kind(self.backbone, prompt, order, self.knobs.prefix_cache)
-
-    def _prompt(self, support: Support, shown: list[int]) -> Prompt:
-        generate = self.knobs.decoding == "generate"
-        prompt = self._found.prompt(self.context.family, self.template, support, shown, generate)
-        return replace(prompt, max_tokens=self.knobs.max_tokens or prompt.max_tokens)

@@ -1,17 +1,16 @@
 """A shift score that is read from the prefix pass which `icl` makes with the same knobs."""
 
-import copy
-from typing import Any, cast
+from typing import Any
 
 from pydantic import ValidationError, ValidationInfo, field_validator
 
 from carbonbench.backbones.capabilities import CanPromptLocally, Primed
 from carbonbench.core.types import Support
 from carbonbench.families.base import PROMPTING
-from carbonbench.families.prompts import Prompt
 from carbonbench.methods.base import KnobValues
+from carbonbench.methods.common.demonstrations import Demonstrations
 from carbonbench.methods.common.prompting import FormatName, PromptingMethod, TemplateName
-from carbonbench.methods.icl import PREFIX_KNOBS, Icl, IclKnobs
+from carbonbench.methods.icl import PREFIX_KNOBS, IclKnobs
 from carbonbench.methods.score_jobs import DEFAULTS, ScoreJob, ScoreKnobs
 from carbonbench.retrieval.shift_scores import Demonstrated
 
@@ -56,31 +55,13 @@ class PromptScore(ScoreJob[CanPromptLocally], PromptingMethod[CanPromptLocally])
     def first_pass(cls, knobs: KnobValues) -> dict[str, KnobValues]:
         return {PROMPTING: {name: knobs[name] for name in PREFIX_KNOBS}}
 
-    def setup(self) -> None:
-        super().setup()
-        self._icl = Icl()
-        self._icl.knobs = IclKnobs(**self.knobs.model_dump(include=set(PREFIX_KNOBS)))
-        self._icl.context, self._icl.backbone = self.context, self.backbone
-        self._icl.setup()
-
     def adapt(self, support: Support, seed: int) -> State:
-        icl, reader = copy.copy(self._icl), _Reader(self.backbone)
-        icl.backbone = cast(CanPromptLocally, reader)
-        voters, _, _ = icl.ready(support, seed)
-        return support, voters[0].order, reader.primed
+        showing = Demonstrations(self.context.family, self.template, support, seed)
+        chosen = showing.select(self.knobs.selection, self.knobs.demos)
+        [(order, prompt)] = showing.arrange(chosen, self.backbone.room, self.knobs.order)
+        return support, order, self.backbone.prime(prompt, True, keep_labels=True)
 
     def seen(self, state: State) -> Demonstrated:
         support, order, primed = state
         losses = self.backbone.demonstration_losses(primed)
         return Demonstrated(support, order[: len(losses)], losses)
-
-
-class _Reader:
-    """The backbone as `icl` calls it, but its prefix pass keeps the labels' rows."""
-
-    def __init__(self, backbone: CanPromptLocally) -> None:
-        self._backbone, self.room = backbone, backbone.room
-
-    def prime(self, prompt: Prompt, cache: bool) -> Primed:
-        self.primed = self._backbone.prime(prompt, cache, keep_labels=True)
-        return self.primed

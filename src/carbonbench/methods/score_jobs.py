@@ -113,6 +113,7 @@ class ScoreJob(Method[BackboneT]):
         return DevUse(episodes=episodes) if episodes else None
 
     def setup(self) -> None:
+        super().setup()
         self.score = load_score(self.knobs.score).cls()
 
     def prepare(self, dev: Dev) -> Any:

@@ -1,14 +1,12 @@
 """What a memory gives a method, and the orders in which a prompt can show it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from carbonbench.core.types import Predictions, Support
-from carbonbench.families.base import Family
-from carbonbench.families.prompts import Prompt, Template
 
 Vectors = np.ndarray | None  # a row an input, where they have been embedded
 
@@ -36,33 +34,11 @@ class Retrieved:
             classes=[*support.classes, *self.other_classes],
         )
 
-    def demonstrations(self, family: Family, support: Support, seed: int) -> list[int]:
-        """The items that a prompt may show, as indices into `after(support)`."""
-        if not self.inputs:
-            return []
-        offered = family.demonstrations(self.after(support), seed)
-        return sorted(index for index in offered if index >= len(support.inputs))
-
     def ordered(self, order: str, shown: list[int]) -> list[int]:
         """By one of VECTOR_ORDERS."""
         assert not (self.vectors is None or self.support_vectors is None or self.keys is None)
         vectors = np.concatenate([self.support_vectors, self.vectors])[shown]
         return [shown[place] for place in VECTOR_ORDERS[order](vectors, self.keys)]
-
-    def prompt(
-        self,
-        family: Family,
-        template: Template,
-        support: Support,
-        shown: Sequence[int],
-        generate: bool = False,
-    ) -> Prompt:
-        """Other classes are shown, but are never among the answers."""
-        prompt = family.prompt(template, self.after(support), shown, generate)
-        if not self.other_classes:
-            return prompt
-        asked = family.prompt(template, support, [], generate)
-        return replace(asked, demonstrations=prompt.demonstrations)
 
     def noted_in(self, predictions: Predictions) -> Predictions:
         """For an audit, and for the warning of a shortfall."""

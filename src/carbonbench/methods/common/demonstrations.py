@@ -2,10 +2,12 @@
 
 import random
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 
 from carbonbench.core.errors import suggest
 from carbonbench.core.types import Support
 from carbonbench.families.base import Family, in_rounds
+from carbonbench.families.prompts import Prompt, Template
 from carbonbench.methods.base import DRAWN_ORDERS as DRAWN_ORDERS
 from carbonbench.retrieval.retrieved import VECTOR_ORDERS, Retrieved
 from carbonbench.retrieval.settings import Request
@@ -53,16 +55,9 @@ def check_order(order: str, request: Request) -> None:
 
 
 def draw_orders(
-    order: str,
-    count: int,
-    chosen: list[int],
-    groups: Sequence[int],
-    seed: int,
-    retrieved: Retrieved | None = None,
+    order: str, count: int, chosen: list[int], groups: Sequence[int], seed: int
 ) -> list[list[int]]:
     """Up to `count` different orders. A higher count adds to those of a lower one."""
-    if retrieved and order in VECTOR_ORDERS:
-        return [retrieved.ordered(order, chosen)]
     chance = random.Random(f"order {seed}")
     found: dict[tuple[int, ...], None] = {}
     for _ in range(count * DRAWS_PER_ORDER):
@@ -70,3 +65,47 @@ def draw_orders(
         if len(found) == count:
             break
     return [list(drawn) for drawn in found]
+
+
+@dataclass(frozen=True)
+class Demonstrations:
+    """One episode's prompts. An index counts the support's examples, and then those `found`."""
+
+    family: Family
+    template: Template
+    support: Support
+    seed: int
+    found: Retrieved = field(default_factory=Retrieved)
+    max_tokens: int | None = None
+    generate: bool = False
+
+    def select(self, selection: str = "balanced", demos: int | str = "all") -> list[int]:
+        """`demos` of the support's examples, and all the others."""
+        ranked = SELECTIONS[selection](self.family, self.support, self.seed)
+        chosen = ranked if demos == "all" else ranked[: int(demos)]
+        if self.found.inputs:
+            offered = self.family.demonstrations(self.found.after(self.support), self.seed)
+            chosen += sorted(index for index in offered if index >= len(self.support.inputs))
+        return chosen
+
+    def arrange(
+        self, chosen: list[int], room: Callable[[Prompt], int], order: str, count: int = 1
+    ) -> list[tuple[list[int], Prompt]]:
+        """Up to `count` orders, each with its prompt."""
+        # What cannot fit goes before ordering, so that every order shows the same examples.
+        shown = chosen[: room(self.prompt(chosen))]
+        if order in VECTOR_ORDERS:
+            orders = [self.found.ordered(order, shown)]
+        else:
+            groups = self.family.groups(self.found.after(self.support))
+            orders = draw_orders(order, count, shown, groups, self.seed)
+        left_out = len(chosen) - len(shown)
+        return [(each, replace(self.prompt(each), left_out=left_out)) for each in orders]
+
+    def prompt(self, shown: Sequence[int]) -> Prompt:
+        examples = self.found.after(self.support)
+        prompt = self.family.prompt(self.template, examples, shown, self.generate)
+        if self.found.other_classes:  # They are shown, but are never among the answers.
+            asked = self.family.prompt(self.template, self.support, [], self.generate)
+            prompt = replace(asked, demonstrations=prompt.demonstrations)
+        return replace(prompt, max_tokens=self.max_tokens or prompt.max_tokens)

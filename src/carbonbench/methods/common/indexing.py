@@ -28,7 +28,6 @@ class MemoryRows:
 class Shelving(Method[CanEmbed]):
     """For a memory that is only drawn from at random, and so needs no index."""
 
-    version = 1
     model_free = True
 
     def prepare(self, rows: Any) -> dict[str, Any]:
@@ -46,7 +45,6 @@ class Shelving(Method[CanEmbed]):
 
 
 class Indexing(Shelving):
-    version = 1
     Knobs = IndexSettings
     model_free = False
 
