@@ -10,9 +10,9 @@ from carbonbench.backbones import registry
 from carbonbench.backbones.spec import Runtime
 from carbonbench.core.episode import Episode
 from carbonbench.core.hashing import digest
+from carbonbench.core.simulator_settings import Simulation
 from carbonbench.episodes import simulator
 from carbonbench.episodes.settings import Sampling
-from carbonbench.episodes.simulator_settings import Simulation
 from carbonbench.families.base import InvalidPredictions
 from carbonbench.families.registry import FAMILIES
 from carbonbench.harness.worker.runner import IndependentRunner

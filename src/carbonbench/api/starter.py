@@ -16,7 +16,7 @@ from carbonbench.core.errors import UserError
 from carbonbench.core.files import SHIPPED, write_text
 from carbonbench.core.text import printable
 from carbonbench.data.examples import Data
-from carbonbench.data.items import Item, classes_of
+from carbonbench.data.items import Item
 from carbonbench.data.loading import load
 from carbonbench.data.settings import Dataset
 from carbonbench.data.split_settings import Split
@@ -150,7 +150,7 @@ def _hold_outs(data: Data, family: str, usual: int, shown: int, asked: int) -> S
     share = min(HOLDOUT, float(f"{most_asked / len(pool):.2g}"))
     shots: Any = "all"
     if len(pool) * (1 - share) > most_shown:
-        sizes = Counter(name for item in pool for name in classes_of(item, family) or [""])
+        sizes = Counter(name for item in pool for name in FAMILIES[family].classes_of(item) or [""])
         fitting = bisect_right(
             range(1, most_shown + 1),
             most_shown,
@@ -197,7 +197,8 @@ def _samplings(
         if skippable == 1:
             yield Sampling(shots=shots, queries=queries, small_classes="skip")
         return
-    sizes = Counter((i.domain, i.language, name) for i in pool for name in classes_of(i, family))
+    classes_of = FAMILIES[family].classes_of
+    sizes = Counter((i.domain, i.language, name) for i in pool for name in classes_of(i))
     small = sum(size for size in sizes.values() if size < shots + queries)
     large = Counter(key[:2] for key, size in sizes.items() if size >= shots + queries)
     if not large or small > skippable * sizes.total():

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 from carbonbench.core.hashing import digest
 from carbonbench.core.inputs import Stored, stored_input
@@ -19,6 +19,15 @@ class Labelled(NamedTuple):
     label: Any  # as in `Support`; a decision's query has every action's reward
 
 
+class Layout(TypedDict, total=False):
+    """What the track's runner knows of an episode, and no method sees. It is sent as JSON."""
+
+    position: int  # in its block. The warm-up has none.
+    state: str | None  # what the block has carried so far, in base64
+    clients: dict[str, list[int]]  # by side, each example's
+    places: list[dict[str, Any]]  # each client's domain and language, where those differ
+
+
 @dataclass(frozen=True)
 class Episode:
     index: int
@@ -31,8 +40,7 @@ class Episode:
     range: tuple[float, float] | None = None
     phrasing: int = 0
     further: list[Labelled] = field(default_factory=list)  # the simulator's
-    # JSON for the track's runner, such as each example's client or the position in a block.
-    layout: dict[str, Any] = field(default_factory=dict)
+    layout: Layout = field(default_factory=lambda: Layout())
     # The rest never reaches a method, nor the hash.
     true_classes: list[str] | None = None  # where a shift renamed them
     round: int | None = None  # its statistical unit: a stratified round, or a continual block

@@ -9,7 +9,6 @@ from carbonbench.core.settings import Count, PositiveCount, Settings
 Name = Literal["bottleneck", "flat", "linear", "subspaces", "logistic", "softmax"]
 Size = Annotated[float, Field(strict=True, ge=0, le=1000)]
 
-VECTORS = "vector_regression"  # the family
 # Each simulator's frozen model, as a backbone.
 BOTTLENECK_MODEL, LINEAR_MODEL = MODELS = "simulated_bottleneck", "simulated_linear"
 SHARPNESS = 3.0  # of the logits

@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import accumulate, cycle
 from typing import Any
 
-from carbonbench.core.episode import SIDES, Episode
+from carbonbench.core.episode import SIDES, Episode, Layout
 from carbonbench.core.errors import UserError
 from carbonbench.data.items import Item
 from carbonbench.episodes.chance import shuffled
@@ -62,7 +62,7 @@ class FederatedSampler(Sampler):
             dealt = _evenly(sides, clients, rng)
         if federation.queries == "global":
             dealt["queries"] = _in_turn(len(episode.queries), clients, rng)
-        layout: dict[str, Any] = {"clients": dealt}
+        layout = Layout(clients=dealt)
         if by_domain:
             layout["places"] = _places(sides["support"], dealt["support"], clients)
         return replace(episode, layout=layout)

@@ -9,8 +9,6 @@ from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, model_v
 from carbonbench.core.settings import Count, PositiveCount, Settings
 from carbonbench.families.registry import FAMILIES
 
-# The families whose episodes have no classes. Their counts are per episode.
-CLASSLESS = [name for name, family in FAMILIES.items() if not family.has_classes]
 HOLDOUT = 0.2
 
 

@@ -1,3 +1,3 @@
-from carbonbench.core.simulator_settings import MODELS, SHARPNESS, VECTORS, Simulation
+from carbonbench.core.simulator_settings import MODELS, SHARPNESS, Simulation
 
-__all__ = ["MODELS", "SHARPNESS", "VECTORS", "Simulation"]
+__all__ = ["MODELS", "SHARPNESS", "Simulation"]

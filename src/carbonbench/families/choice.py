@@ -62,6 +62,3 @@ class ChoiceFamily(Family):
 
     def choices(self, support: Support) -> list[str]:
         return class_names(support)
-
-
-Choice = ChoiceFamily

@@ -1,3 +1,0 @@
-from carbonbench.data.items import Pools
-
-__all__ = ["Pools"]

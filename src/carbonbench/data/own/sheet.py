@@ -1,3 +1,0 @@
-from carbonbench.core.data_table import text_of
-
-__all__ = ["text_of"]

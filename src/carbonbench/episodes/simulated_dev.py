@@ -1,3 +1,0 @@
-from carbonbench.episodes.simulator import SimulatedDev
-
-__all__ = ["SimulatedDev"]
