@@ -43,3 +43,4 @@ dependencies:
       - threadpoolctl==3.8.0
       - tokenizers==0.23.3
       - transformers==5.27.1
+      - typing_extensions==4.16.0
