@@ -17,8 +17,7 @@ from carbonbench.cli.app import app
 from carbonbench.core.media import content_of, decode
 from carbonbench.core.store import Store
 from carbonbench.harness.worker import delivery
-from carbonbench.results import records
-from carbonbench.results.example_records import EXAMPLES, recorded_episode
+from carbonbench.results.folder import ResultsFolder
 from carbonbench.study import garbage
 
 WITNESS = """
@@ -120,10 +119,8 @@ def test_a_copy_of_the_results_shows_just_what_the_method_was_given(finished, ta
 
 
 def test_recorded_episodes_keep_their_hashes(finished):
-    rows = records.read_rows(finished.results / EXAMPLES)
-    assert [recorded_episode(row).content_hash() for row in rows] == list(
-        finished.log().episode_hash
-    )
+    recorded = ResultsFolder(finished.results).examples()
+    assert [own.episode().content_hash() for own in recorded] == list(finished.log().episode_hash)
 
 
 def test_the_family_is_the_datas_own_and_a_decision_is_called_derived(finished):

@@ -5,6 +5,7 @@ import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import pyarrow.parquet as pq
 import pytest
 from chat_service import (
     KEY,
@@ -29,7 +30,7 @@ from carbonbench.harness.launching import preparation
 from carbonbench.harness.merging.verdict import refuse_broken_configs
 from carbonbench.harness.trials.trial import try_config
 from carbonbench.metering.settings import TokenPrices
-from carbonbench.results import records
+from carbonbench.results.folder import ResultsFolder
 from carbonbench.study.garbage import unused_files
 from carbonbench.study.inventory import Inventory
 from carbonbench.study.specs import Allowance
@@ -137,7 +138,7 @@ def test_each_kind_of_reply_is_billed_and_counted_apart(study, service, capfd):
     assert list(log.usd) == list(log.usd_infer) == [pytest.approx(6 * (400 + 60 + 200) / 1e6)] * 2
     assert spent_usd(Store(), "study") == pytest.approx(log.usd.sum())
     assert log[["joules", "co2_g", "flops", "cpu_seconds", "energy_source"]].isna().all(axis=None)
-    noted = json.loads(records.read_rows(study.results / records.PREDICTIONS)[0]["artefacts"])
+    noted = next(ResultsFolder(study.results).predictions(artefacts=True)).artefacts
     assert [noted[f"{kind}_replies"] for kind in ("cut_off", "unmatched", "refused")] == [1, 1, 1]
     assert json.loads(noted["prompts"][0]) == service.bodies[0]["messages"]
     warnings = " ".join(study.manifest()["warnings"])
@@ -291,7 +292,7 @@ def test_check_tries_the_method_within_the_limit(study, service):
 def files_holding(folder, secret):
     def content(path):
         if path.suffix == ".parquet":
-            return repr(records.read_rows(path)).encode()
+            return repr(pq.read_table(path).to_pylist()).encode()
         return gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
 
     return [p for p in folder.rglob("*") if p.is_file() and secret.encode() in content(p)]

@@ -4,6 +4,7 @@ import json
 import socket
 import sys
 
+import pyarrow.parquet as pq
 import pytest
 from project import wait_for
 
@@ -13,7 +14,7 @@ from carbonbench.backbones.spec import Runtime
 from carbonbench.core.errors import UserError
 from carbonbench.core.process_group import GuardedProcess
 from carbonbench.metering.ledger import Ledger
-from carbonbench.results import records
+from carbonbench.results.layout import PREDICTIONS
 
 pytestmark = pytest.mark.slow
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -48,7 +49,7 @@ def test_it_writes_and_counts_as_the_local_model_does(project, backbone):
         "local": {"method": "icl", **local},
     }
     log = project.run_jobs()
-    rows = records.read_rows(project.results / records.PREDICTIONS)
+    rows = pq.read_table(project.results / PREDICTIONS).to_pylist()
     served, local = (json.loads(row["artefacts"])["replies"] for row in rows)
     assert served == local and all(served)
     assert log.tokens_stateless[0] == log.tokens_stateless[1] > 0

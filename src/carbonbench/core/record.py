@@ -23,19 +23,3 @@ class Record(BaseModel):
 
     def __bool__(self) -> bool:
         return bool(self.model_fields_set)
-
-    # TRANSITION
-    def __getitem__(self, name: str) -> Any:
-        return self.model_dump()[name]
-
-    def __contains__(self, name: str) -> bool:
-        return name in self.model_fields_set
-
-    def get(self, name: str, default: Any = None) -> Any:
-        return self.model_dump().get(name, default)
-
-    def keys(self) -> Any:
-        return self.model_dump().keys()
-
-    def items(self) -> Any:
-        return self.model_dump().items()

@@ -4,7 +4,6 @@ import platform
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Any
 
 from carbonbench.metering import neighbours, workload
 from carbonbench.metering.ledger import cpu_time
@@ -66,9 +65,3 @@ def _timed(unit: Callable[[], None], at_least_s: float) -> tuple[float, float, i
         unit()
         units += 1
     return began, time.monotonic(), units
-
-
-def calibrate(profile: Profile, gpu: Gpu | None, seconds: float) -> dict[str, Any]:  # TRANSITION
-    from carbonbench.metering.machine import detect_cpu
-
-    return run_calibration(profile, detect_cpu(), gpu, seconds).model_dump()

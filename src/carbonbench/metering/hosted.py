@@ -1,7 +1,7 @@
 """The costs of an episode on a hosted model, from the record of its requests."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, Protocol, Self
+from typing import Protocol, Self
 
 from carbonbench.core.record import Record
 from carbonbench.metering.costs import BY_PARTY, PHASES, total
@@ -71,13 +71,3 @@ def hosted_costs(
 
 def is_unknown(cost: str) -> bool:
     return cost in _UNKNOWN
-
-
-def usage(requests: Any) -> Any:  # TRANSITION
-    from types import SimpleNamespace
-
-    return Usage.of(SimpleNamespace(**request) for request in requests).model_dump()
-
-
-def price_of(requests: Any, prices: TokenPrices | None) -> float | None:  # TRANSITION
-    return Usage(**usage(requests)).usd(prices)

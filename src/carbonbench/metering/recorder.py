@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from typing import Any
 
 from carbonbench.metering.machine import Gpu
 from carbonbench.metering.profile import Profile
@@ -63,9 +62,6 @@ class Recording:
 
     def snapshot(self) -> list[Readings]:
         return [poller.snapshot() for poller in self.pollers]
-
-    def readings(self) -> list[dict[str, Any]]:  # TRANSITION
-        return [read.model_dump() for read in self.snapshot()]
 
 
 @contextmanager

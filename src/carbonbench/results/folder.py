@@ -68,8 +68,8 @@ class ResultsFolder:
         return read_frame(self.path / layout.LOG)
 
     def log_columns(self) -> list[str]:
-        with self._reading(layout.LOG) as path, pa.OSFile(str(path)) as file:
-            return pq.read_schema(file).names
+        with self._parquet(layout.LOG) as file:
+            return file.schema_arrow.names
 
     def log_rows(
         self, columns: Sequence[str] | None = None, **equal: object
@@ -123,8 +123,20 @@ class ResultsFolder:
     def _rows(
         self, name: str, columns: Sequence[str] | None, equal: Mapping[str, object]
     ) -> Iterator[dict[str, Any]]:
-        with self._reading(name) as path:
-            yield from _parquet_rows(path, columns, equal)
+        with self._parquet(name) as file:
+            for group in range(file.num_row_groups):
+                if not equal:
+                    yield from file.read_row_group(group, columns).to_pylist()
+                    continue
+                keys = file.read_row_group(group, list(equal)).to_pylist()
+                if kept := [at for at, own in enumerate(keys) if own == equal]:
+                    yield from file.read_row_group(group, columns).take(kept).to_pylist()
+
+    @contextmanager
+    def _parquet(self, name: str) -> Iterator[pq.ParquetFile]:
+        # OSFile, since Arrow may take a name for a URI, and can abort at exit over a Python file.
+        with self._reading(name) as path, pa.OSFile(str(path)) as file:
+            yield pq.ParquetFile(file)
 
     def _lines(self, name: str, kind: type[Line]) -> Iterator[Line]:
         opener = gzip.open if name.endswith(".gz") else open
@@ -142,21 +154,6 @@ class ResultsFolder:
                 "`analyze` keeps no records.",
                 self.path,
             ) from None
-
-
-def _parquet_rows(
-    path: Path, columns: Sequence[str] | None, equal: Mapping[str, object]
-) -> Iterator[dict[str, Any]]:
-    # OSFile, since Arrow may take a name for a URI, and can abort at exit over a Python file.
-    with pa.OSFile(str(path)) as file:
-        parquet = pq.ParquetFile(file)
-        for group in range(parquet.num_row_groups):
-            if not equal:
-                yield from parquet.read_row_group(group, columns).to_pylist()
-                continue
-            keys = parquet.read_row_group(group, list(equal)).to_pylist()
-            if kept := [at for at, own in enumerate(keys) if own == equal]:
-                yield from parquet.read_row_group(group, columns).take(kept).to_pylist()
 
 
 def read_frame(path: Path) -> "pd.DataFrame":

@@ -13,7 +13,6 @@ from carbonbench.core.types import Predictions
 from carbonbench.families.registry import FAMILIES
 from carbonbench.metering.accounts import Columns
 from carbonbench.results.columns import HALVES, PROBE
-from carbonbench.results.columns import LOG_SCHEMA as SCHEMA  # noqa: F401  TRANSITION
 from carbonbench.results.records import BackboneInfo, LoggedJob, RunNames
 
 
@@ -82,8 +81,3 @@ def utility_of(
         return 0.0
     part = Predictions(given.labels[queries], given.scores and given.scores[queries])
     return FAMILIES[family].utility(utility, episode.as_seen()[0], episode.truth[queries], part)
-
-
-def scored(family: Any, utility: str, episode: Episode, record: Any) -> Any:  # TRANSITION
-    given = Predictions(record["labels"], record["scores"]) if record["status"] == "ok" else None
-    return {"utility": utility_of(family, utility, episode, given)}

@@ -184,21 +184,3 @@ class RecordedPrediction:
     @property
     def outputs(self) -> Predictions:
         return Predictions(self.labels, self.scores)
-
-
-# TRANSITION
-from pathlib import Path  # noqa: E402
-
-PREDICTIONS, JOBS = Path("records/predictions.parquet"), Path("records/jobs.jsonl")
-
-
-def read_rows(path: Path, columns: list[str] | None = None, **equal: Any) -> list[dict[str, Any]]:
-    from carbonbench.results.folder import _parquet_rows
-
-    return list(_parquet_rows(path, columns, equal))
-
-
-def stream_rows(path: Path, columns: list[str] | None = None) -> Any:
-    from carbonbench.results.folder import _parquet_rows
-
-    return _parquet_rows(path, columns, {})

@@ -21,7 +21,6 @@ from carbonbench.metering.sensors.model import PowerModel, power_model
 from carbonbench.policy.settings import is_score_entry
 from carbonbench.results import log_rows
 from carbonbench.results.accounting import StudyAccount
-from carbonbench.results.layout import LOG  # noqa: F401  TRANSITION
 from carbonbench.results.manifest import IndexInfo, TrainingInfo
 from carbonbench.results.records import (
     JobRecord,
