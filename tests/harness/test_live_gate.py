@@ -10,7 +10,7 @@ from tiny_models import tiny_encoder, tiny_lm
 
 from carbonbench.analysis.gates.as_method import ranked_log
 from carbonbench.analysis.gates.findings import gate_findings
-from carbonbench.analysis.reading.log import completed, read_parquet
+from carbonbench.analysis.reading.log import log_of
 from carbonbench.core.errors import UserError
 from carbonbench.core.hashing import digest
 from carbonbench.core.store import Store
@@ -23,8 +23,7 @@ from carbonbench.harness.worker.runner import IndependentRunner
 from carbonbench.metering.ledger import COUNTERS, Ledger
 from carbonbench.policy.frozen import FrozenGate
 from carbonbench.policy.rules import Threshold
-from carbonbench.report import stages
-from carbonbench.results.manifest import Manifest
+from carbonbench.results.folder import ResultsFolder
 
 
 def episodes_of(plan, task):
@@ -61,8 +60,8 @@ def test_every_kind_of_gate_does_what_its_replay_says(project):
     }
     project.run_jobs()
     plan, ledger = project.plan(), Ledger()
-    manifest = Manifest.read(plan.folder)
-    log = completed(read_parquet(plan.folder / stages.LOG), manifest.analysis)
+    results = ResultsFolder(plan.folder)
+    log, manifest = log_of(results), results.manifest
     found = gate_findings(log, manifest)
     replayed = ranked_log(log, found.replays, manifest).frame.sort_values("episode")
     replayed, episodes = replayed.query("split == 'test'"), episodes_of(plan, "shifted")

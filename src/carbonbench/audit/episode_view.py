@@ -13,8 +13,6 @@ from carbonbench.policy.frozen import FOLDER
 from carbonbench.results.folder import ResultsFolder
 from carbonbench.results.records import RecordedPrediction
 
-_LOGGED = ("config", "utility", "state_bytes")
-
 
 class EpisodeView(TypedDict, total=False):
     """What `show --json` prints of one config. Those from `domain` on are there if they apply."""
@@ -28,7 +26,7 @@ class EpisodeView(TypedDict, total=False):
     queries: list[Example]
     artefacts: dict[str, Any] | None
     family: str
-    utility: dict[str, float | None]  # by its name
+    utility: dict[str, float]  # by its name
     domain: str
     language: str
     range: tuple[float, float]
@@ -74,13 +72,12 @@ def _of_method(
         fix = f"Choose one from 0 to {count - 1}." if count else "Use --split test."
         raise UserError(f"The task '{task}' has no {split} episode {episode}.", fix)
     where = {"task": task, "split": split, "method": method, "episode": episode, "repeat": 0}
-    logged = {row["config"]: row for row in results.log_rows(_LOGGED, **where)}
+    logged = results.log_rows(["utility", "state_bytes"], **where)
     info, views = results.manifest.tasks[task], []
-    for record in results.predictions(True, **where):
-        row = logged.get(record.config, {})
+    for row, record in zip(logged, results.predictions(True, **where), strict=False):
         view = _view(examples[0].episode(), record)
-        view |= {"family": str(info.family), "utility": {info.utility: row.get("utility")}}
-        if info.continual and row:
+        view |= {"family": str(info.family), "utility": {info.utility: row["utility"]}}
+        if info.continual:
             block, position = divmod(episode, info.continual.block)
             view |= {"block": block, "position": position, "state_bytes": row["state_bytes"]}
         views.append(view)

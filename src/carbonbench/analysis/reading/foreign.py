@@ -21,12 +21,13 @@ from carbonbench.analysis.reading.columns import (
     may_be_cost,
     named_costs,
 )
-from carbonbench.analysis.reading.log import Log, cell_text, read_parquet
+from carbonbench.analysis.reading.log import Log, cell_text
 from carbonbench.core.delimited import LIMIT_MB, column_name, read_delimited
 from carbonbench.core.errors import UserError
 from carbonbench.core.numbers import Written
 from carbonbench.core.text import read_text
 from carbonbench.metering.costs import COSTS
+from carbonbench.results.folder import read_frame
 from carbonbench.stats.settings import Analysis
 
 TRUTH_VALUES = {"True": "1", "TRUE": "1", "true": "1", "False": "0", "FALSE": "0", "false": "0"}
@@ -36,7 +37,7 @@ def read_log(path: Path, analysis: Analysis) -> Log:
     readers = {
         **dict.fromkeys((".csv", ".tsv", ".txt"), _read_delimited),
         **dict.fromkeys((".jsonl", ".ndjson", ".json"), _read_json_lines),
-        **dict.fromkeys((".parquet", ".pq"), read_parquet),
+        **dict.fromkeys((".parquet", ".pq"), lambda file: Log(read_frame(file), file)),
     }
     if not path.is_file():
         raise UserError("There is no such file.", "Name a table with one row an episode.", path)

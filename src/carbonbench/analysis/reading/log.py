@@ -20,7 +20,7 @@ from carbonbench.analysis.reading.columns import (
 from carbonbench.analysis.reading.disturbance import undisturbed
 from carbonbench.analysis.reading.proxy_cost import has_parts, proxy_cost, weights_in_use
 from carbonbench.core.errors import UserError, listed, suggest
-from carbonbench.results.folder import ResultsFolder, read_frame
+from carbonbench.results.folder import ResultsFolder
 from carbonbench.results.layout import LOG
 from carbonbench.stats.settings import PROXY, Analysis, Proxy
 
@@ -58,10 +58,6 @@ class Log:
 def log_of(results: ResultsFolder) -> Log:
     analysis = results.manifest.analysis  # first, since it tells whether this is a results folder
     return completed(Log(results.log(), results.path / LOG), analysis)
-
-
-def read_parquet(path: Path) -> Log:
-    return Log(read_frame(path), path)
 
 
 def completed(log: Log, analysis: Analysis) -> Log:
