@@ -11,7 +11,7 @@ from tiny_models import CHAT_TEMPLATE, tiny_lm
 from transformers import AutoTokenizer
 
 from carbonbench.backbones.language.chat_format import ChatFormat
-from carbonbench.backbones.language.format_choice import choose_format
+from carbonbench.backbones.language.probes import choose_format
 from carbonbench.core.errors import UserError
 from carbonbench.families.prompts import Prompt, Template
 from carbonbench.methods.icl import Icl

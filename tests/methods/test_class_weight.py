@@ -71,7 +71,7 @@ def test_setfits_head_equals_scikit_learns(encoder):
 
 @pytest.mark.parametrize("held", [2048, 30])
 def test_a_tuned_encoders_loss_is_weighted_in_whatever_parts(held, encoder, monkeypatch):
-    monkeypatch.setattr("carbonbench.backbones.encoders.encoder_tuner.TOKENS_PER_BACKWARD", held)
+    monkeypatch.setattr("carbonbench.backbones.encoders.encoder.TOKENS_PER_BACKWARD", held)
     cosines = run(prepare(Lora, load(encoder), steps=0), UNEVEN, UNEVEN.inputs).scores
     shares = softmax(ClassMeans.LOSS_SCALE * np.array(cosines), 1)
     weights = compute_sample_weight("balanced", UNEVEN.labels)

@@ -99,7 +99,7 @@ def test_every_way_to_batch_trains_alike(folder, monkeypatch):
     for backbone.path in ("padded", "single"):
         np.testing.assert_allclose(run(method).scores, expected, atol=1e-3)
     backbone.path = "packed"
-    monkeypatch.setattr("carbonbench.backbones.encoders.encoder_tuner.TOKENS_PER_BACKWARD", 30)
+    monkeypatch.setattr("carbonbench.backbones.encoders.encoder.TOKENS_PER_BACKWARD", 30)
     np.testing.assert_allclose(run(method).scores, expected, atol=1e-3)
     assert cost(backbone, "backward_passes") > 3
 

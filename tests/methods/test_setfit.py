@@ -31,7 +31,7 @@ def test_zero_steps_equal_linear_probe(folder):
 @pytest.mark.parametrize("held", [2048, 40])
 def test_it_equals_a_plain_loop_over_padded_pairs_with_dense_adam(held, folder, monkeypatch):
     """With two pairs a step, later steps meet new tokens and leave earlier ones to momentum."""
-    monkeypatch.setattr("carbonbench.backbones.encoders.encoder_tuner.TOKENS_PER_BACKWARD", held)
+    monkeypatch.setattr("carbonbench.backbones.encoders.encoder.TOKENS_PER_BACKWARD", held)
     monkeypatch.setattr("carbonbench.methods.setfit.MAX_GRADIENT_NORM", 0.2)
     tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModel.from_pretrained(folder)
 

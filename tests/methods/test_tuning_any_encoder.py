@@ -91,7 +91,7 @@ def test_every_head_learns_and_a_large_support_trains_alike(family, tmp_path, mo
     assert end < 0.95 * start
     words = sum(len(query.split(" ")) for query in QUERIES)
     assert len(whole.rows) == (words if family == "tagging" else len(QUERIES))
-    monkeypatch.setattr("carbonbench.backbones.encoders.encoder_tuner.TOKENS_PER_BACKWARD", 30)
+    monkeypatch.setattr("carbonbench.backbones.encoders.encoder.TOKENS_PER_BACKWARD", 30)
     np.testing.assert_allclose(tuned(4)[1].rows, whole.rows, atol=1e-3)
     assert len(run(method, support).labels) == len(QUERIES)
     assert cost(backbone, "backward_passes") > 4

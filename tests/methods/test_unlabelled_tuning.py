@@ -10,7 +10,7 @@ from scipy.special import log_softmax
 from tiny_models import tiny_encoder, tiny_lm
 from tiny_seq2seq import tiny_seq2seq
 
-from carbonbench.backbones.encoders import encoder_tuner
+from carbonbench.backbones.encoders import encoder
 from carbonbench.backbones.tuning.heads import ClassMeans
 from carbonbench.backbones.tuning.regularisers import on_logits
 from carbonbench.core.errors import UserError
@@ -85,7 +85,7 @@ def test_unlabelled_inputs_are_billed_to_adapting_and_only_when_read(folders):
 def test_a_batch_in_parts_gives_the_same_step(folders, monkeypatch):
     method = prepare(Lora, load(folders["encoder"]), steps=2, regulariser="consistency")
     whole = run(method, SEMI).scores
-    monkeypatch.setattr(encoder_tuner, "TOKENS_PER_BACKWARD", 1)
+    monkeypatch.setattr(encoder, "TOKENS_PER_BACKWARD", 1)
     np.testing.assert_allclose(run(method, SEMI).scores, whole, atol=1e-4)
 
 

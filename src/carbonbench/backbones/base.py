@@ -31,7 +31,7 @@ class LearnableByHead(Backbone, CanEmbed, CanLearn):
     """Offers `learnable` as a small head over its frozen embeddings."""
 
     def learnable(self, per_word: bool, device: str) -> MetaNetwork:
-        from carbonbench.backbones.meta.learnable_head import LearnableHead
+        from carbonbench.backbones.meta.learnable import LearnableHead
 
         encoder: Any = self  # a study is checked for `embed_tokens` where its family needs that
         rows_of = encoder.embed_tokens if per_word else lambda some: self.embed(some)[:, None]

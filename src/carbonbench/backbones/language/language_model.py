@@ -12,14 +12,12 @@ from torch import Tensor
 from carbonbench.backbones.batching import runs
 from carbonbench.backbones.capabilities import Description, Edit
 from carbonbench.backbones.files.model_files import PROCESSORS_TEMPLATE, read_json
-from carbonbench.backbones.language.answer_tuner import AnswerTuner
 from carbonbench.backbones.language.branching import Brancher
 from carbonbench.backbones.language.caches import LabelRows, Prefix
-from carbonbench.backbones.language.format_choice import choose_format
 from carbonbench.backbones.language.generation import Generator
-from carbonbench.backbones.language.path_choice import PathProbe
+from carbonbench.backbones.language.probes import PathProbe, choose_format
 from carbonbench.backbones.language.prompt_format import Endings, PromptFormat
-from carbonbench.backbones.language.prompted import PromptedModel
+from carbonbench.backbones.language.prompted import AnswerTuner, PromptedModel
 from carbonbench.backbones.language.scoring import Scorer
 from carbonbench.backbones.language.token_tree import Ids, Question, Tree, shared_length
 from carbonbench.backbones.neural.flops import text_config

@@ -2,7 +2,10 @@
 
 from abc import abstractmethod
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, final
 
 import numpy as np
 import torch
@@ -17,16 +20,23 @@ from carbonbench.backbones.capabilities import (
     Description,
     Edit,
     Matrix,
+    Outputs,
     Primed,
+    Tuned,
 )
-from carbonbench.backbones.language.answer_tuner import AnswerTuner
 from carbonbench.backbones.language.caches import Prefix
 from carbonbench.backbones.language.prompt_format import Endings, Format
 from carbonbench.backbones.language.read_out import ReadOut
 from carbonbench.backbones.language.token_tree import Ids, Question
 from carbonbench.backbones.neural.pretrained import Pretrained
+from carbonbench.backbones.tuning.regularisers import on_logits
+from carbonbench.backbones.tuning.training import Training
+from carbonbench.backbones.tuning.tuner import TorchTuner
 from carbonbench.core.errors import UserError
-from carbonbench.families.prompts import Prompt
+from carbonbench.core.types import Support
+from carbonbench.families.balance import balancing_weights
+from carbonbench.families.base import Family
+from carbonbench.families.prompts import Prompt, Template
 
 # How far apart, in nats, two paths' scores may lie from rounding alone.
 TOLERANCE = {"fp32": 1e-3, "fp16": 0.2, "bf16": 1.0}
@@ -60,7 +70,7 @@ class PromptedModel(Pretrained, CanScore, CanGenerate, CanPromptLocally):
             )
         self.format = self.formats[name]
 
-    def trainable(self, inject: Edit) -> AnswerTuner:
+    def trainable(self, inject: Edit) -> "AnswerTuner":
         return AnswerTuner(self, inject)
 
     def score(self, prompts: Iterable[str], candidates: Iterable[str]) -> Matrix:
@@ -128,16 +138,14 @@ class PromptedModel(Pretrained, CanScore, CanGenerate, CanPromptLocally):
             cut_off = [at for at, reply in enumerate(replies) if not self.endings.is_end(reply[-1])]
             return Answers(list(map(self.endings.text, replies)), texts, seen, dropped, [], cut_off)
 
-    def example(self, prompt: Prompt, text: str, answer: str) -> Question:
-        """One input as a prompt of its own, with the tokens that are to follow it."""
-        question = self._question(prompt, text, 0, [self.format.candidate(prompt, answer)])[1]
-        self._require_fit(question, f"The support example {text[:40]!r}")
-        return question
-
-    def ask(self, prompt: Prompt, text: str) -> Question:
-        """One input as a prompt of its own, with each of the choices to follow it."""
-        question = self._question(prompt, text, 0, self.format.candidates(prompt))[1]
-        self._require_fit(question, f"The unlabelled input {text[:40]!r}")
+    def example(self, prompt: Prompt, text: str, answer: str | None = None) -> Question:
+        """One input as a prompt of its own, with its answer to follow it, or else each choice."""
+        if answer is None:
+            what, candidates = "unlabelled input", self.format.candidates(prompt)
+        else:
+            what, candidates = "support example", [self.format.candidate(prompt, answer)]
+        question = self._question(prompt, text, 0, candidates)[1]
+        self._require_fit(question, f"The {what} {text[:40]!r}")
         return question
 
     def bill_pass(self, tokens: int) -> None:
@@ -220,3 +228,83 @@ class PromptedModel(Pretrained, CanScore, CanGenerate, CanPromptLocally):
                 f"'{self.name}' reads {self.hard_limit:,}.",
                 "Shorten the input or the template, or choose a model with a longer context.",
             )
+
+
+class PromptState(NamedTuple):
+    template: Template
+    primed: Primed
+
+
+@final
+class AnswerTuner(TorchTuner[PromptedModel]):
+    """Tunes by the answers' tokens. Each example is a prompt of its own, worded as a query's is."""
+
+    def fit(self, support: Support, family: Family, training: Training) -> Tuned:
+        assert training.template
+        with self._ledger.span("tuning"):
+            prompt = _prompt(training.template, support, family)
+            # A log in which no action was rewarded has no examples.
+            examples = self._examples(prompt) if training.rates else []
+            penalties, losses = self._penalties(prompt, support, training), []
+            if examples:
+                weighed = (
+                    _balanced(examples, support, family) if training.balanced else {1.0: examples}
+                )
+                losses = self._train(lambda: self._mean_loss(weighed), training, (), penalties)
+        if not training.predicts:
+            return Tuned(None, losses)
+        max_tokens = training.max_tokens or prompt.max_tokens
+        primed = self._backbone.prime(replace(prompt, demonstrations=[], max_tokens=max_tokens))
+        return Tuned(PromptState(training.template, primed), losses)
+
+    def resume(self, state: Any, support: Support, family: Family, training: Training) -> Tuned:
+        return self.fit(support, family, training)
+
+    def copy_of_head(self, state: PromptState) -> dict[str, Matrix]:
+        return {}
+
+    def informed(
+        self, examples: Support, family: Family, prompt: Any, known: Any = None
+    ) -> PromptState:
+        shown = prompt(self._backbone.room)
+        return PromptState(shown.template, self._backbone.prime(shown))
+
+    def outputs(self, state: PromptState, inputs: Iterable[Any]) -> Outputs:
+        answers = self._backbone.answer(state.primed, inputs)
+        return Outputs(answers.outputs, answers.artefacts)
+
+    def _losses(self, state: PromptState, examples: Support, family: Family) -> Iterator[Tensor]:
+        return self._mean_loss({1.0: self._examples(_prompt(state.template, examples, family))})
+
+    def _penalty(self, state: Prompt, name: str, views: list[list[Any]]) -> Iterator[Tensor]:
+        """The logits are the choices' scores. A pack could part them, so each input runs alone."""
+        model = self._backbone
+        for texts in zip(*views, strict=True):
+            asked = [model.example(state, text) for text in texts]
+            parts = [part for question in asked for part in model.log_likelihoods([question])]
+            yield on_logits(name, torch.cat(parts).view(len(texts), 1, -1)) / len(views[0])
+
+    def _examples(self, prompt: Prompt) -> list[Question]:
+        return [self._backbone.example(prompt, *shown) for shown in prompt.demonstrations]
+
+    def _mean_loss(self, by_weight: dict[float, list[Question]]) -> Iterator[Tensor]:
+        """Scores come in no fixed order, so examples of different weights run apart."""
+        count = sum(map(len, by_weight.values()))
+        for weight, examples in by_weight.items():
+            for scores in self._backbone.log_likelihoods(examples):
+                yield -scores.sum() * weight / count
+
+
+def _prompt(template: Template, examples: Support, family: Family) -> Prompt:
+    return family.prompt(template, examples, family.demonstrations(examples, 0))
+
+
+def _balanced(
+    examples: list[Question], support: Support, family: Family
+) -> dict[float, list[Question]]:
+    """By their weight. They are in `_prompt`'s order."""
+    classes, by_weight = family.groups(support), defaultdict(list)
+    weights = balancing_weights(classes)
+    for at, example in zip(family.demonstrations(support, 0), examples, strict=True):
+        by_weight[weights[classes[at]]].append(example)
+    return by_weight

@@ -24,7 +24,7 @@ def billed(
 ) -> Tensor:
     """The layer's outputs. With the fast paths off, torch's own backward pass runs, unseen."""
     if fast_paths:
-        return _Billed.apply(product, ledger, OUTPUTS, inputs, weight, None)
+        return _BilledProduct.apply(product, ledger, OUTPUTS, inputs, weight, None)
     outputs = product(OUTPUTS, inputs, weight, inputs)
     ledger.declare(flops=None if outputs.requires_grad else _flops(inputs, weight))
     return outputs
@@ -51,7 +51,7 @@ def convolution(wanted: int, maps: Tensor, weight: Tensor, outputs: Tensor) -> T
     )[wanted]
 
 
-class _Billed(torch.autograd.Function):
+class _BilledProduct(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, product: Product, ledger: Ledger, wanted: int, *three: Tensor) -> Tensor:
         ctx.product, ctx.ledger, ctx.wanted = product, ledger, wanted
@@ -66,7 +66,7 @@ class _Billed(torch.autograd.Function):
 
         def of(slot: int) -> Tensor:
             given = [part.detach() if at == slot else part for at, part in enumerate(three)]
-            return _Billed.apply(ctx.product, ctx.ledger, slot, *given)
+            return _BilledProduct.apply(ctx.product, ctx.ledger, slot, *given)
 
         needed = ctx.needs_input_grad[3:]
         return None, None, None, *(of(slot) if needed[slot] else None for slot in range(3))

@@ -1,9 +1,10 @@
-"""Where adapters go, found from a model's structure and never from its name."""
+"""Where adapters go, found from a model's structure and never its name, and the bottleneck one."""
 
 import re
 from typing import Any, NamedTuple
 
-from torch import nn
+from torch import Tensor, nn
+from torch.nn import functional
 from transformers.pytorch_utils import Conv1D
 
 from carbonbench.backbones.neural.flops import (
@@ -90,6 +91,25 @@ def widths(layer: Any) -> tuple[int, int]:
         return layer.in_features, layer.out_features
     first, second = layer.get_parameter("weight").shape[:2]
     return (first, second) if isinstance(layer, Conv1D) else (second, first)
+
+
+class Bottleneck(nn.Module):
+    """Turns a layer's output h into h + up(gelu(down(h))): each token's, or each pixel's."""
+
+    def __init__(self, layer: Any, width: int) -> None:
+        super().__init__()
+        outer, device = widths(layer)[1], layer.weight.device
+        self.down = nn.Linear(outer, width, device=device)
+        self.up = nn.Linear(width, outer, device=device)
+        self._axis = 1 if isinstance(layer, CONVOLUTION) else -1
+        # The layer keeps its place and its type, which the model's own code may rely on.
+        layer.bottleneck = self
+        layer.register_forward_hook(lambda _layer, _inputs, output: self(output))
+
+    def forward(self, states: Tensor) -> Tensor:
+        rows = states.movedim(self._axis, -1).to(self.down.weight.dtype)
+        change = self.up(functional.gelu(self.down(rows)))
+        return states + change.to(states.dtype).movedim(-1, self._axis)
 
 
 def _inside(model: nn.Module, container: type) -> dict[str, nn.Module]:

@@ -95,7 +95,7 @@ class ClassMeans(Head):
         return on_logits(name, self.LOSS_SCALE * views)
 
 
-class Ridge(Head):
+class RidgeHead(Head):
     """A linear estimate of each question's second share, which starts as in `ridge`."""
 
     PENALTY = 1.0
@@ -131,7 +131,7 @@ class Ridge(Head):
         return on_estimates(name, views - self.bias)
 
 
-HEADS: dict[str, type[Head]] = {"class_means": ClassMeans, "ridge": Ridge}
+HEADS: dict[str, type[Head]] = {"class_means": ClassMeans, "ridge": RidgeHead}
 
 
 def make_head(family: Family, support: Support, features: Tensor) -> Head:

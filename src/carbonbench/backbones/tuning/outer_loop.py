@@ -1,15 +1,24 @@
-"""The optimiser of training on dev, whose whole state fits a checkpoint."""
+"""Training on dev: an optimiser whose state fits a checkpoint, and learning a start for tuning."""
 
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import TypedDict
 
 import torch
 from torch import Tensor
 
+from carbonbench.backbones.capabilities import Matrix, Tuner
+from carbonbench.backbones.tuning.training import Training
 from carbonbench.core.errors import UserError
+from carbonbench.episodes.dev import Dev
+from carbonbench.families.base import Family
 
 MAX_GRADIENT_NORM = 10.0
+
+
+class SavedLoop(TypedDict):
+    weights: list[Matrix]
+    adam: list[dict[str, Matrix]]  # each weight's moments and step
 
 
 class OuterLoop:
@@ -30,15 +39,15 @@ class OuterLoop:
         self._adam.step()
         self._adam.zero_grad()
 
-    def save(self) -> dict[str, Any]:
+    def save(self) -> SavedLoop:
         moments = [self._adam.state.get(weight, {}) for weight in self._weights]
         return {
-            "weights": list(map(_array, self._weights)),
-            "adam": [{name: _array(value) for name, value in own.items()} for own in moments],
+            "weights": list(map(as_array, self._weights)),
+            "adam": [{name: as_array(value) for name, value in own.items()} for own in moments],
         }
 
     @torch.no_grad()
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: SavedLoop) -> None:
         for weight, saved, own in zip(self._weights, state["weights"], state["adam"], strict=True):
             weight.copy_(torch.tensor(saved))
             # Fused Adam reads a moment in its weight's memory layout.
@@ -50,5 +59,27 @@ class OuterLoop:
             }
 
 
-def _array(values: Tensor) -> Any:
+def learn_start(
+    tuner: Tuner, dev: Dev, family: Family, inner: Training, rate: float
+) -> list[Matrix]:
+    """First-order MAML (Finn et al., 2017), from the weights as they are.
+
+    An update tunes on one episode's support, and moves the start by the queries' gradient at the
+    tuned weights. With no inner steps, that is ordinary training on the queries.
+    """
+    start = tuner.copy_of_weights()
+    loop = OuterLoop(start, rate, dev.episodes)
+    for index in dev.steps(dev.episodes, loop.save, loop.restore):
+        support, queries = dev.episode(index)
+        tuner.start_from(start)
+        tuned = tuner.fit(support, family, inner)
+        gradients = tuner.gradients(tuned.state, queries, family)
+        for weight, gradient in zip(start, gradients, strict=True):
+            weight.grad = gradient
+        loop.step(index)
+    return [weight.cpu().numpy() for weight in start]
+
+
+def as_array(values: Tensor) -> Matrix:
+    """A copy in fp32."""
     return values.detach().to("cpu", torch.float32, copy=True).numpy()

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import repeat
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -19,17 +19,21 @@ from carbonbench.core.errors import UserError
 from carbonbench.core.types import Support
 from carbonbench.families.base import Family
 
+Tunable = TypeVar("Tunable", bound=TorchBackbone)
+
 # The most tokens whose activations are held at once. A larger support accumulates its gradient.
 TOKENS_PER_BACKWARD = 2048
 
 
-class TorchTuner(Tuner):
+class TorchTuner(Tuner, Generic[Tunable]):
     """Trains what `inject` left trainable, and can undo that.
 
     `parts` are the backbones that hold the models, where this one joins several.
     """
 
-    def __init__(self, backbone: Any, inject: Edit, parts: Sequence[TorchBackbone] = ()) -> None:
+    def __init__(
+        self, backbone: Tunable, inject: Edit, parts: Sequence[TorchBackbone] = ()
+    ) -> None:
         if backbone.restore_weights:
             raise RuntimeError("The backbone is trainable already. Call `trainable` in `setup`.")
         self._backbone, self._ledger = backbone, backbone.ledger
