@@ -167,7 +167,7 @@ def test_meta_learning_agrees_under_torchs_own_backward_pass():
         method.load_artefact(prepare_on(method, support, sampling=shape))
         scores[on] = run(method, support, queries).scores
         assert (cost(method.backbone, "flops") is None) is not on
-    np.testing.assert_allclose(scores[False], scores[True], atol=1e-2)
+    np.testing.assert_allclose(scores[False], scores[True], atol=1e-3)
 
 
 def test_it_enters_keys_only_when_off_and_only_of_jobs_with_a_model(project, folders):

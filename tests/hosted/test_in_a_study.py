@@ -24,8 +24,8 @@ from carbonbench.cli.plan import plan as plan_command
 from carbonbench.core.errors import UserError
 from carbonbench.core.store import Store
 from carbonbench.harness.jobs import variables
+from carbonbench.harness.jobs.gateway import Gateway
 from carbonbench.harness.jobs.spending import paying, spent_usd
-from carbonbench.harness.jobs.switchboard import Switchboard
 from carbonbench.harness.launching import preparation
 from carbonbench.harness.merging.verdict import refuse_broken_configs
 from carbonbench.harness.trials.trial import try_config
@@ -236,7 +236,7 @@ def test_jobs_side_by_side_cannot_pass_the_limit_together(tmp_path):
 def test_an_attempt_of_unknown_cost_stays_booked_at_its_most(study, service):
     study.study["prices"]["hosted"]["mock"] = {**PRICES, "million_input_tokens": 0}
     service.script = [error(500), error(429), Response(None), completion("a", usage=None)]
-    Switchboard(study.plan().runs[0].cell, 0).request(ASKED, 20, 0, "infer")
+    Gateway(study.plan().runs[0].cell, 0).request(ASKED, 20, 0, "infer")
     assert spent_usd(Store(), "study") == pytest.approx(2 * 20 * 50 / 1e6)
 
 
@@ -244,23 +244,23 @@ def test_repeats_ask_again_and_later_jobs_of_a_stopped_run_do_not(study, service
     study.study["protocol"]["repeats"] = {"episodes": 1, "same_seed": 1, "new_seed": 0}
     first, again = (run.cell for run in study.plan().runs)
     for cell, repeat in ((first, 0), (first, 0), (first, 1), (again, 0)):
-        Switchboard(cell, 0).request(ASKED, 20, repeat, "infer")
+        Gateway(cell, 0).request(ASKED, 20, repeat, "infer")
     assert len(service.bodies) == 3
     service.answer = lambda _: error(401)
     for run in ("a", "a", "b"):
         monkeypatch.setenv(variables.RUN, run)
         with pytest.raises(UserError, match="401"):
-            Switchboard(first, 1).request(ASKED, 20, 0, "infer")
+            Gateway(first, 1).request(ASKED, 20, 0, "infer")
     assert len(service.bodies) == 5
 
 
 def test_a_slow_service_stops_the_job_and_is_not_scored(study, service):
     study.study["protocol"]["timeout_s"] = 0.01
     service.script = [completion("a", delay=0.02)]
-    switchboard = Switchboard(study.plan().runs[0].cell, 0)
-    switchboard.request(ASKED, 20, 0, "infer")
+    gateway = Gateway(study.plan().runs[0].cell, 0)
+    gateway.request(ASKED, 20, 0, "infer")
     with pytest.raises(UserError, match=r"raise `protocol\.timeout_s`"):
-        switchboard.request(ASKED, 20, 1, "infer")
+        gateway.request(ASKED, 20, 1, "infer")
 
 
 def test_plan_forecasts_without_a_request_or_a_key(study, service, capsys, monkeypatch):

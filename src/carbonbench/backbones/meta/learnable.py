@@ -40,7 +40,8 @@ class Learnable(MetaNetwork):
         self.statistics = [self._placed(torch.tensor(array)) for array in saved]
 
     def _placed(self, values: Tensor) -> Tensor:
-        layout = torch.channels_last if values.ndim == 4 else torch.contiguous_format
+        channels_last = self.fast_paths and values.ndim == 4
+        layout = torch.channels_last if channels_last else torch.contiguous_format
         return values.to(self.device, torch.float32, copy=True, memory_format=layout)
 
 
