@@ -112,6 +112,9 @@ def test_two_runs_are_never_mixed(copy):
     assert first.episodes is log and len(cb.Results("results/study").episodes) == 4
     with pytest.raises(cb.UserError, match="A later run has replaced these results"):
         first.predictions()
+    # The second run stopped after its merge, so the tables that are there are the first's.
+    with pytest.raises(cb.UserError, match="Run the study or `analyze` again"):
+        cb.Results("results/study").table("points")
 
 
 def test_reading_imports_nothing_that_measures(copy):

@@ -8,6 +8,7 @@ from carbonbench.cli.options import AsJson, Folder, Method, Task, option
 from carbonbench.cli.terminal import print_json, print_table, say
 
 if TYPE_CHECKING:
+    from carbonbench.audit.episode_view import EpisodeView
     from carbonbench.families.wording import Answered, Wording
 
 
@@ -34,10 +35,10 @@ def show(
         _print_outcome(view, words)
 
 
-def _print_support(view: dict[str, Any], words: "Wording") -> None:
+def _print_support(view: "EpisodeView", words: "Wording") -> None:
     for name in ("block", "position", "domain", "language"):
-        if name in view:
-            say(f"{name.title()}: {view[name]}")
+        if (fact := view.get(name)) is not None:
+            say(f"{name.title()}: {fact}")
     for true, seen in zip(view.get("true_classes", []), view["classes"], strict=False):
         say(f"'{true}' is shown to the method as '{seen}'")
     support = sorted(view["support"], key=lambda example: words.rank(example["label"]))
@@ -46,12 +47,14 @@ def _print_support(view: dict[str, Any], words: "Wording") -> None:
     _print_examples(["Support", words.support_heading], rows)
 
 
-def _print_outcome(view: dict[str, Any], words: "Wording") -> None:
+def _print_outcome(view: "EpisodeView", words: "Wording") -> None:
     queries, outcome = view["queries"], f"{view['status']}. {view['error']}"
     answers = list(map(_answered, queries))
     if view["status"] == "ok":
         [(name, value)] = view["utility"].items()
-        outcome = ", ".join([*words.tally(answers), f"{name.replace('_', ' ')} {share(value)}"])
+        outcome = ", ".join(
+            [*words.tally(answers), f"{name.replace('_', ' ')} {share(value or 0)}"]
+        )
     say(f"\n{view['config']}: {outcome}", "bold")
     if action := view.get("action"):
         taken = f"{action['method']} [{action['config']}]"
