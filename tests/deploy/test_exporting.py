@@ -156,7 +156,7 @@ def test_a_copy_of_the_results_exports_where_the_data_is(project, monkeypatch):
     monkeypatch.chdir("backup")
     with pytest.raises(UserError, match=r"data again.*backup\..*where the data is"):
         export(copy, None, Path("model"))
-    for name in ("records/jobs.jsonl", "tables/points.csv"):
+    for name in ("records/jobs.jsonl", "tables/points.csv", "summary.json"):
         project.write(copy / name, "damaged")
     with pytest.raises(UserError, match=r"jobs\.jsonl is missing or damaged"):
         export(copy, None, Path("model"))

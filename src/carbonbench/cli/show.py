@@ -52,9 +52,8 @@ def _print_outcome(view: "EpisodeView", words: "Wording") -> None:
     answers = list(map(_answered, queries))
     if view["status"] == "ok":
         [(name, value)] = view["utility"].items()
-        outcome = ", ".join(
-            [*words.tally(answers), f"{name.replace('_', ' ')} {share(value or 0)}"]
-        )
+        utility = f"{name.replace('_', ' ')} {share(value or 0)}"
+        outcome = ", ".join([*words.tally(answers), utility])
     say(f"\n{view['config']}: {outcome}", "bold")
     if action := view.get("action"):
         taken = f"{action['method']} [{action['config']}]"
