@@ -148,8 +148,7 @@ class _Merger:
                 "Undo that change, or run again with --remeasure.",
                 run.label,
             )
-        given = Predictions(record.labels, record.scores, record.artefacts)
-        answer = given if record.status == "ok" else None
+        answer = record.predictions
         row = {
             "episode": episode.index,
             **{"seed": record.seed, "status": record.status, "error": record.error},
@@ -159,7 +158,7 @@ class _Merger:
             **metered,
         }
         self._writer.add_episode(run.task, run.split, episode)
-        self._writer.add_result(row, given)
+        self._writer.add_result(row, Predictions(record.labels, record.scores, record.artefacts))
         self._incidents.add_episode(run.label, record)
         if run.cell.training and answer:
             stored = self.trainings[run.cell.training.key].artefact
