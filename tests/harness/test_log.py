@@ -275,6 +275,7 @@ def test_changed_shared_code_and_mixed_versions_are_flagged(project):
         "families/classification.py",
         "harness/worker/session.py",
         "harness/jobs/supervisor.py",
+        "methods/base.py",
     }
     assert watched <= dict(summary["shared_code"]).keys()
     summary["shared_code"] = [["families/classification.py", "as it was then"]]

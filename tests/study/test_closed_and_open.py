@@ -12,6 +12,7 @@ from carbonbench.api.analyze import analyze
 from carbonbench.audit.verify import verify
 from carbonbench.core.errors import UserError
 from carbonbench.report import stages
+from carbonbench.results.layout import LOG
 from carbonbench.results.manifest import Manifest
 
 POSTS = {"name": "forum posts", "source": "data/posts.txt", "licence": "CC0"}
@@ -113,7 +114,7 @@ def test_the_track_is_logged_disclosed_and_verified(both):
 
 @pytest.mark.parametrize("other", ["closed", None])
 def test_a_log_of_both_tracks_is_not_ranked(other, both, tmp_path):
-    log = pd.read_parquet(both / "open" / stages.LOG)
+    log = pd.read_parquet(both / "open" / LOG)
     pd.concat([log, log.assign(method="plain", track=other)]).to_csv(tmp_path / "log.csv")
     with pytest.raises(UserError, match=r"never ranked together.* lines 6, 7, 8, 9 .*compare"):
         analyze(tmp_path / "log.csv", tmp_path / "out", tables_only=True)
@@ -121,7 +122,7 @@ def test_a_log_of_both_tracks_is_not_ranked(other, both, tmp_path):
 
 def test_an_open_log_stays_open_without_its_manifest(both, tmp_path):
     log, out, config = tmp_path / "log.csv", tmp_path / "out", tmp_path / "config.yaml"
-    pd.read_parquet(both / "open" / stages.LOG).to_csv(log)
+    pd.read_parquet(both / "open" / LOG).to_csv(log)
     analyze(log, out, tables_only=True)
     assert "resources that the log does not list" in Summary.read(out).cautions[0]
     config.write_text(json.dumps({"track": open_track(POSTS)}))

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from carbonbench.harness.trials.pilot import expected_precision
 from carbonbench.stats.planning import episodes_for_gap
 from carbonbench.stats.settings import Analysis
-from carbonbench.study.precision import expected_precision
 
 
 def test_cached_shards_are_the_pilot_whatever_left_them(project):

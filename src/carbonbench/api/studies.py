@@ -15,7 +15,7 @@ from carbonbench.harness.jobs.spending import spent_usd
 from carbonbench.harness.jobs.variables import REMEASURE
 from carbonbench.harness.launching.preparation import shards_to_run, trainings_to_run
 from carbonbench.harness.trials.hosted_forecast import HostedForecast, forecast_hosted
-from carbonbench.harness.trials.pilot import pilots
+from carbonbench.harness.trials.pilot import Precision, expected_precision, pilots
 from carbonbench.harness.trials.trial import try_config
 from carbonbench.methods.registry import inspect_method
 from carbonbench.study import garbage
@@ -24,7 +24,6 @@ from carbonbench.study.forecast import Forecast, TrainingForecast, forecast, for
 from carbonbench.study.inventory import Inventory
 from carbonbench.study.plan import Plan, Run
 from carbonbench.study.planner import default_config, make_plan
-from carbonbench.study.precision import Precision, expected_precision
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,8 @@ from carbonbench.core.text import printable
 if TYPE_CHECKING:
     from carbonbench.api.studies import HostedSpending
     from carbonbench.harness.trials.hosted_forecast import HostedForecast
+    from carbonbench.harness.trials.pilot import Precision
     from carbonbench.study.forecast import Forecast, TrainingForecast
-    from carbonbench.study.precision import Precision
 
 _MOST_ROWS = 40
 _MOST_TRAININGS = 8

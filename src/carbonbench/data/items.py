@@ -12,7 +12,6 @@ from carbonbench.core.inputs import Media, Stored, stored_input
 from carbonbench.core.text import comparable
 from carbonbench.core.types import Target
 from carbonbench.data.examples import Example
-from carbonbench.families.registry import FAMILIES
 
 
 class Item(NamedTuple):
@@ -44,10 +43,6 @@ def content_key(given: Stored) -> Any:
         return comparable(given)
     # Adding 0.0 turns -0.0 into 0.0.
     return given.content if isinstance(given, Media) else tuple(value + 0.0 for value in given)
-
-
-def classes_of(item: Item, family: str) -> Sequence[str]:
-    return FAMILIES[family].classes_of(item)
 
 
 def distinct_items(

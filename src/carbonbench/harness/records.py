@@ -13,7 +13,7 @@ from carbonbench.metering.hosted import Usage
 from carbonbench.metering.raw import Meter, ShardRaw, TrainingRaw
 from carbonbench.results.records import JobRecord, StartUpCost
 from carbonbench.study.specs import Cell, Training
-from carbonbench.study.summary import Summary
+from carbonbench.study.summary import EntrySummary
 
 
 class ShardJob(JobRecord):
@@ -62,7 +62,7 @@ class ShardLog(_Log):
         """By episode, that of its last run."""
         return {meter.episode: meter for job in self.jobs for meter in job.raw.meters}
 
-    def summary(self, cell: Cell) -> Summary:
+    def summary(self, cell: Cell) -> EntrySummary:
         used = [self.jobs[index] for index in {record.job for record in self.records}]
         meters, last = self.meters.values(), self.jobs[-1]
         requests = [request for meter in meters for request in meter.requests]
@@ -98,7 +98,7 @@ class TrainLog(_Log):
         assert self.file, "one without an error has it"
         return training.files(store).read(self.file)
 
-    def summary(self, training: Training) -> Summary:
+    def summary(self, training: Training) -> EntrySummary:
         stretches = [stretch for job in self.jobs for stretch in job.raw.stretches]
         return _summary(
             self.jobs,
@@ -115,8 +115,8 @@ class TrainLog(_Log):
         )
 
 
-def _summary(jobs: Sequence[JobRecord], **figures: Any) -> Summary:
-    return Summary(
+def _summary(jobs: Sequence[JobRecord], **figures: Any) -> EntrySummary:
+    return EntrySummary(
         versions=sorted({pair for job in jobs for pair in job.versions.items()}),
         shared_code=sorted({pair for job in jobs for pair in job.shared_code.items()}),
         **figures,

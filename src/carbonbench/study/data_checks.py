@@ -13,7 +13,7 @@ from carbonbench.core.simulator_settings import Simulation
 from carbonbench.core.source_hash import package_hash
 from carbonbench.core.store import Store
 from carbonbench.data.examples import Data
-from carbonbench.data.items import Item, Pools, classes_of, inputs_with_several_labels
+from carbonbench.data.items import Item, Pools, inputs_with_several_labels
 from carbonbench.data.loading import credit, fingerprint
 from carbonbench.data.settings import Dataset
 from carbonbench.data.split_settings import Regime, Split
@@ -194,10 +194,10 @@ class DataChecker:
     def check_memory(self, task: Task, split: str) -> tuple[str, MemoryFacts]:
         def examine() -> MemoryFacts:
             pools, _ = self._split(loading := _Loading.of(task), task.split)
-            family = self._load(loading)[0].target.family
+            family = FAMILIES[self._load(loading)[0].target.family]
 
             def classes(items: list[Item]) -> set[str]:
-                return {name for item in items for name in classes_of(item, family)}
+                return {name for item in items for name in family.classes_of(item)}
 
             held = classes(items := shelved(pools[split]))
             served = (n for n in task.episodes_by_split if split in ("dev", task.memory_share(n)))

@@ -11,7 +11,7 @@ from carbonbench.study.data_specs import Span
 from carbonbench.study.inventory import Inventory
 from carbonbench.study.plan import Plan, Run
 from carbonbench.study.specs import Training, checkpoint_address
-from carbonbench.study.summary import Summary
+from carbonbench.study.summary import EntrySummary
 
 _EVIDENCE = ("its own shards", "the same config on other episodes", "other knobs (rough)")
 
@@ -82,7 +82,7 @@ def forecast_trainings(
         state = "failed" if stored and stored.failures else "cached"
         if address in to_run:
             checkpoint = store.inspect(checkpoint_address(address))
-            begun = stored or Summary.model_validate(checkpoint.summary if checkpoint else {})
+            begun = stored or EntrySummary.model_validate(checkpoint.summary if checkpoint else {})
             done = begun.done if resumes else 0
             state = f"resumes after step {done:,}" if done else "to run"
             past = next(filter(None, map(history.get, training.setup.likeness)), [])
@@ -114,16 +114,16 @@ def _reason(run: Run, before: Run | None, plan: Plan, last_plan: Plan | None) ->
     return "unfinished, or removed"
 
 
-def _history(store: Store, kind: str) -> dict[str, list[Summary]]:
+def _history(store: Store, kind: str) -> dict[str, list[EntrySummary]]:
     history = defaultdict(list)
-    for summary in Summary.under(store, kind):
+    for summary in EntrySummary.under(store, kind):
         for likeness in summary.likeness:
             history[likeness].append(summary)
     return history
 
 
 def _estimate(
-    plan: Plan, run: Run, spans: list[Span], history: dict[str, list[Summary]]
+    plan: Plan, run: Run, spans: list[Span], history: dict[str, list[EntrySummary]]
 ) -> tuple[float | None, float | None, str | None]:
     if not spans:
         return 0.0, 0.0, None
@@ -136,14 +136,14 @@ def _estimate(
 
 
 def _estimate_training(
-    plan: Plan, training: Training, past: list[Summary]
+    plan: Plan, training: Training, past: list[EntrySummary]
 ) -> tuple[float | None, float | None]:
     alike = [s for s in past if s.finished and bool(s.episodes) == bool(training.episodes)]
     return _scaled(plan, alike, training.episodes or 1, start_ups=0) if alike else (None, None)
 
 
 def _scaled(
-    plan: Plan, past: list[Summary], episodes: int, start_ups: int
+    plan: Plan, past: list[EntrySummary], episodes: int, start_ups: int
 ) -> tuple[float, float | None]:
     """The seconds and Joules of that many, at the past jobs' pace."""
     cpu_seconds, seconds = (

@@ -10,13 +10,13 @@ from carbonbench.core.media_files import MediaFiles
 from carbonbench.core.source_hash import shared_code_hash
 from carbonbench.core.store import Store
 from carbonbench.study.plan import Plan
-from carbonbench.study.summary import Summary
+from carbonbench.study.summary import EntrySummary
 
 
 @dataclass(frozen=True)
 class Inventory:
     plan: Plan
-    summaries: dict[str, Summary]  # of the whole entries, by address
+    summaries: dict[str, EntrySummary]  # of the whole entries, by address
     damaged: list[str]
     # Of the shards' content, which merged results must follow.
     content: str
@@ -32,7 +32,7 @@ class Inventory:
             if (entry := store.inspect(address)) is None:
                 damaged.append(address)
                 continue
-            summary = Summary.model_validate(entry.summary)
+            summary = EntrySummary.model_validate(entry.summary)
             # A result whose files are damaged is made again, which rewrites those.
             file = summary.artefact
             lost = file and not plan.trainings[address].files(store).is_whole(file)

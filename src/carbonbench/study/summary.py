@@ -11,7 +11,7 @@ from carbonbench.metering.machine import Cpu, Gpu
 from carbonbench.results.records import StartUpCost
 
 
-class Summary(Record):
+class EntrySummary(Record):
     """An entry's header. Each kind of job stores only the fields that it sets."""
 
     shared_code: list[tuple[str, str | None]] = Field(

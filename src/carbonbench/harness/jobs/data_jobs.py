@@ -20,7 +20,7 @@ from carbonbench.episodes.shift_settings import Shift
 from carbonbench.episodes.shifts import Shifter
 from carbonbench.harness.jobs.entries import frozen, once
 from carbonbench.study.data_specs import Draws, Pool, Span, pool_address
-from carbonbench.study.summary import Summary
+from carbonbench.study.summary import EntrySummary
 
 if TYPE_CHECKING:
     from carbonbench.study.task_data import TaskData
@@ -31,15 +31,17 @@ def store_pool(store: Store, key: str) -> None:
 
     pool = frozen(store, Pool, key)
 
-    def make() -> tuple[object, Summary]:
+    def make() -> tuple[object, EntrySummary]:
         if pool.dataset is None:
-            return {"dev": [], **pool.model_dump(include={"simulation"})}, Summary(shared_code=[])
+            return {"dev": [], **pool.model_dump(include={"simulation"})}, EntrySummary(
+                shared_code=[]
+            )
         data = _load(pool)
         if data.content() != pool.content:
             raise data_changed(pool.dataset.path)
         pools = data.pools(Splitter(pool.split, pool.regime, pool.family))
         ran = _shared_code("data/split", "data/items", "data/examples", "families/")
-        return pools, Summary(shared_code=ran)
+        return pools, EntrySummary(shared_code=ran)
 
     once(store, pool_address(key), make)
 
@@ -47,7 +49,7 @@ def store_pool(store: Store, key: str) -> None:
 def store_episodes(store: Store, key: str, span: Span) -> None:
     draws = frozen(store, Draws, key)
 
-    def make() -> tuple[object, Summary]:
+    def make() -> tuple[object, EntrySummary]:
         pools = store.read(pool_address(draws.pool))
         if "simulation" in pools:
             return _simulated(Simulation(**pools["simulation"]), draws, span)
@@ -56,7 +58,7 @@ def store_episodes(store: Store, key: str, span: Span) -> None:
         media = sorted({name for episode in drawn for name in episode.files.values()})
         episodes = [vars(replace(episode, range=draws.range)) for episode in drawn]
         ran = _shared_code("episodes/", "core/episode", "families/")
-        return episodes, Summary(shared_code=ran, media=media)
+        return episodes, EntrySummary(shared_code=ran, media=media)
 
     once(store, draws.address(span), make)
 
@@ -75,13 +77,13 @@ def _drawer(store: Store, draws: Draws, pool: list[Item]) -> Callable[[int], Epi
     return partial(shifter(draws.shift).episode, dealt or Sampler(*settings))
 
 
-def _simulated(settings: Simulation, draws: Draws, span: Span) -> tuple[object, Summary]:
+def _simulated(settings: Simulation, draws: Draws, span: Span) -> tuple[object, EntrySummary]:
     # A shard's supervisor imports this module, and needs no NumPy.
     from carbonbench.episodes.simulator import Simulator
 
     simulator = Simulator(settings, draws.sampling, draws.seed, draws.split)
     episodes = [vars(simulator.episode(index)) for index in (WARM_UP, *span.episodes)]
-    return episodes, Summary(shared_code=_shared_code("episodes/simulator"))
+    return episodes, EntrySummary(shared_code=_shared_code("episodes/simulator"))
 
 
 def read_episodes(store: Store, draws: Draws, span: Span) -> tuple[Episode, list[Episode]]:

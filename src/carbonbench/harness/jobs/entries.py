@@ -9,7 +9,7 @@ from carbonbench.core.hashing import digest
 from carbonbench.core.locks import holding
 from carbonbench.core.store import DamagedEntry, Store
 from carbonbench.study.specs import spec_address
-from carbonbench.study.summary import Summary
+from carbonbench.study.summary import EntrySummary
 
 Spec = TypeVar("Spec", bound=BaseModel)
 
@@ -20,12 +20,14 @@ def frozen(store: Store, kind: type[Spec], key: str) -> Spec:
     return kind.model_validate(body)
 
 
-def once(store: Store, address: str, make: Callable[[], tuple[object, Summary]]) -> Summary:
+def once(
+    store: Store, address: str, make: Callable[[], tuple[object, EntrySummary]]
+) -> EntrySummary:
     """Makes an entry's body and summary unless it exists."""
     # A job of a killed or requeued run may still be at work on the same entry.
     with holding(store.lock_path(digest(address)), "an earlier job on the same work"):
         if entry := store.inspect(address):
-            return Summary.model_validate(entry.summary)
+            return EntrySummary.model_validate(entry.summary)
         body, summary = make()
         store.write(address, body, summary.model_dump())
         return summary

@@ -12,14 +12,14 @@ from carbonbench.harness.records import ShardJob, ShardLog
 from carbonbench.metering.raw import ShardRaw
 from carbonbench.study.data_specs import Span
 from carbonbench.study.specs import Cell, retry_address
-from carbonbench.study.summary import Summary
+from carbonbench.study.summary import EntrySummary
 
 
 def store_shard(store: Store, key: str, span: Span) -> None:
     cell = frozen(store, Cell, key)
     address = cell.address(span)
 
-    def make() -> tuple[object, Summary]:
+    def make() -> tuple[object, EntrySummary]:
         earlier = ShardLog.recall(store, retry_address(address)) or ShardLog(jobs=[], records=[])
         log = _run_shard(store, cell, span, earlier)
         return log.model_dump(), log.summary(cell)

@@ -29,14 +29,14 @@ from carbonbench.harness.worker.messages import (
     ReadMedia,
     ReportProgress,
     SaveCheckpoint,
-    StartTraining,
+    StartTrainer,
 )
 from carbonbench.metering.costs import OFFLINE_COUNTS
 from carbonbench.metering.raw import Stage, Stretch, TrainingRaw
 from carbonbench.retrieval.shelf import shelved
 from carbonbench.study.data_specs import pool_address
 from carbonbench.study.specs import Training, checkpoint_address
-from carbonbench.study.summary import Summary
+from carbonbench.study.summary import EntrySummary
 
 # Otherwise glibc hands each step's activations back, and the next step faults them in again.
 _KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
@@ -46,7 +46,7 @@ def store_training(store: Store, key: str) -> None:
     """A failure is stored too: its configs then fail their episodes, and the study goes on."""
     training = frozen(store, Training, key)
 
-    def make() -> tuple[object, Summary]:
+    def make() -> tuple[object, EntrySummary]:
         log = _TrainJob(store, training).run()
         return log.model_dump(), log.summary(training)
 
@@ -99,7 +99,7 @@ class _TrainJob:
             )
             stack.callback(worker.stop)
             told = training.model_dump(mode="json", exclude={"shift"})
-            required(worker, setup, StartTraining(told))
+            required(worker, setup, StartTrainer(told))
             self._facts = required(worker, setup, Describe())
             window = (began, time.monotonic())
             self._loading = Stage(window=window, cpu_seconds=worker.cpu_seconds())

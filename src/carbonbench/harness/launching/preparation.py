@@ -13,7 +13,7 @@ from carbonbench.study.hosted import kept_replies
 from carbonbench.study.inventory import Inventory
 from carbonbench.study.plan import Plan
 from carbonbench.study.specs import Setup, checkpoint_address, retry_address, spec_address
-from carbonbench.study.summary import Summary
+from carbonbench.study.summary import EntrySummary
 
 
 def shards_to_run(inventory: Inventory, redo: str | None) -> list[str]:
@@ -24,7 +24,9 @@ def trainings_to_run(inventory: Inventory, redo: str | None) -> list[str]:
     return _to_run(inventory.plan.trainings, inventory.summaries, redo)
 
 
-def _to_run(addresses: Iterable[str], summaries: dict[str, Summary], redo: str | None) -> list[str]:
+def _to_run(
+    addresses: Iterable[str], summaries: dict[str, EntrySummary], redo: str | None
+) -> list[str]:
     return [
         address
         for address in addresses

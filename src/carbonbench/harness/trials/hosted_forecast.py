@@ -13,7 +13,7 @@ from carbonbench.harness.worker.runner import IndependentRunner
 from carbonbench.metering.ledger import Ledger
 from carbonbench.methods.registry import BUILT_IN
 from carbonbench.study.plan import Plan, Run
-from carbonbench.study.summary import Summary
+from carbonbench.study.summary import EntrySummary
 
 # Usual for English. The protocol does not tell a model's tokenizer.
 _BYTES_A_TOKEN, _TOKENS_A_MESSAGE = 4, 4
@@ -61,7 +61,7 @@ def _scaled(run: Run, use: _Use, episodes: int) -> HostedForecast:
 
 
 def _past_use(run: Run, store: Store) -> _Use | None:
-    stored = Summary.under(store, run.cell.folder)
+    stored = EntrySummary.under(store, run.cell.folder)
     if not (past := [s for s in stored if s.usage and None not in (s.usage.input, s.usage.output)]):
         return None
     episodes = sum(summary.episodes for summary in past)

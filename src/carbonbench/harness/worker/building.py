@@ -3,9 +3,10 @@
 import sys
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self, cast
 
 from carbonbench.backbones import registry as backbones
+from carbonbench.backbones.base import Backbone
 from carbonbench.backbones.hosted.reply import Messages, Reply
 from carbonbench.backbones.spec import BackboneSpec, Runtime
 from carbonbench.core import artefacts
@@ -16,13 +17,12 @@ from carbonbench.families.registry import FAMILIES
 from carbonbench.harness.records import TrainLog
 from carbonbench.harness.worker.messages import AskService
 from carbonbench.metering.ledger import Ledger
-from carbonbench.methods.base import Method
+from carbonbench.methods.base import Context, Method
 from carbonbench.methods.common.indexing import Indexing
 from carbonbench.methods.common.knobs import build_knobs, resources_hash
-from carbonbench.methods.common.own_arithmetic import WatchedContext
 from carbonbench.methods.registry import LoadedMethod, load_method
 from carbonbench.retrieval.memory import Memory
-from carbonbench.retrieval.shelf import Shelf
+from carbonbench.retrieval.shelf import STORED, Shelf
 from carbonbench.study.specs import MemorySpec, Setup, Training
 
 
@@ -44,7 +44,7 @@ def assemble_method(
     family: str,
     ledger: Ledger,
     index: bytes | None = None,
-    backbone: Any = None,
+    backbone: Backbone | None = None,
 ) -> Method:
     """Its own `setup` has not run yet.
 
@@ -52,7 +52,7 @@ def assemble_method(
     """
     hardware, method = setup.hardware, cls()
     method.knobs = build_knobs(cls, setup.knobs)
-    method.context = WatchedContext(FAMILIES[family], hardware.device, ledger)
+    method.context = Context(FAMILIES[family], hardware.device, ledger)
     runtime = Runtime(
         hardware.device,
         hardware.precision,
@@ -111,13 +111,13 @@ def _synchronize_cuda() -> None:
         torch.cuda.synchronize()
 
 
-class UnbuiltMemory:
+class _UnbuiltMemory:
     """Its episodes fail, and the study goes on."""
 
     def __init__(self, error: str) -> None:
         self._error = error
 
-    def for_client(self, channel: Any) -> "UnbuiltMemory":
+    def for_client(self, channel: object) -> Self:
         return self
 
     def __getattr__(self, name: str) -> Any:
@@ -130,12 +130,12 @@ def _open_memory(
     backbone: Any,
     runtime: Runtime,
     ledger: Ledger,
-    built: bytes | None = None,
-) -> Memory | UnbuiltMemory:
+    built: bytes | None,
+) -> Memory:
     """`built` stands in for the stored artefact."""
     if built is None:
         if (log := TrainLog.read(Store(), spec.index.address)).error is not None:
-            return UnbuiltMemory(log.error)
+            return cast(Memory, _UnbuiltMemory(log.error))
         built = log.artefact(spec.index, Store())
     stored, index = artefacts.decode(built), None
     encoder = backbone if spec.shares_backbone else _load_encoder(spec.encoder, runtime, ledger)
@@ -149,7 +149,7 @@ def _open_memory(
         return encoder.embed(inputs, True)
 
     sharing = (spec.shares_backbone, spec.gives_features, spec.same_encoder)
-    return Memory(spec.settings, Shelf(**stored["shelf"]), index, embed, family, ledger, *sharing)
+    return Memory(spec.settings, Shelf(**stored[STORED]), index, embed, family, ledger, *sharing)
 
 
 def _load_encoder(spec: BackboneSpec | None, runtime: Runtime, ledger: Ledger) -> Any:

@@ -1,7 +1,7 @@
 """How an episode reaches a method. None of this is inside the metered window."""
 
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 from pydantic import JsonValue
 
@@ -13,7 +13,7 @@ from carbonbench.core.store import Store
 from carbonbench.core.types import Queries, Support
 from carbonbench.episodes.class_names import class_key
 from carbonbench.episodes.shift_settings import Shift
-from carbonbench.harness.worker.messages import Layout, PackedEpisode
+from carbonbench.harness.worker.messages import PackedEpisode
 from carbonbench.study.data_specs import Draws
 from carbonbench.study.specs import Cell
 
@@ -35,9 +35,8 @@ def pack(episode: Episode, with_memory: bool = False) -> PackedEpisode:
     if with_memory:
         keys = map(class_key, episode.true_classes or episode.classes)
         support = replace(support, class_keys=list(keys))
-    layout = cast(Layout, episode.layout)
     return PackedEpisode(
-        support=vars(support), queries=queries.inputs, files=episode.files, layout=layout
+        support=vars(support), queries=queries.inputs, files=episode.files, layout=episode.layout
     )
 
 

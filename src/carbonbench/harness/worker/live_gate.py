@@ -1,8 +1,8 @@
 """From a frozen gate and the cells of its parts to one method."""
 
-from collections.abc import Iterator
 from typing import Any
 
+from carbonbench.backbones.base import Backbone
 from carbonbench.core import artefacts
 from carbonbench.core.errors import UserError
 from carbonbench.core.store import Store
@@ -27,10 +27,11 @@ def build_live_gate(
     An action that shares the score's pass runs on the score's backbone. Any other has its own, so
     that no adapter is ever in another action's way. Equal frozen weights are held once.
     """
-    rule, twins = gate.rule(config), _Twins()
+    rule = gate.rule(config)
     score = _ready(_cell(gate, gate.score, plan, task), ledger)
     assert isinstance(score, ScoreJob)
-    twins.add(score.backbone)
+    seen: dict[tuple[str, str], Any] = {}
+    _share_weights(score.backbone, seen)
     actions = {}
     for action in sorted({*taken_by(rule), *fitted_by(rule)}):
         member = gate.actions[action]
@@ -38,7 +39,7 @@ def build_live_gate(
         frozen = "trainable" not in load_method(cell.setup.method).cls.needs
         reused = score.backbone if member.shares_score and frozen else None
         actions[action] = _ready(cell, ledger, reused)
-        twins.add(actions[action].backbone)
+        _share_weights(actions[action].backbone, seen)
     return LiveGate(gate, config, score, actions)
 
 
@@ -56,7 +57,7 @@ def _cell(gate: FrozenGate, member: Member | None, plan: Plan, task: str) -> Cel
     )
 
 
-def _ready(cell: Cell, ledger: Ledger, backbone: Any = None) -> Method:
+def _ready(cell: Cell, ledger: Ledger, backbone: Backbone | None = None) -> Method:
     cls = load_method(cell.setup.method).cls
     method = assemble_method(cls, cell.setup, cell.family, ledger, backbone=backbone)
     if backbone is None:
@@ -67,22 +68,12 @@ def _ready(cell: Cell, ledger: Ledger, backbone: Any = None) -> Method:
     return method
 
 
-class _Twins:
-    """Lets the frozen weights of several backbones lie in one place, where they are equal."""
-
-    def __init__(self) -> None:
-        self._seen: dict[tuple[str, str], Any] = {}
-
-    def add(self, backbone: Any) -> None:
-        for place, weight in _frozen_weights(backbone):
-            first = self._seen.setdefault(place, weight)
-            if first.dtype == weight.dtype and first.equal(weight):
-                weight.data = first.data
-
-
-def _frozen_weights(backbone: Any) -> Iterator[tuple[tuple[str, str], Any]]:
+def _share_weights(backbone: Any, seen: dict[tuple[str, str], Any]) -> None:
+    """Lets its frozen weights lie where equal ones of earlier backbones do."""
     for part in getattr(backbone, "parts", ()) or [backbone]:
         for name, weight in part.model.named_parameters() if hasattr(part, "model") else ():
             if not weight.requires_grad:
                 # Peft moves a layer that it adapts to `base_layer`.
-                yield (part.name, name.replace(".base_layer", "")), weight
+                first = seen.setdefault((part.name, name.replace(".base_layer", "")), weight)
+                if first.dtype == weight.dtype and first.equal(weight):
+                    weight.data = first.data

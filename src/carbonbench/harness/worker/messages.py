@@ -5,21 +5,16 @@ Messages are JSON both ways, so that nothing a method returns can run code in th
 
 import json
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, Protocol, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypedDict, TypeVar
 
 from carbonbench.backbones.hosted.reply import Messages, Reply
+from carbonbench.core.episode import Layout
+
+if TYPE_CHECKING:
+    from carbonbench.backbones.capabilities import Description
 
 Answer = TypeVar("Answer")
 Status = Literal["error", "invalid", "oom", "timeout"]
-
-
-class Layout(TypedDict, total=False):
-    """`Episode.layout`: what the track's runner knows of an episode, and no method sees."""
-
-    position: int  # in its block. The warm-up has none.
-    state: str | None  # what the block has carried so far, in base64
-    clients: dict[str, list[int]]  # by side, each example's
-    places: list[dict[str, Any]]  # each client's domain and language, where those differ
 
 
 class PackedEpisode(TypedDict):
@@ -48,7 +43,7 @@ class Failure:
 class WorkerFacts:
     artefact: str | None  # the file that it loaded
     model_free: bool
-    backbone: object  # its description, as JSON
+    backbone: "Description | None"
     versions: dict[str, str]
     shared_code: dict[str, str | None]
 
@@ -87,7 +82,7 @@ class Start(Call[Done]):
 
 
 @dataclass
-class StartTraining(Call[Done]):
+class StartTrainer(Call[Done]):
     training: object  # as JSON
 
 

@@ -5,9 +5,9 @@ from abc import ABC, abstractmethod
 from pkgutil import resolve_name
 from typing import Any
 
+from carbonbench.core.episode import Layout
 from carbonbench.core.errors import UserError
 from carbonbench.core.types import Queries, Support
-from carbonbench.harness.worker.messages import Layout
 from carbonbench.harness.worker.serving import serve
 from carbonbench.metering.ledger import Ledger
 from carbonbench.methods.base import Method

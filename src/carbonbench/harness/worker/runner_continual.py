@@ -22,6 +22,8 @@ class KeptOutside(UserError):
 
 
 class ContinualRunner(Runner):
+    settings: Continual
+
     def __init__(self, method: Method, ledger: Ledger, settings: Continual) -> None:
         super().__init__(method, ledger, settings)
         self._leak_check = LeakCheck(method)

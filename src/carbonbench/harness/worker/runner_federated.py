@@ -7,11 +7,12 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from carbonbench.core.episode import Layout
 from carbonbench.core.errors import UserError
 from carbonbench.core.types import Predictions, Queries, Support
+from carbonbench.episodes.federation_settings import Federation
 from carbonbench.families.base import Family
 from carbonbench.harness.worker import serving
-from carbonbench.harness.worker.messages import Layout
 from carbonbench.harness.worker.runner import Runner, reset_backbone
 from carbonbench.metering import messages
 from carbonbench.metering.channel import Channel, Conversation, Traffic
@@ -34,11 +35,13 @@ class _Participant:
     places: list[int]  # of its queries among the episode's
     adapting: Conversation
     returned: Any = None
-    notes: dict[str, Any] = field(default_factory=dict)  # the backbone's, from its turns
+    notes: dict[str, int] = field(default_factory=dict)  # the backbone's, from its turns
 
 
 class FederatedRunner(Runner):
     """An ordinary method runs on each client alone, and so sends nothing."""
+
+    settings: Federation
 
     def run(self, support: Support, queries: Queries, seed: int) -> Any:
         count, ledger = self.settings.clients, self.ledger

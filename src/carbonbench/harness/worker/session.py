@@ -38,7 +38,7 @@ from carbonbench.harness.worker.messages import (
     Prepared,
     RunEpisode,
     Start,
-    StartTraining,
+    StartTrainer,
     Status,
     WorkerFacts,
 )
@@ -51,10 +51,8 @@ from carbonbench.methods.common.own_arithmetic import after_own_code, own_steps
 from carbonbench.study.specs import Cell, Training
 
 _SHARED_CODE = (
-    *("backbones/", "episodes/dev", "families/", "harness/worker/", "retrieval/"),
+    *("backbones/", "episodes/dev", "families/", "harness/worker/", "methods/", "retrieval/"),
     *("metering/channel", "metering/ledger", "metering/messages", "metering/parties"),
-    *("methods/base", "methods/common/knobs", "methods/common/own_arithmetic"),
-    "methods/common/joining",
 )
 _LIBRARIES = ("faiss", "numpy", "scipy", "sklearn", "torch", "transformers", "tokenizers", "peft")
 _ALLOCATION_FAILURES = ("can't allocate memory", "not enough memory", "out of memory", "bad_alloc")
@@ -72,7 +70,7 @@ class Session:
     def answer(self, call: Call[Any]) -> object:
         handlers: dict[type, Callable[[Any], object]] = {
             Start: self._start,
-            StartTraining: self._start_training,
+            StartTrainer: self._start_trainer,
             Describe: self._describe,
             RunEpisode: self._episode,
             Prepare: self._prepare,
@@ -101,7 +99,7 @@ class Session:
                 method.load_artefact(artefacts.decode(log.artefact(cell.training, store)))
         return Done()
 
-    def _start_training(self, call: StartTraining) -> Done:
+    def _start_trainer(self, call: StartTrainer) -> Done:
         training = Training.model_validate(call.training)
         self._method = build_method(training.setup, training.family, self._ledger)
         self._method.setup()
