@@ -164,7 +164,7 @@ CASES = [
     ("reduced_rank", "simulated_linear", {}),
     ("reduced_rank", "simulated_linear", {"steps": 3, "refit": False}),
     ("replay", "rows", {"size": 4}),
-    ("replay", "rows", {"size": 4, "policy": "reservoir"}),
+    ("replay", "rows", {"size": 2, "policy": "reservoir"}),
     ("reset", "rows", {}),
     ("retrieved_lora", "encoder", {"steps": 1, "retrieved": 3}),
     ("ridge", "rows", {}),
