@@ -22,8 +22,8 @@ def memory_of(items, ledger, embed=unit, family="classification", sharing=(), **
     settings, items = MemorySettings(**{"kind": "labelled", **settings}), shelved(items)
     index = Index.build(embed([item.input for item in items]), settings.built)
     stored = artefacts.decode(artefacts.encode([vars(Shelf.of(items, None)), index.save()]))
-    shelf, index = Shelf(**stored[0]), Index.restore(stored[1])
-    return Memory(settings, shelf, index, embed, family, ledger, *sharing)
+    corpus, index = Shelf(**stored[0]), Index.restore(stored[1])
+    return Memory(settings, corpus, index, embed, family, ledger, *sharing)
 
 
 def keyed(support, true_classes=None):

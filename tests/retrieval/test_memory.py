@@ -203,14 +203,14 @@ def test_a_support_without_class_keys_is_refused():
         retrieve(support=replace(SUPPORT, class_keys=[]))
 
 
-def test_images_come_back_from_the_stored_shelf():
+def test_images_come_back_from_the_stored_corpus():
     images = {
         name: Image.new("RGB", (size, size), name) for size, name in enumerate(["red", "blue"], 1)
     }
     items = shelved(Item(name, Media("image", name), name, "", 0) for name in images)
-    shelf = Shelf.of(items, lambda given: media.encode(images[given.content]))
-    shelf = Shelf(**artefacts.decode(artefacts.encode(vars(shelf))))
-    assert [shelf.input(row).tobytes() for row in (0, 1)] == [
+    corpus = Shelf.of(items, lambda given: media.encode(images[given.content]))
+    corpus = Shelf(**artefacts.decode(artefacts.encode(vars(corpus))))
+    assert [corpus.input(row).tobytes() for row in (0, 1)] == [
         images[name].tobytes() for name in ("blue", "red")
     ]
 

@@ -35,10 +35,6 @@ class Plugin(Generic[T]):
     borrows: tuple[type, ...] = ()  # the built-in classes that it uses, other than as bases
 
     @property
-    def value(self) -> type[T]:
-        return self.cls
-
-    @property
     def code(self) -> str:
         """What enters the key. Versions at 1 do not, so that a new base class outdates nothing."""
         found = versions([self.cls, *self.borrows])

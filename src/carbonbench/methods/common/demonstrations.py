@@ -8,7 +8,6 @@ from carbonbench.core.errors import suggest
 from carbonbench.core.types import Support
 from carbonbench.families.base import Family, in_rounds
 from carbonbench.families.prompts import Prompt, Template
-from carbonbench.methods.base import DRAWN_ORDERS as DRAWN_ORDERS
 from carbonbench.retrieval.retrieved import VECTOR_ORDERS, Retrieved
 from carbonbench.retrieval.settings import Request
 
