@@ -25,7 +25,7 @@ State = tuple[Support, np.ndarray]  # with those weights
 class SimulatorCalls(CanEmbed, HasHiddenState, Protocol): ...
 
 
-class Design(NamedTuple):
+class Regressors(NamedTuple):
     z: np.ndarray  # with no columns, if the head is not refitted
     v: np.ndarray  # with none at rank 0
     frozen: np.ndarray  # [rows, questions, options]
@@ -85,7 +85,7 @@ class ReducedRank(Method[SimulatorCalls, State]):
         support, weights = state
         return self._predict(self._rows(queries.inputs), weights, support, queries)
 
-    def _minimise(self, rows: Design, residuals: Residuals, weights: np.ndarray) -> np.ndarray:
+    def _minimise(self, rows: Regressors, residuals: Residuals, weights: np.ndarray) -> np.ndarray:
         """Reduced-rank ridge on a quadratic bound of the loss, until that moves nothing.
 
         For squared error the bound is the loss, and the first round is exact.
@@ -105,7 +105,7 @@ class ReducedRank(Method[SimulatorCalls, State]):
                 break
         return weights
 
-    def _descend(self, rows: Design, residuals: Residuals, weights: np.ndarray) -> np.ndarray:
+    def _descend(self, rows: Regressors, residuals: Residuals, weights: np.ndarray) -> np.ndarray:
         """Projected gradient descent, at the largest rate that is sure to lower the objective."""
         x, penalty = np.hstack([rows.z, rows.v]), self.knobs.penalty
         rate = 1 / (self.backbone.curvature * np.linalg.eigvalsh(x.T @ x).max(initial=0) + penalty)
@@ -125,16 +125,16 @@ class ReducedRank(Method[SimulatorCalls, State]):
         self.context.declare(flops=14 * own.size * len(singular) + 8 * len(singular) ** 3)
         return np.vstack([matrix[:split], (left[:, :rank] * singular[:rank]) @ right[:rank]])
 
-    def _rows(self, inputs: list[Any]) -> Design:
+    def _rows(self, inputs: list[Any]) -> Regressors:
         features = self.backbone.embed(inputs)
-        return Design(
+        return Regressors(
             z=features if self.knobs.refit else features[:, :0],
             v=self.backbone.hidden(inputs) if self.knobs.rank else features[:, :0],
             frozen=self.backbone.head(features),
         )
 
     def _predict(
-        self, rows: Design, weights: np.ndarray, support: Support, queries: Queries
+        self, rows: Regressors, weights: np.ndarray, support: Support, queries: Queries
     ) -> Predictions:
         self.context.declare(flops=2 * len(rows.z) * weights.size)
         estimates = rows.estimates(weights).tolist()

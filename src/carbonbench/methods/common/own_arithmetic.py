@@ -17,9 +17,6 @@ _COMPUTE_NOTHING = {
 }
 
 
-WatchedContext = Context
-
-
 def after_own_code(context: Context) -> None:
     """What a plug-in has not declared is unknown. FLOPs alone say that it trains nothing."""
     ledger = context._ledger

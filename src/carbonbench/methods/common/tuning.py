@@ -43,7 +43,7 @@ class StepKnobs(Settings):
     """Stops once the loss has stalled for this many steps."""
 
 
-class StartTraining(MetaTrain):
+class StartKnobs(MetaTrain):
     episodes: Annotated[PositiveCount, Field(le=10_000_000)] = 200
     """Dev episodes, each one update."""
     lr: Positive | None = None
@@ -61,7 +61,7 @@ class TuningKnobs(InnerKnobs):
     start: Literal["zero", "pretrained", "meta"] = "zero"
     """The weights that an episode begins from: the model's own, or ones trained or meta-learned on
     dev."""
-    meta_train: StartTraining = StartTraining()
+    meta_train: StartKnobs = StartKnobs()
     """How the last two are learned."""
     template: TemplateName = None
     """For a language model, as for `icl`. Default: the family's."""
