@@ -20,6 +20,7 @@ from carbonbench.backbones.language.read_out import ReadOut
 from carbonbench.backbones.neural import flop_counter, kernels, pretrained
 from carbonbench.backbones.neural.flops import FlopMeter
 from carbonbench.backbones.neural.torch_backbone import TorchBackbone
+from carbonbench.backbones.tuning.outer_loop import OuterLoop
 from carbonbench.episodes.settings import Sampling
 from carbonbench.methods.finetune import Finetune
 from carbonbench.methods.icl import Icl
@@ -158,16 +159,23 @@ def test_flops_are_unknown_where_counting_would_intercept_torch(folders):
     assert cost(plain, "tokens") > 0
 
 
-def test_meta_learning_agrees_under_torchs_own_backward_pass():
+def test_meta_learning_agrees_under_torchs_own_backward_pass(monkeypatch):
+    """By the outer gradient, since Adam would blow up the rounding in its entries near 0."""
     support, queries = episode("image")
-    scores = {}
+    gradients, scores = [], []
+
+    def step(loop, index):
+        gradients.append(torch.cat([weight.grad.flatten() for weight in loop._weights]))
+
+    monkeypatch.setattr(OuterLoop, "step", step)
     for on in (True, False):
         method = prepare(Maml, load("conv4-28", fast_paths=on), meta_train={"episodes": 1})
         shape = Sampling(ways=2, shots=1, queries=1)
         method.load_artefact(prepare_on(method, support, sampling=shape))
-        scores[on] = run(method, support, queries).scores
+        scores.append(run(method, support, queries).scores)
         assert (cost(method.backbone, "flops") is None) is not on
-    np.testing.assert_allclose(scores[False], scores[True], atol=1e-3)
+    assert (gradients[0] - gradients[1]).norm() < 1e-3 * gradients[0].norm()
+    np.testing.assert_allclose(*scores, atol=1e-3)
 
 
 def test_it_enters_keys_only_when_off_and_only_of_jobs_with_a_model(project, folders):
