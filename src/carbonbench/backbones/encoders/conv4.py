@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from carbonbench.backbones.capabilities import Description, Moments, Weights
 from carbonbench.backbones.encoders.pixels import BATCH_TOKENS, NOMINAL_PATCH, PixelEncoder, in_rgb
+from carbonbench.backbones.kinds import KINDS
 from carbonbench.backbones.meta.learnable import SQUARED_LENGTH, Learnable
 from carbonbench.backbones.meta.products import billed, convolution
 from carbonbench.backbones.neural.flops import FlopMeter
@@ -43,12 +44,12 @@ FORMS = {
 
 
 class Conv4Network(nn.Module):
-    def __init__(self, channels: int, widths: Sequence[int]) -> None:
+    def __init__(self, channels: int) -> None:
         super().__init__()
         # NumPy's draws, unlike torch's, are the same on every processor.
         generator = np.random.default_rng(WEIGHT_SEED)
         self.blocks = nn.ModuleList()
-        for inputs, outputs in pairwise([channels, *widths]):
+        for inputs, outputs in pairwise([channels, *KINDS["conv4"].widths]):
             conv = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
             he_spread = (2 / (9 * inputs)) ** 0.5
             draws = generator.normal(0, he_spread, conv.weight.shape)
@@ -68,7 +69,7 @@ class Conv4(PixelEncoder):
     def load(self) -> None:
         super().load()
         self.form = FORMS[self.name]
-        self.adopt(Conv4Network(len(self.form.mean), self.spec.widths).to(self.dtype))
+        self.adopt(Conv4Network(len(self.form.mean)).to(self.dtype))
         self.model.to(memory_format=self.layout)
         self.meter = FlopMeter(self.model, has_formula=True)
 

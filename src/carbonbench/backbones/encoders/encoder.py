@@ -30,7 +30,7 @@ class Encoder(TorchBackbone, LearnableByHead):
 
     @abstractmethod
     def prepare(self, inputs: Iterable[Any]) -> list[Any]:
-        """One item an input, by the model's recipe. Training prepares once for all its steps."""
+        """One item an input, by the model's recipe. Tuning prepares once for all its steps."""
 
     @abstractmethod
     def size(self, prepared: Any) -> int:

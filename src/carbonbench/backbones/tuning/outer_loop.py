@@ -1,4 +1,4 @@
-"""Training on dev: an optimiser whose state fits a checkpoint, and learning a start for tuning."""
+"""The outer loop on dev: an optimiser whose state fits a checkpoint, and learned tuning starts."""
 
 import math
 from collections.abc import Iterable
