@@ -20,15 +20,15 @@ def test_the_jobs_before_a_worker_import_no_array_library(group, project):
     preparation.freeze(plan, Store())
     [(run, span)] = plan.shards.values()
     jobs = {
-        "make_pool": [run.cell.draws.pool],
-        "draw_episodes": [run.cell.draws.key, span],
-        "run_shard": [run.cell.key, span],
+        "data": [run.cell.draws.pool],
+        "episodes": [run.cell.draws.key, span],
+        "shard": [run.cell.key, span],
     }
     for name, arguments in jobs.items():
-        script = CHECKOUT / "workflow" / "scripts" / f"{name}.py"
-        output = project.execute(sys.executable, "-X", "importtime", script, *arguments)
+        script = CHECKOUT / "workflow" / "scripts" / "job.py"
+        output = project.execute(sys.executable, "-X", "importtime", script, name, *arguments)
         imported = {line.rpartition("|")[2].strip() for line in output.splitlines()}
-        searches = (name, group) == ("make_pool", "auto")
+        searches = (name, group) == ("data", "auto")
         assert "pydantic" in imported
         assert bool(imported & {"numpy", "scipy", "pyarrow"}) is searches, name
 
