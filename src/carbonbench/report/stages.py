@@ -14,8 +14,6 @@ from carbonbench.report.latex import latex_text
 if TYPE_CHECKING:
     from carbonbench.analysis.statistics import Findings
 
-LOG = "episodes.parquet"
-
 
 def statistics(folder: Path) -> list[Path]:
     with collector_paused():
