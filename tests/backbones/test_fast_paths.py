@@ -159,6 +159,11 @@ def test_flops_are_unknown_where_counting_would_intercept_torch(folders):
     assert cost(plain, "tokens") > 0
 
 
+def test_a_joined_backbones_flops_are_unknown_if_one_parts_are(tmp_path):
+    joined = load(f"conv4-28 + {tiny_encoder(tmp_path, 'deberta-v2')}", fast_paths=False)
+    assert (joined.describe()["flop_estimator"], joined.describe()["path"]) == (None, "single")
+
+
 def test_meta_learning_agrees_under_torchs_own_backward_pass(monkeypatch):
     """By the outer gradient, since Adam would blow up the rounding in its entries near 0."""
     support, queries = episode("image")
