@@ -8,9 +8,7 @@ rule calibrate:
         launch.environment
     threads: launch.alone
     resources:
-        runtime=launch.per_attempt(10),
-        mem_mb=launch.per_attempt(2000),
-        slurm_extra=launch.node_sharing,
+        **launch.resources(minutes=10, mb=2000),
     shell:
         "{launch.job} calibrate {wildcards.machine} > {log:q} 2>&1"
 
@@ -19,7 +17,4 @@ use rule calibrate as calibrate_gpu with:
     output:
         update(launch.calibration("cuda")),
     resources:
-        runtime=launch.per_attempt(10),
-        mem_mb=launch.per_attempt(8000),
-        slurm_extra=launch.node_sharing,
-        gpu=1,
+        **launch.resources(minutes=10, mb=8000, gpu=1),

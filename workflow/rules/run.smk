@@ -11,9 +11,7 @@ rule run:
         launch.environment
     threads: launch.threads
     resources:
-        runtime=launch.per_attempt(120),
-        mem_mb=launch.per_attempt(4000),
-        slurm_extra=launch.node_sharing,
+        **launch.resources(minutes=120, mb=4000),
     shell:
         "{launch.job} run {wildcards.cell} {wildcards.span} > {log:q} 2>&1"
 
@@ -22,7 +20,4 @@ use rule run as run_gpu with:
     output:
         update(launch.shard("cuda")),
     resources:
-        runtime=launch.per_attempt(120),
-        mem_mb=launch.per_attempt(16000),
-        slurm_extra=launch.node_sharing,
-        gpu=1,
+        **launch.resources(minutes=120, mb=16000, gpu=1),

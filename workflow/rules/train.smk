@@ -9,9 +9,7 @@ rule train:
         launch.environment
     threads: launch.threads
     resources:
-        runtime=launch.per_attempt(120),
-        mem_mb=launch.per_attempt(4000),
-        slurm_extra=launch.node_sharing,
+        **launch.resources(minutes=120, mb=4000),
     shell:
         "{launch.job} train {wildcards.training} > {log:q} 2>&1"
 
@@ -20,10 +18,7 @@ use rule train as train_gpu with:
     output:
         update(launch.training("cuda")),
     resources:
-        runtime=launch.per_attempt(120),
-        mem_mb=launch.per_attempt(16000),
-        slurm_extra=launch.node_sharing,
-        gpu=1,
+        **launch.resources(minutes=120, mb=16000, gpu=1),
 
 
 # An index is built as a training on a memory's rows.
@@ -33,9 +28,7 @@ use rule train as index with:
     log:
         launch.log("index-{training}"),
     resources:
-        runtime=launch.per_attempt(120),
-        mem_mb=launch.per_attempt(8000),
-        slurm_extra=launch.node_sharing,
+        **launch.resources(minutes=120, mb=8000),
 
 
 use rule train_gpu as index_gpu with:

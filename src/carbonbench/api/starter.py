@@ -50,7 +50,6 @@ _HOLD_OUT_SIZES = {"features": (2000, 1000), "text": (1000, 250), "slow": (100, 
 
 class Starter(NamedTuple):
     name: str
-    text: str
     description: str
     warnings: list[str]
 
@@ -65,17 +64,11 @@ class Shape(NamedTuple):
 def write_starter(
     dataset: Dataset, family: str | None, deploy: bool, out: Path, force: bool
 ) -> Starter:
+    """With `deploy`, hold-outs of the whole data in place of few-shot episodes."""
     if out.is_dir():
         raise UserError("This is a folder.", f"Name a file, such as {out / 'study.yaml'}.", out)
     if out.exists() and not force:
         raise UserError("The file exists.", "Name another with --out, or add --force.", out)
-    starter = starter_study(dataset, family, deploy, printable(shlex.quote(str(out))))
-    write_text(out, starter.text)
-    return starter
-
-
-def starter_study(dataset: Dataset, family: str | None, deploy: bool, file: str) -> Starter:
-    """With `deploy`, hold-outs of the whole data in place of few-shot episodes."""
     data = load(dataset, family)
     family = family or data.family
     kind = FAMILIES[family]
@@ -118,7 +111,7 @@ def starter_study(dataset: Dataset, family: str | None, deploy: bool, file: str)
     template = (SHIPPED / "resources" / "starter.yaml.jinja").read_text(encoding="utf-8")
     text = environment.from_string(template).render(
         name=name,
-        file=" ".join(file.splitlines()),
+        file=" ".join(printable(shlex.quote(str(out))).splitlines()),
         holds=holds,
         dataset=_written(dataset, data),
         has_columns=bool(data.columns),
@@ -138,8 +131,9 @@ def starter_study(dataset: Dataset, family: str | None, deploy: bool, file: str)
         encoder="standardised" if data.mixed_scales else DEFAULT_BACKBONES[encoder],
         language_model=DEFAULT_BACKBONES["causal_lm"],
     )
+    write_text(out, text)
     description = f"{family} on {holds} ({data.modality}); {shape.sampling.describe(family)}"
-    return Starter(name, text, description, [*data.warnings, *shape.warnings])
+    return Starter(name, description, [*data.warnings, *shape.warnings])
 
 
 def _hold_outs(data: Data, family: str, usual: int, shown: int, asked: int) -> Shape:

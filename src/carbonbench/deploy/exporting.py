@@ -38,9 +38,8 @@ from carbonbench.deploy.manifest import (
 from carbonbench.deploy.own_code import OwnCode, named_code
 from carbonbench.deploy.parts import Parts, is_included, service_of, single_models
 from carbonbench.deploy.probabilities import CERTAIN, probabilities, scores_of
-from carbonbench.deploy.probes import Probes
 from carbonbench.deploy.rows import Rows
-from carbonbench.deploy.trimming import Trimmed, trimmed
+from carbonbench.deploy.trimming import Probes, Trimmed, trimmed
 from carbonbench.episodes.shift_settings import Shift
 from carbonbench.families.registry import FAMILIES
 from carbonbench.harness.jobs.gateway import connect_for_export

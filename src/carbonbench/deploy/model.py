@@ -15,9 +15,14 @@ from carbonbench.core.files import user_path
 from carbonbench.core.seeding import seed_global_generators
 from carbonbench.core.types import Predictions
 from carbonbench.deploy.fitted import Fitted
-from carbonbench.deploy.forking import PROCESS_LOCK, model_lock
 from carbonbench.deploy.inputs import made_up, read_inputs
-from carbonbench.deploy.machine import hardware_here, keeping_generators, software
+from carbonbench.deploy.machine import (
+    PROCESS_LOCK,
+    hardware_here,
+    keeping_generators,
+    model_lock,
+    software,
+)
 from carbonbench.deploy.manifest import ModelManifest
 from carbonbench.deploy.own_code import OwnCode, named_code
 from carbonbench.deploy.parts import Parts, service_of

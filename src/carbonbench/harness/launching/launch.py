@@ -8,8 +8,11 @@ import atexit
 import inspect
 import json
 import os
+import re
 import secrets
 import shlex
+import shutil
+import subprocess
 import sys
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -18,6 +21,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from carbonbench.core import events
+from carbonbench.core.errors import UserError
 from carbonbench.core.exits import exit_on_mistake
 from carbonbench.core.files import PACKAGE, SHIPPED
 from carbonbench.core.locks import hold
@@ -25,9 +29,9 @@ from carbonbench.core.store import Store
 from carbonbench.harness.jobs import variables
 from carbonbench.harness.jobs.variables import REMEASURE
 from carbonbench.harness.launching import preparation
-from carbonbench.harness.launching.cluster import check_cluster
 from carbonbench.harness.launching.stamps import STAGES, current_stages, stamp_path
 from carbonbench.metering.machine import detect_cpu, usable_cores, visible_gpus
+from carbonbench.metering.settings import Hardware
 from carbonbench.study import data_specs, specs
 from carbonbench.study.inventory import Inventory
 from carbonbench.study.planner import default_config, make_plan
@@ -60,7 +64,7 @@ class Launch:
         # Snakemake cuts a number of threads to its cores, so a job that asks for more runs alone.
         self.alone = _ALL_CORES if on_workstation else 1
         self.threads = max(int(os.environ[variables.THREADS]), self.alone if exclusive else 1)
-        self.node_sharing = "--exclusive" if exclusive else ""
+        self._node_sharing = "--exclusive" if exclusive else ""
         environment = "gpu" if os.environ[variables.DEVICE] == "cuda" else "cpu"
         self.environment = str(SHIPPED / "envs" / f"{environment}.yaml")
         # Shell text, already quoted. The kind of job follows it.
@@ -108,10 +112,14 @@ class Launch:
         shuffle = zlib.crc32(f"{wildcards.cell}{wildcards.span}".encode()) % 1000
         return -1000 * int(wildcards.span.partition("-")[0]) - shuffle - 1
 
-    @staticmethod
-    def per_attempt(amount: int) -> Callable[..., int]:
-        """A cluster job that was lost asks for more of this resource."""
-        return _called_for_each_job(lambda wildcards, attempt: amount * attempt)
+    def resources(self, minutes: int, mb: int, **more: int) -> dict[str, object]:
+        """A cluster job that was lost asks for more time and memory."""
+
+        def growing(amount: int) -> Callable[..., int]:
+            return _called_for_each_job(lambda wildcards, attempt: amount * attempt)
+
+        asked = {"runtime": growing(minutes), "mem_mb": growing(mb)}
+        return {**asked, "slurm_extra": self._node_sharing, **more}
 
     def start(self) -> None:
         """Runs when there is work to do, and never in a dry run."""
@@ -121,7 +129,7 @@ class Launch:
             setups = [plan.shards[address][0].cell.setup for address in pending]
             setups += [training.setup for training in trainings]
             if self._workflow.non_local_exec:
-                check_cluster(self._workflow.executor_settings, plan.study.hardware)
+                _check_cluster(self._workflow.executor_settings, plan.study.hardware)
             else:
                 self._check_hardware(setups)
             preparation.fetch_models(setups)
@@ -267,3 +275,31 @@ def _link_package() -> None:
         _IMPORT_FOLDER.mkdir(parents=True, exist_ok=True)
         link.unlink(missing_ok=True)
         link.symlink_to(PACKAGE)
+
+
+def _check_cluster(executor_settings: Any, hardware: Hardware) -> None:
+    """Before jobs go to one."""
+    if re.search(r"""[\s'"$]""", sys.executable):
+        raise UserError(
+            "Snakemake does not quote Python's path in the commands that it submits.",
+            "Install CarbonBench under a path without spaces, quotes or $.",
+            sys.executable,
+        )
+    if getattr(executor_settings, "status_command", None) == "sacct" and shutil.which("sacct"):
+        _check_accounting()
+    events.note("Jobs go to the cluster's queue, and report here once they start.")
+    if not hardware.cpu_model:
+        events.note(
+            "The study declares no hardware.cpu_model, so it is for this machine's hardware, "
+            "and a job that lands on other hardware will refuse to run."
+        )
+
+
+def _check_accounting() -> None:
+    """The SLURM plugin uses `sacct` wherever it is installed, and waits for ever if it fails."""
+    asked = subprocess.run(["sacct", "--allocations"], capture_output=True, text=True)
+    if asked.returncode:
+        raise UserError(
+            f"`sacct` fails here ({asked.stderr.strip()}), so no job would be seen to end.",
+            "Add `--slurm-status-command squeue` after the profile.",
+        )
