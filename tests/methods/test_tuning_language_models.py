@@ -100,7 +100,7 @@ def test_a_tuned_model_writes_its_supports_answers_and_stops(name, folders):
 def test_packed_training_equals_training_on_each_example_alone(name, folders):
     packed, alone = load(folders[name]), load(folders[name], batch_tokens=1)
     if name == "t5":
-        alone.passes.packs = False
+        alone.packs = False
     else:
         alone.scorer.packed_tokens = 0
     got, expected = (run(prepare(Lora, model, steps=3, lr=1e-3)) for model in (packed, alone))
