@@ -52,6 +52,7 @@ bench: .venv/installed-bench
 	$(BIN)/python benchmarks/encoders_vs_peers.py
 	$(BIN)/python benchmarks/encoder_memory.py
 	$(BIN)/python benchmarks/flop_counter.py
+	$(BIN)/python benchmarks/fast_paths.py
 	$(BIN)/python benchmarks/agreement_setfit.py
 	$(BIN)/python benchmarks/icl_share_of_peak.py
 	$(BIN)/python benchmarks/icl_memory.py
