@@ -23,7 +23,7 @@ from threadpoolctl import threadpool_limits
 
 from carbonbench import Method, Predictions, Queries, Support
 from carbonbench.analysis.deciding.classes import LEAST_RECALL, weak_classes
-from carbonbench.analysis.deciding.evidence import Answers, Evidence, Trial
+from carbonbench.analysis.deciding.evidence import AskedEpisode, RowEvidence, TaskAnswers
 from carbonbench.data.loading import load
 from carbonbench.data.settings import Dataset
 from carbonbench.data.split_settings import Split
@@ -117,7 +117,7 @@ def outcomes(case: Case, seed: int, path: Path) -> Iterator[Outcome]:
     feasibility = Feasibility(pools, sampling, seed)
     feasibility.check("test", EPISODES)
     episodes = list(map(Sampler(pools["test"], sampling, seed).draw, range(EPISODES)))
-    trials = [Trial.of(own, str(own.index), "", own.as_seen()[0].labels) for own in episodes]
+    trials = [AskedEpisode.of(own, str(own.index), "", own.as_seen()[0].labels) for own in episodes]
     methods = {(str(at), ""): method for at, method in enumerate(case.methods)}
     given = {
         (key, at): predicted(method, support, queries.inputs)
@@ -130,10 +130,10 @@ def outcomes(case: Case, seed: int, path: Path) -> Iterator[Outcome]:
     truth = np.array([names.index(label) for label in table.new_labels])
     facts = {"hold_outs": True, "untested": feasibility.untested, "distinct_rows": len(rows)}
     for metric in case.metrics:
-        answers = Answers(TaskInfo(family="classification", utility=metric, **facts), trials)
+        answers = TaskAnswers(TaskInfo(family="classification", utility=metric, **facts), trials)
         for (key, at), predictions in given.items():
             answers.add(key, at, predictions)
-        evidence = Evidence([answers])
+        evidence = RowEvidence([answers])
         claims = evidence.claims(methods, ERROR_RATE)
         best = max(claims, key=lambda key: claims[key].value)
         plain = evidence.design.utility(evidence.values[best])

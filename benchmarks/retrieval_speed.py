@@ -9,16 +9,16 @@ import faiss
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from carbonbench.core.episode import class_key
 from carbonbench.core.types import Support
-from carbonbench.episodes.class_names import class_key
 from carbonbench.metering.ledger import Ledger
+from carbonbench.retrieval.corpus import Corpus
 from carbonbench.retrieval.index import DEFAULT_PROBES, Index
 from carbonbench.retrieval.memory import Memory
 from carbonbench.retrieval.pool import SURPLUS
 from carbonbench.retrieval.selection import greedy
 from carbonbench.retrieval.selectors import Candidates, LogDet
 from carbonbench.retrieval.settings import MemorySettings, Request
-from carbonbench.retrieval.shelf import Shelf
 
 LEAST_SPEED_UP, MOST_ADDED = 20, 0.10
 WAYS, SHOTS, CLASSES, WIDTH = 5, 5, 100, 64
@@ -80,7 +80,7 @@ def search(rows, indexes):
     )
     vectors, keys = clustered(centres, rows // CLASSES), clustered(centres[:WAYS], SHOTS)
     texts, starts = list(map(str, range(len(vectors)))), np.arange(CLASSES + 1) * (rows // CLASSES)
-    shelf = Shelf(texts, texts, [None] * len(texts), names, starts, np.empty(0), np.zeros(1))
+    shelf = Corpus(texts, texts, [None] * len(texts), names, starts, np.empty(0), np.zeros(1))
     labels, classes = np.repeat(range(WAYS), SHOTS).tolist(), names[:WAYS]
     support = Support(texts[: len(keys)], labels, classes, class_keys=list(map(class_key, classes)))
     bitmap = np.packbits(np.arange(len(vectors)) < starts[WAYS], bitorder="little")

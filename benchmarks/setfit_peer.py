@@ -15,7 +15,7 @@ from sentence_transformers import SentenceTransformer
 from sklearn.linear_model import LogisticRegression
 from torch.utils.data import BatchSampler, SequentialSampler
 
-from carbonbench.backbones.tuning.training import Pair
+from carbonbench.backbones.tuning.training import ContrastPair
 from carbonbench.core.types import Support
 
 datasets.disable_progress_bars()
@@ -29,7 +29,11 @@ class SetFitPackage:
         self._output = tempfile.TemporaryDirectory()
 
     def episode(
-        self, support: Support, queries: list[str], pairs: Sequence[Pair] = (), **settings: Any
+        self,
+        support: Support,
+        queries: list[str],
+        pairs: Sequence[ContrastPair] = (),
+        **settings: Any,
     ) -> Callable[[], np.ndarray]:
         """Sets up a trainer, and returns the work: training, then the queries' logits.
 
@@ -61,7 +65,7 @@ class SetFitPackage:
 
         return work
 
-    def _dictate(self, trainer: Any, texts: list[str], pairs: Sequence[Pair]) -> None:
+    def _dictate(self, trainer: Any, texts: list[str], pairs: Sequence[ContrastPair]) -> None:
         rows = [{"sentence_1": texts[a], "sentence_2": texts[b], "label": y} for a, b, y in pairs]
         given = datasets.Dataset.from_list(rows), trainer.args.loss(self._body)
         trainer.get_dataset = lambda *_, **__: given

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from carbonbench.core import artefacts
-from carbonbench.episodes.class_names import class_key
+from carbonbench.core.episode import class_key
+from carbonbench.retrieval.corpus import Corpus, corpus_items
 from carbonbench.retrieval.index import Index
 from carbonbench.retrieval.memory import Memory
 from carbonbench.retrieval.settings import MemorySettings
-from carbonbench.retrieval.shelf import Shelf, shelved
 
 
 def unit(rows):
@@ -19,10 +19,10 @@ def unit(rows):
 
 def memory_of(items, ledger, embed=unit, family="classification", sharing=(), **settings):
     """Through the stored format."""
-    settings, items = MemorySettings(**{"kind": "labelled", **settings}), shelved(items)
+    settings, items = MemorySettings(**{"kind": "labelled", **settings}), corpus_items(items)
     index = Index.build(embed([item.input for item in items]), settings.built)
-    stored = artefacts.decode(artefacts.encode([vars(Shelf.of(items, None)), index.save()]))
-    corpus, index = Shelf(**stored[0]), Index.restore(stored[1])
+    stored = artefacts.decode(artefacts.encode([vars(Corpus.of(items, None)), index.save()]))
+    corpus, index = Corpus(**stored[0]), Index.restore(stored[1])
     return Memory(settings, corpus, index, embed, family, ledger, *sharing)
 
 

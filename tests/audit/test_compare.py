@@ -12,7 +12,7 @@ import pytest
 from project import Project
 
 from carbonbench.audit.compare.comparison import compare
-from carbonbench.cli.comparison import print_comparison
+from carbonbench.cli.compare import print_comparison
 from carbonbench.core.errors import UserError
 from carbonbench.results.manifest import Manifest
 from carbonbench.stats.betting import betting_lower

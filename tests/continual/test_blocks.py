@@ -6,9 +6,9 @@ import pytest
 from example_sets import grid, pools_of, sentences
 from project import tickets
 
+from carbonbench.core.block_settings import Continual
 from carbonbench.core.errors import UserError
 from carbonbench.core.hashing import digest
-from carbonbench.episodes.block_settings import Continual
 from carbonbench.episodes.blocks import BlockSampler, BlockShifter
 from carbonbench.episodes.settings import Sampling
 from carbonbench.episodes.shift_settings import Shift

@@ -10,11 +10,11 @@ from model_bench import QUERIES, SUPPORT, load, prepare, run
 from PIL import Image
 from tiny_models import tiny_encoder, tiny_lm
 
+from carbonbench.core.block_settings import Continual
 from carbonbench.core.errors import UserError
 from carbonbench.core.inputs import Audio, ImageText
 from carbonbench.core.store import Store
 from carbonbench.core.types import Queries, Support
-from carbonbench.episodes.block_settings import Continual
 from carbonbench.harness.trials import conformance
 from carbonbench.harness.trials.conformance import run_block
 from carbonbench.harness.trials.trial import try_config

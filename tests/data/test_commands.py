@@ -15,7 +15,7 @@ from carbonbench.core.errors import UserError
 from carbonbench.core.store import Store
 from carbonbench.data.public.catalogue import catalogue
 from carbonbench.episodes.settings import AtMost
-from carbonbench.study.census import plan_tasks
+from carbonbench.study.data_checks import plan_tasks
 from carbonbench.study.grid import expand
 from carbonbench.study.reading import read_study
 from carbonbench.study.settings import MethodEntry

@@ -9,7 +9,7 @@ from user_files import picture, write
 from carbonbench.core import media
 from carbonbench.core.config_file import ConfigFile
 from carbonbench.core.store import Store
-from carbonbench.study.census import plan_tasks
+from carbonbench.study.data_checks import plan_tasks
 from carbonbench.study.reading import read_study
 
 SEEDS = count()

@@ -20,13 +20,13 @@ from carbonbench.core.store import Store
 from carbonbench.core.types import Queries
 from carbonbench.deploy.inputs import read_inputs
 from carbonbench.deploy.probabilities import scores_of
-from carbonbench.deploy.rows import Rows
+from carbonbench.deploy.rows import TaskRows
 from carbonbench.harness.worker.building import build_method, stored_artefact
 from carbonbench.harness.worker.runner import IndependentRunner
 from carbonbench.metering.ledger import Ledger
 from carbonbench.methods.common.knobs import declared_knobs
+from carbonbench.methods.common.score_job import ScoreJob
 from carbonbench.methods.registry import BUILT_IN, load_method
-from carbonbench.methods.score_jobs import ScoreJob
 
 TUNERS = ("finetune", "lora", "adapter", "ia3", "bitfit")
 # Beyond each method at its defaults. `holds` is what the folder must own up to.
@@ -124,7 +124,7 @@ def as_in_an_episode(plan, inputs):
     method.setup()
     if cell.training:
         method.load_artefact(artefacts.decode(stored_artefact(cell.training, Store())))
-    support, queries = Rows(plan.tasks["tickets"], 0, None).support, Queries(inputs)
+    support, queries = TaskRows(plan.tasks["tickets"], 0, None).support, Queries(inputs)
     seed_global_generators(0)
     returned = IndependentRunner(method, ledger).run(support, queries, 0)
     return method.context.family.check(returned, support, queries)

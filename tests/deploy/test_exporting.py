@@ -18,7 +18,7 @@ from carbonbench.deploy import exporting
 from carbonbench.deploy.choosing import _config
 from carbonbench.deploy.exporting import Options, export
 from carbonbench.deploy.probabilities import fit_by_class, fit_temperature, probabilities
-from carbonbench.deploy.rows import Rows
+from carbonbench.deploy.rows import TaskRows
 from carbonbench.policy.frozen import FrozenGate
 from carbonbench.policy.rules import Threshold
 from carbonbench.report import stages
@@ -279,7 +279,7 @@ def test_a_hold_out_keeps_groups_whole_and_skips_what_was_seen(project):
     rows = [f"{text},{label},{at // 2}" for at, (text, label) in enumerate(tickets())]
     project.write("tickets.csv", "\n".join(["text,label,user", *rows, "alone,rare,x"]))
     project.task.update(dataset={"path": "tickets.csv", "group": "user"}, small_classes="skip")
-    rows = Rows(planned(project, TRIVIAL).tasks["tickets"], 0, None)
+    rows = TaskRows(planned(project, TRIVIAL).tasks["tickets"], 0, None)
     seen = next(item for item in rows.items if item.label == "login")
     units = [[rows.items[at] for at in unit] for fold in rows.folds([seen]) for unit in fold]
     assert len(units) == 23 and all(a.unit == b.unit != seen.unit for a, b in units)

@@ -12,7 +12,7 @@ from carbonbench.data.examples import Example
 from carbonbench.episodes.feasibility import Feasibility
 from carbonbench.episodes.sampler import Sampler
 from carbonbench.episodes.settings import Sampling
-from carbonbench.methods.common.meta_train import MetaTrain
+from carbonbench.methods.common.meta import MetaTrain
 from carbonbench.study.task import Task
 from carbonbench.study.training import dev_sampling
 

@@ -23,8 +23,7 @@ from carbonbench.policy.calibration import FixedCalibrator, ThresholdCalibrator
 from carbonbench.policy.rules import Evidence
 from carbonbench.policy.settings import Aim
 from carbonbench.policy.trials import Trials
-from carbonbench.retrieval.shift_scores import Embedded
-from carbonbench.retrieval.shift_scores_ridge import LeaveOneOut
+from carbonbench.retrieval.shift_scores import Embedded, LeaveOneOut
 
 NAMES = ["bottleneck", "flat", "linear", "subspaces", "logistic", "softmax"]
 

@@ -13,8 +13,8 @@ from torch.nn import functional
 from torch.utils.flop_counter import FlopCounterMode
 
 from carbonbench import Support
-from carbonbench.backbones.meta.augmentation import augmented
-from carbonbench.backbones.meta.learnable_head import LearnableHead
+from carbonbench.backbones.meta.dev_inputs import augmented
+from carbonbench.backbones.meta.learnable import LearnableHead
 from carbonbench.core import artefacts
 from carbonbench.core.errors import UserError
 from carbonbench.episodes.dev import Checkpoints

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from references import mean_embeddings
 from tiny_models import tiny_encoder, tiny_lm
 
-from carbonbench.backbones.tuning.training import Training
+from carbonbench.backbones.tuning.training import TuningPlan
 from carbonbench.core.errors import UserError
 from carbonbench.episodes.dev import Checkpoints
 from carbonbench.episodes.settings import Sampling
@@ -69,7 +69,7 @@ def test_a_learned_start_helps_and_every_episode_begins_from_it(
 def test_the_outer_gradient_is_that_of_the_queries_loss_at_the_tuned_weights(name, folders):
     method, family = prepare(Finetune, load(folders[name])), FAMILIES["classification"]
     tuner = method.tuner
-    state = tuner.fit(SHOWN, family, Training([1e-3], method.template)).state
+    state = tuner.fit(SHOWN, family, TuningPlan([1e-3], method.template)).state
     gradients, tuned = tuner.gradients(state, ASKED, family), tuner.copy_of_weights()
     length = torch.nn.utils.get_total_norm(gradients)
 

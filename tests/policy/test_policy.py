@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from carbonbench.policy.coverage import greedy_coverage, greedy_guarantee
-from carbonbench.policy.portfolio import Option, best_portfolio
+from carbonbench.policy.portfolio import StratumOption, best_portfolio
 
 
 def options_of(utilities, costs, groups=None):
     return [
-        Option(stratum, utility, (costs[stratum][k],), groups[k] if groups else ())
+        StratumOption(stratum, utility, (costs[stratum][k],), groups[k] if groups else ())
         for stratum, row in enumerate(utilities)
         for k, utility in enumerate(row)
     ]

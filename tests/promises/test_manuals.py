@@ -21,8 +21,7 @@ from typer.main import get_command
 import carbonbench
 from carbonbench.cli.app import app
 from carbonbench.methods.registry import BUILT_IN
-from carbonbench.study.extending import read_config
-from carbonbench.study.reading import read_study
+from carbonbench.study.reading import read_config, read_study
 
 # Defaults that were changed on purpose, each with its upgrade step in CHANGELOG.md. Keys leave out
 # what is at its default, so any other change would pass old results off as the new setting's.

@@ -11,7 +11,7 @@ from project import tickets
 from report.pages import Page, written_page
 
 from carbonbench import Results
-from carbonbench.analysis.deciding.evidence import Answers, Evidence, Trial
+from carbonbench.analysis.deciding.evidence import AskedEpisode, RowEvidence, TaskAnswers
 from carbonbench.analysis.deciding.recommend import recommend
 from carbonbench.analysis.deciding.words import score_sentence
 from carbonbench.cli.run import print_results
@@ -135,11 +135,11 @@ def test_one_model_has_one_figure_and_its_lost_classes_are_named(project, capsys
 def test_a_class_of_one_row_lowers_scores_and_gaps_alike():
     info = TaskInfo(family="classification", utility="macro_f1", hold_outs=True, untested=0.1)
     info.distinct_rows, rows, classes = 9, list("12345678"), ["a", "b", "lone"]
-    trial = Trial("", rows, rows, [0, 1] * 4, Support([], [], classes), classes, [0, 1, 2])
-    answers, right, wrong = Answers(info, [trial]), ("right", ""), ("wrong", "")
+    trial = AskedEpisode("", rows, rows, [0, 1] * 4, Support([], [], classes), classes, [0, 1, 2])
+    answers, right, wrong = TaskAnswers(info, [trial]), ("right", ""), ("wrong", "")
     answers.add(right, 0, Predictions([0, 1] * 4))
     answers.add(wrong, 0, Predictions([1, 0] * 4))
-    evidence = Evidence([answers])
+    evidence = RowEvidence([answers])
     score = evidence.claims([right], 0.05)[right].value
     assert score == pytest.approx(2 / 3) == evidence.gap(right, wrong).value
 

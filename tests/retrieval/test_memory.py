@@ -19,10 +19,10 @@ from carbonbench.data.items import Item, content_key
 from carbonbench.data.split_settings import Split
 from carbonbench.data.splits import Splitter
 from carbonbench.metering.ledger import Ledger
+from carbonbench.retrieval.corpus import Corpus, corpus_items
 from carbonbench.retrieval.index import Index, bitmap_of
 from carbonbench.retrieval.recall import recall_curve
 from carbonbench.retrieval.settings import SELECTORS, VERSION, IndexSettings, Request
-from carbonbench.retrieval.shelf import Shelf, shelved
 
 CLASSES, ROWS, WIDTH = 6, 50, 10
 ASKED = [4, 1, 2]
@@ -207,9 +207,9 @@ def test_images_come_back_from_the_stored_corpus():
     images = {
         name: Image.new("RGB", (size, size), name) for size, name in enumerate(["red", "blue"], 1)
     }
-    items = shelved(Item(name, Media("image", name), name, "", 0) for name in images)
-    corpus = Shelf.of(items, lambda given: media.encode(images[given.content]))
-    corpus = Shelf(**artefacts.decode(artefacts.encode(vars(corpus))))
+    items = corpus_items(Item(name, Media("image", name), name, "", 0) for name in images)
+    corpus = Corpus.of(items, lambda given: media.encode(images[given.content]))
+    corpus = Corpus(**artefacts.decode(artefacts.encode(vars(corpus))))
     assert [corpus.input(row).tobytes() for row in (0, 1)] == [
         images[name].tobytes() for name in ("blue", "red")
     ]
@@ -226,7 +226,7 @@ def test_no_duplicate_or_group_crosses_from_the_memory_to_an_episode():
     def groups(items):
         return {int(content_key(item.input).split()[-1]) // 4 for item in items}
 
-    held = groups(shelved(pools["memory"]))
+    held = groups(corpus_items(pools["memory"]))
     assert held and not held & groups(pools["dev"] + pools["test"])
 
 

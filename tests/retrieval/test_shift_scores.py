@@ -21,8 +21,8 @@ from carbonbench.harness.launching import preparation
 from carbonbench.harness.worker.building import build_method
 from carbonbench.metering.ledger import Ledger
 from carbonbench.methods.base import Context
+from carbonbench.methods.common.score_job import in_loss_units
 from carbonbench.methods.feature_score import FeatureScore
-from carbonbench.methods.score_jobs import in_loss_units
 from carbonbench.retrieval.shift_scores import fit_ridge
 
 ON_FEATURES = ["loo", "residual", "geometry", "influence"]

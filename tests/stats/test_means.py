@@ -7,7 +7,7 @@ from scipy import stats
 from carbonbench.stats.means import Mean, Quantile, weighted_sum
 from carbonbench.stats.rules import Rule, cost_rule, rule_of_sum, weakest
 from carbonbench.stats.settings import Analysis, CostSettings
-from carbonbench.stats.units import Pooling, episode_order
+from carbonbench.stats.units import PooledUnits, episode_order
 
 ALTERNATING = np.array([0.72, 0.88] * 50)
 KINDS = ["betting", "bernstein", "hoeffding", "subgaussian", "anytime", "t", "bootstrap"]
@@ -197,7 +197,7 @@ def test_domains_that_take_turns_are_covered(domains, n):
     [([range(6), range(6)], 6), ([range(4), range(11)], 4), ([range(5), range(10, 17)], 5)],
 )
 def test_pooling_keeps_every_episode_and_the_weighted_mean(ids, size):
-    pooling, rng = Pooling.of([list(own) for own in ids]), np.random.default_rng(0)
+    pooling, rng = PooledUnits.of([list(own) for own in ids]), np.random.default_rng(0)
     assert [set(units) for units in pooling.units] == [set(range(size))] * 2
     first, second = (dict(zip(*own, strict=True)) for own in zip(ids, pooling.units, strict=True))
     assert all(first[episode] == second[episode] for episode in first.keys() & second.keys())
@@ -209,7 +209,7 @@ def test_pooling_keeps_every_episode_and_the_weighted_mean(ids, size):
 def test_tasks_that_share_only_some_ids_keep_most_of_their_units(kept, least):
     masks = np.random.default_rng(0).random((5, 200)) < kept
     ids = [np.flatnonzero(mask).tolist() for mask in masks]
-    pooling = Pooling.of(ids)
+    pooling = PooledUnits.of(ids)
     assert pooling.size >= least
     assert [set(units) for units in pooling.units] == [set(range(pooling.size))] * 5
     placed = {
@@ -220,7 +220,7 @@ def test_tasks_that_share_only_some_ids_keep_most_of_their_units(kept, least):
 
 @pytest.mark.parametrize("ids", [range(400), range(1000, 1100)])
 def test_pooling_keeps_the_noise_that_each_tasks_jobs_share(ids):
-    rng, pooling, covered = np.random.default_rng(0), Pooling.of([range(100), ids]), 0
+    rng, pooling, covered = np.random.default_rng(0), PooledUnits.of([range(100), ids]), 0
     quiet, shards = Mean(np.full(100, 1.0), TIMED, np.arange(100) // 20), np.arange(len(ids)) // 20
     for _ in range(300):
         noisy = 50 + rng.normal(0, 2, 20)[shards] + rng.normal(0, 1, len(ids))

@@ -37,7 +37,7 @@ class Axis:
 
 
 @dataclass(frozen=True)
-class Question:
+class ScoreQuestion:
     """One score. `name` is a cost, a joint budget, or several costs joined by a plus."""
 
     name: str
@@ -54,15 +54,15 @@ class Question:
 
 
 @dataclass(frozen=True)
-class Plan:
+class ScorePlan:
     axes: list[Axis]
-    questions: list[Question]
-    leading: Question | None  # what the leaderboard sorts by
+    questions: list[ScoreQuestion]
+    leading: ScoreQuestion | None  # what the leaderboard sorts by
     energy_source: str
     notes: list[str]
 
 
-def plan_of(log: Log, panels: Sequence[Panel], manifest: Manifest) -> Plan:
+def plan_of(log: Log, panels: Sequence[Panel], manifest: Manifest) -> ScorePlan:
     analysis, board = manifest.analysis, manifest.analysis.leaderboard
     entries = [entry for panel in panels for entry in panel.entries]
     known = [
@@ -109,7 +109,9 @@ def plan_of(log: Log, panels: Sequence[Panel], manifest: Manifest) -> Plan:
     questions += _on_several_costs(every_axis, names, analysis)
     wanted = [q for q in questions if (q.name, q.at) == (sorted_cost, board.at)]
     leading = next((q for q in wanted if q.score.metric == board.metric), None)
-    return Plan(axes, questions, leading or next(iter(wanted or questions), None), source, notes)
+    return ScorePlan(
+        axes, questions, leading or next(iter(wanted or questions), None), source, notes
+    )
 
 
 def _axis_names(analysis: Analysis, known: list[str]) -> list[str]:
@@ -154,7 +156,7 @@ def label_of(cost: str, log: Log, manifest: Manifest) -> tuple[str, str]:
     return label, settings.unit or unit
 
 
-def _on_one_cost(axis: Axis, targets: list[float], analysis: Analysis) -> list[Question]:
+def _on_one_cost(axis: Axis, targets: list[float], analysis: Analysis) -> list[ScoreQuestion]:
     scores = [Score("auf_log", axis.span)] if axis.span[0] > 0 else []
     scores += [Score("auf", axis.span)]
     scores += [Score("hypervolume", (axis.reference,), analysis.reference_utility)]
@@ -162,16 +164,16 @@ def _on_one_cost(axis: Axis, targets: list[float], analysis: Analysis) -> list[Q
     scores += [Score("cost_at_utility", (target,)) for target in targets]
     scores += [Score("quantile_at_budget", (budget,)) for budget in axis.budgets]
     return [
-        Question(axis.cost, (axis.cost,), s, None if s.metric in OVER_A_RANGE else s.at[0])
+        ScoreQuestion(axis.cost, (axis.cost,), s, None if s.metric in OVER_A_RANGE else s.at[0])
         for s in scores
     ]
 
 
 def _on_several_costs(
     axes: dict[str, Axis], names: list[str], analysis: Analysis
-) -> list[Question]:
+) -> list[ScoreQuestion]:
     questions = [
-        Question(name, tuple(limits), Score(metric, tuple(limits.values())))
+        ScoreQuestion(name, tuple(limits), Score(metric, tuple(limits.values())))
         for name, limits in analysis.joint_budgets.items()
         for metric in AT_A_BUDGET
     ]
@@ -180,5 +182,5 @@ def _on_several_costs(
         if len(costs) > 1 and all(cost in axes for cost in costs):
             reference = tuple(axes[cost].reference for cost in costs)
             score = Score("hypervolume", reference, analysis.reference_utility)
-            questions.append(Question("+".join(costs), tuple(costs), score))
+            questions.append(ScoreQuestion("+".join(costs), tuple(costs), score))
     return questions

@@ -7,8 +7,8 @@ from itertools import combinations
 
 import numpy as np
 
-from carbonbench.analysis.axes import Question
-from carbonbench.analysis.reading.panels import Entry, Panel, pooled
+from carbonbench.analysis.axes import ScoreQuestion
+from carbonbench.analysis.reading.panels import ConfigResult, Panel, pooled
 from carbonbench.stats.frontier import on_frontier
 from carbonbench.stats.gaps import Pair
 from carbonbench.stats.outlook import Outlook
@@ -24,7 +24,7 @@ OVERALL = "overall"  # the name of the mixture of all tasks
 class Side:
     """The configs that stand for a method in one score, in the sweep's order."""
 
-    entries: list[Entry]
+    entries: list[ConfigResult]
     sweep: Sweep
     reference: bool
 
@@ -46,7 +46,7 @@ class Ranking:
     """One question on one panel. A verdict is 1 if the pair's first method wins, -1 or 0."""
 
     panel: Panel
-    question: Question
+    question: ScoreQuestion
     sides: dict[str, Side]
     pairs: dict[tuple[str, str], Pair]
     error_rate: float
@@ -77,7 +77,7 @@ class Ranking:
         low, high, units = self.outlook.of(self.pairs[a, b], self.error_rate, self.holm_rate)
         return low, high, units * self.panel.unit_size
 
-    def chosen(self, method: str) -> list[Entry]:
+    def chosen(self, method: str) -> list[ConfigResult]:
         """The configs that the method's score rests on, cheapest first."""
         side = self.sides[method]
         used = np.flatnonzero(self.outlook.shares(side.sweep))
@@ -85,13 +85,13 @@ class Ranking:
 
 
 def sweep_of(
-    entries: Sequence[Entry], costs: Sequence[str], quantile: float | None = None
+    entries: Sequence[ConfigResult], costs: Sequence[str], quantile: float | None = None
 ) -> Sweep:
     means = [[entry.costs[cost] for cost in costs] for entry in entries]
     return Sweep([entry.utility for entry in entries], means, len(costs), quantile)
 
 
-def having(entries: Sequence[Entry], costs: Sequence[str]) -> list[Entry]:
+def having(entries: Sequence[ConfigResult], costs: Sequence[str]) -> list[ConfigResult]:
     return [entry for entry in entries if all(cost in entry.costs for cost in costs)]
 
 
@@ -105,7 +105,7 @@ class Ranker:
         self._sweeps: dict[tuple, Sweep] = {}
         self._pairs: dict[tuple[Sweep, Sweep], Pair] = {}
 
-    def rankings(self, questions: Sequence[Question]) -> list[Ranking]:
+    def rankings(self, questions: Sequence[ScoreQuestion]) -> list[Ranking]:
         """With no verdicts yet: `decide` gives them to a whole family at once."""
         rankings, error_rate = [], self.analysis.error_rate
         for question in questions:
@@ -118,7 +118,9 @@ class Ranker:
         known = {method: having(own, costs) for method, own in self.panel.by_method().items()}
         return {method: self.side(own, costs, score) for method, own in known.items() if own}
 
-    def side(self, entries: list[Entry], costs: tuple[str, ...], score: Score | None) -> Side:
+    def side(
+        self, entries: list[ConfigResult], costs: tuple[str, ...], score: Score | None
+    ) -> Side:
         robust = score is not None and score.metric == "quantile_at_budget"
         quantile, reference = self.analysis.quantile if robust else None, entries[0].reference
         on_dev = having([self._dev[e.key] for e in entries if e.key in self._dev], costs)
@@ -138,7 +140,9 @@ class Ranker:
             self._pairs[a.sweep, b.sweep] = Pair(a.sweep, b.sweep)
         return self._pairs[a.sweep, b.sweep]
 
-    def _sweep(self, entries: list[Entry], costs: tuple[str, ...], quantile: float | None) -> Sweep:
+    def _sweep(
+        self, entries: list[ConfigResult], costs: tuple[str, ...], quantile: float | None
+    ) -> Sweep:
         key = (tuple(entries), costs, quantile)
         if key not in self._sweeps:
             self._sweeps[key] = sweep_of(entries, costs, quantile)
@@ -148,7 +152,9 @@ class Ranker:
 class StudyRankings:
     """Every task's rankings, and those of their mixture, under one rule for failures."""
 
-    def __init__(self, panels: list[Panel], questions: list[Question], analysis: Analysis) -> None:
+    def __init__(
+        self, panels: list[Panel], questions: list[ScoreQuestion], analysis: Analysis
+    ) -> None:
         self._questions, self._analysis = questions, analysis
         self.scored = [panel for panel in panels if panel.entries]
         self.mixture = pooled(self.scored, OVERALL, analysis) if len(self.scored) > 1 else None

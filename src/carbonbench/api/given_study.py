@@ -21,9 +21,9 @@ from carbonbench.policy.settings import Gate, GateName
 from carbonbench.results.manifest import ConfigInfo, Manifest, TaskInfo, TrackInfo
 from carbonbench.results.track_settings import Track
 from carbonbench.stats.settings import Analysis
-from carbonbench.study.extending import read_config
+from carbonbench.study.grid import expand_task, task_place
+from carbonbench.study.reading import read_config
 from carbonbench.study.settings import Study
-from carbonbench.study.task_grid import expand_task, task_place
 
 
 class _Task(BaseModel):

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any, TypedDict, cast
 
-from carbonbench.analysis.example_wording import Example, example_view
+from carbonbench.analysis.examples import Example, example_view
 from carbonbench.analysis.tables.files import read_csv
 from carbonbench.core.episode import Episode
 from carbonbench.core.errors import UserError, located, suggest

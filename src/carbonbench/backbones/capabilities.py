@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
     from torch import Tensor, nn
 
-    from carbonbench.backbones.tuning.training import Known, Pair, Training
+    from carbonbench.backbones.tuning.training import ContrastPair, Known, TuningPlan
     from carbonbench.core.types import Support
     from carbonbench.families.base import Family
     from carbonbench.families.prompts import Prompt
@@ -207,11 +207,11 @@ class Tuner(Protocol):
     weights: list[nn.Parameter]
 
     @abstractmethod
-    def fit(self, support: Support, family: Family, training: Training) -> Tuned:
+    def fit(self, support: Support, family: Family, training: TuningPlan) -> Tuned:
         """Each step is one Adam update on the whole support."""
 
     @abstractmethod
-    def resume(self, state: Any, support: Support, family: Family, training: Training) -> Tuned:
+    def resume(self, state: Any, support: Support, family: Family, training: TuningPlan) -> Tuned:
         """Further steps with a new Adam, from the weights as they are and the head in `state`."""
 
     @abstractmethod
@@ -259,7 +259,7 @@ class Tuner(Protocol):
 class ContrastiveTuner(Tuner, Protocol):
     @abstractmethod
     def contrast(
-        self, inputs: Sequence[Any], batches: Iterator[Sequence[Pair]], training: Training
+        self, inputs: Sequence[Any], batches: Iterator[Sequence[ContrastPair]], training: TuningPlan
     ) -> list[float]:
         """A step lowers the next batch's mean squared gap between cosine and target."""
 

@@ -11,8 +11,8 @@ import numpy as np
 from carbonbench.backbones.base import Backbone
 from carbonbench.backbones.capabilities import CanEmbed, Description, HasHiddenState, Matrix
 from carbonbench.backbones.numeric import as_rows
+from carbonbench.core.simulator_settings import SHARPNESS
 from carbonbench.core.types import Support
-from carbonbench.episodes.simulator_settings import SHARPNESS
 
 
 class Simulated(Backbone, CanEmbed, HasHiddenState):

@@ -129,7 +129,7 @@ def _costs(pairs: list[findings.ConfigPair]) -> None:
 
 
 def _ranks(ranks: findings.Ranks) -> None:
-    def cells(standing: findings.Standing | None) -> tuple[str, str]:
+    def cells(standing: findings.MethodRank | None) -> tuple[str, str]:
         if standing is None:
             return "", ""
         return rank_range(standing.rank_lo, standing.rank_hi), amount(standing.score)
@@ -168,7 +168,7 @@ def _both(*names: str) -> str:
     return " = ".join(dict.fromkeys(names))
 
 
-def _estimate(estimate: findings.Estimate) -> str:
+def _estimate(estimate: findings.MeanWithInterval) -> str:
     return with_interval(estimate.value, estimate.lo, estimate.hi)
 
 

@@ -9,7 +9,7 @@ from carbonbench.cli.terminal import print_json, print_table, say
 
 if TYPE_CHECKING:
     from carbonbench.audit.episode_view import EpisodeView
-    from carbonbench.families.wording import Answered, Wording
+    from carbonbench.families.wording import WordedExample, Wording
 
 
 def show(
@@ -73,7 +73,7 @@ def _print_outcome(view: "EpisodeView", words: "Wording") -> None:
 
 def _print_examples(header: list[str], rows: list[Any]) -> None:
     """Each row starts with its example, which gives the first cell and any client."""
-    from carbonbench.analysis.example_wording import input_text
+    from carbonbench.analysis.examples import input_text
 
     client = ["client"] * ("client" in rows[0][0])
     print_table(
@@ -82,7 +82,7 @@ def _print_examples(header: list[str], rows: list[Any]) -> None:
     )
 
 
-def _answered(example: dict[str, Any]) -> "Answered":
-    from carbonbench.families.wording import Answered
+def _answered(example: dict[str, Any]) -> "WordedExample":
+    from carbonbench.families.wording import WordedExample
 
-    return Answered(*map(example.get, Answered._fields))
+    return WordedExample(*map(example.get, WordedExample._fields))

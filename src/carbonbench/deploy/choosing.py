@@ -15,8 +15,8 @@ from carbonbench.audit.episode_view import chosen_name
 from carbonbench.core.errors import UserError, listed, located
 from carbonbench.deploy.manifest import Measured
 from carbonbench.families.registry import FAMILIES
+from carbonbench.methods.common.score_job import ScoreJob
 from carbonbench.methods.registry import inspect_method
-from carbonbench.methods.score_jobs import ScoreJob
 from carbonbench.policy.frozen import FOLDER, FrozenGate
 from carbonbench.policy.settings import is_score_entry
 from carbonbench.results.folder import ResultsFolder

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from carbonbench.core.errors import listed
 from carbonbench.core.types import Predictions
 from carbonbench.deploy.choosing import ChosenConfig
-from carbonbench.deploy.rows import Rows
+from carbonbench.deploy.rows import TaskRows
 from carbonbench.deploy.trimming import Trimmed
 from carbonbench.episodes.shift_settings import Shift
 from carbonbench.methods.base import Method
@@ -28,7 +28,7 @@ def examples_in(state: Trimmed, method: Method, is_plugin: bool) -> Iterator[str
 
 
 def differences(
-    choice: ChosenConfig, cell: Cell, rows: Rows, count: int, method: Method, batch_size: int
+    choice: ChosenConfig, cell: Cell, rows: TaskRows, count: int, method: Method, batch_size: int
 ) -> Iterator[str]:
     """`count` is how many rows were fitted."""
     task = choice.plan.tasks[choice.task]

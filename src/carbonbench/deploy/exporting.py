@@ -38,7 +38,7 @@ from carbonbench.deploy.manifest import (
 from carbonbench.deploy.own_code import OwnCode, named_code
 from carbonbench.deploy.parts import Parts, is_included, service_of, single_models
 from carbonbench.deploy.probabilities import CERTAIN, probabilities, scores_of
-from carbonbench.deploy.rows import Rows
+from carbonbench.deploy.rows import TaskRows
 from carbonbench.deploy.trimming import Probes, Trimmed, trimmed
 from carbonbench.episodes.shift_settings import Shift
 from carbonbench.families.registry import FAMILIES
@@ -85,7 +85,7 @@ def export(
     with chdir(working_folder(results)):
         choice = choose(plan, results, method, config, task)
         found = measured(choice, ResultsFolder(results))
-        rows = Rows(plan.tasks[choice.task], plan.study.seed, options.shots)
+        rows = TaskRows(plan.tasks[choice.task], plan.study.seed, options.shots)
         changes = _changes(choice, rows, options.allow_changes)
         expected, utility = None, _utility(choice, options.metric)
         if found and not changes and len(rows.items) == rows.available:
@@ -111,7 +111,7 @@ def _utility(choice: ChosenConfig, metric: str | None) -> str:
     return metric or task.utility_name
 
 
-def _changes(choice: ChosenConfig, rows: Rows, allowed: bool) -> list[str]:
+def _changes(choice: ChosenConfig, rows: TaskRows, allowed: bool) -> list[str]:
     changed = ["data"] * (rows.content != choice.plan.tasks[choice.task].pool.content)
     for run in choice.runs:
         changed += changed_parts(run.cell.setup, inspect_method(run.cell.setup.method))
@@ -127,7 +127,9 @@ def _changes(choice: ChosenConfig, rows: Rows, allowed: bool) -> list[str]:
 class _Export:
     probes: Probes  # after `fit`
 
-    def __init__(self, choice: ChosenConfig, rows: Rows, folder: Path, options: Options) -> None:
+    def __init__(
+        self, choice: ChosenConfig, rows: TaskRows, folder: Path, options: Options
+    ) -> None:
         self._choice, self._rows, self._folder, self._options = choice, rows, folder, options
         self._seed = choice.plan.study.seed
         self._gate: GateDecision | None = None

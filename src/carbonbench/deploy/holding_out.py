@@ -14,7 +14,7 @@ import numpy as np
 
 from carbonbench.analysis.deciding import words
 from carbonbench.analysis.deciding.classes import on_classes, weak_classes
-from carbonbench.analysis.deciding.evidence import Answers, Evidence, Trial
+from carbonbench.analysis.deciding.evidence import AskedEpisode, RowEvidence, TaskAnswers
 from carbonbench.analysis.deciding.recommend import recommend
 from carbonbench.analysis.deciding.result import Interval
 from carbonbench.core.types import Predictions, Support
@@ -24,7 +24,7 @@ from carbonbench.deploy.disclosures import dropped_shifts
 from carbonbench.deploy.fitted import Fitted
 from carbonbench.deploy.manifest import Expected, HeldOut
 from carbonbench.deploy.probabilities import fit_by_class, fit_temperature, scores_of
-from carbonbench.deploy.rows import FOLDS, Rows
+from carbonbench.deploy.rows import FOLDS, TaskRows
 from carbonbench.families.base import PROMPTING
 from carbonbench.families.prompts import Prompt
 from carbonbench.methods.base import Method
@@ -54,7 +54,7 @@ class HeldOutResults:
     weights: np.ndarray
     refitted: bool  # or else the exported fit itself was asked
 
-    def temperatures(self, rows: Rows) -> tuple[float, list[float]]:
+    def temperatures(self, rows: TaskRows) -> tuple[float, list[float]]:
         """For all classes alike, and for each."""
         scores = np.concatenate([scores_of(own.given, len(rows.classes)) for own in self.results])
         alike = fit_temperature(scores, self.truth, self.weights)
@@ -70,13 +70,13 @@ class HeldOutResults:
         return HeldOut(rows=count, refitted=self.refitted, accuracy=right / count, lo=lo, hi=hi)
 
 
-def _shown_by(prompts: Sequence[Prompt], rows: Rows) -> list[Item]:
+def _shown_by(prompts: Sequence[Prompt], rows: TaskRows) -> list[Item]:
     quoted = {text for prompt in prompts for text, _ in prompt.demonstrations}
     return [item for item in rows.items if item.input in quoted]
 
 
 def to_keep_back(
-    built: Method, prompts: Sequence[Prompt], rows: Rows, seen: Sequence[Item]
+    built: Method, prompts: Sequence[Prompt], rows: TaskRows, seen: Sequence[Item]
 ) -> list[int]:
     """Other demonstrations can score very differently, so a prompt is judged as it is.
 
@@ -93,7 +93,7 @@ def ask(
     built: Method,
     fitted: Fitted,
     prompts: Sequence[Prompt],
-    rows: Rows,
+    rows: TaskRows,
     taken: Sequence[int],
     seen: Sequence[Item],
     batch: int,
@@ -111,7 +111,7 @@ def ask(
 
 
 def _tested(
-    folds: Iterable[Fold], rows: Rows, askable: list[list[int]], batch: int, refitted: bool
+    folds: Iterable[Fold], rows: TaskRows, askable: list[list[int]], batch: int, refitted: bool
 ) -> HeldOutResults | None:
     results, asked = [], list[int]()
     for fitted, taken, held in folds:
@@ -133,7 +133,7 @@ def _predicted(fitted: Fitted, inputs: list[Any], batch: int) -> Predictions:
     return Predictions(labels, scores if len(scores) == len(labels) else None)
 
 
-def _refits(built: Method, rows: Rows, seen: Sequence[Item], seed: int) -> Iterator[Fold]:
+def _refits(built: Method, rows: TaskRows, seen: Sequence[Item], seed: int) -> Iterator[Fold]:
     """What tunes or prompts is fitted once. Each fit replaces the last in the backbone."""
     is_dear, count = bool({"trainable", PROMPTING} & set(built.needs)), 0
     for fold in islice(rows.folds(seen), 1 if is_dear else FOLDS):
@@ -176,16 +176,16 @@ def from_the_study(choice: ChosenConfig, results: Path, utility: str) -> Expecte
 
 
 def from_its_own_rows(
-    tested: HeldOutResults, rows: Rows, choice: ChosenConfig, utility: str
+    tested: HeldOutResults, rows: TaskRows, choice: ChosenConfig, utility: str
 ) -> Expected:
     """As `recommend` would judge a study of one config and one episode."""
     analysis, key = choice.plan.study.analysis, (choice.method, choice.config)
     info = TaskInfo(family=rows.family, utility=utility, distinct_rows=len(rows.items))
     info.hold_outs, info.untested = True, rows.lone_share
-    answers = Answers(info, [_as_trial(own, rows) for own in tested.results], tested.weights)
+    answers = TaskAnswers(info, [_as_trial(own, rows) for own in tested.results], tested.weights)
     for at, result in enumerate(tested.results):
         answers.add(key, at, result.given)
-    claim = Evidence([answers]).claims([key], analysis.error_rate)[key]
+    claim = RowEvidence([answers]).claims([key], analysis.error_rate)[key]
     figure = Interval(value=claim.value, lo=claim.low, hi=claim.high)
     unseen = "were held out of a refit" if tested.refitted else "its prompt does not show"
     rests_on = f"{words.distinct_rows(len(answers.rows), len(set(answers.clusters)))} that {unseen}"
@@ -201,9 +201,9 @@ def from_its_own_rows(
     )
 
 
-def _as_trial(result: FoldResult, rows: Rows) -> Trial:
+def _as_trial(result: FoldResult, rows: TaskRows) -> AskedEpisode:
     items = [rows.items[at] for at in result.asked]
-    return Trial(
+    return AskedEpisode(
         unit="",
         rows=[item.id for item in items],
         clusters=[str(item.unit) for item in items],

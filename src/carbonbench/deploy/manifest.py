@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel
+from typing_extensions import TypedDict
 
 from carbonbench.core.errors import UserError, listed
 from carbonbench.core.files import write_text
@@ -67,7 +68,7 @@ class GateDecision(BaseModel):
         return text
 
 
-class UsedBackbone(BaseModel):
+class UsedBackbone(TypedDict):
     name: str
     identity: dict[str, Any]  # as in its `BackboneSpec`
     included: bool  # in the folder
@@ -208,9 +209,9 @@ def _summary(about: ModelManifest) -> Iterator[str]:
         unlimited = "The key is not in the folder, and no spending limit applies to `predict`."
         yield f"{about.service.sending} {unlimited}"
     for model in about.backbones:
-        if "commit" in model.identity and not model.included:
+        if "commit" in (identity := model["identity"]) and not model["included"]:
             yield (
-                f"Loading takes {model.identity['name']} at revision {model.identity['commit']} "
+                f"Loading takes {identity['name']} at revision {identity['commit']} "
                 "from the Hugging Face cache, or downloads it."
             )
     if about.expected is None:

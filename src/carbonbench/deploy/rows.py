@@ -9,13 +9,13 @@ from functools import cached_property
 from typing import Any
 
 from carbonbench.core import media
+from carbonbench.core.episode import class_key
 from carbonbench.core.errors import UserError
 from carbonbench.core.inputs import Media
 from carbonbench.core.types import Support
 from carbonbench.data.items import Item, content_key, distinct_items
 from carbonbench.deploy.manifest import InputForm
 from carbonbench.deploy.packing import is_media
-from carbonbench.episodes.class_names import class_key
 from carbonbench.episodes.holdout import capped
 from carbonbench.study.plan import PlannedTask
 from carbonbench.study.task_data import TaskData
@@ -25,7 +25,7 @@ FOLDS = 5
 TELLING_LENGTH = 20
 
 
-class Rows:
+class TaskRows:
     """Each distinct row once, unshifted, whatever its split or domain, shuffled by the seed."""
 
     def __init__(self, task: PlannedTask, seed: int, shots: int | None) -> None:

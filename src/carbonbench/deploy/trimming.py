@@ -25,7 +25,7 @@ from carbonbench.deploy.inputs import made_up
 from carbonbench.deploy.model import restore
 from carbonbench.deploy.packing import LeftOut, Packer
 from carbonbench.deploy.probabilities import scores_of
-from carbonbench.deploy.rows import Rows
+from carbonbench.deploy.rows import TaskRows
 from carbonbench.deploy.stored_classes import stored_name
 from carbonbench.families.base import InvalidPredictions, class_names
 from carbonbench.families.prompts import Prompt
@@ -43,7 +43,7 @@ _FIX = (
 class Probes:
     """A few inputs, whose scores must outlast trimming, storing and loading."""
 
-    def __init__(self, fitted: Fitted, rows: Rows, precision: str, is_hosted: bool) -> None:
+    def __init__(self, fitted: Fitted, rows: TaskRows, precision: str, is_hosted: bool) -> None:
         self._real, self._made_up = rows.support.inputs[:REAL_ROWS], made_up(rows.form)
         self._names = class_names(rows.support)
         self._tolerance, self._is_hosted = TOLERANCE[precision], is_hosted

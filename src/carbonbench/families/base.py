@@ -254,3 +254,9 @@ def _allowance(answers: Sequence[str]) -> int:
     """Tokens for about twice the longest answer. Outside ASCII, a token may hold one byte."""
     longest = max(len(answer.encode(errors="replace")) - len(answer) / 2 for answer in answers)
     return min(256, 16 + math.ceil(longest))
+
+
+def balancing_weights(classes: Iterable[int]) -> dict[int, float]:
+    """From each row's class, as scikit-learn's `balanced`. The rows' weights have a mean of 1."""
+    counts = Counter(classes)
+    return {own: counts.total() / (len(counts) * count) for own, count in counts.items()}

@@ -8,20 +8,20 @@ from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.families import replies
 from carbonbench.families.base import Artefacts, Family, InvalidPredictions, class_names
 from carbonbench.families.checks import checked_scores, one_a_query, sized_list
-from carbonbench.families.wording import Answered, RightOrWrong
+from carbonbench.families.wording import RightOrWrong, WordedExample
 
 
 class ChoiceWording(RightOrWrong):
     def rank(self, label: Any) -> Any:
         return label
 
-    def text(self, value: Any, example: Answered) -> str:
+    def text(self, value: Any, example: WordedExample) -> str:
         return self.classes[value]
 
-    def classes_of(self, query: Answered) -> list[str]:
+    def classes_of(self, query: WordedExample) -> list[str]:
         return [self.truth(query)]
 
-    def confusions(self, query: Answered) -> list[tuple[str, str]]:
+    def confusions(self, query: WordedExample) -> list[tuple[str, str]]:
         return [(self.truth(query), self.prediction(query))]
 
 

@@ -14,7 +14,7 @@ from carbonbench.families.base import (
     in_rounds,
 )
 from carbonbench.families.choice import ChoiceFamily, ChoiceWording
-from carbonbench.families.wording import Answered
+from carbonbench.families.wording import WordedExample
 
 
 def mean_reward(truth: Sequence[Sequence[float]], predictions: Predictions, _: object) -> float:
@@ -25,14 +25,14 @@ def mean_reward(truth: Sequence[Sequence[float]], predictions: Predictions, _: o
 class DecisionWording(ChoiceWording):
     support_heading, query_heading = "Logged action", "Best action"
 
-    def shown(self, example: Answered) -> str:
+    def shown(self, example: WordedExample) -> str:
         action, reward = example.label
         return f"{self.classes[action]} (reward {reward:g})"
 
-    def truth(self, query: Answered) -> str:
+    def truth(self, query: WordedExample) -> str:
         return self.classes[query.label.index(max(query.label))]
 
-    def best_utility(self, query: Answered) -> float:
+    def best_utility(self, query: WordedExample) -> float:
         return max(query.label)
 
 

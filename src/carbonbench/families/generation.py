@@ -20,7 +20,7 @@ from carbonbench.families.base import (
 )
 from carbonbench.families.checks import one_a_query, without_scores
 from carbonbench.families.reading import LabelReader, LabelsRead
-from carbonbench.families.wording import Answered, Wording
+from carbonbench.families.wording import WordedExample, Wording
 
 MAX_ANSWER_CHARACTERS = 10_000
 
@@ -66,7 +66,7 @@ def _accepted(cell: Any) -> tuple[str, ...]:
 class AnswerWording(Wording):
     support_heading = query_heading = "Answers"
 
-    def truth(self, query: Answered) -> str:
+    def truth(self, query: WordedExample) -> str:
         return " | ".join(query.label)
 
 

@@ -23,7 +23,7 @@ from carbonbench.families.base import (
 )
 from carbonbench.families.checks import one_a_query, without_scores
 from carbonbench.families.reading import CLASS_WORDS, FEW_VALUES, LabelReader, LabelsRead
-from carbonbench.families.wording import Answered, Wording
+from carbonbench.families.wording import WordedExample, Wording
 
 MAX_STEPS = 10  # between the least and the greatest value that a language model scores
 _WHOLE = re.compile(r"[-+\N{MINUS SIGN}]?\d*([.,]0*)?")
@@ -74,7 +74,7 @@ def _are_codes(name: str, values: set[str], rows: int) -> bool:
 class NumberWording(Wording):
     support_heading = query_heading = "Target"
 
-    def text(self, value: Any, example: Answered) -> str:
+    def text(self, value: Any, example: WordedExample) -> str:
         return f"{value:.6g}"
 
 

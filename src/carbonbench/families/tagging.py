@@ -29,7 +29,7 @@ from carbonbench.families.base import (
 from carbonbench.families.checks import one_a_query, sized_list, without_scores
 from carbonbench.families.reading import LabelReader, LabelsRead
 from carbonbench.families.spans import NO_ENTITY, OUTSIDE, Tagged, spans_of
-from carbonbench.families.wording import Answered, RightOrWrong
+from carbonbench.families.wording import RightOrWrong, WordedExample
 
 Offsets = tuple[int, int, str, str]  # an entity's start, end, type and, where it is given, text
 
@@ -115,17 +115,17 @@ class TagReader(LabelReader):
 class TagWording(RightOrWrong):
     support_heading = query_heading = "Entities"
 
-    def text(self, value: Any, example: Answered) -> str:
+    def text(self, value: Any, example: WordedExample) -> str:
         names = {name: name for name in self.classes}
         return spans.write(example.input.split(" "), spans_of(value), names)
 
-    def is_right(self, query: Answered) -> bool:
+    def is_right(self, query: WordedExample) -> bool:
         return spans_of(query.prediction) == spans_of(query.label)
 
-    def classes_of(self, query: Answered) -> list[str]:
+    def classes_of(self, query: WordedExample) -> list[str]:
         return [span.kind for span in spans_of(query.label)]
 
-    def confusions(self, query: Answered) -> list[tuple[str, str]]:
+    def confusions(self, query: WordedExample) -> list[tuple[str, str]]:
         """Entities are matched by both their ends, as the utility matches them."""
         true, given = (
             {(span.start, span.stop): span.kind for span in spans_of(tags)}

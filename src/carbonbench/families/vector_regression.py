@@ -16,7 +16,7 @@ from carbonbench.families.base import (
 )
 from carbonbench.families.checks import one_a_query, sized_list, without_scores
 from carbonbench.families.regression import NumberWording, is_finite, one_minus_mse, range_of
-from carbonbench.families.wording import Answered
+from carbonbench.families.wording import WordedExample
 
 
 def one_minus_mean_mse(
@@ -28,7 +28,7 @@ def one_minus_mean_mse(
 
 
 class VectorWording(NumberWording):
-    def text(self, value: Any, example: Answered) -> str:
+    def text(self, value: Any, example: WordedExample) -> str:
         return ", ".join(f"{number:.3g}" for number in value)
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 
-class Answered(NamedTuple):
+class WordedExample(NamedTuple):
     """A query with what a method gave for it, or a support example."""
 
     input: Any
@@ -22,46 +22,46 @@ class Wording:
         """The support is listed in this order."""
         return 0
 
-    def text(self, value: Any, example: Answered) -> str:
+    def text(self, value: Any, example: WordedExample) -> str:
         """Of a label or a prediction."""
         return str(value)
 
-    def shown(self, example: Answered) -> str:
+    def shown(self, example: WordedExample) -> str:
         """A support example's label."""
         return self.truth(example)
 
-    def truth(self, query: Answered) -> str:
+    def truth(self, query: WordedExample) -> str:
         return self.text(query.label, query)
 
-    def prediction(self, query: Answered) -> str:
+    def prediction(self, query: WordedExample) -> str:
         if query.prediction is None:
             return "no answer" if query.reply is None else f"no answer in {query.reply!r}"
         return self.text(query.prediction, query)
 
-    def verdict(self, query: Answered) -> str:
+    def verdict(self, query: WordedExample) -> str:
         return self.prediction(query)
 
-    def tally(self, queries: list[Answered]) -> list[str]:
+    def tally(self, queries: list[WordedExample]) -> list[str]:
         return []
 
-    def best_utility(self, query: Answered) -> float:
+    def best_utility(self, query: WordedExample) -> float:
         return 1.0
 
-    def classes_of(self, query: Answered) -> list[str]:
+    def classes_of(self, query: WordedExample) -> list[str]:
         """The true ones, which `confusions` can name."""
         return []
 
-    def confusions(self, query: Answered) -> list[tuple[str, str]]:
+    def confusions(self, query: WordedExample) -> list[tuple[str, str]]:
         """Of a wrong answer: each true class, with what was given for it."""
         return []
 
 
 class RightOrWrong(Wording):
-    def is_right(self, query: Answered) -> bool:
+    def is_right(self, query: WordedExample) -> bool:
         return query.prediction is not None and self.prediction(query) == self.truth(query)
 
-    def verdict(self, query: Answered) -> str:
+    def verdict(self, query: WordedExample) -> str:
         return "right" if self.is_right(query) else f"WRONG: {super().verdict(query)}"
 
-    def tally(self, queries: list[Answered]) -> list[str]:
+    def tally(self, queries: list[WordedExample]) -> list[str]:
         return [f"{sum(map(self.is_right, queries))} of {len(queries)} right"]

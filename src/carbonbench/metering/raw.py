@@ -38,7 +38,7 @@ class StartUp(Record):
     warm_up: Stage
 
 
-class Stretch(Stage):
+class TrainingStretch(Stage):
     """A training's work between two checkpoints."""
 
     tokens: float | None
@@ -82,7 +82,7 @@ class ShardRaw(Record):
 
 class TrainingRaw(Record):
     loading: Stage
-    stretches: list[Stretch]
+    stretches: list[TrainingStretch]
     readings: list[Readings]
 
 

@@ -26,8 +26,7 @@ class Adapter(TuningMethod):
     )
 
     def inject(self, model: Any) -> None:
-        from carbonbench.backbones.tuning.adapter_sites import roles
-        from carbonbench.backbones.tuning.bottleneck import Bottleneck
+        from carbonbench.backbones.tuning.adapter_sites import Bottleneck, roles
 
         found = roles(model)
         for name in found.attention_outputs + found.feed_forward_outputs + found.convolutions:
@@ -35,7 +34,7 @@ class Adapter(TuningMethod):
 
     def initialise(self, model: Any) -> None:
         """The way down is random and the way up is zero, so the model starts unchanged."""
-        from carbonbench.backbones.tuning.bottleneck import Bottleneck
+        from carbonbench.backbones.tuning.adapter_sites import Bottleneck
 
         for adapter in model.modules():
             if isinstance(adapter, Bottleneck):

@@ -11,7 +11,7 @@ from carbonbench.core.settings import Positive
 from carbonbench.core.types import Support
 from carbonbench.families.base import FEATURES
 from carbonbench.methods.base import KnobValues
-from carbonbench.methods.score_jobs import DEFAULTS, ScoreJob, ScoreKnobs
+from carbonbench.methods.common.score_job import DEFAULTS, ScoreJob, ScoreKnobs
 from carbonbench.retrieval.shift_scores import Embedded
 
 

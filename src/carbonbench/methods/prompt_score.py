@@ -10,8 +10,8 @@ from carbonbench.families.base import PROMPTING
 from carbonbench.methods.base import KnobValues
 from carbonbench.methods.common.demonstrations import Demonstrations
 from carbonbench.methods.common.prompting import FormatName, PromptingMethod, TemplateName
+from carbonbench.methods.common.score_job import DEFAULTS, ScoreJob, ScoreKnobs
 from carbonbench.methods.icl import PREFIX_KNOBS, IclKnobs
-from carbonbench.methods.score_jobs import DEFAULTS, ScoreJob, ScoreKnobs
 from carbonbench.retrieval.shift_scores import Demonstrated
 
 State = tuple[Support, list[int], Primed]  # with the order of the demonstrations

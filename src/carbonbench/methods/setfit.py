@@ -10,7 +10,7 @@ from typing import Protocol
 import numpy as np
 
 from carbonbench.backbones.capabilities import CanContrast, CanEmbed
-from carbonbench.backbones.tuning.training import Pair, Training
+from carbonbench.backbones.tuning.training import ContrastPair, TuningPlan
 from carbonbench.core.settings import Count, Positive, PositiveCount
 from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.families.base import FEATURES, Family
@@ -55,7 +55,7 @@ class SetFit(Method[TextEncoderCalls, State]):
 
     def adapt(self, support: Support, seed: int) -> State:
         knobs, pairs = self.knobs, draw_pairs(support.labels, seed)
-        training = Training(
+        training = TuningPlan(
             rates=[knobs.lr * share for share in schedule(knobs.steps)],
             stop_loss=knobs.stop_loss,
             patience=knobs.patience,
@@ -81,18 +81,18 @@ def schedule(steps: int) -> list[float]:
     return [at / rise if at < rise else (steps - at) / (steps - rise) for at in range(steps)]
 
 
-def draw_pairs(labels: Sequence[int], seed: int) -> Iterator[Pair]:
+def draw_pairs(labels: Sequence[int], seed: int) -> Iterator[ContrastPair]:
     """Without end: a pair from two classes, then a pair from one, which may be one text twice."""
     generator, size = random.Random(seed), len(labels)
     alike = sum(math.comb(count + 1, 2) for count in Counter(labels).values())
 
-    def shuffled(cosine: float, count: int) -> Iterator[Pair]:
+    def shuffled(cosine: float, count: int) -> Iterator[ContrastPair]:
         """Each of the `count` such pairs once, and then again. There are too many to list."""
         while True:
-            drawn: set[Pair] = set()
+            drawn: set[ContrastPair] = set()
             while len(drawn) < count:
                 a, b = generator.randrange(size), generator.randrange(size)
-                pair = Pair(a, b, float(labels[a] == labels[b]))
+                pair = ContrastPair(a, b, float(labels[a] == labels[b]))
                 if a <= b and pair.cosine == cosine and pair not in drawn:
                     drawn.add(pair)
                     yield pair

@@ -10,7 +10,7 @@ from carbonbench.stats.scores import TOLERANCE, within
 
 
 @dataclass(frozen=True)
-class Option:
+class StratumOption:
     """A config in one stratum. It needs some `one_offs`, each paid once for all that need it."""
 
     stratum: int
@@ -20,7 +20,7 @@ class Option:
 
 
 def best_portfolio(
-    options: Sequence[Option],
+    options: Sequence[StratumOption],
     weights: Sequence[float],
     budget: Sequence[float],
     one_offs: Sequence[Sequence[float]] = (),

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from carbonbench.core.episode import class_key
 from carbonbench.core.errors import UserError
 from carbonbench.core.types import Support
 from carbonbench.data.items import Item
-from carbonbench.episodes.class_names import class_key
 from carbonbench.families.base import Family
 
 SHARPNESS = 10.0  # cosines differ too little for a softmax over them to become confident

@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from carbonbench.core.episode import class_key
 from carbonbench.core.types import Queries, Support
-from carbonbench.episodes.class_names import class_key
 from carbonbench.families.registry import FAMILIES
 from carbonbench.metering.channel import Channel
 from carbonbench.metering.ledger import Ledger
 from carbonbench.retrieval import labelling
 from carbonbench.retrieval.central import Search, on_server
+from carbonbench.retrieval.corpus import Corpus
 from carbonbench.retrieval.pool import sample_rows, search_pool
 from carbonbench.retrieval.retrieved import Retrieved, Vectors
 from carbonbench.retrieval.selection import greedy, select
 from carbonbench.retrieval.selectors import Candidates, Random, find_selector, generator
 from carbonbench.retrieval.settings import MemorySettings, Request
-from carbonbench.retrieval.shelf import Shelf
 
 if TYPE_CHECKING:
     from carbonbench.retrieval.index import Index
@@ -45,7 +45,7 @@ class Memory:
     def __init__(
         self,
         settings: MemorySettings,
-        corpus: Shelf,
+        corpus: Corpus,
         index: "Index | None",
         embed: Callable[[list[Any]], np.ndarray],
         family: str,

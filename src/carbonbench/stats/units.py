@@ -40,14 +40,14 @@ def episode_order(ids: Sequence[Hashable], anytime: bool = False) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Pooling:
+class PooledUnits:
     """Independent units, each with at least one episode of every task."""
 
     units: list[np.ndarray]  # for each task, the unit of each of its episodes
     size: int
 
     @classmethod
-    def of(cls, ids_by_task: Sequence[Sequence[Hashable]], anytime: bool = False) -> "Pooling":
+    def of(cls, ids_by_task: Sequence[Sequence[Hashable]], anytime: bool = False) -> "PooledUnits":
         """Episodes with one id may share their draws, so they always share a unit.
 
         Neighbouring ids stay together, since those of one job share its noise.

@@ -27,8 +27,8 @@ from carbonbench.methods.common.knobs import (
     resources_hash,
 )
 from carbonbench.methods.common.prompting import TEMPLATE
+from carbonbench.methods.common.score_job import ScoreJob
 from carbonbench.methods.registry import BUILT_IN, LoadedMethod, find_reference, inspect_method
-from carbonbench.methods.score_jobs import ScoreJob
 from carbonbench.study.data_checks import DataChecker
 from carbonbench.study.grid import GridPoint, expand
 from carbonbench.study.memories import Memories

@@ -26,7 +26,7 @@ from carbonbench.episodes.shift_settings import Shift
 from carbonbench.families.registry import FAMILIES
 from carbonbench.results.manifest import DatasetInfo
 from carbonbench.retrieval import settings as retrieval
-from carbonbench.retrieval.shelf import shelved
+from carbonbench.retrieval.corpus import corpus_items
 from carbonbench.study.data_specs import DATA_CHECKS, Draws, Pool
 from carbonbench.study.grid import task_place
 from carbonbench.study.plan import PlannedTask
@@ -199,7 +199,7 @@ class DataChecker:
             def classes(items: list[Item]) -> set[str]:
                 return {name for item in items for name in family.classes_of(item)}
 
-            held = classes(items := shelved(pools[split]))
+            held = classes(items := corpus_items(pools[split]))
             served = (n for n in task.episodes_by_split if split in ("dev", task.memory_share(n)))
             asked = {name: classes(pools[name]) for name in served}
             ways = task.way_range[1] if task.way_range else len(held)

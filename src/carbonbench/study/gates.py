@@ -12,9 +12,9 @@ from carbonbench.metering.settings import Prices
 from carbonbench.methods import suggestions
 from carbonbench.methods.base import Method
 from carbonbench.methods.common.knobs import BACKBONE
-from carbonbench.methods.common.shared_work import shares_pass
+from carbonbench.methods.common.live_gate import shares_pass
+from carbonbench.methods.common.score_job import in_loss_units, score_entry
 from carbonbench.methods.registry import BUILT_IN
-from carbonbench.methods.score_jobs import in_loss_units, score_entry
 from carbonbench.policy.frozen import Member
 from carbonbench.policy.settings import (
     Gate,

@@ -7,7 +7,7 @@ from carbonbench.backbones.spec import BackboneSpec
 from carbonbench.core.config_file import ConfigFile
 from carbonbench.core.errors import UserError, listed, located, suggest
 from carbonbench.metering.profile import ProfileResolver
-from carbonbench.methods.common.indexing import Indexing, Shelving
+from carbonbench.methods.common.indexing import Indexing, Storing
 from carbonbench.methods.common.knobs import build_knobs
 from carbonbench.methods.common.retrieving import RetrievingMethod, own_selector
 from carbonbench.methods.registry import LoadedMethod
@@ -173,7 +173,7 @@ class Memories:
         _check_rows(where, settings, found, encoder is not None)
         protocol, draws = self._study.protocol, pairing.task.draws["test"]
         hardware = self._profiles.for_job(bool(encoder and encoder.uses_torch))
-        builder = Indexing if encoder else Shelving
+        builder = Indexing if encoder else Storing
         reference = f"{builder.__module__}:{builder.__name__}"
         built = settings.built.model_dump(exclude_defaults=True) if encoder else {}
         code = self._inspect(reference).code

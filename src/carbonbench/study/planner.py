@@ -13,8 +13,8 @@ from carbonbench.core.hashing import digest
 from carbonbench.core.source_hash import package_hash
 from carbonbench.core.store import Store
 from carbonbench.metering.profile import Profile, ProfileResolver
+from carbonbench.methods.common.score_job import ScoreJob, inspect_score
 from carbonbench.methods.registry import LoadedMethod
-from carbonbench.methods.score_jobs import ScoreJob, inspect_score
 from carbonbench.study.advice import advise
 from carbonbench.study.configs import ConfigResolver, Configs
 from carbonbench.study.data_checks import plan_tasks

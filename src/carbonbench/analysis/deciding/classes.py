@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from carbonbench.analysis.deciding.evidence import Answers, Evidence
+from carbonbench.analysis.deciding.evidence import RowEvidence, TaskAnswers
 from carbonbench.analysis.deciding.result import Recall
 from carbonbench.analysis.reading.panels import Key
 from carbonbench.analysis.wording import joined, shortened, whole_percent
@@ -15,7 +15,7 @@ LEAST_RECALL = 0.5
 _LONGEST_NAME, _MOST_NAMES = 40, 20
 
 
-def weak_classes(answers: Answers, key: Key, error_rate: float) -> list[Recall]:
+def weak_classes(answers: TaskAnswers, key: Key, error_rate: float) -> list[Recall]:
     """Those of which it does not surely get half right, the worst first. Each row counts once."""
     if not answers.classes:
         return []
@@ -42,12 +42,12 @@ def on_classes(weak: Sequence[Recall], classes: int) -> Iterator[str]:
         yield f"Too few rows show that it gets half right in {some}: {_named(doubtful)}."
 
 
-def on_the_floor(answers: Answers, key: Key, error_rate: float) -> Iterator[str]:
+def on_the_floor(answers: TaskAnswers, key: Key, error_rate: float) -> Iterator[str]:
     """The best constant answer, whether or not the study has it for a reference."""
     if not answers.classes:
         return
     shares = np.bincount(answers.truth, answers.weights)
-    gap = Evidence([answers]).design.gap(
+    gap = RowEvidence([answers]).design.gap(
         answers.hits(key), 1.0 * (answers.truth == shares.argmax())
     )
     if gap.of_gap(error_rate)[0] <= 0:

@@ -37,7 +37,7 @@ def classifies(info: TaskInfo) -> bool:
     return bool(info.family and FAMILIES[info.family].labels_are_classes)
 
 
-class Trial(NamedTuple):
+class AskedEpisode(NamedTuple):
     """An episode, as evidence."""
 
     unit: str  # the episode itself, or its round or block
@@ -49,7 +49,7 @@ class Trial(NamedTuple):
     shown: list[Any]  # the labels of a hold-out's support
 
     @classmethod
-    def of(cls, episode: Episode, unit: str, data: str, shown: list[Any]) -> "Trial":
+    def of(cls, episode: Episode, unit: str, data: str, shown: list[Any]) -> "AskedEpisode":
         """Tasks on the same `data` can share their rows, and then share their clusters."""
         rows = [query.id for query in episode.queries]
         grouped = {row: f"{data} {number}" for row, number in episode.query_units.items()}
@@ -59,7 +59,7 @@ class Trial(NamedTuple):
         return cls(unit, rows, clusters, episode.truth, support, classes, shown)
 
     @classmethod
-    def without_rows(cls, unit: str) -> "Trial":
+    def without_rows(cls, unit: str) -> "AskedEpisode":
         """The whole episode stands for one."""
         return cls(unit, [], [unit], [], Support([], [], []), [], [])
 
@@ -72,11 +72,11 @@ class _Run(NamedTuple):
     given: np.ndarray  # the classes, where the task pools them
 
 
-class Answers:
+class TaskAnswers:
     """One task's queries, and what each config made of them."""
 
     def __init__(
-        self, info: TaskInfo, trials: Sequence[Trial], weights: np.ndarray | None = None
+        self, info: TaskInfo, trials: Sequence[AskedEpisode], weights: np.ndarray | None = None
     ) -> None:
         """The queries' `weights` sum to 1. By default each trial counts alike."""
         self.info, self.trials = info, trials
@@ -150,7 +150,7 @@ class Answers:
         )
         return gain * float(self.weights @ (sizes.mean(axis=0)[self.truth] / when_asked))
 
-    def _numbered(self, trial: Trial, labels: Sequence[int | None]) -> np.ndarray:
+    def _numbered(self, trial: AskedEpisode, labels: Sequence[int | None]) -> np.ndarray:
         names = (None if label is None else trial.classes[label] for label in labels)
         return np.array([NO_CLASS if name is None else self._numbers[name] for name in names])
 
@@ -158,10 +158,10 @@ class Answers:
         return _Run(*map(np.concatenate, zip(*self._runs[key], strict=True)))
 
 
-class Evidence:
+class RowEvidence:
     """On the weighted mixture of some tasks, for the configs that ran on all."""
 
-    def __init__(self, tasks: Sequence[Answers]) -> None:
+    def __init__(self, tasks: Sequence[TaskAnswers]) -> None:
         self.tasks, trials = tasks, [trial for task in tasks for trial in task.trials]
         weights = np.array([task.info.weight for task in tasks])
         self._shares = weights / weights.sum()
@@ -204,7 +204,7 @@ class Evidence:
 
 def recorded_answers(
     results: ResultsFolder, log: Log, panels: Sequence[Panel], metric: str | None
-) -> list[Answers]:
+) -> list[TaskAnswers]:
     """One a panel. `log` is indexed by its rows in the file."""
     frames = {panel.task: _scored_rows(log, panel) for panel in panels}
     units = {
@@ -213,14 +213,16 @@ def recorded_answers(
         for episode, unit in zip(frame["episode"], frame["unit"], strict=True)
     }
     recorded, found = _recorded_trials(results, units), []
-    waiting: dict[int, list[tuple[Answers, Key, int]]] = defaultdict(list)
+    waiting: dict[int, list[tuple[TaskAnswers, Key, int]]] = defaultdict(list)
     for panel in panels:
         info = results.manifest.task(panel.task)
         utility = _utility(metric, info, bool(recorded), results)
         info = info.model_copy(update={"utility": utility, "weight": panel.weight})
         places = [place for place in units if place[0] == panel.task]
-        trials = [recorded[own] if recorded else Trial.without_rows(units[own]) for own in places]
-        found.append(answers := Answers(info, trials))
+        trials = [
+            recorded[own] if recorded else AskedEpisode.without_rows(units[own]) for own in places
+        ]
+        found.append(answers := TaskAnswers(info, trials))
         numbers = {episode: at for at, (_, episode) in enumerate(places)}
         for line, episode, method, config, status, score, _ in frames[panel.task].itertuples():
             key, at = (method, config), numbers[episode]
@@ -254,7 +256,7 @@ def _scored_rows(log: Log, panel: Panel) -> pd.DataFrame:
     return frame[frame["unit"].isin(panel.episodes)]
 
 
-def _recorded_trials(results: ResultsFolder, units: dict[Place, str]) -> dict[Place, Trial]:
+def _recorded_trials(results: ResultsFolder, units: dict[Place, str]) -> dict[Place, AskedEpisode]:
     """None for another tool's log, nor for a simulator, whose every episode has new rows."""
     tasks, files = results.manifest.tasks, (LOG, EXAMPLES, PREDICTIONS)
     if not results.lists(*files) or any(tasks[task].simulation for task, _ in units):
@@ -266,5 +268,5 @@ def _recorded_trials(results: ResultsFolder, units: dict[Place, str]) -> dict[Pl
             info = tasks[own.task]
             shown = own.support_labels() if info.hold_outs else []
             data = str(info.dataset.content_hash)
-            trials[place] = Trial.of(own.queries_only(), units[place], data, shown)
+            trials[place] = AskedEpisode.of(own.queries_only(), units[place], data, shown)
     return trials

@@ -10,7 +10,12 @@ from statistics import fmean
 from carbonbench.analysis.axes import label_of
 from carbonbench.analysis.deciding import result, words
 from carbonbench.analysis.deciding.classes import on_classes, on_the_floor, weak_classes
-from carbonbench.analysis.deciding.evidence import Answers, Evidence, classifies, recorded_answers
+from carbonbench.analysis.deciding.evidence import (
+    RowEvidence,
+    TaskAnswers,
+    classifies,
+    recorded_answers,
+)
 from carbonbench.analysis.deciding.notes import notes_on
 from carbonbench.analysis.deciding.requirements import Requirements
 from carbonbench.analysis.deciding.volumes import contenders, volumes_of
@@ -24,7 +29,7 @@ from carbonbench.analysis.deciding.workload import (
 from carbonbench.analysis.gates.as_method import ranked_log
 from carbonbench.analysis.gates.findings import gate_findings
 from carbonbench.analysis.reading.log import Log, log_of
-from carbonbench.analysis.reading.panels import Entry, Key, Panel, panels_of
+from carbonbench.analysis.reading.panels import ConfigResult, Key, Panel, panels_of
 from carbonbench.core.errors import UserError, listed, suggest
 from carbonbench.policy.recommendation import Goal, Line, Option, ranking
 from carbonbench.results.folder import ResultsFolder
@@ -77,7 +82,7 @@ class _Recommender:
         self._panel, self._scaled = _one_panel(self._tasks, results), _one_panel(scaled, results)
         self._parts = {entry.key: entry for entry in self._scaled.entries}
         answers = recorded_answers(results, log, self._tasks, wanted.metric)
-        self._evidence, self._infos = Evidence(answers), [own.info for own in answers]
+        self._evidence, self._infos = RowEvidence(answers), [own.info for own in answers]
         self._claims = self._claims_in(self._panel, self._evidence)
 
     def recommendation(self) -> result.Recommendation:
@@ -150,10 +155,10 @@ class _Recommender:
             learned_from=round(fmean(shown)) or None,
         )
 
-    def _claims_in(self, panel: Panel, evidence: Evidence) -> dict[Key, Claim]:
+    def _claims_in(self, panel: Panel, evidence: RowEvidence) -> dict[Key, Claim]:
         return evidence.claims([entry.key for entry in contenders(panel)], self._error_rate)
 
-    def _candidate(self, entry: Entry, best: Entry | None) -> result.Candidate:
+    def _candidate(self, entry: ConfigResult, best: ConfigResult | None) -> result.Candidate:
         claim, (task, *more) = self._claims[entry.key], self._evidence.tasks
         found = result.Candidate(
             method=entry.method,
@@ -175,7 +180,7 @@ class _Recommender:
                 found.remedy = self._remedy(gap, abs(gap.value))
         return found
 
-    def _bill(self, entry: Entry, cost: str) -> result.Bill:
+    def _bill(self, entry: ConfigResult, cost: str) -> result.Bill:
         mean, scaled = entry.costs[cost], self._parts[entry.key]
         low, high = mean.interval(self._error_rate)
         parts = {once: entry.parts.get(f"{cost}_{once}") for once in ("startup", "offline")}
@@ -201,8 +206,8 @@ class _Recommender:
         grows = all(info.hold_outs for info in self._infos)
         return result.Remedy(more="rows", rows=rows, episodes=None if grows else episodes)
 
-    def _task_choice(self, panel: Panel, answers: Answers) -> result.TaskChoice:
-        ranked = _ranked(panel, self._claims_in(panel, Evidence([answers])), self._goal)
+    def _task_choice(self, panel: Panel, answers: TaskAnswers) -> result.TaskChoice:
+        ranked = _ranked(panel, self._claims_in(panel, RowEvidence([answers])), self._goal)
         method, config = ranked[0].key if ranked else (None, None)
         return result.TaskChoice(task=panel.task, method=method, config=config)
 
@@ -237,11 +242,11 @@ def _one_panel(panels: list[Panel], results: ResultsFolder) -> Panel:
     return panel
 
 
-def _as_option(entry: Entry, claim: Claim) -> Option:
+def _as_option(entry: ConfigResult, claim: Claim) -> Option:
     return Option(claim.value, {cost: Line(mean.value) for cost, mean in entry.costs.items()})
 
 
-def _ranked(panel: Panel, claims: Mapping[Key, Claim], goal: Goal) -> list[Entry]:
+def _ranked(panel: Panel, claims: Mapping[Key, Claim], goal: Goal) -> list[ConfigResult]:
     entries = contenders(panel)
     return [entries[at] for at in ranking([_as_option(e, claims[e.key]) for e in entries], goal)]
 

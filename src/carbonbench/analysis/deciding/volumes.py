@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from itertools import zip_longest
 
-from carbonbench.analysis.axes import Plan
+from carbonbench.analysis.axes import ScorePlan
 from carbonbench.analysis.deciding.result import Volume
 from carbonbench.analysis.deciding.words import volume_sentence
 from carbonbench.analysis.deciding.workload import (
@@ -14,14 +14,14 @@ from carbonbench.analysis.deciding.workload import (
     scalable_costs,
 )
 from carbonbench.analysis.reading.log import Log
-from carbonbench.analysis.reading.panels import Entry, Key, Panel
+from carbonbench.analysis.reading.panels import ConfigResult, Key, Panel
 from carbonbench.analysis.summary import Answer
 from carbonbench.analysis.wording import joined
 from carbonbench.policy.recommendation import Goal, Line, Option, stretches
 from carbonbench.results.manifest import Manifest
 
 
-def contenders(panel: Panel) -> list[Entry]:
+def contenders(panel: Panel) -> list[ConfigResult]:
     """Neither the references, nor a config that has only failures to show."""
     return [
         entry
@@ -44,7 +44,7 @@ def volumes_of(
     return volumes
 
 
-def _by_volume(entry: Entry, utility: float, adaptations: int) -> Option:
+def _by_volume(entry: ConfigResult, utility: float, adaptations: int) -> Option:
     lines = {
         cost: Line(mean.value)
         if cost in FLAT
@@ -54,7 +54,7 @@ def _by_volume(entry: Entry, utility: float, adaptations: int) -> Option:
     return Option(utility, lines)
 
 
-def workload_answers(log: Log, manifest: Manifest, plan: Plan) -> Iterator[Answer]:
+def workload_answers(log: Log, manifest: Manifest, plan: ScorePlan) -> Iterator[Answer]:
     """For the report: the cheapest way to each target, on the leaderboard's cost."""
     costs = [cost for cost in scalable_costs(log, manifest) if cost not in FLAT]
     leading = plan.leading and plan.leading.name

@@ -16,7 +16,7 @@ from carbonbench.stats.planning import Spread, expected_margin
 from carbonbench.stats.rules import Rule, cost_rule, utility_rule, weakest
 from carbonbench.stats.scores import TOLERANCE
 from carbonbench.stats.settings import Analysis, CostSettings
-from carbonbench.stats.units import Pooling
+from carbonbench.stats.units import PooledUnits
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Estimator:
         self._rows = [np.flatnonzero(runs.task == number) for number in numbers]
         self._weights = [weights[number] for number in numbers]
         units = runs.units
-        self._pooling = Pooling.of(
+        self._pooling = PooledUnits.of(
             [units[rows].tolist() for rows in self._rows], analysis.interval == "anytime"
         )
         places = runs.paid_for

@@ -24,13 +24,13 @@ from carbonbench.stats.means import Mean, weighted_sum
 from carbonbench.stats.rules import cost_rule, utility_rule
 from carbonbench.stats.scores import TOLERANCE
 from carbonbench.stats.settings import Analysis, CostSettings
-from carbonbench.stats.units import Pooling, episode_order, natural_key
+from carbonbench.stats.units import PooledUnits, episode_order, natural_key
 
 Key = tuple[str, str]  # method, config
 
 
 @dataclass(frozen=True, eq=False)
-class Entry:
+class ConfigResult:
     """One config on a panel's episodes. `costs` lacks any cost that is null on one of them."""
 
     method: str
@@ -62,7 +62,7 @@ class Panel:
 
     task: str
     episodes: list[str]
-    entries: list[Entry]
+    entries: list[ConfigResult]
     weight: float = 1.0
     failures: dict[Key, int] = field(default_factory=dict)
     excluded: int = 0
@@ -93,8 +93,8 @@ class Panel:
             return self.coarsest.unit_size
         return len((self.by_episode or self).episodes) // max(len(self.episodes), 1)
 
-    def by_method(self) -> dict[str, list[Entry]]:
-        methods: dict[str, list[Entry]] = {}
+    def by_method(self) -> dict[str, list[ConfigResult]]:
+        methods: dict[str, list[ConfigResult]] = {}
         for entry in self.entries:
             methods.setdefault(entry.method, []).append(entry)
         return methods
@@ -161,7 +161,7 @@ def pooled(panels: Sequence[Panel], name: str, analysis: Analysis) -> Panel:
     """The weighted mixture of tasks, for the configs that ran on all of them."""
     if len(panels) == 1:
         return replace(panels[0], task=name)
-    pooling = Pooling.of([panel.episodes for panel in panels], analysis.interval == "anytime")
+    pooling = PooledUnits.of([panel.episodes for panel in panels], analysis.interval == "anytime")
     weights = [panel.weight for panel in panels]
     by_key = [{entry.key: entry for entry in panel.entries} for panel in panels]
     entries = []
@@ -256,9 +256,11 @@ def _in_rounds(panel: Panel, rounds: np.ndarray, broken: set[str], analysis: Ana
     return replace(panel, episodes=names[order].tolist(), entries=entries, **changes)
 
 
-def _by_unit(entries: list[Entry], kept: np.ndarray, units: np.ndarray, size: int) -> list[Entry]:
+def _by_unit(
+    entries: list[ConfigResult], kept: np.ndarray, units: np.ndarray, size: int
+) -> list[ConfigResult]:
     """Means of the `kept` episodes, each of which lies in one of `size` units."""
-    pooling = Pooling([units], size)
+    pooling = PooledUnits([units], size)
 
     def by_unit(mean: Mean) -> Mean:
         return pooling.mean([mean.take(kept)], [1.0])
@@ -269,7 +271,7 @@ def _by_unit(entries: list[Entry], kept: np.ndarray, units: np.ndarray, size: in
     ]
 
 
-def _entry(log: Log, positions: np.ndarray, manifest: Manifest) -> Entry:
+def _entry(log: Log, positions: np.ndarray, manifest: Manifest) -> ConfigResult:
     """`log` holds one config's rows, sorted by their episodes' `positions`."""
     rows, analysis = log.frame, manifest.analysis
     method, config = rows["method"].iloc[0], rows["config"].iloc[0]
@@ -309,7 +311,7 @@ def _entry(log: Log, positions: np.ndarray, manifest: Manifest) -> Entry:
     utility = averaged(rows["utility"].where(rows["status"] == "ok", 0.0).clip(0, 1))
     parts = [f"{cost}_{part}" for cost in log.costs for part in PARTS]
     roles = {info.role for info in manifest.configs if info.method == method}
-    return Entry(
+    return ConfigResult(
         method,
         config,
         _knobs(log, config),

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from carbonbench.analysis.reading.panels import Entry, Panel
+from carbonbench.analysis.reading.panels import ConfigResult, Panel
 from carbonbench.analysis.wording import joined
 from carbonbench.results.manifest import Manifest, SimulationInfo
 
@@ -20,7 +20,7 @@ class Errors:
 
     task: str
     settings: SimulationInfo
-    entry: Entry
+    entry: ConfigResult
     total: float
     interval: tuple[float, float]
     shift: float | None
@@ -74,7 +74,9 @@ def floor(settings: SimulationInfo, cls: str | None, knobs: Mapping[str, Any]) -
     return None if settings.has_classes else settings.delta**2
 
 
-def _solved_exactly(entry: Entry, alike: Sequence[Entry], cls: str | None) -> Entry | None:
+def _solved_exactly(
+    entry: ConfigResult, alike: Sequence[ConfigResult], cls: str | None
+) -> ConfigResult | None:
     if cls in (RIDGE, PROBE):
         return entry
     wanted = entry.knobs | {"steps": None}

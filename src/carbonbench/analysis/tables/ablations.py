@@ -6,9 +6,9 @@ from itertools import combinations, product
 from typing import Any
 
 from carbonbench.analysis.analysed import AnalysedLog
-from carbonbench.analysis.axes import Plan, Question
+from carbonbench.analysis.axes import ScorePlan, ScoreQuestion
 from carbonbench.analysis.ranking import Ranker
-from carbonbench.analysis.reading.panels import Entry, Panel
+from carbonbench.analysis.reading.panels import ConfigResult, Panel
 from carbonbench.analysis.summary import Board, Pane, Plot
 from carbonbench.analysis.tables.rows import Row, grouped
 from carbonbench.analysis.views.series import paged, series_of
@@ -42,14 +42,16 @@ def ablation_rows(study: AnalysedLog) -> Iterator[Row]:
         yield from _ablated(panel, ablation, study.plan, study.analysis)
 
 
-def _ablated(panel: Panel, ablation: Ablation, plan: Plan, analysis: Analysis) -> Iterator[Row]:
+def _ablated(
+    panel: Panel, ablation: Ablation, plan: ScorePlan, analysis: Analysis
+) -> Iterator[Row]:
     """For each two values, over the settings of the other knobs that ran with both."""
     if panel.diagnostic and ablation.method in panel.diagnostic.by_method():
         panel, split = panel.diagnostic, "diagnostic"
     else:
         split = "test"
     ranker = Ranker(panel, analysis)
-    by_value: dict[str, dict[str, Entry]] = {}
+    by_value: dict[str, dict[str, ConfigResult]] = {}
     for entry in panel.by_method().get(ablation.method, []):
         others = {knob: value for knob, value in entry.knobs.items() if knob != ablation.knob}
         value = _shown(entry.knobs.get(ablation.knob))
@@ -62,7 +64,9 @@ def _ablated(panel: Panel, ablation: Ablation, plan: Plan, analysis: Analysis) -
             yield {**where, "from": start, "to": end, **change, "split": split}
 
 
-def _changes(matches: list[tuple[Entry, Entry]], ranker: Ranker, plan: Plan) -> Iterator[Row]:
+def _changes(
+    matches: list[tuple[ConfigResult, ConfigResult]], ranker: Ranker, plan: ScorePlan
+) -> Iterator[Row]:
     error_rate = ranker.analysis.error_rate
 
     def row(quantity: str, change: float, ends: tuple[float, float], guarantee: str) -> Row:
@@ -73,7 +77,7 @@ def _changes(matches: list[tuple[Entry, Entry]], ranker: Ranker, plan: Plan) -> 
         mean = weighted_sum(changes, [1 / len(changes)] * len(changes))
         return row(quantity, mean.value, mean.interval(error_rate), mean.guarantee)
 
-    def known(costs: Sequence[str]) -> list[tuple[Entry, Entry]]:
+    def known(costs: Sequence[str]) -> list[tuple[ConfigResult, ConfigResult]]:
         return [m for m in matches if all(cost in entry.costs for entry in m for cost in costs)]
 
     yield mean_change("utility", [after.utility.minus(before.utility) for before, after in matches])
@@ -92,7 +96,7 @@ def _changes(matches: list[tuple[Entry, Entry]], ranker: Ranker, plan: Plan) -> 
             yield row(_quantity(question), pair.gap(score), ends, pair.guarantee)
 
 
-def _quantity(question: Question) -> str:
+def _quantity(question: ScoreQuestion) -> str:
     at = "" if question.at is None else f", {question.at:g}"
     return f"{question.score.metric}({question.name}{at})"
 

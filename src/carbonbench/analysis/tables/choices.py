@@ -8,18 +8,18 @@ import numpy as np
 
 from carbonbench.analysis.analysed import AnalysedLog
 from carbonbench.analysis.ranking import having
-from carbonbench.analysis.reading.panels import Entry, Panel
+from carbonbench.analysis.reading.panels import ConfigResult, Panel
 from carbonbench.analysis.tables.rows import Row, mean_columns
 from carbonbench.analysis.wording import joined
 from carbonbench.core.errors import UserError, suggest
 from carbonbench.policy.coverage import greedy_coverage, greedy_guarantee
-from carbonbench.policy.portfolio import Option, best_portfolio
+from carbonbench.policy.portfolio import StratumOption, best_portfolio
 from carbonbench.results.manifest import Manifest
 from carbonbench.stats.means import Mean
 from carbonbench.stats.rules import rule_of_sum, weakest
 from carbonbench.stats.scores import reaches, within
 from carbonbench.stats.settings import Analysis
-from carbonbench.stats.units import Pooling
+from carbonbench.stats.units import PooledUnits
 
 PARTS = STARTUP, OFFLINE = "startup", "offline"
 # Of what is paid once: its part, and then what tells it from the others.
@@ -32,7 +32,7 @@ class _Stratum:
     name: str
     on_test: np.ndarray  # masks over the episodes
     on_dev: np.ndarray
-    candidates: list[tuple[Entry, Entry]]  # each config on dev and on test
+    candidates: list[tuple[ConfigResult, ConfigResult]]  # each config on dev and on test
 
 
 def portfolio(study: AnalysedLog) -> tuple[list[Row], list[str]]:
@@ -66,7 +66,7 @@ def portfolio(study: AnalysedLog) -> tuple[list[Row], list[str]]:
             means = [dev.utility, *(dev.costs[cost] for cost in costs)]
             utility, *spent = (float(mean.values[stratum.on_dev].mean()) for mean in means)
             needed = tuple(places[name] for name in needs[test])
-            options.append(Option(index, utility, tuple(spent), needed))
+            options.append(StratumOption(index, utility, tuple(spent), needed))
             on_test.append(test)
     picks = best_portfolio(options, weights, budget, [own.tolist() for own in borne.values()])
     if picks is None:
@@ -93,7 +93,7 @@ def portfolio(study: AnalysedLog) -> tuple[list[Row], list[str]]:
     return [*rows, row | {"within_budget": fits}], notes
 
 
-def _one_offs(task: str, entry: Entry, manifest: Manifest) -> dict[Name, np.ndarray]:
+def _one_offs(task: str, entry: ConfigResult, manifest: Manifest) -> dict[Name, np.ndarray]:
     """In the portfolio's costs, with NaN where one is unknown. Configs share those of one name."""
     start_up = np.nan_to_num(_priced(entry.parts, manifest, f"_{STARTUP}"))
     found: dict[Name, np.ndarray] = {(STARTUP, entry.backbone or entry.name): start_up}
@@ -121,7 +121,7 @@ def _priced(
     return np.array([amount(cost) for cost in manifest.analysis.portfolio])
 
 
-def _strata(panel: Panel, costs: list[str], left_out: list[Entry]) -> list[_Stratum]:
+def _strata(panel: Panel, costs: list[str], left_out: list[ConfigResult]) -> list[_Stratum]:
     """A task is split by its domains and severities only if dev and test have the same ones."""
     if panel.dev is None:
         return []
@@ -149,12 +149,12 @@ def _strata(panel: Panel, costs: list[str], left_out: list[Entry]) -> list[_Stra
 
 def _whole(
     panels: list[Panel],
-    chosen: list[tuple[_Stratum, Entry]],
+    chosen: list[tuple[_Stratum, ConfigResult]],
     paid_once: np.ndarray,
     analysis: Analysis,
 ) -> list[Mean]:
     """The portfolio's utility and costs on test, each episode under its stratum's config."""
-    pooling = Pooling.of([panel.episodes for panel in panels], analysis.interval == "anytime")
+    pooling = PooledUnits.of([panel.episodes for panel in panels], analysis.interval == "anytime")
     found = []
     for cost, extra in zip([None, *analysis.portfolio], [0.0, *paid_once], strict=True):
         by_task = []

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from carbonbench.analysis.analysed import AnalysedLog
-from carbonbench.analysis.reading.panels import Entry
+from carbonbench.analysis.reading.panels import ConfigResult
 from carbonbench.analysis.summary import Pane, Plot
 from carbonbench.analysis.tables.rows import Row, grouped, mean_columns
 from carbonbench.analysis.views.series import series_of
@@ -60,7 +60,7 @@ def _pane(lines: dict[str, list[Row]], cost: str, name: str, utility: str) -> Pa
     return Pane(x=name, y=utility, series=series, log_x=True)
 
 
-def _mode(entry: Entry) -> str:
+def _mode(entry: ConfigResult) -> str:
     if not entry.costs[BYTES].value:
         return "local"
     return "hybrid" if entry.knobs.get("mode") == "hybrid" else "server"

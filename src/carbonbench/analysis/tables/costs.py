@@ -8,7 +8,7 @@ import pandas as pd
 
 from carbonbench.analysis.analysed import AnalysedLog
 from carbonbench.analysis.reading.columns import CONFIG
-from carbonbench.analysis.reading.panels import Entry
+from carbonbench.analysis.reading.panels import ConfigResult
 from carbonbench.analysis.reading.proxy_cost import weight_table
 from carbonbench.analysis.tables.rows import Row
 from carbonbench.stats.repeats import spreads
@@ -42,7 +42,7 @@ def one_off_rows(study: AnalysedLog) -> Iterator[Row]:
             }
 
 
-def _paid_once(entry: Entry, cost: str) -> float | None:
+def _paid_once(entry: ConfigResult, cost: str) -> float | None:
     parts = [entry.parts[name] for part in _ONCE if (name := f"{cost}_{part}") in entry.parts]
     return sum(parts) if parts and not math.isnan(sum(parts)) else None
 

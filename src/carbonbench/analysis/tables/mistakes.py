@@ -9,7 +9,7 @@ from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
 
-from carbonbench.analysis.example_wording import example_view, input_text
+from carbonbench.analysis.examples import example_view, input_text
 from carbonbench.analysis.tables.rows import Row, Tables
 from carbonbench.analysis.wording import shortened
 from carbonbench.core.episode import Episode, Labelled
@@ -17,7 +17,7 @@ from carbonbench.core.inputs import Stored
 from carbonbench.core.types import Predictions
 from carbonbench.families.base import softmax
 from carbonbench.families.registry import FAMILIES
-from carbonbench.families.wording import Answered
+from carbonbench.families.wording import WordedExample
 from carbonbench.results.folder import ResultsFolder
 from carbonbench.results.layout import PREDICTIONS
 from carbonbench.results.manifest import Manifest, TaskInfo
@@ -57,10 +57,10 @@ class _Asked:
 
     @cached_property
     def classes(self) -> Counter[str]:
-        queries = (Answered(query.input, query.label) for query in self.episode.queries)
+        queries = (WordedExample(query.input, query.label) for query in self.episode.queries)
         return Counter(name for query in queries for name in self.words.classes_of(query))
 
-    def loss(self, answer: Answered) -> float:
+    def loss(self, answer: WordedExample) -> float:
         """The utility that this answer lacks of the best one's. A class is right or wrong."""
         given = Predictions([answer.prediction])
         utility = self._family.utility(self._utility, self._support, [answer.label], given)
@@ -84,7 +84,7 @@ def _test_episodes(
 class _Mistake:
     asked: _Asked
     query: Labelled
-    answer: Answered
+    answer: WordedExample
     badness: tuple[float, float]  # the loss, and the probability of the answer given
 
 
@@ -103,7 +103,7 @@ class _Tally:
         for index, (query, label) in enumerate(zip(queries, given.labels or (), strict=True)):
             if label == query.label:
                 continue
-            if (loss := asked.loss(answer := Answered(query.input, query.label, label))) <= 0:
+            if (loss := asked.loss(answer := WordedExample(query.input, query.label, label))) <= 0:
                 continue
             self._confused.update(asked.words.confusions(answer))
             self._lost[query.id] += loss

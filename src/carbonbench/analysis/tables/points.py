@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from carbonbench.analysis.analysed import AnalysedLog
 from carbonbench.analysis.ranking import having, sweep_of
 from carbonbench.analysis.reading.columns import is_energy
-from carbonbench.analysis.reading.panels import Entry, Panel
+from carbonbench.analysis.reading.panels import ConfigResult, Panel
 from carbonbench.analysis.tables.rows import Row, Tables, mean_columns
 from carbonbench.metering.costs import COSTS
 from carbonbench.stats.frontier import on_frontier, standings
@@ -23,7 +23,7 @@ def point_rows(study: AnalysedLog) -> Iterator[Row]:
 def _points(panel: Panel, study: AnalysedLog) -> Iterator[Row]:
     analysis, logged, carbon = study.analysis, study.log.costs, study.manifest.carbon
     entries = {entry.key: entry for entry in panel.entries}
-    pareto: dict[Entry, bool] = {}
+    pareto: dict[ConfigResult, bool] = {}
     for own in panel.by_method().values():
         sweep = sweep_of(own, _cost_vector(own, analysis))
         pareto.update(zip(own, on_frontier(sweep.costs, sweep.utilities), strict=True))
@@ -78,13 +78,13 @@ def frontier_tables(study: AnalysedLog) -> Tables:
     return {"frontiers": members, "dominance": dominated}
 
 
-def _scopes(panels: Sequence[Panel]) -> Iterator[tuple[Panel, str, list[Entry]]]:
+def _scopes(panels: Sequence[Panel]) -> Iterator[tuple[Panel, str, list[ConfigResult]]]:
     for panel in panels:
         yield panel, ACROSS_METHODS, [entry for entry in panel.entries if not entry.reference]
         yield from ((panel, method, own) for method, own in panel.by_method().items())
 
 
-def _cost_vector(entries: Sequence[Entry], analysis: Analysis) -> tuple[str, ...]:
+def _cost_vector(entries: Sequence[ConfigResult], analysis: Analysis) -> tuple[str, ...]:
     """The costs that all these configs have, less those that restate another."""
     shared = [
         cost

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from carbonbench.analysis.analysed import AnalysedLog
-from carbonbench.analysis.axes import Plan
+from carbonbench.analysis.axes import ScorePlan
 from carbonbench.analysis.reading.columns import POSITION
 from carbonbench.analysis.summary import Pane, Plot
 from carbonbench.analysis.tables.rows import Row, grouped, mean_columns
@@ -42,7 +42,7 @@ def position_rows(study: AnalysedLog) -> Iterator[Row]:
         yield from (row for own in rows.values() for row in own)
 
 
-def position_plots(rows: Sequence[Row], plan: Plan, manifest: Manifest) -> Iterator[Plot]:
+def position_plots(rows: Sequence[Row], plan: ScorePlan, manifest: Manifest) -> Iterator[Plot]:
     """One for each task: utility and the first cost, each by position and amortised."""
     for task, own in grouped(rows, "task").items():
         info = manifest.task(task)

@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 
 from carbonbench.analysis.analysed import AnalysedLog
-from carbonbench.analysis.axes import Question
+from carbonbench.analysis.axes import ScoreQuestion
 from carbonbench.analysis.ranking import OVERALL, Ranking, Side, StudyRankings
 from carbonbench.analysis.reading.columns import STRATA, is_timed
 from carbonbench.analysis.reading.panels import Panel, panels_of, pooled
@@ -72,7 +72,7 @@ def _pooled(parts: list[Panel], name: str, study: AnalysedLog) -> Panel:
     return parts[0] if len(parts) == 1 else pooled(parts, name, study.analysis)
 
 
-def _question_columns(question: Question) -> Row:
+def _question_columns(question: ScoreQuestion) -> Row:
     return {"cost": question.name, "metric": question.score.metric, "at": question.at}
 
 
@@ -185,7 +185,7 @@ def rule_change_rows(study: AnalysedLog) -> Iterator[Row]:
 
 
 def _changed_verdicts(own: list[Ranking], others: list[Ranking], rule: str) -> Iterator[Row]:
-    def verdicts(rankings: list[Ranking]) -> dict[tuple[str, Question, str, str], int]:
+    def verdicts(rankings: list[Ranking]) -> dict[tuple[str, ScoreQuestion, str, str], int]:
         return {
             (ranking.panel.task, ranking.question, a, b): verdict
             for ranking in rankings

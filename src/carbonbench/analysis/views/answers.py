@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from carbonbench.analysis.analysed import AnalysedLog
-from carbonbench.analysis.axes import Axis, Plan, Question
+from carbonbench.analysis.axes import Axis, ScorePlan, ScoreQuestion
 from carbonbench.analysis.ranking import Ranking
-from carbonbench.analysis.reading.panels import Entry, Panel
+from carbonbench.analysis.reading.panels import ConfigResult, Panel
 from carbonbench.analysis.summary import Answer, Board
 from carbonbench.analysis.tables.rows import Row
 from carbonbench.analysis.wording import (
@@ -83,16 +83,16 @@ def _standings(ranking: Ranking) -> Iterator[Row]:
         }
 
 
-def _leading(rankings: Sequence[Ranking], plan: Plan) -> Ranking | None:
+def _leading(rankings: Sequence[Ranking], plan: ScorePlan) -> Ranking | None:
     answered = [ranking for ranking in rankings if ranking.sides]
     return next((r for r in answered if r.question == plan.leading), next(iter(answered), None))
 
 
-def _top(ranking: Ranking, method: str) -> Entry | None:
+def _top(ranking: Ranking, method: str) -> ConfigResult | None:
     return max(ranking.chosen(method), key=lambda entry: entry.utility.value, default=None)
 
 
-def _scope(question: Question, axes: dict[str, Axis], utility: str) -> str:
+def _scope(question: ScoreQuestion, axes: dict[str, Axis], utility: str) -> str:
     """The budgets that a claim is tied to."""
     score, axis = question.score, axes.get(question.name)
     if axis is None:
@@ -104,7 +104,9 @@ def _scope(question: Question, axes: dict[str, Axis], utility: str) -> str:
     return f"Over budgets from {amount(score.span[0])} to {axis.amount(score.span[1])}"
 
 
-def _subject(question: Question, axes: dict[str, Axis], utility: str, analysis: Analysis) -> str:
+def _subject(
+    question: ScoreQuestion, axes: dict[str, Axis], utility: str, analysis: Analysis
+) -> str:
     score, axis = question.score, axes.get(question.name)
     if score.metric == "quantile_at_budget":
         utility = f"{percent(analysis.quantile)} quantile of {utility}"
@@ -151,7 +153,7 @@ def _board_row(ranking: Ranking, method: str) -> list[str]:
 
 
 def _answers(
-    rankings: Sequence[Ranking], axes: dict[str, Axis], leading: Question, utility: str
+    rankings: Sequence[Ranking], axes: dict[str, Axis], leading: ScoreQuestion, utility: str
 ) -> list[Answer]:
     """For each cost, what is best at each budget. The leaderboard's cost comes first."""
     at_budgets = [

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
-from carbonbench.analysis.reading.panels import Entry, Panel
+from carbonbench.analysis.reading.panels import ConfigResult, Panel
 from carbonbench.analysis.summary import Pane, Plot
 from carbonbench.analysis.tables.rows import Row, grouped, mean_columns
 from carbonbench.analysis.views.series import paged, series_of
@@ -87,7 +87,7 @@ def _spans_doublings(values: set[float]) -> bool:
     return len(positive) > 2 and all(after >= 2 * before for before, after in pairwise(positive))
 
 
-def name_without(entry: Entry, knob: str) -> str:
+def name_without(entry: ConfigResult, knob: str) -> str:
     """The config's name, less this knob."""
     rest = [part for part in entry.config.split(", ") if not part.startswith(f"{knob}=")]
     return f"{entry.method} ({brief(', '.join(rest))})" if set(rest) - {"default"} else entry.method

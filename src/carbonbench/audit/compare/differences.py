@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from carbonbench.analysis.reading.columns import is_energy, is_timed
-from carbonbench.analysis.reading.panels import Entry
+from carbonbench.analysis.reading.panels import ConfigResult
 from carbonbench.analysis.tables.scores import counts_tokens
 from carbonbench.audit.compare.findings import Difference
 from carbonbench.audit.compare.side import ComparedStudy
@@ -52,9 +52,9 @@ def of_tasks(a: ComparedStudy, b: ComparedStudy, tasks: tuple[str, str]) -> Iter
 
 
 def of_configs(
-    a: ComparedStudy, b: ComparedStudy, entries: tuple[Entry, Entry]
+    a: ComparedStudy, b: ComparedStudy, entries: tuple[ConfigResult, ConfigResult]
 ) -> Iterator[Difference]:
-    def facts(side: ComparedStudy, entry: Entry) -> Facts:
+    def facts(side: ComparedStudy, entry: ConfigResult) -> Facts:
         info = side.info(entry).model_dump(mode="json", exclude={"method", "config", "knobs"})
         code = side.method_code.get(entry.key) if a.method_code and b.method_code else None
         return {**info, "code": code, "knobs": entry.knobs}
@@ -104,7 +104,7 @@ def _in_both(a: Facts, b: Facts) -> tuple[Facts, Facts]:
 
 
 def cost_flags(
-    cost: str, a: ComparedStudy, b: ComparedStudy, entries: tuple[Entry, Entry]
+    cost: str, a: ComparedStudy, b: ComparedStudy, entries: tuple[ConfigResult, ConfigResult]
 ) -> list[str]:
     """Why two studies' figures for one cost may not mean the same."""
     first, second = (dict(_depends_on(cost, *own)) for own in zip((a, b), entries, strict=True))
@@ -117,7 +117,7 @@ def cost_flags(
     return flags
 
 
-def _depends_on(cost: str, side: ComparedStudy, entry: Entry) -> Iterator[tuple[str, Any]]:
+def _depends_on(cost: str, side: ComparedStudy, entry: ConfigResult) -> Iterator[tuple[str, Any]]:
     manifest, analysis = side.manifest, side.manifest.analysis
     terms = analysis.weighted_costs.get(cost, {})
     parts, backbone = [*terms] or [cost], side.info(entry).backbone or BackboneInfo()

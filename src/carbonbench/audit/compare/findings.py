@@ -21,13 +21,13 @@ class Difference(_Model):
     of: str | None = None  # the config that it belongs to
 
 
-class Estimate(_Model):
+class MeanWithInterval(_Model):
     value: float
     lo: float
     hi: float
 
 
-class Gap(Estimate):
+class Gap(MeanWithInterval):
     """b - a. The intervals of one task hold together."""
 
     guarantee: str
@@ -47,7 +47,7 @@ class ComparedConfig(_Model):
     method: str
     config: str
     name: str
-    utility: Estimate
+    utility: MeanWithInterval
 
 
 class ConfigPair(_Model):
@@ -59,7 +59,7 @@ class ConfigPair(_Model):
     costs: dict[str, CostPair] = {}
 
 
-class Standing(_Model):
+class MethodRank(_Model):
     """In the method's own study, among all of that study's methods."""
 
     method: str
@@ -69,8 +69,8 @@ class Standing(_Model):
 
 
 class RankPair(_Model):
-    a: Standing | None
-    b: Standing | None
+    a: MethodRank | None
+    b: MethodRank | None
 
 
 class Swap(_Model):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from itertools import product
 from typing import TypeVar
 
-from carbonbench.analysis.reading.panels import Entry, Panel
+from carbonbench.analysis.reading.panels import ConfigResult, Panel
 from carbonbench.audit.compare.side import ComparedStudy
 
 Item = TypeVar("Item")
@@ -31,7 +31,7 @@ def matched_tasks(a: ComparedStudy, b: ComparedStudy) -> list[tuple[Panel, Panel
 
 def matched_configs(
     a: ComparedStudy, b: ComparedStudy, panels: tuple[Panel, Panel]
-) -> list[tuple[Entry, Entry]]:
+) -> list[tuple[ConfigResult, ConfigResult]]:
     """By what ran, since another grid labels the same config otherwise. Failing that, by label."""
     ran = {
         entry: (implementation, json.dumps(entry.knobs, sort_keys=True))
@@ -40,7 +40,7 @@ def matched_configs(
         if (implementation := side.info(entry).implementation)
     }
 
-    def likeness(first: Entry, second: Entry) -> tuple[int, ...]:
+    def likeness(first: ConfigResult, second: ConfigResult) -> tuple[int, ...]:
         same = first in ran and ran[first] == ran.get(second)
         return same and first.method == second.method, same, first.key == second.key
 

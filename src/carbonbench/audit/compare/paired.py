@@ -7,20 +7,20 @@ from typing import Literal
 
 import numpy as np
 
-from carbonbench.analysis.axes import Question
+from carbonbench.analysis.axes import ScoreQuestion
 from carbonbench.analysis.ranking import Ranker, Ranking, decide
-from carbonbench.analysis.reading.panels import Entry, Panel
+from carbonbench.analysis.reading.panels import ConfigResult, Panel
 from carbonbench.audit.compare import differences
 from carbonbench.audit.compare.differences import OTHER_RUNS, cost_flags
 from carbonbench.audit.compare.findings import (
     ComparedConfig,
     ConfigPair,
     CostPair,
-    Estimate,
     Gap,
+    MeanWithInterval,
+    MethodRank,
     RankPair,
     Ranks,
-    Standing,
     Swap,
     TaskPair,
 )
@@ -32,7 +32,7 @@ from carbonbench.stats.rules import Rule, utility_rule
 from carbonbench.stats.units import episode_order
 
 Side = Literal["a", "b"]
-Row = tuple[Entry, Entry, Side | None]  # with the side whose best config stands in
+Row = tuple[ConfigResult, ConfigResult, Side | None]  # with the side whose best config stands in
 
 
 def across_tracks(a: ComparedStudy, b: ComparedStudy) -> bool:
@@ -115,13 +115,13 @@ class TaskComparison:
     def _on_shared(self, mean: Mean, side: int) -> Mean:
         return mean.take(self._places[side]) if self._places else mean
 
-    def _utility(self, entry: Entry, side: int) -> Mean:
+    def _utility(self, entry: ConfigResult, side: int) -> Mean:
         return Mean(self._on_shared(entry.utility, side).values, self._rule)
 
-    def _ranked(self, side: int) -> list[Entry]:
+    def _ranked(self, side: int) -> list[ConfigResult]:
         return [entry for entry in self.panels[side].entries if not entry.reference]
 
-    def _best(self, side: int) -> list[Entry]:
+    def _best(self, side: int) -> list[ConfigResult]:
         """One config, or none if all are references."""
         return sorted(self._ranked(side), key=lambda e: -self._utility(e, side).value)[:1]
 
@@ -138,15 +138,15 @@ class TaskComparison:
             costs=self._costs(first, second),
         )
 
-    def _member(self, entry: Entry, side: int) -> ComparedConfig:
+    def _member(self, entry: ConfigResult, side: int) -> ComparedConfig:
         mean = self._utility(entry, side)
         low, high = mean.interval(self.error_rate)
-        utility = Estimate(value=mean.value, lo=low, hi=high)
+        utility = MeanWithInterval(value=mean.value, lo=low, hi=high)
         return ComparedConfig(
             method=entry.method, config=entry.config, name=entry.name, utility=utility
         )
 
-    def _gap(self, first: Entry, second: Entry, error_rate: float) -> Gap:
+    def _gap(self, first: ConfigResult, second: ConfigResult, error_rate: float) -> Gap:
         gap = self._utility(second, 1).minus(self._utility(first, 0))
         low, high = gap.interval(error_rate)
         t_low, t_high = Mean(gap.values, replace(gap.rule, kind="t")).interval(self.error_rate)
@@ -162,7 +162,7 @@ class TaskComparison:
             approx_t_hi=t_high,
         )
 
-    def _costs(self, first: Entry, second: Entry) -> dict[str, CostPair]:
+    def _costs(self, first: ConfigResult, second: ConfigResult) -> dict[str, CostPair]:
         shapes = [(info.description, info.dataset.content_hash) for info in self._infos]
         other_work = ["different tasks"] * (not self._places and shapes[0] != shapes[1])
         found = {}
@@ -182,7 +182,7 @@ def _ranks(
     a: ComparedStudy,
     b: ComparedStudy,
     panels: tuple[Panel, Panel],
-    configs: list[tuple[Entry, Entry]],
+    configs: list[tuple[ConfigResult, ConfigResult]],
 ) -> Ranks | None:
     """Each study's own, by a score that leads in both if there is one. Nothing is ranked anew."""
     if not (a.plan.leading and b.plan.leading):
@@ -212,7 +212,7 @@ def _ranks(
     return Ranks(score_a=scores[0], score_b=scores[1], methods=methods, swaps=swaps)
 
 
-def _ranking(side: ComparedStudy, panel: Panel, question: Question) -> Ranking:
+def _ranking(side: ComparedStudy, panel: Panel, question: ScoreQuestion) -> Ranking:
     """Under the study's own correction, which may span other scores and tasks."""
     analysis = side.manifest.analysis
     panels = side.panels if analysis.holm_family == "study" else [panel]
@@ -226,10 +226,10 @@ def _merit(result: Ranking, method: str) -> float:
     return result.sides[method].sweep.value(score) * (-1 if score.lower_wins else 1)
 
 
-def _standings(result: Ranking) -> dict[str, Standing]:
+def _standings(result: Ranking) -> dict[str, MethodRank]:
     """The best first."""
     return {
-        method: Standing(
+        method: MethodRank(
             method=method,
             score=result.sides[method].sweep.value(result.question.score),
             rank_lo=result.ranks[method][0],
@@ -239,6 +239,6 @@ def _standings(result: Ranking) -> dict[str, Standing]:
     }
 
 
-def _named(question: Question) -> str:
+def _named(question: ScoreQuestion) -> str:
     limits = question.limits if question.at is None else f"at {question.at:g}"
     return f"{question.score.metric} of {question.name}, {limits}"

@@ -7,7 +7,7 @@ from pathlib import Path
 from carbonbench.analysis.analysed import AnalysedLog
 from carbonbench.analysis.data_track import logged_track
 from carbonbench.analysis.reading.log import log_of
-from carbonbench.analysis.reading.panels import Entry, Key, Panel
+from carbonbench.analysis.reading.panels import ConfigResult, Key, Panel
 from carbonbench.results.folder import ResultsFolder
 from carbonbench.results.layout import JOBS
 from carbonbench.results.manifest import ConfigInfo
@@ -35,7 +35,7 @@ class ComparedStudy(AnalysedLog):
         """For each task, each unit's place in its panel. Empty where the log has no hashes."""
         return {panel.task: self._contents(panel) for panel in self.panels}
 
-    def info(self, entry: Entry) -> ConfigInfo:
+    def info(self, entry: ConfigResult) -> ConfigInfo:
         described = (c for c in self.manifest.configs if (c.method, c.config) == entry.key)
         return next(described, ConfigInfo(method=entry.method, config=entry.config))
 

@@ -15,11 +15,10 @@ from carbonbench.backbones.capabilities import ContrastiveTuner, Edit, Matrix, O
 from carbonbench.backbones.neural.rotation import PlaneRotation
 from carbonbench.backbones.neural.torch_backbone import TorchBackbone
 from carbonbench.backbones.tuning.heads import Head, make_head
-from carbonbench.backbones.tuning.training import Known, Pair, Training
+from carbonbench.backbones.tuning.training import ContrastPair, Known, TuningPlan
 from carbonbench.backbones.tuning.tuner import TOKENS_PER_BACKWARD, TorchTuner
 from carbonbench.core.types import Support
-from carbonbench.families.balance import balancing_weights
-from carbonbench.families.base import Family
+from carbonbench.families.base import Family, balancing_weights
 
 
 class Encoder(TorchBackbone, LearnableByHead):
@@ -98,7 +97,7 @@ class HeadState(NamedTuple):
 class EncoderTuner(TorchTuner[Encoder], ContrastiveTuner):
     """Tunes an encoder through its family's head, or on pairs of inputs."""
 
-    def fit(self, support: Support, family: Family, training: Training) -> Tuned:
+    def fit(self, support: Support, family: Family, training: TuningPlan) -> Tuned:
         encoder = self._backbone
         with self._ledger.span("tuning"):
             prepared = encoder.prepare(support.inputs)
@@ -125,7 +124,7 @@ class EncoderTuner(TorchTuner[Encoder], ContrastiveTuner):
     def copy_of_head(self, state: HeadState) -> dict[str, Matrix]:
         return {name: own.cpu().numpy().copy() for name, own in state.head.tensors().items()}
 
-    def resume(self, state: Any, support: Support, family: Family, training: Training) -> Tuned:
+    def resume(self, state: Any, support: Support, family: Family, training: TuningPlan) -> Tuned:
         with self._ledger.span("tuning"):
             weights = self._class_weights(support, family, training)
             losses = partial(self._losses, state, support, family, weights)
@@ -133,14 +132,14 @@ class EncoderTuner(TorchTuner[Encoder], ContrastiveTuner):
             return Tuned(state, self._train(losses, training, state.head.parameters(), penalties))
 
     def contrast(
-        self, inputs: Sequence[Any], batches: Iterator[Sequence[Pair]], training: Training
+        self, inputs: Sequence[Any], batches: Iterator[Sequence[ContrastPair]], training: TuningPlan
     ) -> list[float]:
         """Without dropout an input has one embedding, however many of a batch's pairs it is in."""
         encoder = self._backbone
         with self._ledger.span("tuning"):
             prepared = encoder.prepare(inputs) if training.rates else []
 
-            def tokens(pair: Pair) -> int:
+            def tokens(pair: ContrastPair) -> int:
                 return encoder.size(prepared[pair.first]) + encoder.size(prepared[pair.second])
 
             def losses() -> Iterator[Tensor]:
@@ -191,7 +190,7 @@ class EncoderTuner(TorchTuner[Encoder], ContrastiveTuner):
             yield state.head.penalty(name, outputs) * (len(group) / len(inputs))
 
     def _class_weights(
-        self, support: Support, family: Family, training: Training
+        self, support: Support, family: Family, training: TuningPlan
     ) -> Tensor | float:
         if not training.balanced:
             return 1

@@ -30,12 +30,11 @@ from carbonbench.backbones.language.read_out import ReadOut
 from carbonbench.backbones.language.token_tree import Ids, Question
 from carbonbench.backbones.neural.pretrained import Pretrained
 from carbonbench.backbones.tuning.regularisers import on_logits
-from carbonbench.backbones.tuning.training import Training
+from carbonbench.backbones.tuning.training import TuningPlan
 from carbonbench.backbones.tuning.tuner import TorchTuner
 from carbonbench.core.errors import UserError
 from carbonbench.core.types import Support
-from carbonbench.families.balance import balancing_weights
-from carbonbench.families.base import Family
+from carbonbench.families.base import Family, balancing_weights
 from carbonbench.families.prompts import Prompt, Template
 
 # How far apart, in nats, two paths' scores may lie from rounding alone.
@@ -239,7 +238,7 @@ class PromptState(NamedTuple):
 class AnswerTuner(TorchTuner[PromptedModel]):
     """Tunes by the answers' tokens. Each example is a prompt of its own, worded as a query's is."""
 
-    def fit(self, support: Support, family: Family, training: Training) -> Tuned:
+    def fit(self, support: Support, family: Family, training: TuningPlan) -> Tuned:
         assert training.template
         with self._ledger.span("tuning"):
             prompt = _prompt(training.template, support, family)
@@ -257,7 +256,7 @@ class AnswerTuner(TorchTuner[PromptedModel]):
         primed = self._backbone.prime(replace(prompt, demonstrations=[], max_tokens=max_tokens))
         return Tuned(PromptState(training.template, primed), losses)
 
-    def resume(self, state: Any, support: Support, family: Family, training: Training) -> Tuned:
+    def resume(self, state: Any, support: Support, family: Family, training: TuningPlan) -> Tuned:
         return self.fit(support, family, training)
 
     def copy_of_head(self, state: PromptState) -> dict[str, Matrix]:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from carbonbench.backbones.capabilities import Matrix, Tuner
-from carbonbench.backbones.tuning.training import Training
+from carbonbench.backbones.tuning.training import TuningPlan
 from carbonbench.core.errors import UserError
 from carbonbench.episodes.dev import Dev
 from carbonbench.families.base import Family
@@ -60,7 +60,7 @@ class OuterLoop:
 
 
 def learn_start(
-    tuner: Tuner, dev: Dev, family: Family, inner: Training, rate: float
+    tuner: Tuner, dev: Dev, family: Family, inner: TuningPlan, rate: float
 ) -> list[Matrix]:
     """First-order MAML (Finn et al., 2017), from the weights as they are.
 

@@ -10,7 +10,7 @@ from carbonbench.families.prompts import Template
 LEAST_PROGRESS = 0.01
 
 
-class Pair(NamedTuple):
+class ContrastPair(NamedTuple):
     """Two of the support's inputs, and the cosine that their embeddings should have."""
 
     first: int
@@ -35,7 +35,7 @@ class Regulariser(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Training:
+class TuningPlan:
     rates: Sequence[float]  # Adam's, one a step
     # These two are for language models.
     template: Template | None = None

@@ -14,7 +14,7 @@ from carbonbench.backbones.neural.torch_backbone import TorchBackbone
 from carbonbench.backbones.tuning.adapter_sites import rank_one_size
 from carbonbench.backbones.tuning.descent import Descent
 from carbonbench.backbones.tuning.regularisers import batches
-from carbonbench.backbones.tuning.training import Training
+from carbonbench.backbones.tuning.training import TuningPlan
 from carbonbench.core.errors import UserError
 from carbonbench.core.types import Support
 from carbonbench.families.base import Family
@@ -104,7 +104,7 @@ class TorchTuner(Tuner, Generic[Tunable]):
         """A regulariser's mean over a batch, in parts whose activations fit in memory."""
 
     def _penalties(
-        self, state: Any, support: Support, training: Training
+        self, state: Any, support: Support, training: TuningPlan
     ) -> Iterator[Iterable[Tensor]] | None:
         """Each step's weighted penalty, if there is one."""
         if not ((regulariser := training.regulariser) and support.unlabelled):
@@ -117,7 +117,7 @@ class TorchTuner(Tuner, Generic[Tunable]):
     def _train(
         self,
         losses: Callable[[], Iterable[Tensor]],
-        training: Training,
+        training: TuningPlan,
         head: Iterable[nn.Parameter] = (),
         penalties: Iterator[Iterable[Tensor]] | None = None,
     ) -> list[float]:

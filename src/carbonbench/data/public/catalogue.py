@@ -3,7 +3,7 @@
 from functools import cache
 from importlib import import_module
 
-from carbonbench.data.public.entry import Entry
+from carbonbench.data.public.entry import CatalogueEntry
 
 # Each is a module of `sets/`.
 _SETS = (
@@ -28,5 +28,5 @@ _SETS = (
 
 
 @cache
-def catalogue() -> dict[str, Entry]:
+def catalogue() -> dict[str, CatalogueEntry]:
     return {name: import_module(f"carbonbench.data.public.sets.{name}").ENTRY for name in _SETS}

@@ -24,7 +24,7 @@ class Wheel(Settings):
     parts: dict[str, str]  # by member
 
 
-class Entry(Settings):
+class CatalogueEntry(Settings):
     """Of `inputs`, `labels` and `domains`, the first is the default."""
 
     holds: str

@@ -16,8 +16,8 @@ from carbonbench.core.errors import UserError
 from carbonbench.core.files import replacing, user_path
 from carbonbench.core.locks import holding
 from carbonbench.data.public import downloads
-from carbonbench.data.public.downloads import OnBytes, Unavailable, cached_path, is_whole
-from carbonbench.data.public.entry import Entry
+from carbonbench.data.public.downloads import DownloadError, OnBytes, cached_path, is_whole
+from carbonbench.data.public.entry import CatalogueEntry
 
 MIRROR_VARIABLE = "CARBONBENCH_DATA_MIRROR"
 _CONNECTIONS = 8
@@ -30,7 +30,7 @@ def records(text: str, delimiter: str = ",") -> csv.DictReader:
 class PinnedFiles:
     """Files are named by their path in the makers' repository, and fetched when first needed."""
 
-    def __init__(self, name: str, entry: Entry) -> None:
+    def __init__(self, name: str, entry: CatalogueEntry) -> None:
         self.name, self.entry, self.pins = name, entry, entry.pins()
         # Why earlier sources gave way, for the message if the last one fails too.
         self.setbacks: list[str] = []
@@ -88,7 +88,7 @@ class PinnedFiles:
         try:
             with requests.Session() as session, ThreadPoolExecutor(_CONNECTIONS) as pool:
                 list(pool.map(lambda h: downloads.from_url(session, urls[h], h, on_bytes), urls))
-        except Unavailable as reason:
+        except DownloadError as reason:
             reasons = "; ".join([*self.setbacks, str(reason)])
             raise UserError(
                 f"The data set {self.name} is not available: {reasons}.",

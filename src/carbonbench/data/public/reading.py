@@ -8,7 +8,7 @@ from carbonbench.core.inputs import Media
 from carbonbench.data.examples import Data, Example
 from carbonbench.data.public.catalogue import catalogue
 from carbonbench.data.public.downloads import OnBytes
-from carbonbench.data.public.entry import Entry
+from carbonbench.data.public.entry import CatalogueEntry
 from carbonbench.data.public.pinned_files import PinnedFiles
 from carbonbench.data.settings import AUTO, Dataset
 from carbonbench.data.sources import Source
@@ -69,7 +69,7 @@ def with_files(name: str, data: Data) -> Data:
     return replace(data, sources={**data.sources, **{f: Source(p) for f, p in paths.items()}})
 
 
-def _label(dataset: Dataset, entry: Entry, family: str | None) -> str:
+def _label(dataset: Dataset, entry: CatalogueEntry, family: str | None) -> str:
     suited = [label for label, serves in entry.labels.items() if family in (None, serves)]
     label = _choose(dataset, "label", dataset.label, entry.labels if dataset.label else suited)
     if label not in suited:
@@ -79,7 +79,7 @@ def _label(dataset: Dataset, entry: Entry, family: str | None) -> str:
     return label
 
 
-def _domain(dataset: Dataset, entry: Entry, label: str, by_domain: bool) -> str:
+def _domain(dataset: Dataset, entry: CatalogueEntry, label: str, by_domain: bool) -> str:
     columns = [column for column in entry.domains if column != label]
     if dataset.domain != AUTO:
         return _choose(dataset, "domain", dataset.domain, columns) if dataset.domain else ""

@@ -32,8 +32,8 @@ from carbonbench.harness.worker.messages import (
     StartTrainer,
 )
 from carbonbench.metering.costs import OFFLINE_COUNTS
-from carbonbench.metering.raw import Stage, Stretch, TrainingRaw
-from carbonbench.retrieval.shelf import shelved
+from carbonbench.metering.raw import Stage, TrainingRaw, TrainingStretch
+from carbonbench.retrieval.corpus import corpus_items
 from carbonbench.study.data_specs import pool_address
 from carbonbench.study.specs import Training, checkpoint_address
 from carbonbench.study.summary import EntrySummary
@@ -58,7 +58,7 @@ def store_training(store: Store, key: str) -> None:
 
 def training_items(store: Store, training: Training) -> list[Item]:
     pool = store.read(pool_address(training.pool))[training.memory_split or "dev"]
-    return (shelved if training.memory_split else dev_items)(map(Item.from_json, pool))
+    return (corpus_items if training.memory_split else dev_items)(map(Item.from_json, pool))
 
 
 def training_rows(store: Store, training: Training) -> tuple[list[Item], Callable[[Media], bytes]]:
@@ -80,7 +80,7 @@ def _keep_only(store: Store, training: Training, file: str | None) -> None:
 class _TrainJob:
     def __init__(self, store: Store, training: Training) -> None:
         self._store, self._training = store, training
-        self._stretches: list[Stretch] = []
+        self._stretches: list[TrainingStretch] = []
         earlier = TrainLog.recall(store, checkpoint_address(training.address)) or TrainLog()
         if earlier.file and not training.files(store).is_whole(earlier.file):
             events.note("A training's checkpoint is damaged, so it starts afresh.")
@@ -134,7 +134,7 @@ class _TrainJob:
             costs = ledger.read()
             spent = {name: costs[f"{name}_adapt"] for name in ("cpu_seconds", *OFFLINE_COUNTS)}
             stretch = {"window": window, **spent, "counted": ledger.backbone_was_called}
-            self._stretches.append(Stretch.model_validate(stretch))
+            self._stretches.append(TrainingStretch.model_validate(stretch))
         ledger.reset()
         self._job.recording.keep_quiet()
 

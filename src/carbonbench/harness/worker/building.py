@@ -21,8 +21,8 @@ from carbonbench.methods.base import Context, Method
 from carbonbench.methods.common.indexing import Indexing
 from carbonbench.methods.common.knobs import build_knobs, resources_hash
 from carbonbench.methods.registry import LoadedMethod, load_method
+from carbonbench.retrieval.corpus import STORED, Corpus
 from carbonbench.retrieval.memory import Memory
-from carbonbench.retrieval.shelf import STORED, Shelf
 from carbonbench.study.specs import MemorySpec, Setup, Training
 
 
@@ -149,7 +149,7 @@ def _open_memory(
         return encoder.embed(inputs, True)
 
     sharing = (spec.shares_backbone, spec.gives_features, spec.same_encoder)
-    return Memory(spec.settings, Shelf(**stored[STORED]), index, embed, family, ledger, *sharing)
+    return Memory(spec.settings, Corpus(**stored[STORED]), index, embed, family, ledger, *sharing)
 
 
 def _load_encoder(spec: BackboneSpec | None, runtime: Runtime, ledger: Ledger) -> Any:

@@ -6,12 +6,11 @@ from typing import Any
 from pydantic import JsonValue
 
 from carbonbench.core import media
-from carbonbench.core.episode import Episode
+from carbonbench.core.episode import Episode, class_key
 from carbonbench.core.inputs import Media, stored_input
 from carbonbench.core.media_files import MediaFiles
 from carbonbench.core.store import Store
 from carbonbench.core.types import Queries, Support
-from carbonbench.episodes.class_names import class_key
 from carbonbench.episodes.shift_settings import Shift
 from carbonbench.harness.worker.messages import PackedEpisode
 from carbonbench.study.data_specs import Draws

@@ -11,8 +11,8 @@ from carbonbench.harness.worker.building import assemble_method, stored_artefact
 from carbonbench.metering.ledger import Ledger
 from carbonbench.methods.base import Method
 from carbonbench.methods.common.live_gate import LiveGate
+from carbonbench.methods.common.score_job import ScoreJob
 from carbonbench.methods.registry import load_method
-from carbonbench.methods.score_jobs import ScoreJob
 from carbonbench.policy.frozen import FrozenGate, Member
 from carbonbench.policy.rules import fitted_by, taken_by
 from carbonbench.study.plan import Plan

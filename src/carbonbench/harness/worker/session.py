@@ -46,7 +46,7 @@ from carbonbench.harness.worker.runner import OverLimit, Runner, make_runner
 from carbonbench.harness.worker.train_worker import Trainer
 from carbonbench.metering.ledger import BUFFER_BYTES, Ledger
 from carbonbench.metering.memory import PeakMemory
-from carbonbench.methods.common.indexing import Shelving
+from carbonbench.methods.common.indexing import Storing
 from carbonbench.methods.common.own_arithmetic import after_own_code, own_steps
 from carbonbench.study.specs import Cell, Training
 
@@ -108,7 +108,7 @@ class Session:
 
     def _prepare(self, call: Prepare) -> Prepared:
         file, method = self._trainer.run(self._method, call), self._method
-        return Prepared(file, method.assess() if isinstance(method, Shelving) else {})
+        return Prepared(file, method.assess() if isinstance(method, Storing) else {})
 
     def _episode(self, call: RunEpisode) -> Answered:
         if self._trained and self._trained.error:

@@ -12,8 +12,8 @@ from carbonbench.core.types import Queries, Support
 from carbonbench.data.items import Item
 from carbonbench.episodes.dev import Dev
 from carbonbench.methods.base import Method
+from carbonbench.retrieval.corpus import STORED, Corpus
 from carbonbench.retrieval.settings import IndexSettings
-from carbonbench.retrieval.shelf import STORED, Shelf
 
 CHUNK = 256
 
@@ -25,13 +25,13 @@ class MemoryRows:
     saved: Callable[[Media], bytes]
 
 
-class Shelving(Method[CanEmbed]):
+class Storing(Method[CanEmbed]):
     """For a memory that is only drawn from at random, and so needs no index."""
 
     model_free = True
 
     def prepare(self, rows: Any) -> dict[str, Any]:
-        return {STORED: vars(Shelf.of(rows.items, rows.saved)), "index": None}
+        return {STORED: vars(Corpus.of(rows.items, rows.saved)), "index": None}
 
     def assess(self) -> dict[str, Any]:
         """The `IndexInfo` of what `prepare` built, as JSON. Finding it is no part of its cost."""
@@ -44,7 +44,7 @@ class Shelving(Method[CanEmbed]):
         raise NotImplementedError("It serves other methods' episodes, and runs none.")
 
 
-class Indexing(Shelving):
+class Indexing(Storing):
     Knobs = IndexSettings
     model_free = False
 
@@ -62,7 +62,7 @@ class Indexing(Shelving):
             parts.append(self.backbone.embed(inputs))
         self._vectors, self._seed = np.concatenate(parts), dev.seed
         self._index = self._build(self._vectors, self.knobs, self.context.device)
-        self._corpus = Shelf.of(rows.items, rows.saved)
+        self._corpus = Corpus.of(rows.items, rows.saved)
         saved = self._index.save()
         self._bytes = len(saved["bytes"])
         return {STORED: vars(self._corpus), "index": saved}

@@ -12,7 +12,7 @@ from carbonbench.core.seeding import seed_global_generators
 from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.methods.base import KnobValues, Method
 from carbonbench.methods.common.knobs import BACKBONE
-from carbonbench.methods.score_jobs import ScoreJob
+from carbonbench.methods.common.score_job import ScoreJob
 from carbonbench.policy.frozen import FrozenGate
 from carbonbench.policy.rules import fitted_by
 

@@ -6,8 +6,7 @@ import numpy as np
 from pydantic import model_validator
 
 from carbonbench.core.settings import Positive, Settings
-from carbonbench.families.balance import balancing_weights
-from carbonbench.families.base import Family
+from carbonbench.families.base import Family, balancing_weights
 from carbonbench.methods.base import KnobValues, Method, Obstacle
 
 

@@ -97,7 +97,7 @@ class MetaMethod(Method[CanLearn, tuple[StateT, Support]]):
         self.network = self.backbone.learnable(self.context.family.per_word, self.context.device)
 
     def prepare(self, dev: Dev) -> Any:
-        from carbonbench.backbones.meta.item_cache import ItemCache
+        from carbonbench.backbones.meta.dev_inputs import ItemCache
         from carbonbench.backbones.tuning.outer_loop import OuterLoop
 
         network, items = self.network, ItemCache(self.network, dev.inputs)
@@ -143,7 +143,7 @@ class MetaMethod(Method[CanLearn, tuple[StateT, Support]]):
     def _augmented(self, batch: "Tensor", *targets: "Tensor") -> "Tensor":
         import torch
 
-        from carbonbench.backbones.meta.augmentation import augmented
+        from carbonbench.backbones.meta.dev_inputs import augmented
 
         jitter, turns = self.knobs.meta_train.jitter, self.knobs.meta_train.turn_classes
         if not (jitter or turns):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple
 from pydantic import Field
 
 from carbonbench.backbones.capabilities import CanTrain, Tuned
-from carbonbench.backbones.tuning.training import Regulariser, Training
+from carbonbench.backbones.tuning.training import Regulariser, TuningPlan
 from carbonbench.core.settings import Count, Positive, PositiveCount, Settings
 from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.episodes.dev import Dev
@@ -150,7 +150,7 @@ class TuningMethod(PromptingMethod[CanTrain]):
 
     def prepare(self, dev: Dev) -> Any:
         """A `meta` start is good after tuning, and a `pretrained` one before it."""
-        from carbonbench.backbones.tuning.starts import learn_start
+        from carbonbench.backbones.tuning.outer_loop import learn_start
 
         self.tuner.draw(self.initialise, dev.seed)
         inner = self._training(dev.seed)
@@ -171,7 +171,7 @@ class TuningMethod(PromptingMethod[CanTrain]):
         artefacts |= {"lr": self._rate(), "losses": tuned.losses}
         return self.context.family.predict(rows, support, queries, artefacts)
 
-    def _tuned(self, support: Support, seed: int, training: Training) -> Tuned:
+    def _tuned(self, support: Support, seed: int, training: TuningPlan) -> Tuned:
         if self.knobs.start == "zero":
             self.tuner.draw(self.initialise, seed)
         return self.tuner.fit(support, self.context.family, training)
@@ -179,9 +179,9 @@ class TuningMethod(PromptingMethod[CanTrain]):
     def _rate(self) -> float:
         return self.knobs.lr or self.default_rate()
 
-    def _training(self, seed: int = 0) -> Training:
+    def _training(self, seed: int = 0) -> TuningPlan:
         knobs, rates = self.knobs, [self._rate()] * self.knobs.steps
-        plain = Training(
+        plain = TuningPlan(
             rates,
             self.template,
             knobs.max_tokens,

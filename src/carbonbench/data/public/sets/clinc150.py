@@ -3,7 +3,7 @@
 import json
 
 from carbonbench.data.parts import PARTS
-from carbonbench.data.public.entry import Entry, Rows
+from carbonbench.data.public.entry import CatalogueEntry, Rows
 from carbonbench.data.public.pinned_files import PinnedFiles
 
 
@@ -21,7 +21,7 @@ def rows(files: PinnedFiles) -> Rows:
             }
 
 
-ENTRY = Entry(
+ENTRY = CatalogueEntry(
     holds="22,500 utterances, 150 intents in 10 domains",
     licence="CC BY 3.0",
     credit="Stefan Larson and colleagues at Clinc, Inc.; utterances written by crowd workers",

@@ -4,7 +4,7 @@ from pathlib import PurePosixPath
 
 from carbonbench.data import conll
 from carbonbench.data.parts import PARTS
-from carbonbench.data.public.entry import Entry, Rows
+from carbonbench.data.public.entry import CatalogueEntry, Rows
 from carbonbench.data.public.pinned_files import PinnedFiles
 
 
@@ -19,7 +19,7 @@ def rows(files: PinnedFiles) -> Rows:
             }
 
 
-ENTRY = Entry(
+ENTRY = CatalogueEntry(
     holds="5,327 sentences with named entities, in 5 domains",
     licence="MIT (sentences from Wikipedia, CC BY-SA)",
     credit="Zihan Liu, Yan Xu, Tiezheng Yu, Wenliang Dai, Ziwei Ji, Samuel Cahyawijaya, Andrea "

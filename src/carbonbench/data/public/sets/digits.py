@@ -4,7 +4,7 @@ from pathlib import Path
 
 from carbonbench.core import media
 from carbonbench.core.inputs import Media
-from carbonbench.data.public.entry import Entry, Rows
+from carbonbench.data.public.entry import CatalogueEntry, Rows
 from carbonbench.data.public.pinned_files import PinnedFiles
 from carbonbench.data.sources import Source
 
@@ -24,7 +24,7 @@ def rows(_: PinnedFiles) -> Rows:
         }
 
 
-ENTRY = Entry(
+ENTRY = CatalogueEntry(
     holds="1,797 handwritten digits of 8 x 8 pixels, which come with scikit-learn",
     licence="CC BY 4.0",
     credit="Ethem Alpaydin and Cenk Kaynak (Boğaziçi University), through the UCI Machine "

@@ -1,7 +1,7 @@
 """EmoBank."""
 
 from carbonbench.data.parts import PARTS
-from carbonbench.data.public.entry import Entry, Rows
+from carbonbench.data.public.entry import CatalogueEntry, Rows
 from carbonbench.data.public.pinned_files import PinnedFiles, records
 
 
@@ -16,7 +16,7 @@ def rows(files: PinnedFiles) -> Rows:
         }
 
 
-ENTRY = Entry(
+ENTRY = CatalogueEntry(
     holds="10,062 sentences in 7 genres, rated for emotion",
     licence="CC BY-SA 4.0",
     credit="Sven Buechel and Udo Hahn (JULIE Lab, Jena); ratings by crowd workers",

@@ -3,7 +3,7 @@
 from pathlib import PurePosixPath
 
 from carbonbench.core.inputs import Media
-from carbonbench.data.public.entry import Entry, Rows
+from carbonbench.data.public.entry import CatalogueEntry, Rows
 from carbonbench.data.public.pinned_files import PinnedFiles
 
 
@@ -15,7 +15,7 @@ def rows(files: PinnedFiles) -> Rows:
         yield {"audio": Media("audio", file), "sound": sound, "fold": fold, "group": recording}
 
 
-ENTRY = Entry(
+ENTRY = CatalogueEntry(
     holds="200 five-second clips of 10 everyday sounds",
     licence="CC BY 3.0",
     credit="Karol J. Piczak; recordings by Freesound contributors, each credited in README.txt",

@@ -3,7 +3,7 @@
 from pathlib import PurePosixPath
 
 from carbonbench.core.inputs import Media
-from carbonbench.data.public.entry import Entry, Rows
+from carbonbench.data.public.entry import CatalogueEntry, Rows
 from carbonbench.data.public.pinned_files import PinnedFiles
 
 
@@ -14,7 +14,7 @@ def rows(files: PinnedFiles) -> Rows:
         yield {"audio": Media("audio", file), "digit": digit, "speaker": speaker, "part": part}
 
 
-ENTRY = Entry(
+ENTRY = CatalogueEntry(
     holds="1,500 clips of 10 digits by 6 speakers",
     licence="CC BY-SA 4.0",
     credit="Zohar Jackson and the contributing speakers (george, jackson, lucas, nicolas, "

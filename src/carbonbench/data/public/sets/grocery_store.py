@@ -1,7 +1,7 @@
 """The Grocery Store data set."""
 
 from carbonbench.core.inputs import Media
-from carbonbench.data.public.entry import Entry, Rows
+from carbonbench.data.public.entry import CatalogueEntry, Rows
 from carbonbench.data.public.pinned_files import PinnedFiles, records
 
 
@@ -27,7 +27,7 @@ def rows(files: PinnedFiles) -> Rows:
         }
 
 
-ENTRY = Entry(
+ENTRY = CatalogueEntry(
     holds="1,620 shop photos of 81 products, each with a description",
     licence="MIT",
     credit="Marcus Klasson, Cheng Zhang and Hedvig Kjellström",

@@ -2,7 +2,7 @@
 
 import re
 
-from carbonbench.data.public.entry import Entry, Rows
+from carbonbench.data.public.entry import CatalogueEntry, Rows
 from carbonbench.data.public.pinned_files import PinnedFiles, records
 from carbonbench.families.spans import Tagged
 
@@ -24,7 +24,7 @@ def rows(files: PinnedFiles) -> Rows:
             }
 
 
-ENTRY = Entry(
+ENTRY = CatalogueEntry(
     holds="11,036 utterances, 64 intents in 18 scenarios, 54 slot types",
     licence="CC BY 4.0",
     credit="Xingkun Liu, Arash Eshghi, Pawel Swietojanski and Verena Rieser (Heriot-Watt "

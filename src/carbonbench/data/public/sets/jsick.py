@@ -1,7 +1,7 @@
 """JSICK."""
 
 from carbonbench.data.parts import PARTS
-from carbonbench.data.public.entry import Entry, Rows
+from carbonbench.data.public.entry import CatalogueEntry, Rows
 from carbonbench.data.public.pinned_files import PinnedFiles, records
 
 
@@ -18,7 +18,7 @@ def rows(files: PinnedFiles) -> Rows:
             }
 
 
-ENTRY = Entry(
+ENTRY = CatalogueEntry(
     holds="9,927 sentence pairs in English and Japanese, rated for relatedness",
     licence="CC BY-SA 4.0 (LICENSE file; the upstream README says CC BY 4.0). Treat as "
     "non-commercial: the English SICK data was first released under CC BY-NC-SA 3.0",

@@ -3,7 +3,7 @@
 import json
 
 from carbonbench.core.inputs import Media
-from carbonbench.data.public.entry import Entry, Rows
+from carbonbench.data.public.entry import CatalogueEntry, Rows
 from carbonbench.data.public.pinned_files import PinnedFiles
 
 
@@ -18,7 +18,7 @@ def rows(files: PinnedFiles) -> Rows:
         }
 
 
-ENTRY = Entry(
+ENTRY = CatalogueEntry(
     holds="989 pictures of shapes, each with a true or false sentence",
     licence="CC BY 4.0",
     credit="Alane Suhr, Mike Lewis, James Yeh and Yoav Artzi; sentences written and validated "

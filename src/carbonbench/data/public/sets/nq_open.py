@@ -2,7 +2,7 @@
 
 import json
 
-from carbonbench.data.public.entry import Entry, Rows
+from carbonbench.data.public.entry import CatalogueEntry, Rows
 from carbonbench.data.public.pinned_files import PinnedFiles
 
 
@@ -13,7 +13,7 @@ def rows(files: PinnedFiles) -> Rows:
             yield {"text": row["question"], "answers": tuple(row["answer"]), "set": which}
 
 
-ENTRY = Entry(
+ENTRY = CatalogueEntry(
     holds="5,410 questions with short answers and no passage",
     licence="CC BY-SA 3.0 (data; the repository LICENSE is Apache 2.0)",
     credit="Tom Kwiatkowski and colleagues (Google) and their annotators; open-domain form by "

@@ -4,7 +4,7 @@ import zipfile
 from pathlib import Path, PurePosixPath
 
 from carbonbench.core.inputs import Media
-from carbonbench.data.public.entry import Entry, Rows
+from carbonbench.data.public.entry import CatalogueEntry, Rows
 from carbonbench.data.public.pinned_files import PinnedFiles
 from carbonbench.data.sources import Source
 
@@ -36,7 +36,7 @@ def _members(archive: Path, ending: str) -> list[str]:
         return [member for member in opened.namelist() if member.endswith(ending)]
 
 
-ENTRY = Entry(
+ENTRY = CatalogueEntry(
     holds="4,840 drawings of 242 characters in 8 alphabets, and 20 one-shot runs",
     licence="MIT",
     credit="Brenden Lake, Ruslan Salakhutdinov and Joshua Tenenbaum; characters drawn by crowd "

@@ -1,8 +1,8 @@
 """The usual split of Omniglot's characters."""
 
-from carbonbench.data.public.entry import Entry
+from carbonbench.data.public.entry import CatalogueEntry
 
-ENTRY = Entry(
+ENTRY = CatalogueEntry(
     holds="Split lists for Omniglot: 1,028, 172 and 423 characters in 4 rotations",
     licence="MIT",
     credit="Jake Snell, Kevin Swersky and Richard Zemel, after Vinyals et al. (2016)",

@@ -3,7 +3,7 @@
 import json
 import re
 
-from carbonbench.data.public.entry import Entry, Rows
+from carbonbench.data.public.entry import CatalogueEntry, Rows
 from carbonbench.data.public.pinned_files import PinnedFiles
 from carbonbench.families.spans import Tagged
 
@@ -24,7 +24,7 @@ def rows(files: PinnedFiles) -> Rows:
             }
 
 
-ENTRY = Entry(
+ENTRY = CatalogueEntry(
     holds="14,484 utterances, 7 intents, 39 slot types",
     licence="CC0 1.0",
     credit="Alice Coucke and the Snips team; utterances written by crowd workers",

@@ -3,7 +3,7 @@
 import json
 
 from carbonbench.data import squad
-from carbonbench.data.public.entry import Entry, Rows
+from carbonbench.data.public.entry import CatalogueEntry, Rows
 from carbonbench.data.public.pinned_files import PinnedFiles
 
 
@@ -19,7 +19,7 @@ def rows(files: PinnedFiles) -> Rows:
             }
 
 
-ENTRY = Entry(
+ENTRY = CatalogueEntry(
     holds="1,190 questions on 240 paragraphs, parallel in 7 languages",
     licence="CC BY-SA 4.0",
     credit="Mikel Artetxe, Sebastian Ruder and Dani Yogatama, with professional translators; "

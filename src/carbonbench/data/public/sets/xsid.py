@@ -4,7 +4,7 @@ from pathlib import PurePosixPath
 
 from carbonbench.data import conll
 from carbonbench.data.parts import PARTS
-from carbonbench.data.public.entry import Entry, Rows
+from carbonbench.data.public.entry import CatalogueEntry, Rows
 from carbonbench.data.public.pinned_files import PinnedFiles
 
 
@@ -22,7 +22,7 @@ def rows(files: PinnedFiles) -> Rows:
             }
 
 
-ENTRY = Entry(
+ENTRY = CatalogueEntry(
     holds="9,200 utterances, parallel in 12 languages, with intents and slots",
     licence="CC BY-SA 4.0",
     credit="Rob van der Goot, Ibrahim Sharaf, Aizhan Imankulova, Ahmet Üstün, Marija "

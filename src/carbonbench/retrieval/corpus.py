@@ -14,14 +14,14 @@ from carbonbench.data.items import Item
 STORED = "shelf"  # its name in an index's artefact, which exports hold
 
 
-def shelved(pool: Iterable[Item]) -> list[Item]:
+def corpus_items(pool: Iterable[Item]) -> list[Item]:
     """What a memory holds of a pool, with nothing in it that depends on the other pools."""
     kept = (item._replace(unit=0) for item in pool if not item.reserved)
     return sorted(kept, key=lambda item: (item.label, item.id))
 
 
 @dataclass(frozen=True)
-class Shelf:
+class Corpus:
     """Its fields are an artefact as they stand."""
 
     ids: list[str]
@@ -33,8 +33,8 @@ class Shelf:
     offsets: np.ndarray
 
     @classmethod
-    def of(cls, items: list[Item], read: Callable[[Media], bytes]) -> "Shelf":
-        """`items` are `shelved`."""
+    def of(cls, items: list[Item], read: Callable[[Media], bytes]) -> "Corpus":
+        """`items` are `corpus_items`."""
         sizes = {name: len(list(run)) for name, run in groupby(item.label for item in items)}
         files = [read(item.input) for item in items if isinstance(item.input, Media)]
         return cls(

@@ -1,3 +1,0 @@
-from carbonbench.backbones.meta.dev_inputs import augmented
-
-__all__ = ["augmented"]

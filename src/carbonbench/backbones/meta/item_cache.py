@@ -1,3 +1,0 @@
-from carbonbench.backbones.meta.dev_inputs import ItemCache
-
-__all__ = ["ItemCache"]

@@ -1,3 +1,0 @@
-from carbonbench.backbones.meta.learnable import LearnableHead
-
-__all__ = ["LearnableHead"]

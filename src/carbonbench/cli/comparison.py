@@ -1,1 +1,0 @@
-from carbonbench.cli.compare import print_comparison as print_comparison

@@ -1,3 +1,0 @@
-from carbonbench.core.simulator_settings import MODELS, SHARPNESS, Simulation
-
-__all__ = ["MODELS", "SHARPNESS", "Simulation"]

@@ -1,3 +1,0 @@
-from carbonbench.methods.common.meta import MetaTrain
-
-__all__ = ["MetaTrain"]

@@ -1,3 +1,0 @@
-from carbonbench.retrieval.shift_scores import LeaveOneOut
-
-__all__ = ["LeaveOneOut"]
