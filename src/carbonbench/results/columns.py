@@ -12,6 +12,8 @@ _TEXT, _WHOLE, _REAL = pa.string(), pa.int64(), pa.float64()
 HALVES = ("utility_even", "utility_odd")
 # The seconds that its job's fixed probe took.
 PROBE = "probe_s"
+# False where an episode ran for its utility alone, and so has null costs.
+METERED = "metered"
 IDENTITY = {
     **dict.fromkeys(("task", "split", "method", "config", "knobs"), _TEXT),
     **dict.fromkeys(("episode", "repeat"), _WHOLE),
@@ -33,7 +35,7 @@ LOG_SCHEMA = pa.schema(
         **{f"{clock}_{activity}": _REAL for clock in CLOCKS for activity in ACTIVITIES},
         **dict.fromkeys([*NOTES.values(), *HALVES, *HOSTED_COLUMNS], _REAL),
         **{"n_support": _WHOLE, PROBE: _REAL, "ways": _WHOLE, "shots": _WHOLE},
-        "fast_paths": pa.bool_(),
+        **dict.fromkeys(("fast_paths", METERED), pa.bool_()),
     }
 )
 # Each column from `labels` on holds JSON.

@@ -20,7 +20,7 @@ from carbonbench.core.media_files import MediaFiles
 from carbonbench.core.record import Record
 from carbonbench.metering.raw import ShardRaw
 from carbonbench.results import layout
-from carbonbench.results.columns import PREDICTIONS_SCHEMA
+from carbonbench.results.columns import METERED, PREDICTIONS_SCHEMA
 from carbonbench.results.manifest import Manifest
 from carbonbench.results.records import (
     LoggedCalibration,
@@ -65,7 +65,8 @@ class ResultsFolder:
         return MediaFiles(self.path / layout.MEDIA)
 
     def log(self) -> "pd.DataFrame":
-        return read_frame(self.path / layout.LOG)
+        frame = read_frame(self.path / layout.LOG)
+        return frame if METERED in frame else frame.assign(**{METERED: True})
 
     def log_columns(self) -> list[str]:
         with self._parquet(layout.LOG) as file:
@@ -74,8 +75,11 @@ class ResultsFolder:
     def log_rows(
         self, columns: Sequence[str] | None = None, **equal: object
     ) -> Iterator[dict[str, Any]]:
-        """An older folder's rows lack the columns that were added since."""
-        return self._rows(layout.LOG, columns, equal)
+        """An older folder's rows lack the columns that were added since, but for `metered`."""
+        rows = self._rows(layout.LOG, columns, equal)
+        if METERED in self.log_columns() or (columns and METERED not in columns):
+            return rows
+        return (row | {METERED: True} for row in rows)
 
     def examples(self, **equal: object) -> Iterator[RecordedEpisode]:
         for row in self._rows(layout.EXAMPLES, None, equal):

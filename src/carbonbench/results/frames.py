@@ -11,7 +11,7 @@ from carbonbench.core.errors import UserError
 from carbonbench.core.inputs import Media
 from carbonbench.families.registry import FAMILIES
 from carbonbench.results import layout
-from carbonbench.results.columns import LOG_SCHEMA
+from carbonbench.results.columns import LOG_SCHEMA, METERED
 from carbonbench.results.folder import ResultsFolder
 from carbonbench.results.log_rows import DeclaredShots
 from carbonbench.results.records import RecordedPrediction
@@ -33,6 +33,7 @@ def episodes_frame(results: ResultsFolder) -> pd.DataFrame:
         frame = frame.merge(_shapes(results), how="left")
     if "fast_paths" not in frame:
         frame["fast_paths"] = True
+    frame[METERED] = frame.pop(METERED)  # last, whatever an older log lacked
     frame["flags"] = [text.split(",") if pd.notna(text) else [] for text in frame["flags"]]
     frame["severity"] = frame["severity"].astype(float)  # which `analyze` keeps as a label
     frame["started"] = pd.to_datetime(frame["started"], format="ISO8601")

@@ -12,7 +12,7 @@ from carbonbench.core.hashing import digest
 from carbonbench.core.types import Predictions
 from carbonbench.families.registry import FAMILIES
 from carbonbench.metering.accounts import Columns
-from carbonbench.results.columns import HALVES, PROBE
+from carbonbench.results.columns import HALVES, METERED, PROBE
 from carbonbench.results.records import BackboneInfo, LoggedJob, RunNames
 
 
@@ -49,7 +49,8 @@ def of_job(job: LoggedJob, number: int) -> Columns:
         **{name: getattr(job, name) for name in (*RunNames.model_fields, "run", "node", "started")},
         "job": number,
         "flags": ",".join(job.flags) or None,
-        PROBE: None if job.hosted else job.probe_s,
+        METERED: job.metered,
+        PROBE: job.probe_s if job.metered and not job.hosted else None,
         **{"tokenizer": backbone.tokenizer, "flop_estimator": backbone.flop_estimator},
     }
 

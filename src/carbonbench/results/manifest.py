@@ -26,7 +26,7 @@ from carbonbench.stats.settings import Analysis
 # Of the whole folder: the log, the tables and the records.
 FORMAT = 1
 # Raise it when a table is corrected, so that `verify` does not hold older folders to the new rule.
-TABLES_VERSION = 2
+TABLES_VERSION = 3
 
 
 def this_writer() -> str:
@@ -74,7 +74,9 @@ class SimulationInfo(Simulation):
 
 class TaskInfo(BaseModel):
     weight: float = 1.0
-    episodes: dict[str, int] = {}  # by split
+    episodes: dict[str, int] = {}  # by split, the most that any config ran
+    # Its count of episodes followed from their results, so only anytime bounds hold.
+    raced: bool = False
     family: str | None = None
     utility: str = "utility"
     # Tasks with the same value share their draws, and so are dependent.
@@ -96,6 +98,7 @@ class ConfigInfo(BaseModel):
     implementation: str | None = None  # module:Class or file.py:Class
     role: Literal["competitor", "reference", "score"] = "competitor"
     backbone: BackboneInfo | None = None
+    episodes: dict[str, dict[str, int]] = {}  # how many it ran, by task and split
 
 
 class OfflineCosts(Record):
@@ -156,6 +159,7 @@ class ProtocolInfo(Record):
     """The study's `seed` and `protocol`, and then in words what no study can change."""
 
     seed: int | None = None
+    metered: int | Literal["all"] = "all"
     shard_size: int | None = None
     threads: int | None = None
     timeout_s: float | None = None
@@ -281,6 +285,11 @@ class Manifest(BaseModel):
 
     def task(self, name: str) -> TaskInfo:
         return self.tasks.get(name) or TaskInfo()
+
+    def episodes_of(self, task: str, method: str, config: str) -> dict[str, int]:
+        """By split, how many of the task's first episodes the config ran."""
+        own = (info for info in self.configs if (info.method, info.config) == (method, config))
+        return next((i.episodes[task] for i in own if task in i.episodes), self.task(task).episodes)
 
     def mark_analysed(self, log: str) -> None:
         """`analyze` may change `on_failure`, so the protocol no longer says what that is."""

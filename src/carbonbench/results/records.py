@@ -56,6 +56,7 @@ class JobRecord(Record):
     backbone: BackboneInfo | None
     versions: dict[str, str]  # by library
     shared_code: dict[str, str | None]  # the hash of each file
+    metered: bool = True
 
 
 class StartUpCost(Record):

@@ -30,7 +30,7 @@ def build_manifest(
 ) -> Manifest:
     study, track, users = plan.study, plan.study.track, plan.resource_users
     described = {job.key: job.backbone for job in jobs}
-    configs = {(r.method, r.config): _config(plan, r, described[r.cell.key]) for r in plan.runs}
+    a_run_each = {(run.method, run.config): run for run in plan.runs}.values()
     resources = [ResourceInfo(**dict(r), used_by=tuple(users[r.name])) for r in track.resources]
     manifest = Manifest(
         name=study.name,
@@ -38,7 +38,7 @@ def build_manifest(
         track=TrackInfo(data=track.data, resources=resources),
         on_failure=study.protocol.on_failure,
         tasks={name: _task(plan, name) for name in dict.fromkeys(run.task for run in plan.runs)},
-        configs=list(configs.values()),
+        configs=[_config(plan, run, described[run.cell.key]) for run in a_run_each],
         gates=plan.gates,
         protocol=_protocol(plan, jobs),
         hardware=_hardware(plan, jobs),
@@ -66,9 +66,12 @@ def _task(plan: Plan, name: str) -> TaskInfo:
             ways=task.least_classes(task.family) if task.has_classes else 0,
             exact_risk=task.has_exact_risk(task.least_queries),
         )
+    episodes: dict[str, int] = {}
+    for run in (run for run in plan.runs if run.task == name):
+        episodes[run.split] = max(run.episodes, episodes.get(run.split, 0))
     return TaskInfo(
         weight=task.weight,
-        episodes=task.episodes_by_split,
+        episodes=episodes,
         utility=task.utility_name,
         family=task.family,
         draws=planned.pairing,
@@ -86,6 +89,10 @@ def _config(plan: Plan, run: Run, described: BackboneInfo | None) -> ConfigInfo:
     backbone = None
     if described and (spec := run.cell.setup.backbone):
         backbone = described.model_copy(update={"name": spec.name, "identity": spec.identity})
+    episodes: dict[str, dict[str, int]] = defaultdict(dict)
+    for own in plan.runs:
+        if (own.method, own.config, own.repeat) == (run.method, run.config, 0):
+            episodes[own.task][own.split] = own.episodes
     return ConfigInfo(
         method=run.method,
         config=run.config,
@@ -93,6 +100,7 @@ def _config(plan: Plan, run: Run, described: BackboneInfo | None) -> ConfigInfo:
         role="score" if is_score_entry(run.method) else plan.study.methods[run.method].role,
         implementation=run.cell.setup.method,
         backbone=backbone,
+        episodes=episodes,
     )
 
 
