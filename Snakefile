@@ -9,7 +9,7 @@ wildcard_constraints:
     machine="[0-9a-f]+(?:-outdated)?",
     cell="[0-9a-f]+(?:-outdated)?",
     training="[0-9a-f]+(?:-outdated)?",
-    span="[0-9]+-[0-9]+",
+    span="[0-9]+-[0-9]+(?:-unmetered)?",
 
 
 include: "workflow/rules/data.smk"

@@ -1,6 +1,6 @@
 rule run:
     input:
-        ancient(launch.episodes),
+        ancient(launch.episodes_for_shard),
         ancient(launch.training_for_shard),
     output:
         update(launch.shard("cpu")),

@@ -32,6 +32,7 @@ from carbonbench.methods.registry import BUILT_IN, LoadedMethod, find_reference,
 from carbonbench.study.data_checks import DataChecker
 from carbonbench.study.grid import GridPoint, expand
 from carbonbench.study.memories import Memories
+from carbonbench.study.metered import is_frozen
 from carbonbench.study.plan import PlannedTask
 from carbonbench.study.settings import MethodEntry, Study
 from carbonbench.study.specs import SERVING_VERSION, Setup, Training
@@ -83,10 +84,18 @@ class ConfigResolver:
         with located(self._file.place("methods", name, "method")):
             return self._inspect(self.reference(name))
 
+    def most_episodes(self, name: str) -> int | None:
+        """The entry's cap. Where the method has a knob of that name, the key is that knob."""
+        cls = self.method(name).cls
+        is_knob = cls.Knobs is not None and "episodes" in declared_knobs(cls)
+        return None if is_knob else self._study.methods[name].episodes
+
     def configs(self, name: str, task: str, planned: PlannedTask) -> list[Config]:
         pairing = Pairing(name, self.method(name).cls, task, planned)
         with located(self._file.place("methods", name, "grid")):
-            points = expand(self._study.methods[name])
+            points = expand(entry := self._study.methods[name])
+        if entry.episodes != self.most_episodes(name):
+            points = [replace(p, knobs={"episodes": entry.episodes, **p.knobs}) for p in points]
         distinct: dict[str, Config] = {}
         with located(self._file.place("methods", name)):
             pairing.check_method()
@@ -138,6 +147,8 @@ class ConfigResolver:
         setup = self._setup(pairing, backbone, knobs)
         named = {BACKBONE: backbone.name} if backbone else {}
         setups = {split: self._memories.bind(setup, pairing, split) for split in pairing.task.draws}
+        if is_frozen(pairing, setups["test"], knobs.every):
+            setups = {split: own.keyed_by({}, frozen=True) for split, own in setups.items()}
         return Config(point.label, {**named, **knobs.every, **named}, setups)
 
     def _setup(

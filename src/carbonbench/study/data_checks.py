@@ -29,7 +29,7 @@ from carbonbench.retrieval import settings as retrieval
 from carbonbench.retrieval.corpus import corpus_items
 from carbonbench.study.data_specs import DATA_CHECKS, Draws, Pool
 from carbonbench.study.grid import task_place
-from carbonbench.study.plan import PlannedTask
+from carbonbench.study.plan import PlannedTask, SplitSize
 from carbonbench.study.settings import Study
 from carbonbench.study.simulated_task import plan_simulated, simulated_dev
 from carbonbench.study.task import Task
@@ -48,6 +48,7 @@ Found = TypeVar("Found", bound=Record)
 class _SplitFacts(Record):
     range: tuple[float, float] | None
     descriptions: dict[str, str]
+    size: SplitSize
 
 
 class _TaskFacts(Record):
@@ -160,7 +161,8 @@ class DataChecker:
             data_check=address,
             dataset=DatasetInfo.model_validate(dataset),
             warnings=found.warnings,
-            round_size=task.continual.block if task.continual else found.round_size,
+            round_size=found.round_size,
+            sizes={split: facts.size for split, facts in found.splits.items()},
             untested=found.untested,
             distinct_rows=found.distinct_rows,
             modality=found.modality,
@@ -231,14 +233,13 @@ class DataChecker:
         pools, split_warnings = self._split(loading, task.split)
         drawn_from = {name: as_drawn_from(pool, task.federated) for name, pool in pools.items()}
         feasibility, splits = Feasibility(drawn_from, task, self._seed, family, task.regime), {}
-        strata = {}
         for split, episodes in task.episodes_by_split.items():
             classes = feasibility.check(split, episodes)
             check_clients(task, pools[split], split, family, self._seed)
-            strata[split] = len(classes)
             own = data.of_split(split)
             descriptions = check_renaming(task.shift.labels, classes, own)
-            splits[split] = _SplitFacts(range=own.range, descriptions=dict(descriptions))
+            size = SplitSize.of(task, family, len(pools[split]), classes)
+            splits[split] = _SplitFacts(range=own.range, descriptions=dict(descriptions), size=size)
         check_blocks(task, family, pools, self._seed)
         warnings += [*split_warnings, *feasibility.warnings]
         return _TaskFacts(
@@ -251,7 +252,7 @@ class DataChecker:
             splits=splits,
             untested=feasibility.untested,
             distinct_rows=sum(len(pools[s]) for s in pools if data.of_split(s) is target),
-            round_size=strata["test"] if task.stratify else 1,
+            round_size=splits["test"].size.unit,
             warnings=[warning for own in data.both for warning in own.warnings]
             + [f"{loading.dataset.path}: {warning}" for warning in warnings],
         )

@@ -29,10 +29,17 @@ class Span(NamedTuple):
 
     start: int
     stop: int
+    metered: bool = True  # of a shard
 
     @classmethod
-    def parse(cls, text: str) -> "Span":
-        return cls(*map(int, text.split("-")))
+    def parse(cls, name: str) -> "Span":
+        start, stop, *unmetered = name.split("-")
+        return cls(int(start), int(stop), not unmetered)
+
+    @property
+    def name(self) -> str:
+        """In a shard's address."""
+        return str(self) if self.metered else f"{self}-unmetered"
 
     def __str__(self) -> str:
         return f"{self.start}-{self.stop}"

@@ -19,7 +19,7 @@ from carbonbench.study.specs import ARTEFACTS, checkpoint_address, retry_address
 # Nor is what a study has spent.
 _KINDS = (
     *("calibrations", DATA_CHECKS, "data", "episodes", "shards", "specs"),
-    *("indexes", "trainings", REPLIES, "stops"),
+    *("indexes", "trainings", "embeddings", REPLIES, "stops"),
 )
 # A younger temporary file or lock may belong to a job of a killed run that is still at work.
 _ABANDONED_AFTER_S = 24 * 3600
@@ -43,7 +43,7 @@ def started_plans() -> list[Plan]:
 def unused_files(store: Store, plans: Iterable[Plan]) -> list[Path]:
     addresses, keys = set[str](), set[str]()
     for plan in plans:
-        addresses.update(plan.pools, plan.episode_files, plan.shards, [plan.calibration.address])
+        addresses.update(plan.pools, plan.episode_files, plan.shards, plan.calibrations)
         addresses.update(map(retry_address, plan.shards), map(spec_address, plan.specs))
         addresses.update(task.data_check for task in plan.tasks.values())
         addresses.update(plan.trainings, map(checkpoint_address, plan.trainings))
@@ -52,7 +52,8 @@ def unused_files(store: Store, plans: Iterable[Plan]) -> list[Path]:
         keys.update(plan.specs, [plan.key])
     entries = [address for kind in _KINDS for address in store.addresses(kind)]
     unused = [store.path(address) for address in entries if address not in addresses]
-    drawn = filter(None, map(store.inspect, addresses.intersection(store.addresses("episodes"))))
+    with_files = [*store.addresses("data"), *store.addresses("episodes")]
+    drawn = filter(None, map(store.inspect, addresses.intersection(with_files)))
     unused += MediaFiles.of(store).others(
         {name for e in drawn for name in e.summary.get("media", [])}
     )

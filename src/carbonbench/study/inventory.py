@@ -24,7 +24,7 @@ class Inventory:
     @classmethod
     def take(cls, plan: Plan, store: Store) -> "Inventory":
         summaries, checksums, damaged = {}, {}, []
-        measured = [plan.calibration.address, *plan.trainings, *plan.shards]
+        measured = [*plan.calibrations, *plan.trainings, *plan.shards]
         is_whole = cache(MediaFiles.of(store).is_whole)
         for address in (*plan.pools, *plan.episode_files, *measured):
             if not store.path(address).exists():
@@ -53,7 +53,7 @@ class Inventory:
     @property
     def pending_inputs(self) -> list[str]:
         """What the merge reads beside the shards."""
-        inputs = [self.plan.calibration.address, *self.plan.episode_files, *self.plan.trainings]
+        inputs = [*self.plan.calibrations, *self.plan.episode_files, *self.plan.trainings]
         return [address for address in inputs if address not in self.summaries]
 
     def warnings(self) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import count, pairwise, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -23,12 +24,41 @@ from carbonbench.study.data_specs import (
     Pool,
     Span,
     pool_address,
-    spans,
 )
 from carbonbench.study.settings import Study
 from carbonbench.study.specs import Calibration, Cell, Training
+from carbonbench.study.task import Task
 
 WORKFLOW_FOLDER = ".workflow"
+_LIGHT_INPUTS = 1000  # in an episode
+_LIGHT_SHARD = 100  # unmetered episodes
+
+Spec = Pool | Draws | Cell | Training | Calibration
+
+
+class SplitSize(BaseModel):
+    rows: int
+    inputs: int  # in one episode, roughly
+    unit: int  # episodes in a statistical unit: a stratified round, or a continual block
+
+    @classmethod
+    def of(cls, task: Task, family: str, rows: int, strata: list[list[str]]) -> "SplitSize":
+        """`strata` holds the classes of each."""
+        unit = task.continual.block if task.continual else len(strata) if task.stratify else 1
+        if not isinstance(task.queries, int):
+            return cls(rows=rows, inputs=rows, unit=unit)
+        ways = task.way_range[1] if task.way_range else max(map(len, strata))
+        each = task.shot_range[1] + task.queries + task.unlabelled
+        return cls(
+            rows=rows, inputs=each * (ways if FAMILIES[family].has_classes else 1), unit=unit
+        )
+
+    @property
+    def light(self) -> bool:
+        return self.inputs <= _LIGHT_INPUTS
+
+    def whole_units(self, episodes: int) -> int:
+        return episodes + -episodes % self.unit
 
 
 class PlannedTask(BaseModel):
@@ -47,6 +77,7 @@ class PlannedTask(BaseModel):
     modality: Modality = "text"
     mixed_scales: bool = False  # of its numeric features
     round_size: int = 1  # test episodes in a statistical unit
+    sizes: dict[str, SplitSize] = {}  # by split
     untested: float = 0.0  # the share of the test split that hold-outs never ask
     distinct_rows: int | None = None  # in all splits
     severity: float | None = None
@@ -91,8 +122,20 @@ class Run(BaseModel):
     config: str
     knobs: dict[str, Any]  # defaults included
     cell: Cell
-    episodes: int
+    episodes: int  # in a race, the most that it may run, until `racing.replay` cuts that
     repeat: int = 0
+    metered: int | None = None  # how many of its first episodes, if not all
+    rounds: list[int] = []  # in a race: the counts at which its task's rounds end
+
+    @property
+    def metered_episodes(self) -> int:
+        return self.episodes if self.metered is None else min(self.metered, self.episodes)
+
+    @property
+    def awaits(self) -> list[Training]:
+        """Only its unmetered shards wait for a table."""
+        table = self.cell.table if self.metered_episodes < self.episodes else None
+        return [*self.cell.offline, *filter(None, [table])]
 
     @property
     def label(self) -> str:
@@ -107,7 +150,7 @@ class Plan(BaseModel):
     tasks: dict[str, PlannedTask]
     runs: list[Run]
     gates: dict[str, PlannedGate] = {}
-    calibration: Calibration
+    calibration: Calibration | None  # None where nothing is metered
     sensors: dict[str, str]  # by part: which one, and why
     advice: list[str]  # on what the methods' grids leave untried
     resource_users: dict[str, list[str]] = {}  # the methods seen to use each of the track's
@@ -125,7 +168,16 @@ class Plan(BaseModel):
         return list(dict.fromkeys(w for task in self.tasks.values() for w in task.warnings))
 
     def spans(self, run: Run) -> list[Span]:
-        return spans(run.episodes, self.shard_size(run))
+        """The borders do not move with the counts, so raising one keeps every whole shard."""
+        metered, size = run.metered_episodes, self.shard_size(run)
+        borders = {*range(0, metered, size), metered, *run.rounds, run.episodes}
+        if metered < run.episodes:
+            size = _LIGHT_SHARD if self.tasks[run.task].sizes[run.split].light else size
+            # Ten of that size, and then five times as large.
+            later = takewhile(run.episodes.__gt__, count(10 * size, 5 * size))
+            borders |= {at for at in (*range(0, 10 * size, size), *later) if at > metered}
+        inside = sorted(at for at in borders if at <= run.episodes)
+        return [Span(start, stop, start < metered) for start, stop in pairwise(inside)]
 
     def shard_size(self, run: Run) -> int:
         return whole_blocks(self.study.protocol.shard_size, run.cell.draws.continual)
@@ -141,20 +193,23 @@ class Plan(BaseModel):
 
     @cached_property
     def trainings(self) -> dict[str, Training]:
-        """With the indexes."""
-        return {job.address: job for run in self.runs for job in run.cell.offline}
+        """With the indexes, and the tables of embeddings."""
+        return {job.address: job for run in self.runs for job in run.awaits}
 
     def memories_in(self, index: Training) -> list[str]:
         memories = filter(None, (run.cell.setup.memory for run in self.runs))
         return list(dict.fromkeys(m.name for m in memories if m.index.key == index.key))
 
     def served_by(self, training: Training) -> list[Run]:
-        return [r for r in self.runs if any(job.key == training.key for job in r.cell.offline)]
+        return [r for r in self.runs if any(job.key == training.key for job in r.awaits)]
 
     def trained_for(self, training: Training) -> str:
         """In words, the configs that share it."""
         runs = self.served_by(training)
         methods, tasks = (dict.fromkeys(getattr(r, n) for r in runs) for n in ("method", "task"))
+        if training.embeds and training.setup.backbone:
+            split = f" ({training.memory_split})" * (training.memory_split != "test")
+            return f"the embeddings ({training.setup.backbone.name}) of {listed(tasks, 2)}{split}"
         if training.memory_split:
             encoder = training.setup.backbone
             what = f"index ({encoder.name})" if encoder else "rows"
@@ -169,11 +224,16 @@ class Plan(BaseModel):
         return {pool_address(task.pool.key): task.pool for task in self.tasks.values()}
 
     @property
-    def specs(self) -> dict[str, Pool | Draws | Cell | Training | Calibration]:
+    def specs(self) -> dict[str, Spec]:
         cells = [run.cell for run in self.runs]
-        every: list[Pool | Draws | Cell | Training] = [*self.pools.values(), *cells]
+        every: list[Spec] = [*self.pools.values(), *cells, *filter(None, [self.calibration])]
         every += [*(cell.draws for cell in cells), *self.trainings.values()]
-        return {self.calibration.key: self.calibration, **{spec.key: spec for spec in every}}
+        return {spec.key: spec for spec in every}
+
+    @property
+    def calibrations(self) -> list[str]:
+        """The address of its calibration, if it has one."""
+        return [self.calibration.address] if self.calibration else []
 
     def freeze(self) -> None:
         body = self.model_dump(mode="json", by_alias=True)

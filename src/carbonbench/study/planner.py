@@ -1,7 +1,8 @@
 """From a config file to a plan. Whatever a user can get wrong is found here, before any job."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +61,8 @@ def make_plan(
     configs, on_privacy = admit(study, tasks, entered, configs, file)
     gate_planner = GatePlanner(study, file, tasks, resolver, configs)
     gates = {name: gate_planner.plan(name) for name in study.gates}
-    runs = [run for name in tasks for run in _runs(study, name, tasks[name], configs)]
+    caps = {name: resolver.most_episodes(name) for name in study.methods}
+    runs = [run for name in tasks for run in _runs(study, name, tasks[name], configs, caps)]
     check_hosted(study, runs, file)
     with located(sensor):
         calibration = _calibration(study, profiles, runs)
@@ -82,36 +84,37 @@ def make_plan(
     return plan
 
 
-def _runs(study: Study, name: str, planned: PlannedTask, configs: Configs) -> list[Run]:
-    task, repeats = study.tasks[name], study.protocol.repeats
+def _runs(
+    study: Study, name: str, planned: PlannedTask, configs: Configs, caps: Mapping[str, int | None]
+) -> Iterator[Run]:
+    task, repeats, metered = study.tasks[name], study.protocol.repeats, study.protocol.metered
     passes = [
         (split, 0, count, dict[str, int]()) for split, count in task.episodes_by_split.items()
     ]
     if repeats:
-        count = min(whole_blocks(repeats.episodes, task.continual), task.episodes)
+        count = min(whole_blocks(repeats.episodes, task.continual), task.most_episodes)
         passes += [("test", number, count, how) for number, how in enumerate(repeats.runs, 1)]
-    return [
-        Run(
-            task=name,
-            split=split,
-            method=method,
-            config=config.label,
-            knobs=config.knobs,
-            cell=Cell(
-                setup=config.setups[split],
-                draws=planned.draws[split],
-                family=planned.family,
-                training=config.training,
-                allowance=allowance_for(study, config.setup),
-                **how,
-            ),
-            episodes=episodes,
-            repeat=repeat,
-        )
-        for split, repeat, episodes, how in passes
-        for method in study.methods
-        for config in configs.get((name, method), [])
-    ]
+    for (split, repeat, count, how), method in product(passes, study.methods):
+        whole = planned.sizes[split].whole_units
+        for config in configs.get((name, method), []):
+            yield Run(
+                task=name,
+                split=split,
+                method=method,
+                config=config.label,
+                knobs=config.knobs,
+                cell=Cell(
+                    setup=config.setups[split],
+                    draws=planned.draws[split],
+                    family=planned.family,
+                    training=config.training,
+                    allowance=allowance_for(study, config.setup),
+                    **how,
+                ),
+                episodes=min(count, whole(caps[method] or count)),
+                repeat=repeat,
+                metered=whole(metered) if config.setup.frozen and metered != "all" else None,
+            )
 
 
 def _plugins(methods: Mapping[str, LoadedMethod], runs: list[Run]) -> dict[str, str]:

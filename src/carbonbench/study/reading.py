@@ -15,12 +15,15 @@ from carbonbench.study.settings import Study
 
 # Each with the hash of its settings. A released suite never changes: add the next one.
 SUITES = {"suite/v1": "bcc31a14909cae7c26030495"}
+# What a suite leaves unsaid, where the default has changed since its release.
+_IMPLIED = {"suite/v1": {"protocol": {"metered": "all"}}}
 # The sections whose entries `false` removes.
 _OF_ENTRIES = ("tasks", "methods", "memories", "gates")
 
 
 def read_study(file: ConfigFile, overrides: Mapping[str, Any] | None = None) -> Study:
     given = {"name": file.path.stem if file.path else "study", **file.data, **(overrides or {})}
+    given = _merged(_IMPLIED.get(suite_of(file)[0] or "", {}), given)
     study = _with_grids_expanded(given, file)
     for task in study.tasks:
         if not any(task in (entry.tasks or [task]) for entry in study.methods.values()):
@@ -74,6 +77,14 @@ def _with_grids_expanded(given: dict[str, Any], file: ConfigFile) -> Study:
 
 def suite_path(name: str) -> Path:
     return SHIPPED / f"{name}.yaml"
+
+
+def suite_of(file: ConfigFile) -> tuple[str | None, ConfigFile]:
+    """The file that all the others extend, with its name if it is a suite."""
+    while file.base:
+        file = file.base
+    path = file.path and file.path.resolve()
+    return next((suite for suite in SUITES if suite_path(suite).resolve() == path), None), file
 
 
 def study_file(path: Path) -> Path:

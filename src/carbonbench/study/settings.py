@@ -60,6 +60,8 @@ class MethodEntry(BaseModel):
     """The tasks that it runs on. Default: all."""
     role: Literal["competitor", "reference"] = "competitor"
     """A `reference` is drawn and not ranked."""
+    episodes: PositiveCount | None = None
+    """It runs at most this many of a task's episodes, the first ones. Default: all."""
 
     @model_validator(mode="before")
     @classmethod
@@ -83,10 +85,20 @@ class Repeats(Settings):
         return again + [{"replicate": number + 1} for number in range(self.new_seed)]
 
 
+def _count_or_all(given: Any) -> Any:
+    if given != "all" and not (type(given) is int and given >= 0):
+        raise ValueError(f"{given!r:.40} is no count. Give a whole number from 0 up, or `all`.")
+    return given
+
+
 class Protocol(Settings):
+    metered: Annotated[Count | Literal["all"], BeforeValidator(_count_or_all)] = 100
+    """How many of a frozen config's first episodes are metered. Its later ones count for utility
+    alone, and embed no row twice. `0` is a study of utility alone. A config that tunes, prompts or
+    carries state is metered throughout."""
     shard_size: PositiveCount = 30
-    """Episodes in one job, rounded up to whole continual blocks. Each job loads its model, so aim
-    at minutes of work. A study has at most 200,000 jobs."""
+    """Metered episodes in one shard, rounded up to whole continual blocks. A job that loads a model
+    runs one, so aim at minutes of work. A study has at most 200,000 shards."""
     threads: PositiveCount = 1
     """CPU threads for one job. `--cores` only sets how many jobs run at once."""
     timeout_s: Positive = 600.0

@@ -9,7 +9,7 @@ from carbonbench.episodes.settings import Sampling
 from carbonbench.families.registry import FAMILIES
 from carbonbench.results.manifest import DatasetInfo
 from carbonbench.study.data_specs import Draws, Pool
-from carbonbench.study.plan import PlannedTask
+from carbonbench.study.plan import PlannedTask, SplitSize
 from carbonbench.study.task import Task
 
 # The keys that only a data set gives a meaning to.
@@ -43,6 +43,7 @@ def plan_simulated(task: Task, seed: int) -> PlannedTask:
         data_check="",
         dataset=DatasetInfo(name=f"the {task.simulator} simulator", content_hash=pool.content),
         warnings=[],
+        sizes=dict.fromkeys(task.episodes_by_split, SplitSize.of(task, family, 0, [[]])),
         modality="features",
         severity=task.delta if task.severity is None else task.severity,
     )

@@ -51,6 +51,10 @@ def index_address(device: str, key: str) -> str:
     return f"indexes/{device}/{key}"
 
 
+def table_address(device: str, key: str) -> str:
+    return f"embeddings/{device}/{key}"
+
+
 def retry_address(shard: str) -> str:
     """Where a shard waits while its failed episodes run again."""
     return f"{shard}.retry"
@@ -73,6 +77,7 @@ class Setup(BaseModel):
     memory_mb: int | None
     query_batch: int | None = None
     params_vary: bool = False  # even between episodes of one shape
+    frozen: bool = False  # It only embeds, or runs no model, and keeps nothing between episodes.
     # All that enters the key, under names that `plan` gives as the reason for a rerun.
     keyed: dict[str, Any] = {}
     memory: "MemorySpec | None" = None
@@ -98,7 +103,10 @@ class Setup(BaseModel):
 
 
 class Training(BaseModel):
-    """A method's `prepare` on a dev split, or a memory's index. One job, for all with its key."""
+    """A method's `prepare` on a dev split, a memory's index, or a table of embeddings.
+
+    It is one job, for all with its key.
+    """
 
     model_config = UNDER_STORED_NAMES
 
@@ -114,7 +122,9 @@ class Training(BaseModel):
     data_check: DataCheckAddress
     simulation: Simulation | None = None  # of a simulated task, with no shift
     checkpoint_s: float
-    memory_split: str | None = None  # of an index: the pool's split whose rows `dev` hashes
+    memory_split: str | None = None  # of an index or a table: the split whose rows `dev` hashes
+    embeds: bool = False  # It is a table of embeddings.
+    metered: bool = True
     shift: Shift = Shift()  # of its rows. `dev` covers it, so that no worker need be told it.
 
     def shifted(self, shift: Shift, seed: int) -> "Training":
@@ -134,6 +144,7 @@ class Training(BaseModel):
     @property
     def address(self) -> str:
         address = index_address if self.memory_split else training_address
+        address = table_address if self.embeds else address
         return address(self.setup.hardware.device, self.key)
 
     def open_dev(
@@ -198,7 +209,7 @@ class Allowance(BaseModel):
 
 
 class Cell(BaseModel):
-    """A setup on a sequence of episodes. Each of its shards is one job."""
+    """A setup on a sequence of episodes. A shard is one span of them."""
 
     setup: Setup
     draws: Draws
@@ -208,6 +219,7 @@ class Cell(BaseModel):
     replicate: int = 0
     rerun: int = 0
     allowance: Allowance | None = None  # It does not enter the key.
+    table: Training | None = None  # What its unmetered shards read. Nor does this.
 
     @property
     def offline(self) -> list[Training]:
@@ -228,7 +240,7 @@ class Cell(BaseModel):
 
     def address(self, span: Span) -> str:
         device = self.setup.hardware.device
-        return shard_address(device, self.draws.pool, self.draws.key, self.key, span)
+        return shard_address(device, self.draws.pool, self.draws.key, self.key, span.name)
 
     @property
     def folder(self) -> str:

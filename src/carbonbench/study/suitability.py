@@ -116,8 +116,10 @@ class Pairing:
 
     def versions(self, spec: BackboneSpec, knobs: Mapping[str, Any]) -> dict[str, int]:
         """Of the capabilities that the method declares, as this task uses them."""
-        used = self._capabilities(spec.capabilities, self.method.needs_with(knobs))
-        return {name: spec.capabilities[name] for name in sorted(used)}
+        return {name: spec.capabilities[name] for name in sorted(self.calls(spec, knobs))}
+
+    def calls(self, spec: BackboneSpec, knobs: Mapping[str, Any]) -> set[str]:
+        return self._capabilities(spec.capabilities, self.method.needs_with(knobs))
 
     def params_vary(self, spec: BackboneSpec | None) -> bool:
         """Whether episodes of one shape can train different numbers of parameters."""

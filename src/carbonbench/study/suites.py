@@ -8,7 +8,7 @@ from carbonbench.core.files import user_path
 from carbonbench.core.hashing import digest
 from carbonbench.metering.profile import ProfileResolver
 from carbonbench.results.manifest import SuiteStanding
-from carbonbench.study.reading import SUITES, read_study, suite_path
+from carbonbench.study.reading import SUITES, read_study, suite_of
 from carbonbench.study.settings import Study
 
 # They say where a study ran and how it was read, which every report discloses. The rest of
@@ -21,10 +21,7 @@ _MAY_GROW = ("methods", "memories", "revisions")
 
 def standing(file: ConfigFile, study: Study) -> SuiteStanding | None:
     """None if no suite is among its files. Settings count as resolved, however written."""
-    while file.base:
-        file = file.base
-    path = file.path and file.path.resolve()
-    name = next((suite for suite in SUITES if suite_path(suite).resolve() == path), None)
+    name, file = suite_of(file)
     if name is None:
         return None
     suite = read_study(file)

@@ -1,12 +1,13 @@
 """A task, as a study's YAML file gives it."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, TypeAdapter, WrapValidator, field_validator, model_validator
 
 from carbonbench.core.block_settings import Continual
 from carbonbench.core.errors import suggest
-from carbonbench.core.settings import Count, Positive, PositiveCount
+from carbonbench.core.settings import Count, Positive, PositiveCount, Settings
 from carbonbench.core.simulator_settings import Simulation
 from carbonbench.data.settings import Dataset
 from carbonbench.data.split_settings import DEV_MEMORY, Regime, Split
@@ -16,8 +17,28 @@ from carbonbench.episodes.shift_settings import Shift
 from carbonbench.families.registry import DEFAULT_FAMILY, FAMILIES
 
 MAX_EPISODES = 1_000_000
+DEFAULT_EPISODES = 100
 
 Episodes = Annotated[Count, Field(le=MAX_EPISODES)]
+TestEpisodes = Annotated[PositiveCount, Field(le=MAX_EPISODES)]
+
+
+class Race(Settings):
+    """Episodes are added in rounds, for the configs that are still in doubt."""
+
+    max: TestEpisodes
+    """The most test episodes that a config runs."""
+    tolerance: Annotated[float, Field(strict=True, ge=0, lt=1)] = 0.01
+    """The gap in utility that is too small to matter."""
+
+
+_COUNT: TypeAdapter[int] = TypeAdapter(TestEpisodes)
+
+
+def _count_or_race(given: Any, _: object) -> int | Race:
+    """Only the form that was written is checked, so that a mistake gets one message."""
+    is_map = isinstance(given, Mapping | Race)
+    return Race.model_validate(given) if is_map else _COUNT.validate_python(given)
 
 
 class Task(Sampling, Simulation):
@@ -47,13 +68,14 @@ class Task(Sampling, Simulation):
     """Deals each episode out to clients."""
     severity: Annotated[float, Field(strict=True)] | None = None
     """The number by which the report orders and groups shifted tasks. Default: the shift's."""
-    episodes: Annotated[PositiveCount, Field(le=MAX_EPISODES)] = 100
-    """Test episodes. `carbonbench plan` says how many you need."""
+    episodes: Annotated[TestEpisodes | Race, WrapValidator(_count_or_race)] = DEFAULT_EPISODES
+    """Test episodes, or a race as `{max: 5000, tolerance: 0.01}`. `carbonbench plan` says how many
+    you need."""
     dev_episodes: Episodes = 0
     """Episodes from the dev split, for `analysis.choose_knobs_on: dev`, portfolios and gates."""
     diagnostic_episodes: Episodes | None = None
-    """Episodes from the diagnostic split, for ablations. Default: `episodes`, if there is that
-    split."""
+    """Episodes from the diagnostic split, for ablations. Default: `episodes`, or 100 in a race,
+    if there is that split."""
     weight: Positive = 1.0
     """The task's weight in the overall score."""
     # Empty by now: `expand_task` has made one task of each combination.
@@ -186,11 +208,21 @@ class Task(Sampling, Simulation):
         return self.utility or FAMILIES[self.family].default_utility
 
     @property
+    def race(self) -> Race | None:
+        return self.episodes if isinstance(self.episodes, Race) else None
+
+    @property
+    def most_episodes(self) -> int:
+        """Of the test split."""
+        return self.episodes.max if isinstance(self.episodes, Race) else self.episodes
+
+    @property
     def episodes_by_split(self) -> dict[str, int]:
-        diagnostic = self.diagnostic_episodes
-        if diagnostic is None:
-            diagnostic = self.episodes if self.split.diagnostic else 0
-        counts = {"test": self.episodes, "dev": self.dev_episodes, "diagnostic": diagnostic}
+        """The most that a config runs."""
+        test, diagnostic = self.most_episodes, self.diagnostic_episodes
+        if diagnostic is None and self.split.diagnostic:
+            diagnostic = min(test, DEFAULT_EPISODES) if self.race else test
+        counts = {"test": test, "dev": self.dev_episodes, "diagnostic": diagnostic}
         return {split: count for split, count in counts.items() if count}
 
     def shift_on(self, rows: Literal["memory", "dev"]) -> Shift:

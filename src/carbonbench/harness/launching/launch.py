@@ -88,6 +88,10 @@ class Launch:
     def training_for_shard(self, wildcards: Any) -> list[str]:
         return self._waits_for.get(wildcards.cell.removesuffix(_OUTDATED), [])
 
+    def episodes_for_shard(self, wildcards: Any) -> str:
+        span = data_specs.Span.parse(wildcards.span)
+        return self._path(data_specs.episodes_address(wildcards.pool, wildcards.draws, span))
+
     def calibration(self, device: str) -> str:
         return self._path(specs.calibration_address(device, "{machine}"))
 
@@ -142,7 +146,7 @@ class Launch:
         shards = {address: self.plan.shards[address] for address in pending}
         events.emit(
             "started",
-            shards={a: [run.label, *span] for a, (run, span) in shards.items()},
+            shards={a: [run.label, span.start, span.stop] for a, (run, span) in shards.items()},
             trainings={training.address: plan.trained_for(training) for training in trainings},
             cached=len(self.plan.shards) - len(pending),
         )

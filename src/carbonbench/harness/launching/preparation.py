@@ -55,7 +55,7 @@ def clear_the_way(inventory: Inventory, store: Store, redo: str | None) -> Inven
     if redo == REMEASURE:
         redone |= {*map(retry_address, plan.shards), *plan.episode_files, *plan.pools}
         redone |= set(map(checkpoint_address, plan.trainings))
-        redone |= {plan.calibration.address, *kept_replies(plan, store)}
+        redone |= {*plan.calibrations, *kept_replies(plan, store)}
     for address in redone:
         _move(store.path(address), _aside(store).path(address))
     left = Inventory.take(plan, store) if redone else inventory

@@ -102,14 +102,14 @@ def expected_precision(
         ranked = [method for method in grids if plan.study.methods[method].role != "reference"]
         grid, spread, gap_sd = max(grids.values()), planning.WIDEST, None
         size = plan.tasks[name].round_size  # the episodes in one statistical unit
-        units = task.episodes // size
+        units = task.most_episodes // size
         if (pilot := pilots.get(name)) is not None:
             spread = planning.Spread.of(pilot[pilot.std().idxmax()].dropna())
             gap_sd = _gap_sd(pilot, ranked)
         expectations.append(
             Precision(
                 task=name,
-                episodes=task.episodes,
+                episodes=task.most_episodes,
                 pilot=pilot is not None,
                 half_width=planning.half_width(units, analysis, spread),
                 score_half_width=planning.half_width(units, analysis, spread, grid),

@@ -1,0 +1,98 @@
+"""Which configs need no metering of their later episodes, and which table those then read."""
+
+from collections import Counter
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+from carbonbench.core.hashing import digest
+from carbonbench.families.base import FEATURES
+from carbonbench.families.registry import FAMILIES
+from carbonbench.methods.registry import inspect_method
+from carbonbench.study.plan import Plan, Run
+from carbonbench.study.specs import Setup, Training
+from carbonbench.study.suitability import Pairing
+
+_TABULATING = "carbonbench.methods.common.tabulating:Tabulating"
+_FROZEN_CALLS = {"embed", "embed_tokens", "hidden", "rotate"}
+
+
+def is_frozen(pairing: Pairing, setup: Setup, knobs: Mapping[str, Any]) -> bool:
+    """Whether a config's episodes need no model to run, once their rows are embedded."""
+    method, backbone, memory = pairing.method, setup.backbone, setup.memory
+    if pairing.task.draws["test"].track != "independent" or method.tunes or setup.is_hosted:
+        return False
+    if memory and memory.encoder and memory.encoder.uses_torch and not memory.shares_backbone:
+        return False
+    if backbone is None:
+        return method.model_free
+    if backbone.uses_torch and not method.needs_with(knobs):
+        return False  # A plug-in that declares nothing may tune or prompt.
+    return pairing.calls(backbone, knobs) <= _FROZEN_CALLS
+
+
+def give_tables(plan: Plan) -> None:
+    """To the cells whose unmetered episodes, together, hold as many inputs as their split has rows.
+
+    Below that, jobs that each embed their distinct inputs once do less work than a table.
+    """
+    offered = [(run, table) for run in plan.runs if (table := _table_for(plan, run))]
+    inputs = Counter[tuple[str, str]]()  # by table and draws, since configs share their episodes
+    for run, table in offered:
+        own = plan.tasks[run.task].sizes[run.split].inputs * (run.episodes - run.metered_episodes)
+        inputs |= Counter({(table.key, run.cell.draws.key): own})
+    asked = Counter[str]()
+    for (key, _), count in inputs.items():
+        asked[key] += count
+    for run, table in offered:
+        pays = asked[table.key] >= plan.tasks[run.task].sizes[run.split].rows
+        run.cell.table = table if pays else None
+
+
+def _table_for(plan: Plan, run: Run) -> Training | None:
+    setup, draws, task = run.cell.setup, run.cell.draws, plan.tasks[run.task]
+    if not (setup.frozen and setup.backbone and setup.backbone.uses_torch):
+        return None
+    calls, knobs = [FAMILIES[task.pool.family].capabilities[FEATURES]], {}
+    if rotation := draws.shift.rotate:
+        calls, knobs = [*calls, "rotate"], {"rotate": rotation.model_dump(), "seed": draws.seed}
+    if not setup.backbone.capabilities.keys() >= set(calls):
+        return None
+    # It is not metered, so neither the kind of CPU nor a sensor bears on it.
+    numerics = {"gpu_model", "precision", "batch_tokens", "fast_paths"}
+    keyed = {
+        "method code": _tabulating_code(),
+        "knobs": knobs,
+        "model": setup.backbone.identity,
+        "shared code version": {name: setup.backbone.capabilities[name] for name in calls},
+        "hardware": setup.hardware.model_dump(include=numerics, exclude_defaults=True),
+        "limits": setup.memory_mb,
+    }
+    return Training(
+        setup=Setup(
+            method=_TABULATING,
+            code=_tabulating_code(),
+            knobs=knobs,
+            backbone=setup.backbone,
+            hardware=setup.hardware,
+            timeout_s=setup.timeout_s,
+            memory_mb=setup.memory_mb,
+        ).keyed_by(keyed),
+        embeds=True,
+        metered=plan.calibration is not None,
+        memory_split=draws.split,
+        dev=digest([draws.pool, draws.split]),
+        family=task.pool.family,
+        seed=0,
+        sampling=None,
+        episodes=0,
+        range=None,
+        pool=draws.pool,
+        data_check=task.data_check,
+        checkpoint_s=plan.study.protocol.checkpoint_s,
+    ).shifted(draws.shift.of_inputs(), draws.seed)
+
+
+@cache
+def _tabulating_code() -> str:
+    return inspect_method(_TABULATING).code
