@@ -37,8 +37,8 @@ def test_a_whole_file_at_another_address_is_damage(store):
 
 
 def test_a_newer_entry_is_refused_and_not_taken_for_damage(store):
-    store.path("shards/a").write_bytes(gzip.compress(b'{"format": 2}\n{}'))
-    with pytest.raises(UserError, match=r"format 2.*Upgrade"):
+    store.path("shards/a").write_bytes(gzip.compress(b'{"format": 99}\n{}'))
+    with pytest.raises(UserError, match=r"format 99.*Upgrade"):
         store.inspect("shards/a")
 
 

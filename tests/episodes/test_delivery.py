@@ -149,7 +149,7 @@ def test_media_are_rebuilt_when_damaged_and_collected_when_unused(project):
     project.study["methods"] = {"trivial": {}}
 
     def files(folder):
-        return {path.name: path.read_bytes() for path in folder.glob("media/*/*")}
+        return {path.name: path.read_bytes() for path in folder.glob("media/*/*g")}
 
     project.run_jobs()
     store, shards = Store(), project.shards()

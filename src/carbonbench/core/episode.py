@@ -1,11 +1,12 @@
 """An episode as the supervisor holds it, with the queries' labels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any, NamedTuple, TypedDict
 
-from carbonbench.core.hashing import digest
-from carbonbench.core.inputs import Stored, stored_input
+from carbonbench.core.hashing import canonical_json, digest, digest_of_json
+from carbonbench.core.inputs import Stored, is_features, stored_input
 from carbonbench.core.types import Queries, Support
 
 # The episode that warms a worker up. It is drawn like any other, and never logged.
@@ -85,15 +86,35 @@ class Episode:
         return self.layout.get("position")
 
     def content_hash(self) -> str:
-        sides = [[(e.input, e.label) for e in side] for side in (self.support, self.queries)]
-        sides += [[(e.input, e.label) for e in self.further]] if self.further else []
-        sides += [[*sorted(self.layout.items())]] if self.layout else []
-        more = [[e.input for e in self.unlabelled], self.language, self.range, self.phrasing]
-        return digest([self.domain, self.classes, *sides, *(more if any(more) else [])])
+        """The `digest` of a list of its parts, whose JSON is put together here from the rows'."""
+        sides = [self.support, self.queries, *[self.further] * bool(self.further)]
+        parts = [*map(canonical_json, (self.domain, self.classes)), *map(_examples_json, sides)]
+        parts += [canonical_json(sorted(self.layout.items()))] if self.layout else []
+        if any(more := (self.language, self.range, self.phrasing)) or self.unlabelled:
+            unlabelled = _list_json(_input_json(id(e.input), e.input) for e in self.unlabelled)
+            parts += [unlabelled, *map(canonical_json, more)]
+        return digest_of_json(_list_json(parts))
 
     def with_examples(self, change: Callable[[Labelled], Labelled]) -> "Episode":
         sides: dict[str, Any] = {side: list(map(change, getattr(self, side))) for side in SIDES}
         return replace(self, **sides)
+
+
+def _examples_json(examples: list[Labelled]) -> str:
+    if not (examples and is_features(examples[0].input)):
+        return canonical_json([(e.input, e.label) for e in examples])
+    pairs = ((_input_json(id(e.input), e.input), canonical_json(e.label)) for e in examples)
+    return _list_json(map(_list_json, pairs))
+
+
+@lru_cache(8192)
+def _input_json(identity: int, given: Stored) -> str:
+    """Features recur, and their digits are slow to write. `identity` keeps -0.0 apart from 0.0."""
+    return canonical_json(given)
+
+
+def _list_json(items: Iterable[str]) -> str:
+    return f"[{','.join(items)}]"
 
 
 def class_key(true_name: str) -> str:

@@ -8,9 +8,15 @@ from typing import Any
 KEY_LENGTH = 24
 
 
+canonical_json = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+
+
 def digest(value: Any) -> str:
     """The key of any JSON value. The order of a map's keys does not matter."""
-    text = json.dumps(value, sort_keys=True, separators=(",", ":"))
+    return digest_of_json(canonical_json(value))
+
+
+def digest_of_json(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:KEY_LENGTH]
 
 

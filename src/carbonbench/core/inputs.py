@@ -10,7 +10,7 @@
 """
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeGuard
 
 if TYPE_CHECKING:
     import numpy as np
@@ -40,6 +40,10 @@ class Audio:
 class ImageText:
     image: "Image"
     text: str
+
+
+def is_features(given: Stored) -> TypeGuard[tuple[float, ...]]:
+    return not isinstance(given, str | Media)
 
 
 def stored_input(from_json: Any) -> Stored:

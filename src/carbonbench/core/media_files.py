@@ -1,4 +1,4 @@
-"""A folder of images and clips, each named by the hash of its bytes, which shows any damage."""
+"""A folder of files, such as images and clips, named by the hash of their bytes to show damage."""
 
 import hashlib
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ _SUFFIXES = {
     **{(0, b"\x89PNG"): ".png", (0, b"\xff\xd8"): ".jpg", (0, b"GIF"): ".gif", (0, b"BM"): ".bmp"},
     **{(0, b"II*"): ".tif", (0, b"MM\0*"): ".tif", (8, b"WEBP"): ".webp", (8, b"avif"): ".avif"},
     **{(8, b"WAVE"): ".wav", (0, b"fLaC"): ".flac", (0, b"OggS"): ".ogg", (8, b"AIF"): ".aiff"},
-    **{(0, b"ID3"): ".mp3", (0, b"\xff\xfb"): ".mp3"},
+    **{(0, b"ID3"): ".mp3", (0, b"\xff\xfb"): ".mp3", (0, b"PK\3\4"): ".zip"},
 }
 
 

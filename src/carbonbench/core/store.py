@@ -15,7 +15,8 @@ from typing import Any
 from carbonbench.core.errors import UserError
 from carbonbench.core.files import replacing, write_text
 
-FORMAT = 1
+# In 1, pools and episodes held their inputs, and shards their scores as numbers.
+FORMAT = 2
 SUFFIX = ".json.gz"
 RESULTS = Path("results")
 
@@ -49,7 +50,8 @@ class Store:
         header = {"format": FORMAT, "address": address, "summary": summary or {}}
         content = f"{json.dumps(header)}\n{json.dumps(body)}\n".encode()
         with replacing(self.path(address)) as partial:
-            partial.write_bytes(gzip.compress(content, compresslevel=6, mtime=0))
+            # Numbers are most of an entry. A higher level takes thrice as long, to save a tenth.
+            partial.write_bytes(gzip.compress(content, compresslevel=1, mtime=0))
 
     def read(self, address: str) -> Any:
         return json.loads(self._open(address).encoded_body)

@@ -29,9 +29,13 @@ class Item(NamedTuple):
 
     @classmethod
     def from_json(cls, row: list[Any]) -> "Item":
-        name, given, label, domain, unit, target, *rest = row
+        return cls.of(row[0], stored_input(row[1]), *row[2:])
+
+    @classmethod
+    def of(cls, name: str, given: Stored, *from_json: Any) -> "Item":
+        label, domain, unit, target, *rest = from_json
         target = tuple(target) if isinstance(target, list) else target
-        return cls(name, stored_input(given), label, domain, unit, target, *rest)
+        return cls(name, given, label, domain, unit, target, *rest)
 
 
 Pools = dict[str, list[Item]]  # by split

@@ -32,12 +32,14 @@ class Shifter:
     read: Callable[[Media], bytes]
     write: Callable[[bytes], str]  # returns the file's name
     _shifted: dict[str, str] = field(default_factory=dict)  # content, by the clean content
+    _texts: dict[str, str] = field(default_factory=dict)
     _files: dict[str, str] = field(default_factory=dict)
 
     def episode(self, sampler: Sampler, index: int) -> Episode:
         shift = self.shift
         episode = sampler.draw(index, shift.time or shift.topic or 0)
-        episode = episode.with_examples(lambda e: e._replace(input=self.input(e.input)))
+        if self._alters_text or isinstance(episode.queries[0].input, Media):
+            episode = episode.with_examples(lambda e: e._replace(input=self.input(e.input)))
         if shift.labels and shift.labels != "true":
             episode = self._renamed(episode, sampler.generator(index, "labels"))
         rng = sampler.generator(index, "paraphrase")
@@ -45,6 +47,10 @@ class Shifter:
         inputs = (example.input for side in SIDES for example in getattr(episode, side))
         files = {i.content: self.file(i) for i in inputs if isinstance(i, Media)}
         return replace(episode, phrasing=phrasing, files=files)
+
+    @property
+    def _alters_text(self) -> bool:
+        return any(getattr(self.shift, name) for name in TEXT_SHIFTS)
 
     def file(self, shifted: Media) -> str:
         return self._files[shifted.content]
@@ -71,7 +77,9 @@ class Shifter:
         return replace(episode, classes=names, true_classes=true)
 
     def _text(self, text: str) -> str:
-        return self._apply(text_shifts, TEXT_SHIFTS, text, text)
+        if text not in self._texts:
+            self._texts[text] = self._apply(text_shifts, TEXT_SHIFTS, text, text)
+        return self._texts[text]
 
     def _write_media(self, clean: Media) -> str:
         content, saved = clean.content, self.read(clean)

@@ -1,13 +1,14 @@
 """The jobs that store a task's pool and its episodes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cache, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from carbonbench.core.episode import WARM_UP, Episode
-from carbonbench.core.inputs import Media
+from carbonbench.core.inputs import Media, stored_input
 from carbonbench.core.media_files import MediaFiles
+from carbonbench.core.rows import DrawnSpan, IndexedEpisode, Indexer, Row, pool_file, read_pool_file
 from carbonbench.core.simulator_settings import Simulation
 from carbonbench.core.source_hash import loaded_shared_code
 from carbonbench.core.store import Store
@@ -25,6 +26,8 @@ from carbonbench.study.summary import EntrySummary
 if TYPE_CHECKING:
     from carbonbench.study.task_data import TaskData
 
+_FILE = "file"  # in a pool's entry and in its episodes': the name of the file of its rows
+
 
 def store_pool(store: Store, key: str) -> None:
     from carbonbench.study.task_data import data_changed
@@ -41,26 +44,73 @@ def store_pool(store: Store, key: str) -> None:
             raise data_changed(pool.dataset.path)
         pools = data.pools(Splitter(pool.split, pool.regime, pool.family))
         ran = _shared_code("data/split", "data/items", "data/examples", "families/")
-        return pools, EntrySummary(shared_code=ran)
+        # By id, which is a hash, since the pools' own order would tell a row's class.
+        distinct = {Row(item.id, item.input) for items in pools.values() for item in items}
+        numbers = {row: number for number, row in enumerate(sorted(distinct))}
+        file = MediaFiles.of(store).write(pool_file(list(numbers)))
+        body = {
+            split: [(numbers[Row(item.id, item.input)], *item[2:]) for item in items]
+            for split, items in pools.items()
+        }
+        return {_FILE: file, **body}, EntrySummary(shared_code=ran, media=[file])
 
     once(store, pool_address(key), make)
 
 
-def store_episodes(store: Store, key: str, span: Span) -> None:
+def read_pool(store: Store, key: str, split: str) -> list[Item]:
+    return _items(store, store.read(pool_address(key)), split)[0]
+
+
+def _items(store: Store, pool: dict[str, Any], split: str) -> tuple[list[Item], dict[int, Row]]:
+    """With their rows by number, where the pool has a file of those."""
+    if _FILE not in pool:  # a simulator's, or of format 1
+        return list(map(Item.from_json, pool.get(split, []))), {}
+    rows = _read_rows(store, pool[_FILE], (number for number, *_ in pool[split]))
+    return [Item.of(*rows[number], *rest) for number, *rest in pool[split]], rows
+
+
+def store_episodes(store: Store, key: str, *spans: Span) -> None:
     draws = frozen(store, Draws, key)
+    source = cache(partial(_Source, store, draws))
 
-    def make() -> tuple[object, EntrySummary]:
-        pools = store.read(pool_address(draws.pool))
-        if "simulation" in pools:
-            return _simulated(Simulation(**pools["simulation"]), draws, span)
-        pool = list(map(Item.from_json, pools[draws.split]))
-        drawn = list(map(_drawer(store, draws, pool), (WARM_UP, *span.episodes)))
-        media = sorted({name for episode in drawn for name in episode.files.values()})
-        episodes = [vars(replace(episode, range=draws.range)) for episode in drawn]
-        ran = _shared_code("episodes/", "core/episode", "families/")
-        return episodes, EntrySummary(shared_code=ran, media=media)
+    def make(span: Span) -> tuple[object, EntrySummary]:
+        return source().entry(span)
 
-    once(store, draws.address(span), make)
+    for span in spans:
+        once(store, draws.address(span), partial(make, span))
+
+
+class _Source:
+    """A split of a pool, loaded once for all the spans that are drawn from it."""
+
+    def __init__(self, store: Store, draws: Draws) -> None:
+        pool = store.read(pool_address(draws.pool))
+        items, rows = _items(store, pool, draws.split)
+        self._indexer = Indexer(rows)
+        self._file: str | None = pool.get(_FILE)
+        if "simulation" in pool:
+            # A shard's supervisor imports this module, and needs no NumPy.
+            from carbonbench.episodes.simulator import Simulator
+
+            settings = Simulation(**pool["simulation"])
+            self._draw = Simulator(settings, draws.sampling, draws.seed, draws.split).episode
+            self._code = ["episodes/simulator"]
+        else:
+            draw = _drawer(store, draws, items)
+            self._draw = lambda index: replace(draw(index), range=draws.range)
+            self._code = ["episodes/", "core/episode", "families/"]
+
+    def entry(self, span: Span) -> tuple[object, EntrySummary]:
+        indexer = self._indexer
+        drawn = [indexer.index(self._draw(index)) for index in (WARM_UP, *span.episodes)]
+        files = {name for episode in drawn for name in episode.head.files.values()}
+        body = {
+            _FILE: self._file,
+            "own": [(number, *row) for number, row in indexer.take_own().items()],
+            "episodes": [episode.to_json() for episode in drawn],
+        }
+        ran = _shared_code(*self._code)
+        return body, EntrySummary(shared_code=ran, media=sorted(filter(None, {*files, self._file})))
 
 
 def _drawer(store: Store, draws: Draws, pool: list[Item]) -> Callable[[int], Episode]:
@@ -77,19 +127,28 @@ def _drawer(store: Store, draws: Draws, pool: list[Item]) -> Callable[[int], Epi
     return partial(shifter(draws.shift).episode, dealt or Sampler(*settings))
 
 
-def _simulated(settings: Simulation, draws: Draws, span: Span) -> tuple[object, EntrySummary]:
-    # A shard's supervisor imports this module, and needs no NumPy.
-    from carbonbench.episodes.simulator import Simulator
-
-    simulator = Simulator(settings, draws.sampling, draws.seed, draws.split)
-    episodes = [vars(simulator.episode(index)) for index in (WARM_UP, *span.episodes)]
-    return episodes, EntrySummary(shared_code=_shared_code("episodes/simulator"))
+def read_span(store: Store, draws: Draws, span: Span) -> DrawnSpan:
+    body = store.read(draws.address(span))
+    if isinstance(body, list):  # of format 1
+        indexer = Indexer({})
+        warm_up, *episodes = (indexer.index(Episode.from_json(stored)) for stored in body)
+        return DrawnSpan(indexer.take_own(), warm_up, episodes)
+    drawn = list(map(IndexedEpisode.from_json, body["episodes"]))
+    rows = {number: Row(name, stored_input(given)) for number, name, given in body["own"]}
+    used = set[int]().union(*(side for episode in drawn for side in episode.rows.values()))
+    if pooled := used - rows.keys():
+        rows |= _read_rows(store, body[_FILE], pooled)
+    return DrawnSpan(rows, drawn[0], drawn[1:])
 
 
 def read_episodes(store: Store, draws: Draws, span: Span) -> tuple[Episode, list[Episode]]:
     """The warm-up episode, and the span's."""
-    warm_up, *episodes = map(Episode.from_json, store.read(draws.address(span)))
-    return warm_up, episodes
+    drawn = read_span(store, draws, span)
+    return drawn.warm_up.episode(drawn.rows), [own.episode(drawn.rows) for own in drawn.episodes]
+
+
+def _read_rows(store: Store, file: str, numbers: Iterable[int]) -> dict[int, Row]:
+    return read_pool_file(MediaFiles.of(store).root / file, numbers)
 
 
 def media_reader(store: Store, pool: str) -> Callable[[Media], bytes]:

@@ -14,7 +14,7 @@ from carbonbench.data.items import Item
 from carbonbench.episodes.dev import dev_items
 from carbonbench.episodes.shift_settings import Shift
 from carbonbench.episodes.shifts import Shifter
-from carbonbench.harness.jobs.data_jobs import media_reader
+from carbonbench.harness.jobs.data_jobs import media_reader, read_pool
 from carbonbench.harness.jobs.entries import frozen, once
 from carbonbench.harness.jobs.metered_job import MeteredJob
 from carbonbench.harness.jobs.worker_process import WorkerProcess, required, worker_environment
@@ -34,7 +34,6 @@ from carbonbench.harness.worker.messages import (
 from carbonbench.metering.costs import OFFLINE_COUNTS
 from carbonbench.metering.raw import Stage, TrainingRaw, TrainingStretch
 from carbonbench.retrieval.corpus import corpus_items
-from carbonbench.study.data_specs import pool_address
 from carbonbench.study.specs import Training, checkpoint_address
 from carbonbench.study.summary import EntrySummary
 
@@ -57,8 +56,8 @@ def store_training(store: Store, key: str) -> None:
 
 
 def training_items(store: Store, training: Training) -> list[Item]:
-    pool = store.read(pool_address(training.pool))[training.memory_split or "dev"]
-    return (corpus_items if training.memory_split else dev_items)(map(Item.from_json, pool))
+    pool = read_pool(store, training.pool, training.memory_split or "dev")
+    return (corpus_items if training.memory_split else dev_items)(pool)
 
 
 def training_rows(store: Store, training: Training) -> tuple[list[Item], Callable[[Media], bytes]]:

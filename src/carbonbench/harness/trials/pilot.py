@@ -9,7 +9,8 @@ from functools import cache
 import pandas as pd
 
 from carbonbench.core.episode import Episode
-from carbonbench.core.store import Store
+from carbonbench.core.store import DamagedEntry, Store
+from carbonbench.harness.jobs.data_jobs import read_episodes
 from carbonbench.harness.records import EpisodeRecord, ShardLog
 from carbonbench.policy.settings import is_score_entry
 from carbonbench.results.log_rows import utility_of
@@ -76,8 +77,10 @@ class _Pilot:
                 yield from zip(episodes, shard.records, strict=True)
 
     def _read_episodes(self, span: Span) -> list[Episode]:
-        stored = self._store.recall(self._planned.draws["test"].address(span)) or []
-        return list(map(Episode.from_json, stored[1:]))  # The first is the warm-up.
+        try:
+            return read_episodes(self._store, self._planned.draws["test"], span)[1]
+        except (FileNotFoundError, DamagedEntry):
+            return []
 
 
 @dataclass(frozen=True)
