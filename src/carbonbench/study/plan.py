@@ -1,6 +1,6 @@
 """A study with everything resolved: its labels on one side, keyed work on the other."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import count, pairwise, takewhile
 from pathlib import Path
@@ -25,15 +25,14 @@ from carbonbench.study.data_specs import (
     Span,
     pool_address,
 )
+from carbonbench.study.first_release import first_release_key
 from carbonbench.study.settings import Study
-from carbonbench.study.specs import Calibration, Cell, Training
+from carbonbench.study.specs import Calibration, Cell, Spec, Training
 from carbonbench.study.task import Task
 
 WORKFLOW_FOLDER = ".workflow"
 _LIGHT_INPUTS = 1000  # in an episode
 _LIGHT_SHARD = 100  # unmetered episodes
-
-Spec = Pool | Draws | Cell | Training | Calibration
 
 
 class SplitSize(BaseModel):
@@ -167,6 +166,16 @@ class Plan(BaseModel):
     def warnings(self) -> list[str]:
         return list(dict.fromkeys(w for task in self.tasks.values() for w in task.warnings))
 
+    def with_episodes(self, counts: Sequence[int]) -> "Plan":
+        """With these counts for its runs, as a race has cut them, and the same key."""
+        runs = [
+            run.model_copy(update={"episodes": count, "cell": run.cell.model_copy()})
+            for run, count in zip(self.runs, counts, strict=True)
+        ]
+        # A copy would keep the cached addresses.
+        fields = {name: getattr(self, name) for name in Plan.model_fields}
+        return Plan.model_construct(**fields | {"runs": runs})
+
     def spans(self, run: Run) -> list[Span]:
         """The borders do not move with the counts, so raising one keeps every whole shard."""
         metered, size = run.metered_episodes, self.shard_size(run)
@@ -237,6 +246,9 @@ class Plan(BaseModel):
 
     def freeze(self) -> None:
         body = self.model_dump(mode="json", by_alias=True)
+        # Computed again, the keys would move with each version that is raised later.
+        for spec, written in self._as_written(body):
+            written["key"] = spec.key
         own_store(self.folder).write("plan", body, {"key": self.key})
 
     def is_frozen(self) -> bool:
@@ -246,8 +258,29 @@ class Plan(BaseModel):
     @classmethod
     def frozen(cls, folder: Path) -> "Plan | None":
         """The plan of the last run that was started for this results folder."""
-        body = own_store(folder).recall("plan")
-        return cls.model_validate(body) if body else None
+        if not (body := own_store(folder).recall("plan")):
+            return None
+        body["study"]["protocol"].setdefault("metered", "all")  # as 0.1.0 did
+        plan = cls.model_validate(body)
+        for spec, written in plan._as_written(body):
+            vars(spec)["key"] = written.get("key") or first_release_key(spec)
+        return plan
+
+    def _as_written(self, body: dict[str, Any]) -> Iterator[tuple[Spec, dict[str, Any]]]:
+        """Each with its part of the plan's JSON, and after those that its key is made from."""
+        if self.calibration:
+            yield self.calibration, body["calibration"]
+        for task, written in zip(self.tasks.values(), body["tasks"].values(), strict=True):
+            yield task.pool, written["pool"]
+            yield from zip(task.draws.values(), written["draws"].values(), strict=True)
+        for run, row in zip(self.runs, body["runs"], strict=True):
+            cell, written = run.cell, row["cell"]
+            for name in ("draws", "training", "table"):
+                if spec := getattr(cell, name):
+                    yield spec, written[name]
+            if cell.setup.memory:
+                yield cell.setup.memory.index, written["setup"]["memory"]["index"]
+            yield cell, written
 
     def _pieces(self) -> Iterator[tuple[Run, Span]]:
         return ((run, span) for run in self.runs for span in self.spans(run))

@@ -23,7 +23,7 @@ from carbonbench.metering.profile import Profile
 from carbonbench.metering.settings import TokenPrices
 from carbonbench.methods.common import own_arithmetic
 from carbonbench.retrieval import settings as retrieval
-from carbonbench.study.data_specs import UNDER_STORED_NAMES, DataCheckAddress, Draws, Span
+from carbonbench.study.data_specs import UNDER_STORED_NAMES, DataCheckAddress, Draws, Pool, Span
 
 # Raise it when the same method on the same episode would log other predictions or costs.
 HARNESS_VERSION = 1
@@ -262,3 +262,6 @@ class Calibration(BaseModel):
     @property
     def address(self) -> str:
         return calibration_address(self.hardware.device, self.key)
+
+
+Spec = Pool | Draws | Cell | Training | Calibration
