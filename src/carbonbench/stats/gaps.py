@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from carbonbench.stats.means import Mean
+from carbonbench.stats.means import Mean, aligned
 from carbonbench.stats.rules import weakest
 from carbonbench.stats.scores import TOLERANCE, Score, step_average, within
 from carbonbench.stats.sweeps import Sweep, percentile_interval
@@ -26,20 +26,44 @@ class WinRange:
 
 
 class Pair:
-    """Two sweeps over the same episodes. A gap is a's score less b's."""
+    """Two sweeps on one task. A gap is a's score less b's.
+
+    Where a score is paired, any two configs meet on the episodes that both ran.
+    """
 
     def __init__(self, a: Sweep, b: Sweep) -> None:
         self.a, self.b = a, b
         self.claims = max(1, a.claims + b.claims + len(a.means) * len(b.means))
+        if not a.width:
+            # With nothing to afford, a bound errs only against the other side's true best.
+            self.claims = max(1, len(a.means), len(b.means))
+        self._even = len({mean.sample for mean in (*a.means, *b.means)}) < 2
+        self._gaps: dict[Score, float] = {}
         self.guarantee = weakest([a.guarantee, b.guarantee])
         self._resampled = a.resampled or b.resampled
         self._curves: dict[tuple[int, float, float], tuple[np.ndarray, np.ndarray]] = {}
 
     def gap(self, score: Score) -> float:
-        return _less(self.a.value(score), self.b.value(score))
+        if self._even or not score.paired:
+            return _less(self.a.value(score), self.b.value(score))
+        if score not in self._gaps:
+            gap = self._shared_gap(score)
+            self._gaps[score] = 0.0 if abs(gap) <= NOISE else gap
+        return self._gaps[score]
+
+    def episodes(self, score: Score) -> int:
+        """Those that all the configs behind the gap ran."""
+        sides = self.sides(1)
+        every = [mean for side in sides for mean in side.means]
+        if not self._even:
+            shares = np.concatenate([score.shares(side.costs, side.utilities) for side in sides])
+            every = aligned([every[index] for index in np.flatnonzero(shares)] or every)
+        return every[0].size if every else 0
 
     def interval(self, score: Score, error_rate: float) -> tuple[float, float]:
-        return self._least(1, score, error_rate), 0.0 - self._least(-1, score, error_rate)
+        low, high = self._least(1, score, error_rate), 0.0 - self._least(-1, score, error_rate)
+        gap = math.nan if self._even else self.gap(score)
+        return float(np.fmin(low, gap)), float(np.fmax(high, gap))
 
     def verdict(self, score: Score, error_rate: float) -> int:
         """1 if a is surely better, -1 if b is, and 0 if the interval does not exclude 0."""
@@ -67,6 +91,22 @@ class Pair:
     def sides(self, sign: int) -> tuple[Sweep, Sweep]:
         return (self.a, self.b) if sign > 0 else (self.b, self.a)
 
+    def _shared_gap(self, score: Score) -> float:
+        """At each budget, between the configs that the two sides would choose there."""
+
+        def lead(budget: np.ndarray) -> float:
+            own, rival = (_affordable(side, side.costs, budget)[0] for side in self.sides(1))
+            own, rival = (m if m and m.value >= score.floor else None for m in (own, rival))
+            return _estimate(own, rival, score.floor)
+
+        if not (span := score.span):
+            return lead(np.array(score.at))
+        edges = np.unique([0.0, *self.a.costs[:, 0], *self.b.costs[:, 0]])
+        leads = np.array([lead(edge) for edge in edges])
+        return float(step_average(edges, leads, span, score.metric == "auf_log")) / (
+            1 - score.floor
+        )
+
     def _least(self, sign: int, score: Score, error_rate: float) -> float:
         """The lower bound of `sign` times the gap."""
         first, second = self.sides(sign)
@@ -75,7 +115,7 @@ class Pair:
                 draws = first.replicates(score) - second.replicates(score)
             return percentile_interval(draws, sign * self.gap(score), error_rate)[0]
         each = error_rate / self.claims
-        if score.metric == "acc_at_budget":
+        if score.paired and score.at_a_budget:
             return _lead(first, second, np.array(score.at), each, 0.0)
         if span := score.span:
             edges, leads = self._curve(sign, each, score.floor)
@@ -109,11 +149,10 @@ def _lead(first: Sweep, second: Sweep, budget: np.ndarray, each: float, floor: f
     sure = _affordable(first, first.cost_bounds(False, each), budget)
     least = math.inf
     for rival in _affordable(second, second.cost_bounds(True, each), budget):
-        best = -math.inf
+        best = -1.0  # all that is known of configs that share no episode
         for own in sure:
-            estimate = (own.value if own else floor) - (rival.value if rival else floor)
             # No bound exceeds its estimate, so most are never computed.
-            if estimate > best:
+            if _estimate(own, rival, floor) > best:
                 best = max(best, _least_difference(own, rival, each, floor))
             if best >= least:
                 break
@@ -124,7 +163,14 @@ def _lead(first: Sweep, second: Sweep, budget: np.ndarray, each: float, floor: f
 def _affordable(sweep: Sweep, costs: np.ndarray, budget: np.ndarray) -> list[Mean | None]:
     fits = within(costs, budget).all(axis=1).tolist()
     means = [mean for mean, fit in zip(sweep.means, fits, strict=True) if fit]
-    return [*sorted(means, key=lambda mean: -mean.value), None]
+    null = [None] if sweep.width or not means else []
+    return [*sorted(means, key=lambda mean: -mean.value), *null]
+
+
+def _estimate(own: Mean | None, rival: Mean | None, floor: float) -> float:
+    if own and rival:
+        return own.lead_over(rival)
+    return (own.value if own else floor) - (rival.value if rival else floor)
 
 
 def _least_difference(own: Mean | None, rival: Mean | None, each: float, floor: float) -> float:

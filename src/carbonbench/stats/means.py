@@ -5,14 +5,15 @@ An error rate is always that of the two-sided interval: each bound fails with ha
 
 import math
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cached_property, lru_cache
 
 import numpy as np
-from scipy.special import bdtr
+from scipy.special import bdtr, xlog1py, xlogy
 
 from carbonbench.stats.betting import betting_lower
 from carbonbench.stats.rules import (
+    MAX_ROUNDS,
     Rule,
     bernstein_radius,
     hoeffding_radius,
@@ -29,6 +30,8 @@ class Mean:
 
     `shards` and `blocks` number each episode's job and its block of apportioned energy.
     `value` replaces the plain average where the episodes weigh unequally.
+    `units` holds the rising places of these episodes among their task's; by default, the first.
+    A mean of no episodes is NaN, and is bounded by its rule alone.
     """
 
     def __init__(
@@ -38,11 +41,14 @@ class Mean:
         shards: np.ndarray | None = None,
         blocks: np.ndarray | None = None,
         value: float | None = None,
+        units: np.ndarray | None = None,
     ) -> None:
         self._values, self.rule, self.shards, self.blocks = values, rule, shards, blocks
+        self.size = len(values)
+        self._units = units if units is not None and units[-1:].sum() >= self.size > 0 else None
         if value is None:
             # A constant's mean is that constant, with no rounding to carry it over a budget.
-            value = float(values[0] + (values - values[0]).mean())
+            value = float(values[0] + (values - values[0]).mean()) if self.size else math.nan
         self.value = value
         self._bounds: dict[tuple[int, float], float] = {}
         self._differences: dict[Mean, Mean] = {}
@@ -50,6 +56,15 @@ class Mean:
     @property
     def values(self) -> np.ndarray:
         return self._values
+
+    @property
+    def units(self) -> np.ndarray:
+        return np.arange(self.size) if self._units is None else self._units
+
+    @cached_property
+    def sample(self) -> Hashable:
+        """Equal for means of the same episodes."""
+        return self.size if self._units is None else self._units.astype(np.int64).tobytes()
 
     @property
     def guarantee(self) -> str:
@@ -69,14 +84,23 @@ class Mean:
         return self.lower(error_rate), self.upper(error_rate)
 
     def minus(self, other: "Mean") -> "Mean":
-        """The mean of the per-episode differences."""
+        """The mean of the per-episode differences, on the episodes that both have."""
         if other not in self._differences:
             self._differences[other] = _Difference(self, other)
         return self._differences[other]
 
-    def take(self, episodes: np.ndarray) -> "Mean":
-        shards, blocks = (None if g is None else g[episodes] for g in (self.shards, self.blocks))
-        return Mean(self.values[episodes], self.rule, shards, blocks)
+    def lead_over(self, other: "Mean") -> float:
+        """The value of `minus`, which no bound of it is beyond."""
+        return self.value - other.value if self.sample == other.sample else self.minus(other).value
+
+    def take(self, places: np.ndarray) -> "Mean":
+        """On those of these episodes that it has, with `places` as all the task's."""
+        held = np.flatnonzero(np.isin(places, self.units))
+        return self._subset(np.searchsorted(self.units, np.asarray(places)[held]), held)
+
+    def _subset(self, indices: np.ndarray, units: np.ndarray) -> "Mean":
+        shards, blocks = (None if g is None else g[indices] for g in (self.shards, self.blocks))
+        return Mean(self.values[indices], self.rule, shards, blocks, units=units)
 
     @cached_property
     def by_shard(self) -> bool:
@@ -95,6 +119,8 @@ class Mean:
         return self.value + shifts.astype(float) / len(values)
 
     def _bound(self, side: int, error_rate: float) -> float:
+        if not self.size:
+            return self.rule.high if side > 0 else self.rule.low
         if not self.random:
             return self.value
         if (side, error_rate) not in self._bounds:
@@ -113,6 +139,7 @@ class Mean:
             distance = betting_lower(scaled.clip(0, 1, out=scaled), error_rate, kind == "anytime")
             return edge - side * span * distance
         n, centre, sd = self._moments
+        error_rate /= MAX_ROUNDS if rule.raced else 1
         if kind == "hoeffding":
             return centre + side * hoeffding_radius(n, span, error_rate)
         if kind == "subgaussian":
@@ -145,25 +172,51 @@ class Mean:
 
 
 class _Difference(Mean):
-    """Holds no array: with one for each pair of configs, memory would grow with their square."""
+    """Holds no values: with one for each pair of configs, memory would grow with their square."""
 
     def __init__(self, a: Mean, b: Mean) -> None:
+        self._terms = a, b
+        a, b = aligned(self._terms)
         rule = rule_of_sum([a.rule, b.rule], [1, -1])
         blocks = b.blocks if a.blocks is None else a.blocks
         super().__init__(np.empty(0), rule, a.shards, blocks, a.value - b.value)
-        self._a, self._b = a, b
+        self.size = a.size
 
     @property
     def values(self) -> np.ndarray:
-        return self._a.values - self._b.values
+        a, b = aligned(self._terms)
+        return a.values - b.values
+
+    @property
+    def units(self) -> np.ndarray:
+        return aligned(self._terms)[0].units
+
+    @cached_property
+    def sample(self) -> Hashable:
+        return aligned(self._terms)[0].sample
 
     @cached_property
     def replicates(self) -> np.ndarray:
-        return self._a.replicates - self._b.replicates
+        a, b = aligned(self._terms)
+        return a.replicates - b.replicates
+
+
+def aligned(means: Sequence[Mean]) -> list[Mean]:
+    """Each on the episodes that all of them have."""
+    if len({mean.sample for mean in means}) < 2:
+        return list(means)
+    units = [mean.units for mean in means]
+    common = np.bincount(np.concatenate(units)) == len(means)
+    shared = np.flatnonzero(common)
+    return [
+        mean if mean.size == len(shared) else mean._subset(np.flatnonzero(common[own]), shared)
+        for mean, own in zip(means, units, strict=True)
+    ]
 
 
 def weighted_sum(means: Sequence[Mean], weights: Sequence[float]) -> Mean:
-    """The mean of a weighted sum that is formed for each episode."""
+    """The mean of a weighted sum that is formed for each episode that all the terms have."""
+    means = aligned(means)
     terms = list(zip(weights, means, strict=True))
     return Mean(
         np.sum([weight * mean.values for weight, mean in terms], axis=0),
@@ -171,6 +224,7 @@ def weighted_sum(means: Sequence[Mean], weights: Sequence[float]) -> Mean:
         next((mean.shards for mean in means if mean.shards is not None), None),
         next((mean.blocks for mean in means if mean.blocks is not None), None),
         math.fsum(weight * mean.value for weight, mean in terms),
+        means[0].units,
     )
 
 
@@ -180,15 +234,17 @@ class Quantile:
     def __init__(self, of: Mean, level: float) -> None:
         self._sorted, self._level, self._rule = np.sort(of.values), level, of.rule
         self.value = float(self._sorted[max(0, math.ceil(round(len(of.values) * level, 9)) - 1)])
-        # Order statistics hold for a sample size that was fixed beforehand.
-        self.guarantee = "approximate" if of.rule.kind == "anytime" else "finite_sample"
+        self._rank = _rank_at_any_time if of.rule.raced else _sure_rank
+        # Plain order statistics hold for a sample size that was fixed beforehand.
+        unfixed = of.rule.kind == "anytime" and not of.rule.raced
+        self.guarantee = "approximate" if unfixed else "finite_sample"
 
     def lower(self, error_rate: float) -> float:
-        rank = _sure_rank(len(self._sorted), self._level, error_rate)
+        rank = self._rank(len(self._sorted), self._level, error_rate)
         return min(self.value, float(self._sorted[rank - 1])) if rank else self._rule.low
 
     def upper(self, error_rate: float) -> float:
-        rank = _sure_rank(len(self._sorted), 1 - self._level, error_rate)
+        rank = self._rank(len(self._sorted), 1 - self._level, error_rate)
         return max(self.value, float(self._sorted[-rank])) if rank else self._rule.high
 
 
@@ -196,6 +252,20 @@ class Quantile:
 def _sure_rank(n: int, level: float, error_rate: float) -> int:
     """The largest k for which the k-th least of n values is surely at most the quantile."""
     return bisect_right(range(n), error_rate / 2, key=lambda k: bdtr(k, n, level))
+
+
+@lru_cache(maxsize=1024)
+def _rank_at_any_time(n: int, level: float, error_rate: float) -> int:
+    """`_sure_rank` for all n at once, by Ville's inequality on an average of likelihood ratios:
+    of lower shares of values under the quantile, against the true one."""
+    shares = level * (1 - 0.5 ** np.arange(8))
+
+    def plausible(below: int) -> bool:
+        above = xlog1py(n - below, (level - shares) / (1 - level))
+        ratios = np.exp(np.minimum(xlogy(below, shares / level) + above, 700))
+        return bool(ratios.mean() < 2 / error_rate)
+
+    return bisect_right(range(n), False, key=plausible)
 
 
 @lru_cache(maxsize=2)

@@ -1,6 +1,7 @@
 """What can be said of a comparison that is not decided. All of it is approximate."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import chain
@@ -8,7 +9,7 @@ from itertools import chain
 import numpy as np
 
 from carbonbench.stats.gaps import NOISE, Pair
-from carbonbench.stats.means import Mean
+from carbonbench.stats.means import Mean, aligned
 from carbonbench.stats.planning import Spread, expected_margin
 from carbonbench.stats.rules import Rule, rule_of_sum
 from carbonbench.stats.scores import Score
@@ -18,6 +19,7 @@ from carbonbench.stats.sweeps import Sweep
 GROWTH = 1.2 ** np.arange(1, 52)
 # The relative change in a cost by which a slope is measured.
 NUDGE = 1e-6
+_T = Rule("t", -math.inf, math.inf)
 
 
 class Outlook:
@@ -33,19 +35,20 @@ class Outlook:
     def of(self, pair: Pair, error_rate: float, holm_rate: float) -> tuple[float, float, float]:
         """The paired t interval, which takes each side's choice of configs as given, and the
         episodes that would decide the pair at `holm_rate` if all estimates stayed as they are."""
-        gap, episodes = pair.gap(self.score), max(pair.a.episodes, pair.b.episodes)
+        gap, episodes = pair.gap(self.score), pair.episodes(self.score)
         low, high, sd = math.nan, math.nan, 1.0
         if self.score.lower_wins and math.isfinite(gap):
             a, b = (side.cost_means[self.shares(side).argmax()][0] for side in pair.sides(1))
-            rule = replace(a.minus(b).rule, kind="t")
+            a, b = aligned([a, b])
+            rule = replace(a.minus(b).rule, kind="t", raced=False)
             low, high = Mean(a.values - b.values, rule, a.shards, a.blocks).interval(error_rate)
         elif not self.score.lower_wins and self.score.metric != "quantile_at_budget":
             low, high = -1.0, 1.0
             if episodes > 1:
-                gaps = self._by_episode(pair.a) - self._by_episode(pair.b)
-                sd = float(np.std(gaps, ddof=1)) if np.ndim(gaps) else 0.0
-                gaps += self._by_costs(pair.a) - self._by_costs(pair.b)
-                radius = _radius(np.broadcast_to(gaps, episodes), pair, self.score, error_rate)
+                gaps = _less(self._by_episode(pair.a), self._by_episode(pair.b))
+                effects = _less(self._by_costs(pair.a), self._by_costs(pair.b))
+                sd = float(np.std(gaps[0].values, ddof=1)) if gaps else 0.0
+                radius = _radius([*gaps, *effects], pair, self.score, error_rate)
                 low, high = max(-1.0, gap - radius), min(1.0, gap + radius)
         return low, high, self._episodes_to_decide(pair, sd, episodes, holm_rate / pair.claims)
 
@@ -54,7 +57,7 @@ class Outlook:
         if gap == 0 or math.isnan(gap):
             return math.inf
         leader, other = pair.sides(1 if (gap > 0) != score.lower_wins else -1)
-        paired = score.metric == "acc_at_budget" or score.span is not None
+        paired = score.paired
         worst = self._projected(leader, False, paired, each)
         best = self._projected(other, True, paired, each)
         if paired:
@@ -67,40 +70,61 @@ class Outlook:
         step = 10 ** max(0, math.floor(math.log10(needed)) - 1)
         return float(math.ceil(needed / step) * step)
 
-    def _episode_scores(self, sweep: Sweep) -> np.ndarray | float:
-        floor = self.score.floor
+    def _episode_scores(self, sweep: Sweep) -> list[Mean]:
         terms = zip(self.shares(sweep), sweep.means, strict=True)
-        return sum(share * (mean.values - floor) / (1 - floor) for share, mean in terms if share)
+        return _sum([(share / (1 - self.score.floor), mean) for share, mean in terms if share])
 
-    def _cost_effects(self, sweep: Sweep) -> np.ndarray | float:
+    def _cost_effects(self, sweep: Sweep) -> list[Mean]:
         """How each episode's costs move an area, to first order. They can outweigh its utility."""
         if self.score.at_a_budget or not sweep.means:
-            return 0.0
+            return []
         count = sweep.costs.size
         nudged = sweep.costs * (1 + NUDGE * np.eye(count).reshape(count, *sweep.costs.shape))
         moves = self.score.of(nudged, np.tile(sweep.utilities, (count, 1))) - sweep.value(
             self.score
         )
         terms = zip(moves, chain(*sweep.cost_means), strict=True)
-        return sum(
-            m / NUDGE * (cost.values / cost.value - 1) for m, cost in terms if abs(m) > NOISE
-        )
+        return _sum([(m / NUDGE / cost.value, cost) for m, cost in terms if abs(m) > NOISE])
 
     def _project(self, sweep: Sweep, optimistic: bool, paired: bool, each: float) -> np.ndarray:
         """The score's bound at each larger size. A paired gap's utilities are bounded apart."""
         shrink = 1 / np.sqrt(GROWTH)[:, None]
         costs = sweep.costs + sweep.cost_leeway(optimistic)
         cost_margins = sweep.cost_bounds(optimistic, each) - costs
+        # A cost that is metered on the first episodes alone gains nothing from more.
+        rows = zip(sweep.means, sweep.cost_means, strict=True)
+        grows = np.reshape([[c.size >= mean.size for c in row] for mean, row in rows], costs.shape)
         margins = 0 if paired else sweep.corner(optimistic, each).utilities - sweep.utilities
         return self.score.of(
-            costs + cost_margins * shrink[..., None], sweep.utilities + margins * shrink
+            costs + cost_margins * np.where(grows, shrink[..., None], 1),
+            sweep.utilities + margins * shrink,
         )
 
 
-def _radius(gaps: np.ndarray, pair: Pair, score: Score, error_rate: float) -> float:
-    """Of the t interval, which is on shard means if time or energy moves the gaps."""
+def _sum(terms: Sequence[tuple[float, Mean]]) -> list[Mean]:
+    """Of weights times means, or none if there are no terms. Only its spread is read."""
+    means = aligned([mean for _, mean in terms])
+    values = sum(weight * mean.values for (weight, _), mean in zip(terms, means, strict=True))
+    return [Mean(np.asarray(values), _T, value=0.0, units=mean.units) for mean in means[:1]]
+
+
+def _less(a: list[Mean], b: list[Mean]) -> list[Mean]:
+    return _sum([*((1.0, mean) for mean in a), *((-1.0, mean) for mean in b)])
+
+
+def _radius(parts: list[Mean], pair: Pair, score: Score, error_rate: float) -> float:
+    """Of the t interval, which is on shard means if time or energy moves the gaps.
+
+    Where costs are known on fewer episodes than utilities, the two are taken as independent.
+    """
     costs = [] if score.at_a_budget else chain(*pair.a.cost_means, *pair.b.cost_means)
     timed = next((cost for cost in costs if cost.rule.timed), None)
-    rule = Rule("t", -math.inf, math.inf, timed=bool(timed))
-    mean = Mean(gaps, rule, timed.shards, timed.blocks) if timed else Mean(gaps, rule)
-    return mean.upper(error_rate) - mean.value
+    if len(parts) > 1 and parts[0].sample == parts[1].sample:
+        parts = _sum([(1.0, part) for part in parts])
+    radii = []
+    for part in parts:
+        mean, jobs = Mean(part.values, _T), timed and timed.take(part.units)
+        if jobs and jobs.size == part.size:
+            mean = Mean(part.values, replace(_T, timed=True), jobs.shards, jobs.blocks)
+        radii.append(mean.upper(error_rate) - mean.value if mean.size else math.inf)
+    return math.hypot(*radii)

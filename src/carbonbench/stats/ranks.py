@@ -1,9 +1,14 @@
 """Verdicts that hold together, and the rank intervals that follow from them."""
 
+import math
+from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
 Name = TypeVar("Name", bound=Hashable)
+# P-values are sought among this many error rates a decade. Comparisons that try the same rates
+# share their bounds.
+RATES_A_DECADE = 8
 
 
 def holm(comparisons: Sequence[Callable[[float], int]], error_rate: float) -> list[int]:
@@ -27,6 +32,44 @@ def holm(comparisons: Sequence[Callable[[float], int]], error_rate: float) -> li
             break
         hopeful = [index for index in hopeful if not verdicts[index]]
     return verdicts
+
+
+def holm_p_values(
+    comparisons: Sequence[Callable[[float], int]],
+    verdicts: Sequence[int],
+    error_rate: float,
+    finest: float = 1e-9,
+) -> list[float]:
+    """For each of `holm`'s `verdicts`, the least error rate at which it would be reached, rounded
+    up. None is below `finest`, and each is at most `error_rate` exactly if its pair is decided."""
+    pairs = len(comparisons)
+    steps = math.ceil(RATES_A_DECADE * math.log10(pairs / finest))
+    rates = [10 ** (-step / RATES_A_DECADE) for step in range(steps, -1, -1)]
+    # Beyond these, even the last round would give 1.
+    useful = rates[: bisect_left(rates, 2 / (pairs + 1)) + 1]
+    first_undecided = bisect_left(rates, error_rate / pairs)
+
+    def least_rate(compare: Callable[[float], int], verdict: int) -> float:
+        # Most comparisons lie at one end or the other.
+        if verdict and compare(rates[0]):
+            return rates[0]
+        if not verdict and not compare(useful[-1]):
+            return 1.0
+        start = 1 if verdict else first_undecided
+        return useful[
+            bisect_left(useful, True, start, len(useful) - 1, key=lambda r: compare(r) != 0)
+        ]
+
+    alone = [least_rate(*item) for item in zip(comparisons, verdicts, strict=True)]
+    p_values, so_far = [1.0] * pairs, finest
+    for decided, index in enumerate(
+        sorted(range(pairs), key=lambda i: (not verdicts[i], alone[i]))
+    ):
+        so_far = min(1.0, max(so_far, alone[index] * (2 * pairs - decided) / 2))
+        # Rounding up must not undo a verdict, which was reached at its exact rate.
+        beyond = max(so_far, error_rate * 1.01)
+        p_values[index] = min(so_far, error_rate) if verdicts[index] else beyond
+    return p_values
 
 
 def disjoint(a: tuple[float, float], b: tuple[float, float]) -> int:

@@ -12,6 +12,8 @@ from carbonbench.stats.settings import Analysis, CostSettings, IntervalKind
 
 # Strongest first.
 GUARANTEES = ("finite_sample", "approximate", "exploratory")
+# The most counts at which a race can end: see `racing.round_ends`.
+MAX_ROUNDS = 16
 
 
 def weakest(guarantees: Iterable[str]) -> str:
@@ -32,6 +34,8 @@ class Rule:
     seed: int = 0
     # What is added to the lower and the upper bound, where a disturbance may have moved the mean.
     leeway: tuple[float, float] = (0.0, 0.0)
+    # The values decided how many there are, so a bound must hold wherever they could have ended.
+    raced: bool = False
 
     @property
     def guarantee(self) -> str:
@@ -40,22 +44,29 @@ class Rule:
         return "approximate" if self.timed or self.kind == "t" else "finite_sample"
 
 
-def utility_rule(analysis: Analysis) -> Rule:
+def utility_rule(analysis: Analysis, raced: bool = False) -> Rule:
+    if raced:
+        return Rule("anytime", raced=True)
     proxy = analysis.variance_proxy or 0.0
     return Rule(analysis.interval, 0.0, 1.0, proxy, False, analysis.resamples, analysis.seed)
 
 
 def cost_rule(
-    values: np.ndarray, analysis: Analysis, cost: CostSettings, exact: bool, timed: bool
+    values: np.ndarray,
+    analysis: Analysis,
+    cost: CostSettings,
+    exact: bool,
+    timed: bool,
+    raced: bool = False,
 ) -> Rule:
     """The rule of an exact cost, a capped one or any other."""
-    base = replace(utility_rule(analysis), timed=timed, variance_proxy=0.0)
+    base = replace(utility_rule(analysis, raced), timed=timed, variance_proxy=0.0)
     if exact:
         return replace(base, kind="exact", low=float(values[0]), high=float(values[0]))
     # Net energy is signed, and then a cap does not bound it.
     signed = bool(values.min() < 0)
     base = replace(base, low=-math.inf if signed else 0.0, high=cost.cap or math.inf)
-    if cost.variance_proxy:
+    if cost.variance_proxy and not raced:
         return replace(base, variance_proxy=cost.variance_proxy)
     if cost.cap and not signed:
         return replace(base, variance_proxy=cost.cap**2 / 4)
@@ -66,6 +77,9 @@ def rule_of_sum(rules: Sequence[Rule], weights: Sequence[float]) -> Rule:
     """The rule of a weighted sum of quantities, however they depend on each other."""
     terms = list(zip(weights, rules, strict=True))
     kinds = {rule.kind for rule in rules if rule.kind != "exact"}
+    if raced := any(rule.raced for rule in rules):
+        bounded = all(math.isfinite(rule.high - rule.low) for rule in rules)
+        kinds = {"anytime" if bounded else "t" for _ in kinds}
     low = math.fsum(w * (rule.low if w > 0 else rule.high) for w, rule in terms)
     high = math.fsum(w * (rule.high if w > 0 else rule.low) for w, rule in terms)
     moves = [sorted(w * end for end in rule.leeway) for w, rule in terms]
@@ -78,6 +92,7 @@ def rule_of_sum(rules: Sequence[Rule], weights: Sequence[float]) -> Rule:
         high=float(f"{high:.15g}"),
         variance_proxy=sum(abs(w) * math.sqrt(rule.variance_proxy) for w, rule in terms) ** 2,
         timed=any(rule.timed for rule in rules),
+        raced=raced,
     )
 
 

@@ -84,7 +84,12 @@ class Score:
 
     @property
     def at_a_budget(self) -> bool:
-        return self.metric in ("acc_at_budget", "quantile_at_budget")
+        return self.metric in ("utility", "acc_at_budget", "quantile_at_budget")
+
+    @property
+    def paired(self) -> bool:
+        """Whether its gaps are bounded through per-episode differences."""
+        return self.metric in ("utility", "acc_at_budget") or self.span is not None
 
     @property
     def span(self) -> tuple[float, float] | None:
@@ -126,3 +131,7 @@ class Score:
         )
         shares[order] = np.diff(covered, prepend=0)
         return np.where((shares > 1e-12) & (utilities >= self.floor), shares, 0)
+
+
+# The best mean utility, of a sweep on no costs.
+UTILITY = Score("utility", ())

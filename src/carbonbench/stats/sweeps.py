@@ -94,7 +94,7 @@ class Sweep:
 
     @property
     def episodes(self) -> int:
-        return len(self.means[0].values) if self.means else 0
+        return min((mean.size for mean in self.means), default=0)
 
     def replicates(self, score: Score) -> np.ndarray:
         """The score under the paired episode bootstrap."""

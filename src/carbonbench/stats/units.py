@@ -43,14 +43,17 @@ def episode_order(ids: Sequence[Hashable], anytime: bool = False) -> np.ndarray:
 class PooledUnits:
     """Independent units, each with at least one episode of every task."""
 
-    units: list[np.ndarray]  # for each task, the unit of each of its episodes
+    units: list[np.ndarray]  # for each task, the unit of each of its episodes, or -1
     size: int
 
     @classmethod
-    def of(cls, ids_by_task: Sequence[Sequence[Hashable]], anytime: bool = False) -> "PooledUnits":
+    def of(
+        cls, ids_by_task: Sequence[Sequence[Hashable]], anytime: bool = False, raced: bool = False
+    ) -> "PooledUnits":
         """Episodes with one id may share their draws, so they always share a unit.
 
-        Neighbouring ids stay together, since those of one job share its noise.
+        Neighbouring ids stay together, since those of one job share its noise. After a race no
+        unit may depend on where a task ended, so the episodes that make no whole unit have none.
         """
         tasks_of: dict[Hashable, set[int]] = {}
         for task, ids in enumerate(ids_by_task):
@@ -68,29 +71,43 @@ class PooledUnits:
                     size, lacking = size + 1, tasks
         # What makes no whole unit is dealt out among the others, so no episode is lost.
         rest = [episode for episode in ascending if unit_of.get(episode, size) == size]
-        unit_of |= {episode: index * size // len(rest) for index, episode in enumerate(rest)}
-        position = np.argsort(episode_order(range(size), anytime))
+        unit_of |= {e: size if raced else index * size // len(rest) for index, e in enumerate(rest)}
+        position = np.append(np.argsort(episode_order(range(size), anytime or raced)), -1)
         return cls([position[[unit_of[episode] for episode in ids]] for ids in ids_by_task], size)
 
-    def mean(self, means: Sequence[Mean], weights: Sequence[float]) -> Mean:
-        """The weighted mean over tasks of one quantity."""
+    def mean(self, means: Sequence[Mean], weights: Sequence[float], whole: bool = False) -> Mean:
+        """The weighted mean over tasks of one quantity, on the units in which it has an episode
+        of every task or, if `whole`, all the episodes."""
         shares = [weight / sum(weights) for weight in weights]
-        values = np.zeros(self.size)
-        for share, mean, units in zip(shares, means, self.units, strict=True):
-            values += share * np.bincount(units, mean.values) / np.bincount(units)
+        owners = [units[mean.units] for mean, units in zip(means, self.units, strict=True)]
+        values, held = np.zeros(self.size), np.ones(self.size, bool)
+        for share, mean, own, every in zip(shares, means, owners, self.units, strict=True):
+            counts = self._totals(own)
+            held &= counts >= (self._totals(every) if whole else 1)
+            values += share * self._totals(own, mean.values) / counts.clip(1)
+        kept = np.flatnonzero(held)
+        value = math.fsum(share * mean.value for share, mean in zip(shares, means, strict=True))
+        cut = not len(kept) or (whole and not all(held[own].all() for own in owners))
         return Mean(
-            values,
+            values[kept],
             rule_of_sum([mean.rule for mean in means], shares),
-            self._coarsest([mean.shards for mean in means]),
-            self._coarsest([mean.blocks for mean in means]),
-            math.fsum(share * mean.value for share, mean in zip(shares, means, strict=True)),
+            _coarsest([mean.shards for mean in means], owners, kept),
+            _coarsest([mean.blocks for mean in means], owners, kept),
+            None if cut else value,
+            kept,
         )
 
-    def _coarsest(self, clusters_by_task: Sequence[np.ndarray | None]) -> np.ndarray | None:
-        """Each unit's cluster in the task that has the fewest, which errs towards width."""
-        candidates = [
-            clusters[np.unique(units, return_index=True)[1]]
-            for clusters, units in zip(clusters_by_task, self.units, strict=True)
-            if clusters is not None
-        ]
-        return min(candidates, key=lambda clusters: len(np.unique(clusters)), default=None)
+    def _totals(self, units: np.ndarray, values: np.ndarray | None = None) -> np.ndarray:
+        return np.bincount(units + 1, values, self.size + 1)[1:]
+
+
+def _coarsest(
+    clusters_by_task: Sequence[np.ndarray | None], owners: Sequence[np.ndarray], kept: np.ndarray
+) -> np.ndarray | None:
+    """Each kept unit's cluster in the task that has the fewest, which errs towards width."""
+    candidates = []
+    for clusters, own in zip(clusters_by_task, owners, strict=True):
+        if clusters is not None:
+            units, firsts = np.unique(own, return_index=True)
+            candidates.append(clusters[firsts[np.searchsorted(units, kept)]])
+    return min(candidates, key=lambda clusters: len(np.unique(clusters)), default=None)
