@@ -5,7 +5,7 @@ from statistics import fmean
 from typing import ClassVar
 
 from carbonbench.core.types import Predictions
-from carbonbench.families.base import FEATURES, Family, InvalidPredictions
+from carbonbench.families.base import FEATURES, Family, InvalidPredictions, SameScores
 from carbonbench.families.checks import one_a_query, without_scores
 from carbonbench.families.reading import LabelReader, LabelsRead
 from carbonbench.families.wording import RightOrWrong
@@ -75,7 +75,7 @@ class Colours(Family):
         return Predictions(labels, None, dict(artefacts or {}))
 
     def guess(self, support):
-        return lambda inputs: [[0.0] * len(support.classes)] * len(inputs)
+        return SameScores([0.0] * len(support.classes))
 
     def check(self, returned, support, queries):
         given = without_scores(one_a_query(returned, queries))

@@ -34,6 +34,7 @@ GOLDEN = {
     ("text_encoder", "trainable"): (3, [0.93781, 0.92906, 0.94518], [310, 310, 29095232, 1888]),
     ("text_encoder", "rotate"): (1, [0.98185, 0.97629, 0.97913], [146, 146, 6954976, 0]),
     ("identity", "embed"): (1, [0.84678, 0.67017, 0.47226], [0, 0, 333, 0]),
+    ("standardised", "embed"): (1, [0.17858, 0.51203, 0.55589], [0, 0, 459, 0]),
     ("conv4", "embed"): (1, [0.91049, 0.8089, 0.84323], [225, 225, 1749057984, 0]),
     ("image_encoder", "embed"): (1, [0.9975, 0.93376, 0.92315], [153, 153, 5368032, 0]),
     ("image_encoder", "trainable"): (1, [0.98673, 0.84426, 0.84766], [357, 357, 20738880, 1888]),
@@ -50,11 +51,19 @@ GOLDEN = {
         [431, 431, 145625984, 7296],
     ),
 }
+# The simulator's are held to its theory, and a hosted model has no outputs of its own.
+UNPINNED = {"simulated_bottleneck", "simulated_linear", "hosted"}
 # The version, the replies to QUERIES, and COSTS.
 REPLIES = {
     "causal_lm": (3, ["M9 transfer", "+B+", "\ufffd\ufffd/"], [71, 75, 3097216, 0]),
     "seq2seq_lm": (1, ["il yesterday,F", "exexex", "be\\ that"], [80, 80, 11160960, 0]),
 }
+
+
+def test_every_kind_is_pinned():
+    assert KINDS.keys() - {kind for kind, _ in GOLDEN} == UNPINNED, (
+        "Give a new kind a line in GOLDEN."
+    )
 
 
 @pytest.mark.parametrize(("kind", "capability"), GOLDEN)
@@ -66,9 +75,10 @@ def test_outputs_and_costs_are_those_of_this_version(kind, capability, tmp_path)
         backbone.rotate(angle=60, rank=8, layer=None, seed=0)
     predictions = run(prepare(method, backbone, **knobs), *episode(KINDS[kind].modality))
 
+    found = [round(s, 5) for s in predictions.scores[1]], [cost(backbone, name) for name in COSTS]
     advice = (
         f"If this changed on purpose, raise the version of {kind}'s {capability} in "
-        "backbones/kinds.py, and record the new values here."
+        f"backbones/kinds.py. Then, or for a new kind, record {found} here."
     )
     assert predictions.scores[1] == pytest.approx(scores, abs=2e-4), advice
     assert [cost(backbone, name) for name in COSTS] == costs, advice

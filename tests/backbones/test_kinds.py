@@ -25,7 +25,7 @@ PROTOCOLS = {
     "rotate": [can.CanRotate],
     "hidden": [can.HasHiddenState],
 }
-MANUAL = (CHECKOUT / "docs" / "backbones.md").read_text().partition("## Adding a kind")[2]
+MANUAL = (CHECKOUT / "CONTRIBUTING.md").read_text().partition("### A kind of backbone")[2]
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -29,7 +29,7 @@ def _own_devices(monkeypatch, tmp_path):
     "claim",
     [
         lambda folder: locks.hold(folder / "a.lock", "another"),
-        lambda folder: spending._book(Store(folder), "study", 1),
+        lambda folder: spending._charge(Store(folder), "study", 1),
         lambda _: isolation.claim_machine().__enter__(),
         lambda _: isolation._claim_one([Gpu("A", "u", None)]).__enter__(),
     ],

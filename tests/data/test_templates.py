@@ -23,7 +23,7 @@ def rows_by_task(template):
     file = ConfigFile.read(CHECKOUT / "config" / "studies" / template)
     _, tasks = plan_tasks(read_study(file), file, Store())
     assert {task.modality for task in tasks.values()} == {"image"}
-    return {name.partition(":")[0]: task.dataset["rows"] for name, task in tasks.items()}
+    return {name.partition(":")[0]: task.dataset.rows for name, task in tasks.items()}
 
 
 def test_file_lists_with_another_machines_paths():

@@ -41,7 +41,9 @@ def fingerprint(name):
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_a_family_changes_only_with_its_version(name):
+    assert name in LABELS, "Give a new family a label for each of INPUTS, in LABELS."
     found = FAMILIES[name].version, fingerprint(name)
+    assert name in PINNED, f"Record {found!r} in PINNED."
     assert found == PINNED[name], "If the change is meant, raise the family's `version`."
 
 
@@ -63,10 +65,13 @@ PINNED_SAMPLING = {
 @pytest.mark.parametrize("name", [name for name in FAMILIES if not FAMILIES[name].simulated_only])
 def test_its_classes_and_labels_change_only_with_its_sampling_version(name):
     family = FAMILIES[name]
-    examples = EXAMPLES[family.derived_from or name]
-    assert PINNED_SAMPLING[name] == (
+    examples = EXAMPLES.get(family.derived_from or name)
+    assert examples, "Give a new family a few rows in EXAMPLES."
+    found = (
         family.sampling_version,
         [list(family.classes_of(example)) for example in examples],
         family.truths(examples, CLASSES),
         family.labels(examples, CLASSES, random.Random(0)),
-    ), "If the change is meant, raise the family's `sampling_version`."
+    )
+    assert name in PINNED_SAMPLING, f"Record {found!r} in PINNED_SAMPLING."
+    assert found == PINNED_SAMPLING[name], "If the change is meant, raise its `sampling_version`."

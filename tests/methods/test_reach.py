@@ -5,7 +5,15 @@ from pathlib import Path
 
 import pytest
 
-from carbonbench import LinearMethod, Method, Selector, ShiftScore, TuningMethod, built_in
+from carbonbench import (
+    LinearMethod,
+    Method,
+    Selector,
+    ShiftScore,
+    TuningMethod,
+    UserError,
+    built_in,
+)
 from carbonbench.core.plugins import forgetting_modules, load_plugin
 from carbonbench.methods.registry import BUILT_IN, inspect_method, load_method
 from carbonbench.retrieval.shift_scores import LeaveOneOut, load_score
@@ -44,6 +52,26 @@ REACHED = {
     "a function's callee": case("f()", "def g(): return §\ndef f(): return g()"),
     "a default": case("f()", "A = §\ndef f(x=A): return x"),
     "a base": case("self.a", "class Base(Method): a = §", base="Base"),
+    "an import in a class": case("Other.K", "class Other:\n    from steps import K", steps="K = §"),
+    "a partial decorator": case(
+        "T['a']()",
+        "from functools import partial\nT = {}\ndef note(name, f): T[name] = f",
+        "@partial(note, 'a')\ndef f(): return §",
+    ),
+    "a query's variable": case(
+        "len(pd.DataFrame({'x': [1, 2]}).query('x > @K and x'.removesuffix(' and x')))",
+        "import pandas as pd\nK = §",
+    ),
+    "a schema's docstring": case(
+        "Reply.model_json_schema()", "import pydantic\nclass Reply(pydantic.BaseModel): 'Say §.'"
+    ),
+    "an installed base": case(
+        "self.a",
+        "import sys\nsys.path.insert(0, 'site-packages')\nsys.modules.pop('lab', None)\n"
+        "from lab import Base",
+        base="Base",
+        **{"site-packages__lab": "import carbonbench\nclass Base(carbonbench.Method): a = §"},
+    ),
     "a later definition": case("f()", "def f(): return 0", "def f(): return §"),
     "a branch": case("A", "if os.sep:\n    A = §"),
     "the branch beside a script's": case("A", "if __name__ == '__main__': pass\nelse: A = §"),
@@ -227,6 +255,11 @@ class Row:
     @functools.cached_property
     def size(self): return 1
 """,
+    "a class with worked-out constants": """
+import numpy as np, textwrap
+class Other:
+    bit, rates, prompt = np.log(2), np.geomspace(1, 10, 3), textwrap.dedent(" a b")
+""",
     "a network": """
 import torch
 class Net(torch.nn.Module):
@@ -234,6 +267,12 @@ class Net(torch.nn.Module):
     def forward(self, x): return x
 """,
 }
+
+
+def test_a_module_that_is_found_only_while_it_runs_is_refused():
+    late = "import sys\ndef f():\n    sys.path.insert(0, 'lib')\n    import late\n    return late.A"
+    with pytest.raises(UserError, match=r"finds late only while it runs.*top of the file"):
+        key_and_result(case("f()", late, lib__late="A = §"), "1")
 
 
 @pytest.mark.parametrize("added", UNREACHED.values(), ids=UNREACHED)

@@ -17,7 +17,7 @@ _DATA_ENDINGS = (".csv", ".tsv", ".xlsx", ".xls", ".ods", ".parquet", ".jsonl")
 
 
 def as_path(given: AnyPath, wanted: str) -> Path:
-    if not isinstance(given, str | os.PathLike):
+    if not isinstance(given, str | os.PathLike) or "\n" in os.fspath(given):
         raise UserError(f"{reprlib.repr(given)} is not a path.", f"Give {wanted}.")
     return user_path(os.fspath(given))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from functools import cached_property
+from numbers import Integral
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
@@ -79,7 +80,7 @@ class Results:
         counts = [own.episodes for name, own in tasks.items() if task in (None, name)]
         _check("split", split, {name for own in counts for name in own})
         most = max((n for own in counts for s, n in own.items() if split in (None, s)), default=0)
-        if episode is not None and episode not in range(most):
+        if episode is not None and not (isinstance(episode, Integral) and 0 <= int(episode) < most):
             raise UserError(f"There is no episode {episode!r}.", f"Choose from 0 to {most - 1}.")
         names = {"task": task, "method": method, "config": config, "split": split}
         equal = names | {"episode": None if episode is None else int(episode)}

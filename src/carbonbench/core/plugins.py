@@ -8,9 +8,10 @@ import importlib.util
 import inspect
 import sys
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from pathlib import Path
 from types import ModuleType
 from typing import Generic, TypeVar
@@ -20,6 +21,7 @@ from carbonbench.core.files import user_path
 from carbonbench.core.hashing import digest
 from carbonbench.core.plugin_sources import is_users, local_modules
 from carbonbench.core.reach import reach
+from carbonbench.core.source_hash import code_hash
 
 T = TypeVar("T")
 
@@ -80,8 +82,26 @@ def load_plugin(reference: str, what: str, base: type) -> Plugin:
         return Plugin(cls, name)
     modules = local_modules(module)
     reached = reach(modules, module.__name__, name)
+    tops = {used.partition(".")[0] for used in reached.outside} - {"", *sys.modules}
+    if reached.moves_path and (lost := sorted(filterfalse(importlib.util.find_spec, tops))):
+        raise UserError(
+            f"{reference} finds {listed(lost)} only while it runs, so an edit there would rerun "
+            "nothing.",
+            "Change `sys.path` at the top of the file.",
+        )
+    identity = "".join([reached.hash, *_other_bases(cls, base, modules)])
     sources = {name: found.source for name, found in modules.items()}
-    return Plugin(cls, reached.hash, sources, frozenset(reached.outside))
+    return Plugin(cls, identity, sources, frozenset(reached.outside))
+
+
+def _other_bases(cls: type, base: type, local: Container[str]) -> Iterator[str]:
+    """The code of plug-ins that it extends from another package, such as a lab's shared one."""
+    homes = (parent.__module__ for parent in cls.__mro__ if issubclass(parent, base))
+    for home in dict.fromkeys(homes):
+        if not (is_built_in(home) or home in local) and home in sys.modules:
+            yield from (
+                code_hash(part.source) for part in local_modules(sys.modules[home]).values()
+            )
 
 
 @contextmanager

@@ -28,7 +28,8 @@ _PLAIN_LIBRARIES = sys.stdlib_module_names - {"__future__"} | {
 _PURE = re.compile(
     r"(abc|collections|contextlib|dataclasses|enum|math|pathlib|pydantic|typing(_extensions)?)\.\w+"
     r"|functools\.(cache|cached_property|lru_cache|partial|wraps)|logging\.getLogger|re\.compile"
-    r"|numpy\.(arange|array|eye|full|linspace|logspace|ones|zeros)|torch\.(inference_mode|no_grad)"
+    r"|numpy\.(arange|array|exp|eye|float\d+|full|int\d+|\w+space|log\d*|ones|sqrt|zeros)"
+    r"|textwrap\.dedent|torch\.(inference_mode|no_grad|tensor)"
     r"|carbonbench(\.[a-z_]+)*\.\w+"
 )
 _PURE_BUILT_INS = {
@@ -44,6 +45,7 @@ _REFLECTIVE_LIBRARIES = re.compile(
     r"(builtins|gc\.get\w+|importlib|inspect|pkgutil|runpy|sys\.modules"
     r"|(cloudpickle|dill|joblib|pickle|torch)\.(loads?|Unpickler))(\..*)?|sys"
 )
+_READS_DOCSTRINGS = {"__doc__", "getdoc", "json_schema", "model_json_schema"}
 _NEVER_TRUE = re.compile(r"__name__ == '__main__'|(typing\.)?TYPE_CHECKING")
 _MOST_PARTS = 12  # of a name, which grows without end where a package re-exports its own module
 
@@ -64,6 +66,7 @@ class Reach(NamedTuple):
     hash: str
     # What it uses of other modules. A call with one string is in it: `carbonbench.built_in.(icl)`.
     outside: set[str]
+    moves_path: bool  # a function uses `sys.path`, so its imports may be found only once it runs
 
 
 def reach(modules: Mapping[str, LocalModule], main: str, name: str) -> Reach:
@@ -81,9 +84,11 @@ def reach(modules: Mapping[str, LocalModule], main: str, name: str) -> Reach:
         for statement in program.in_order([*with_parents(main), *sorted(modules)], set())
         if statement in found
     ]
-    if any(statement.words & {"__doc__", "getdoc"} for statement in reached):
+    if any(statement.words & _READS_DOCSTRINGS for statement in reached):
         hashed += [module.source.hex() for module in modules.values()]
-    return Reach(digest([name, hashed]), program.outside(found))
+    functions = (node for each in reached for node in each.nodes if isinstance(node, _FUNCTIONS))
+    moves_path = any(used[:2] == ("sys", "path") for node in functions for used in _names(node))
+    return Reach(digest([name, hashed]), program.outside(found), moves_path)
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,11 +126,13 @@ class _Statement:
 
     @cached_property
     def uses(self) -> set[Dotted]:
-        """With names in strings, such as "list[Colour]" or "mine.Colour". Prose holds none."""
+        """With names in strings, such as "list[Colour]", and what a class's body imports."""
         constants = (node.value for node in self.nodes if isinstance(node, ast.Constant))
-        texts = (c for c in constants if isinstance(c, str) and not re.search(r"\w\s+\w", c))
-        quoted = (name.split(".") for text in texts for name in re.findall(r"[\w.]+", text))
-        return self.names | {tuple(parts[at:]) for parts in quoted for at in range(len(parts))}
+        quoted = [name for text in constants if isinstance(text, str) for name in _quoted(text)]
+        bodies = (n for node in self.nodes if isinstance(node, ast.ClassDef) for n in node.body)
+        attributes = {(name,) for node in bodies for name in _imported_attributes(node)}
+        endings = {parts[at:] for parts in quoted for at in range(len(parts))}
+        return self.names | endings | attributes
 
     @cached_property
     def inherits(self) -> set[Dotted]:
@@ -233,7 +240,9 @@ class _Program:
                 case ast.Import() | ast.ImportFrom() if self._is_for_effect(node, statement):
                     return True
             for decorator in getattr(node, "decorator_list", ()):
-                if not (isinstance(decorator, ast.Call) or self._is_pure(decorator, statement)):
+                # What `partial(register)` makes is called in turn.
+                made = isinstance(decorator, ast.Call) and "partial" not in _dotted(decorator.func)
+                if not (made or self._is_pure(decorator, statement)):
                     return True
         return "__getattr__" in statement.binds
 
@@ -316,6 +325,17 @@ def _names(node: ast.AST) -> Iterator[Dotted]:
         case _:
             for child in ast.iter_child_nodes(node):
                 yield from _names(child)
+
+
+def _quoted(text: str) -> Iterator[Dotted]:
+    """Prose holds no names, but for the `@name` of a query in pandas."""
+    pattern = r"(?<=@)[\w.]+" if re.search(r"\w\s+\w", text) else r"[\w.]+"
+    return (tuple(name.split(".")) for name in re.findall(pattern, text))
+
+
+def _imported_attributes(in_class: ast.stmt) -> set[str]:
+    aliases = (node for node in _walk(in_class, _FUNCTIONS) if isinstance(node, ast.alias))
+    return {alias.asname or alias.name.partition(".")[0] for alias in aliases}
 
 
 def _dotted(node: ast.AST) -> Dotted:

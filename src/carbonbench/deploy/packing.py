@@ -7,6 +7,7 @@ import pkgutil
 import sys
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import is_dataclass
 from enum import Enum
 from types import BuiltinFunctionType, FunctionType
 from typing import Any, NoReturn
@@ -16,6 +17,7 @@ import numpy as np
 from carbonbench.core import media
 from carbonbench.core.errors import UserError
 from carbonbench.core.inputs import Audio
+from carbonbench.core.plugins import is_built_in
 from carbonbench.deploy.stored_classes import PLACES, stored_name
 
 # Stands for a plug-in's module, whose name depends on what else a process has imported.
@@ -248,10 +250,14 @@ def _is_a(value: Any, module: str, name: str) -> bool:
 
 def _unstorable(value: Any, place: str) -> UserError:
     what = getattr(value, "__qualname__", None) or f"a {type(value).__name__}"
+    fix = (
+        f"Add {type(value).__name__} to deploy/stored_classes.py."
+        if is_built_in(type(value).__module__) and is_dataclass(value)
+        else "Have `adapt` return containers, arrays, tensors, or objects of top-level classes "
+        "that are made of those."
+    )
     return UserError(
-        f"The method's state cannot be stored without pickle: `{place}` is {what}.",
-        "Have `adapt` return containers, arrays, tensors, or objects of top-level classes that "
-        "are made of those.",
+        f"The method's state cannot be stored without pickle: `{place}` is {what}.", fix
     )
 
 

@@ -20,7 +20,7 @@ _PLACES = {
     "PromptState": "backbones.language.prompted:PromptState",
     "Replayed": "methods.replay:Replayed",
     "Retrieved": "retrieval.retrieved:Retrieved",
-    "SameScores": "families.classification:SameScores",
+    "SameScores": "families.base:SameScores",
     "Seen": "methods.common.linear:Seen",
     "SparseRows": "methods.common.sparse:SparseRows",
     "Support": "core.types:Support",

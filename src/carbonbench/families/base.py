@@ -5,7 +5,7 @@ import random
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import Any, ClassVar, Protocol
 
@@ -42,6 +42,16 @@ class HasLabel(Protocol):
 
     @property
     def target(self) -> Target: ...
+
+
+@dataclass(frozen=True)
+class SameScores:
+    """A guess. Not a closure, which an export could not store."""
+
+    scores: list[float]
+
+    def __call__(self, inputs: Sequence[Any]) -> list[list[float]]:
+        return [self.scores] * len(inputs)
 
 
 class Family(ABC):

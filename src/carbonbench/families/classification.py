@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from carbonbench.core.data_table import DataTable, as_list, column_name, text_of
@@ -14,6 +14,7 @@ from carbonbench.core.types import Predictions, Support
 from carbonbench.families.base import (
     Guess,
     HasLabel,
+    SameScores,
     Shares,
     Tally,
     class_names,
@@ -82,16 +83,6 @@ class ClassReader(LabelReader):
             "classification."
         )
         return [warning] if self.table.is_numeric(self.column) else []
-
-
-@dataclass(frozen=True)
-class SameScores:
-    """Not a closure, which an export could not store."""
-
-    scores: list[float]
-
-    def __call__(self, inputs: Sequence[Any]) -> list[list[float]]:
-        return [self.scores] * len(inputs)
 
 
 class Classification(ChoiceFamily):
