@@ -1,6 +1,6 @@
 """The class that every backbone derives from, and checks of what a plug-in passes to one."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 from threadpoolctl import threadpool_limits
@@ -25,6 +25,13 @@ class Backbone(Episodic):
 
     def load(self) -> None:
         """Reads its model, once a worker. `files.hub.folder_of(self.spec)` holds any files."""
+
+    def truncates(self, inputs: Sequence[Any]) -> list[bool]:
+        """Of each input, whether `embed` counts it under the note `truncated_inputs`."""
+        return [False] * len(inputs)
+
+    def stop_metering(self) -> None:
+        """No later episode is metered, so it may keep between them whatever saves time."""
 
 
 class LearnableByHead(Backbone, CanEmbed, CanLearn):

@@ -4,6 +4,7 @@ The file is safetensors, so reading one runs no code. Its tensor `json` holds al
 """
 
 import json
+from pathlib import Path
 from typing import Any
 
 from carbonbench.core.errors import UserError
@@ -40,7 +41,25 @@ def encode(artefact: Any) -> bytes:
 def decode(content: bytes) -> Any:
     from safetensors.numpy import load
 
-    arrays = load(content)
+    return _joined(load(content))
+
+
+def mapped(path: Path) -> Any:
+    """As `decode`, with read-only arrays that are read from the file only where they are used."""
+    import numpy as np
+
+    content = np.memmap(path, mode="r").view(np.ndarray)
+    # The format: the header's length, a header of JSON, and the arrays. Its library copies them.
+    start = 8 + int.from_bytes(content[:8], "little")
+    arrays = {}
+    for name, own in json.loads(content[8:start].tobytes()).items():
+        kind, (first, last) = own["dtype"], own["data_offsets"]
+        dtype = "?" if kind == "BOOL" else f"<{kind[0].lower()}{int(kind[1:]) // 8}"
+        arrays[name] = content[start + first : start + last].view(dtype).reshape(own["shape"])
+    return _joined(arrays)
+
+
+def _joined(arrays: dict[str, Any]) -> Any:
     stored = json.loads(
         arrays.pop("json").tobytes(),
         object_hook=lambda part: arrays[part[_ARRAY]] if part.keys() == {_ARRAY} else part,

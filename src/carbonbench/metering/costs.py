@@ -1,6 +1,7 @@
 """The one registry of costs."""
 
-from collections.abc import Iterable
+import statistics
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -85,6 +86,13 @@ PROXY_PARTS = {
 }
 EVIDENCE = ("shift_score", "support_loss", "weight_distance")
 NOTES = PROXY_PARTS | {name: name for name in (*EVIDENCE, "extra_labels")}
+
+
+def latencies(seconds: Sequence[float]) -> dict[str, float | None]:
+    """The median and the 95th percentile of an episode's requests."""
+    # This method leaves 5% of new requests above it on average, which no fewer can tell.
+    tail = statistics.quantiles(seconds, n=20)[-1] if len(seconds) >= TAIL_REQUESTS else None
+    return dict(zip(LATENCIES, (statistics.median(seconds), tail), strict=True))
 
 
 def total(amounts: Iterable[Amount | None]) -> Amount | None:

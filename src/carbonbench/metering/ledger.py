@@ -30,6 +30,7 @@ _NOTED = [*NOTES, *(f"has_{name}" for name in EVIDENCE)]
 _RECORDED = [*FEDERATED, "has_records"]
 _SLOT = {name: index for index, name in enumerate(_COLUMNS + _STATE + _NOTED + _RECORDED)}
 BUFFER_BYTES = 8 * len(_SLOT)
+_ZEROS = memoryview(bytes(BUFFER_BYTES)).cast("d")
 
 
 def cpu_time() -> float:
@@ -68,8 +69,7 @@ class Ledger:
     def reset(self) -> None:
         self.own_costs.clear()
         self._put_off.clear()
-        for index in range(len(_SLOT)):
-            self._slots[index] = 0.0
+        self._slots[:] = _ZEROS
 
     def count(self, **amounts: float | None) -> None:
         """Bills one backbone call, by the names in COUNTERS. None makes that cost unknown."""
@@ -142,6 +142,17 @@ class Ledger:
     def span(self, activity: str) -> AbstractContextManager[None]:
         """Attributes time to one of ACTIVITIES. Where spans nest, the innermost gets it."""
         return self._within("open_activity", ACTIVITIES.index(activity) + 1)
+
+    @contextmanager
+    def unbilled(self) -> Iterator[None]:
+        """For the harness's own work inside a phase."""
+        self.synchronize()
+        self.settle(time.monotonic(), cpu_time())
+        try:
+            yield
+        finally:
+            self._slots[_SLOT["wall_mark"]] = time.monotonic()
+            self._slots[_SLOT["cpu_mark"]] = cpu_time()
 
     def settle(self, wall: float, cpu: float) -> None:
         """Bills the time since the last boundary. A supervisor calls it for a dead worker."""

@@ -64,6 +64,18 @@ class HostedRequest(Record):
     replayed: bool
 
 
+class BackboneCall(Record):
+    """One call for features, as it was measured."""
+
+    key: str  # the same for identical calls on an episode
+    phase: str
+    at: float  # the seconds of its phase that came before it
+    seconds: float
+    cpu_seconds: float
+    # It was answered from another config's call, so its time is not in its episode's clocks.
+    replayed: bool = False
+
+
 class Meter(Record):
     """One episode's clocks and counters."""
 
@@ -72,12 +84,23 @@ class Meter(Record):
     window: Times | None  # None if it failed before `adapt` began
     costs: dict[str, Number | None]  # by their columns in the log
     requests: list[HostedRequest] = Field(default_factory=list)
+    calls: list[BackboneCall] = Field(default_factory=list)
+    # Beside calls, under `protocol.query_batch`: the seconds of each request.
+    served: list[float] = Field(default_factory=list)
 
 
 class ShardRaw(Record):
     start_ups: list[StartUp]
     meters: list[Meter]
     readings: list[Readings]
+    # Where calls are recorded: the hash of the model, hardware, episodes and repeat. Calls are
+    # identical only within one.
+    scope: str | None = None
+    # The meters of each config that it replayed calls of, so that it needs no other's shard.
+    lenders: list[list[Meter]] = Field(default_factory=list)
+    # In place of meters: all its episodes as one stage, and by episode the ledger's notes.
+    unmetered: Stage | None = None
+    noted: dict[str, dict[str, Number]] = Field(default_factory=dict)
 
 
 class TrainingRaw(Record):

@@ -1,19 +1,20 @@
 """A whole study's costs. The merge and `verify` both work them out here, from the raw records."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import asdict
+from collections.abc import Hashable, Iterable
+from dataclasses import asdict, replace
 from itertools import pairwise
 from statistics import fmean, stdev
 from typing import NamedTuple
 
 import numpy as np
 
-from carbonbench.metering.accounts import Columns, JobAccount, Pricing, one_source
+from carbonbench.metering.accounts import CallCost, Columns, JobAccount, Pricing, one_source
 from carbonbench.metering.carbon import CarbonFactor
 from carbonbench.metering.costs import OFFLINE, OFFLINE_COUNTS, total
 from carbonbench.metering.curve import EnergyCurve, curves_of
-from carbonbench.metering.raw import CalibrationRecord, ShardRaw, Stage
+from carbonbench.metering.ledger import Ledger
+from carbonbench.metering.raw import CalibrationRecord, Readings, ShardRaw, Stage
 from carbonbench.metering.sensors.base import PARTS, Part
 from carbonbench.metering.settings import IdleWatts, Prices
 from carbonbench.results.manifest import (
@@ -25,9 +26,10 @@ from carbonbench.results.manifest import (
     SensorInfo,
     StageTotal,
 )
-from carbonbench.results.records import LoggedCalibration, LoggedJob, LoggedTraining
+from carbonbench.results.records import LoggedCalibration, LoggedJob, LoggedTraining, LoggedTrainingJob
 
 _IDLE_PIECES = 5
+_NOTHING_NOTED: Columns = Ledger().notes()
 
 
 class JobCosts(NamedTuple):
@@ -36,52 +38,71 @@ class JobCosts(NamedTuple):
 
 
 class StudyAccount:
-    """Add the trainings first, since the jobs' episodes refer to them."""
+    """Add the trainings and every job's calls first, since the jobs' episodes refer to them."""
 
     def __init__(
         self,
-        calibration: LoggedCalibration,
+        calibration: LoggedCalibration | None,  # None where nothing is metered
         carbon: CarbonFactor,
         idle: IdleWatts,
         prices: Prices | None,
     ) -> None:
-        self._calibration, curves = calibration, curves_of(calibration.readings)
-        at_rest = {part: c.watts(*calibration.idle) for part, c in curves.items() if c.measured}
+        self._calibration = calibration
         declared = {part: watts for part in PARTS if (watts := getattr(idle, part)) is not None}
-        self._pricing = Pricing(carbon, at_rest | declared, prices)
+        self._pricing = Pricing(carbon, _at_rest(calibration) | declared, prices)
         self._spent: dict[str, list[Columns]] = defaultdict(list)  # by stage
-        self._added: set[tuple[str, str, str]] = set()
+        self._added: set[Hashable] = set()
         self._sources: set[str] = set()
         self._measured: set[Part] = set()
         self._models: set[tuple[Part, str]] = set()
         self._offline: dict[str | None, Columns] = {None: dict.fromkeys(OFFLINE, 0.0)}
-        window = calibration.idle[0], calibration.long[1]
-        whole = Stage(window=window, cpu_seconds=calibration.cpu_seconds)
-        account = JobAccount(calibration.readings, calibration.power, self._pricing)
-        self._spend("calibration", [account.stage(whole)])
+        # By scope: the measurement that each call is billed, and when it was taken.
+        self._calls: dict[str | None, dict[tuple[int, str], CallCost]] = defaultdict(dict)
+        self._taken: dict[Hashable, tuple[str, str, float]] = {}
+        if calibration:
+            window = calibration.idle[0], calibration.long[1]
+            whole = Stage(window=window, cpu_seconds=calibration.cpu_seconds)
+            account = JobAccount(calibration.readings, calibration.power, self._pricing)
+            self._spend("calibration", [account.stage(whole)])
 
     def add_training(self, training: LoggedTraining) -> OfflineCosts:
-        spent = []
-        for job in training.jobs:
-            account = JobAccount(job.raw.readings, job.power, self._pricing)
-            self._spend("loading", [account.stage(job.raw.loading)])
-            spent += [dict(stretch) | account.stage(stretch) for stretch in job.raw.stretches]
-        self._spend("offline", spent)
-        costs = _summed(spent, OFFLINE)
-        if not (training.jobs[-1].model_free or any(stretch["counted"] for stretch in spent)):
-            costs |= dict.fromkeys(OFFLINE_COUNTS)
-        self._offline[training.key] = costs
+        self._offline[training.key] = costs = self._add_stretches(training, "offline")
         return OfflineCosts(**costs)
 
+    def add_table(self, table: LoggedTraining) -> OfflineCosts:
+        """Of embeddings. It counts in the study's footprint, and in no config's costs."""
+        return OfflineCosts(**self._add_stretches(table, "embedding"))
+
+    def add_calls(self, job: LoggedJob, raw: ShardRaw) -> None:
+        """Each backbone call is billed its earliest measurement, so a new config changes none."""
+        if not raw.scope:
+            return
+        for call, cost in self._account(job, raw.readings).calls(raw).items():
+            taken = job.started, job.node, cost.began
+            if taken <= self._taken.get((raw.scope, call), taken):
+                self._taken[raw.scope, call], self._calls[raw.scope][call] = taken, cost
+
     def add_job(self, job: LoggedJob, raw: ShardRaw) -> JobCosts:
-        account = JobAccount(raw.readings, job.power, self._pricing)
-        rows = account.episodes(raw, job.hosted)
+        account = self._account(job, raw.readings)
+        for worker in raw.start_ups:
+            # Configs may have shared a worker.
+            if self._is_new(job.node, worker.loading.window):
+                self._spend("loading", [account.stage(worker.loading)])
+                self._spend("warm_up", [account.stage(worker.warm_up)])
         # Runs that differ only in their labels share a job, which was paid for once.
-        if (identity := (job.key, job.episodes, job.started)) not in self._added:
-            self._added.add(identity)
-            self._spend("loading", [account.stage(worker.loading) for worker in raw.start_ups])
-            self._spend("warm_up", [account.stage(worker.warm_up) for worker in raw.start_ups])
-            self._spend("episodes", list(rows.values()))
+        is_new = self._is_new(job.key, job.episodes, job.started)
+        if raw.unmetered:
+            if is_new:
+                self._spend("unmetered", [account.stage(raw.unmetered)])
+            noted = {int(at): _NOTHING_NOTED | own for at, own in raw.noted.items()}
+            return JobCosts(noted, fell_back=False)
+        calls = account.calls(raw)
+        billed = {call: self._calls[raw.scope].get(call, own) for call, own in calls.items()}
+        rows = account.episodes(raw, job.hosted, billed)
+        if is_new:
+            # The footprint is what was spent, so a call counts each time that it was computed.
+            made = (own.costs for at, own in calls.items() if self._is_new(job.node, own.began, at))
+            self._spend("episodes", [*account.own_work(raw), *made] if calls else [*rows.values()])
         ran = (row for row in rows.values() if row["seconds"] and not job.hosted)
         self._sources |= {row["energy_source"] or "unknown" for row in ran}
         self._measured |= account.measured
@@ -113,8 +134,9 @@ class StudyAccount:
         joules = self.totals()["whole"].joules
         return Emissions(**asdict(factor), co2_g=None if joules is None else factor.grams(joules))
 
-    def calibration(self) -> CalibrationInfo:
-        record = self._calibration
+    def calibration(self) -> CalibrationInfo | None:
+        if (record := self._calibration) is None:
+            return None
         began, ended, units = record.long
         short = fmean(end - start for start, end, _ in record.short)
         curves = curves_of(record.readings)
@@ -126,8 +148,40 @@ class StudyAccount:
             **{str(part): _sensor_info(curve, record) for part, curve in curves.items()},
         )
 
+    def _add_stretches(self, training: LoggedTraining, stage: str) -> Columns:
+        spent = []
+        for job in training.jobs:
+            account = self._account(job, job.raw.readings)
+            self._spend("loading", [account.stage(job.raw.loading)])
+            spent += [dict(stretch) | account.stage(stretch) for stretch in job.raw.stretches]
+        self._spend(stage, spent)
+        costs = _summed(spent, OFFLINE)
+        if not (training.jobs[-1].model_free or any(stretch["counted"] for stretch in spent)):
+            costs |= dict.fromkeys(OFFLINE_COUNTS)
+        return costs
+
+    def _account(self, job: LoggedJob | LoggedTrainingJob, readings: list[Readings]) -> JobAccount:
+        power = job.power
+        if job.gpu and not job.metered:
+            # No sensor was read. Without torch the GPU did nothing, and with it at most its limit.
+            busy = power.gpu_watts or job.gpu.power_limit_watts
+            power = replace(power, gpu_watts=busy if "torch" in job.versions else 0.0)
+        return JobAccount(readings, power, self._pricing)
+
+    def _is_new(self, *identity: Hashable) -> bool:
+        is_new = identity not in self._added
+        self._added.add(identity)
+        return is_new
+
     def _spend(self, stage: str, rows: list[Columns]) -> None:
         self._spent[stage].append(_summed(rows))
+
+
+def _at_rest(calibration: LoggedCalibration | None) -> dict[Part, float | None]:
+    if calibration is None:
+        return {}
+    curves = curves_of(calibration.readings)
+    return {part: own.watts(*calibration.idle) for part, own in curves.items() if own.measured}
 
 
 def _summed(rows: list[Columns], costs: Iterable[str] = tuple(StageTotal.model_fields)) -> Columns:

@@ -58,6 +58,9 @@ class Joined(Encoder):
     def notes(self) -> dict[str, int]:
         return self._image.notes() | self._text.notes()
 
+    def truncates(self, inputs: Sequence[Any]) -> list[bool]:
+        return self._text.truncates([pair.text for pair in inputs])
+
     def forget_notes(self) -> None:
         self._text.forget_notes()
 

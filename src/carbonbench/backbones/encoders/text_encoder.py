@@ -74,6 +74,9 @@ class TextEncoder(Pretrained, Encoder, CanEmbedTokens, CanContrast):
     def notes(self) -> dict[str, int]:
         return {"truncated_inputs": len(self._truncated)}
 
+    def truncates(self, inputs: Sequence[Any]) -> list[bool]:
+        return [len(text.ids) > self.max_tokens for text in self.prepare(inputs)]
+
     def describe(self) -> Description:
         recipe = asdict(self.recipe) | {"max_tokens": self.max_tokens}
         return super().describe() | {"recipe": recipe, "path": self.path}

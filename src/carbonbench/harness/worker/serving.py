@@ -1,12 +1,10 @@
 """`protocol.query_batch`: an episode's queries as requests that are answered one after another."""
 
-import statistics
 import time
 from typing import Any, NamedTuple
 
 from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.families.base import Family, InvalidPredictions
-from carbonbench.metering.costs import LATENCIES, TAIL_REQUESTS
 from carbonbench.metering.ledger import Ledger, cpu_time
 from carbonbench.methods.base import Method
 from carbonbench.methods.common.joining import Places, in_order, joined_artefacts
@@ -54,16 +52,6 @@ def joined(parts: list[Predictions], places: Places) -> Predictions:
         parts[0].scores and in_order([part.scores for part in parts], places),
         joined_artefacts([part.artefacts for part in parts], places),
     )
-
-
-def latencies(returned: Any) -> dict[str, float | None] | None:
-    """The median and the 95th percentile of a request's seconds."""
-    if not isinstance(returned, Served):
-        return None
-    seconds = returned.seconds
-    # This method leaves 5% of new requests above it on average, which no fewer can tell.
-    tail = statistics.quantiles(seconds, n=20)[-1] if len(seconds) >= TAIL_REQUESTS else None
-    return dict(zip(LATENCIES, (statistics.median(seconds), tail), strict=True))
 
 
 def _requests(queries: Queries, batch: int) -> list[Queries]:

@@ -1,0 +1,128 @@
+"""A backbone in metered episodes: it records each call, so that equal calls have one cost."""
+
+import hashlib
+import os
+import pickle
+import tempfile
+import threading
+from collections import Counter
+from dataclasses import dataclass
+from itertools import compress
+from typing import Any
+
+from carbonbench.backbones.base import Backbone
+from carbonbench.backbones.capabilities import Description
+from carbonbench.backbones.stand_in import KEY_BYTES, StandIn, input_keys, truncated
+from carbonbench.core.types import Support
+from carbonbench.metering.ledger import CLOCKS, COUNTERS
+from carbonbench.metering.memory import PeakMemory, Peaks
+from carbonbench.metering.raw import BackboneCall
+
+
+@dataclass(frozen=True)
+class _Made:
+    """A call's result, with all that making it cost."""
+
+    result: Any
+    truncated: list[bool]
+    clocks: dict[str, float]
+    counts: dict[str, float | None]
+    peaks: Peaks
+
+
+class RecordedBackbone(StandIn):
+    """Configs use it one after another. A model's call that an earlier one made is replayed.
+
+    That holds within one episode, and for another config only: each is billed what it would have
+    paid alone. Results wait in a file, where they add nothing to peak memory.
+    """
+
+    calls: list[BackboneCall]  # of the present episode
+    _places: dict[tuple[int, str], tuple[int, int]]  # in the file, by episode and key
+
+    def __init__(self, backbone: Backbone, memory: PeakMemory) -> None:
+        super().__init__(
+            *(backbone.spec, backbone.runtime, backbone.ledger),
+            **{"_real": backbone, "_memory": memory, "_lends": False, "_places": {}},
+            **{"_file": tempfile.TemporaryFile(), "calls": [], "_episode": 0, "_seen": Counter()},  # noqa: SIM115
+        )
+
+    def begin_config(self, lends: bool) -> None:
+        """`lends`: whether another config follows. Only a model's calls are worth keeping."""
+        self._lends = lends and self.spec.uses_torch
+
+    def begin_recording(self, episode: int) -> None:
+        self._episode, self.calls, self._seen = episode, [], Counter()
+
+    def begin_episode(self, support: Support) -> None:
+        self._truncated.clear()
+        self._real.begin_episode(support)
+
+    def describe(self) -> Description:
+        return self._real.describe()
+
+    def _backbone(self) -> Backbone:
+        return self._real
+
+    def _may_have(self, name: str) -> bool:
+        return hasattr(self._real, name)
+
+    def _own_notes(self) -> dict[str, int]:
+        return self._real.notes()
+
+    def _answer(self, name: str, inputs: list[Any], *options: bool) -> Any:
+        ledger, phase = self.ledger, self.ledger.open_phase
+        # The ledger cannot tell apart the calls of several threads.
+        if phase is None or threading.current_thread() is not threading.main_thread():
+            return self._compute(name, inputs, *options)
+        with ledger.unbilled():
+            keys, before = input_keys(inputs), ledger.read()
+            key = self._key(name, keys or [], options)
+            earlier = self._recall(key) if keys else None
+            if self._lends and not earlier:
+                self._memory.restart()
+        result = earlier.result if earlier else self._compute(name, inputs, *options)
+        if keys is None:
+            return result
+        with ledger.unbilled():
+            if made := earlier:
+                ledger.count(**made.counts)
+                self._memory.include(made.peaks)
+            else:
+                made = self._keep(key, result, truncated(self._real, name, inputs), before, phase)
+            self._truncated.update(compress(keys, made.truncated))
+            at, replayed = before[f"seconds_{phase}"], bool(earlier)
+            call = {"key": key, "phase": phase, "at": at, "replayed": replayed, **made.clocks}
+            self.calls.append(BackboneCall.model_validate(call))
+        return result
+
+    def _key(self, name: str, inputs: list[bytes], options: tuple[bool, ...]) -> str:
+        """A call that an episode repeats is another call each time."""
+        # A backbone without a model may be fitted by an earlier call, on which its cost depends.
+        earlier = self.calls[-1].key if self.calls and not self.spec.uses_torch else ""
+        content = hashlib.sha256(f"{name} {options} {earlier}".encode() + b"".join(inputs)).digest()
+        self._seen[content] += 1
+        return f"{content[:KEY_BYTES].hex()}.{self._seen[content]}"
+
+    def _recall(self, key: str) -> _Made | None:
+        place = self._places.get((self._episode, key))
+        return pickle.loads(os.pread(self._file.fileno(), *place)) if place else None
+
+    def _keep(
+        self, key: str, result: Any, cut: list[bool], before: dict[str, Any], phase: str
+    ) -> _Made:
+        after: dict[str, Any] = self.ledger.read()
+
+        def added(column: str) -> Any:
+            known = None not in (before[column], after[column])
+            return after[column] - before[column] if known else None
+
+        clocks = {clock: added(f"{clock}_embedding") for clock in CLOCKS}
+        counts = {cost: added(f"{cost}_{phase}") for cost in COUNTERS}
+        made = _Made(result, cut, clocks, counts, self._memory.latest() if self._lends else {})
+        if self._lends:
+            offset = self._file.tell()
+            pickle.dump(made, self._file, protocol=5)
+            self._file.flush()
+            self._places[self._episode, key] = self._file.tell() - offset, offset
+        return made

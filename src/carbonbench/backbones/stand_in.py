@@ -1,0 +1,108 @@
+"""What a frozen config is given in place of its backbone, so that equal work need not recur."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from array import array
+from collections.abc import Iterable
+from typing import Any
+
+from carbonbench.backbones.base import Backbone
+from carbonbench.backbones.capabilities import Description
+from carbonbench.backbones.spec import BackboneSpec, Runtime
+from carbonbench.core import media
+from carbonbench.core.inputs import Audio, ImageText
+from carbonbench.metering.ledger import Ledger
+
+KEY_BYTES = 8
+TRUNCATED = "truncated_inputs"
+
+
+class StandIn(ABC):
+    """It answers the calls for features. Any other attribute is the backbone's own.
+
+    A method that has reached for one may have changed the model, so all later calls are computed.
+    """
+
+    def __init__(self, spec: BackboneSpec, runtime: Runtime, ledger: Ledger, **own: Any) -> None:
+        """`own` are the attributes of a subclass. No other is set on the stand-in."""
+        public = {"spec": spec, "name": spec.name, "runtime": runtime, "ledger": ledger}
+        vars(self).update(public, _exposed=False, _truncated=set(), **own)
+
+    def embed(self, inputs: Iterable[Any], unit: bool = True) -> Any:
+        return self._call("embed", inputs, unit)
+
+    def notes(self) -> dict[str, int]:
+        notes = self._own_notes()
+        if TRUNCATED in notes:
+            notes[TRUNCATED] = max(notes[TRUNCATED], len(self._truncated))
+        return notes
+
+    @abstractmethod
+    def describe(self) -> Description: ...
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or not self._may_have(name):
+            raise AttributeError(f"The backbone has no attribute '{name}'.")
+        if name == "embed_tokens":
+            return lambda texts, unit=True: self._call(name, texts, unit)
+        if name == "embed_sparse":
+            return lambda texts: self._call(name, texts)
+        found = getattr(self._backbone(), name)
+        self._exposed = True
+        return found
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self) or hasattr(type(self), name):
+            vars(self)[name] = value
+        else:
+            setattr(self._backbone(), name, value)
+            self._exposed = True
+
+    @abstractmethod
+    def _backbone(self) -> Backbone: ...
+
+    @abstractmethod
+    def _may_have(self, name: str) -> bool: ...
+
+    @abstractmethod
+    def _own_notes(self) -> dict[str, int]: ...
+
+    @abstractmethod
+    def _answer(self, name: str, inputs: list[Any], *options: bool) -> Any: ...
+
+    def _call(self, name: str, inputs: Any, *options: bool) -> Any:
+        # The backbone says what is wrong with anything but a list of inputs.
+        if self._exposed or isinstance(inputs, str) or not isinstance(inputs, Iterable):
+            return self._compute(name, inputs, *options)
+        return self._answer(name, list(inputs), *map(bool, options))
+
+    def _compute(self, name: str, inputs: Any, *options: bool) -> Any:
+        return getattr(self._backbone(), name)(inputs, *options)
+
+
+def truncated(backbone: Backbone, name: str, inputs: list[Any]) -> list[bool]:
+    """Of each input, whether the call that was just made read only a part of it."""
+    if name == "embed" and backbone.notes().get(TRUNCATED):
+        return backbone.truncates(inputs)
+    return [False] * len(inputs)
+
+
+def input_keys(inputs: list[Any]) -> list[bytes] | None:
+    """By content, since a method may have changed what it was given. None unless all are inputs."""
+    try:
+        contents = map(_content, inputs)
+        return [hashlib.blake2b(own, digest_size=KEY_BYTES).digest() for own in contents] or None
+    except (TypeError, AttributeError):
+        return None
+
+
+def _content(given: Any) -> bytes:
+    if isinstance(given, str):
+        return b"t" + given.encode(errors="surrogatepass")
+    if isinstance(given, ImageText):
+        return b"p" + _content(given.image) + _content(given.text)
+    if isinstance(given, Audio):
+        return f"a{media.content_of(given)}".encode()
+    if hasattr(given, "getpalette"):  # a PIL image
+        return f"i{media.content_of(given.convert('RGB'))}".encode()
+    return b"f" + array("d", given).tobytes()

@@ -1,0 +1,148 @@
+"""A backbone in unmetered episodes: it answers from a table of embeddings, and imports no torch."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import compress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from carbonbench.backbones.base import Backbone
+from carbonbench.backbones.capabilities import Description, Matrix
+from carbonbench.backbones.spec import BackboneSpec, Runtime
+from carbonbench.backbones.stand_in import StandIn, input_keys, truncated
+from carbonbench.core.types import Support
+from carbonbench.metering.ledger import Ledger
+
+# The most that a worker keeps of what it had to compute, as a method may invent inputs without end.
+KEPT_BYTES = 2**28
+_SHORTEST = 1e-12  # the least length that torch's `normalize` divides by
+_CALLS = ("embed_tokens", "embed_sparse", "hidden", "score", "generate")
+
+
+class Embedded(NamedTuple):
+    rows: Matrix  # one, or one a word, and not yet at unit length
+    truncated: bool
+
+
+@dataclass(frozen=True)
+class EmbeddingTable:
+    """Its fields are an artefact as they stand."""
+
+    call: str  # `embed` or `embed_tokens`
+    keys: np.ndarray  # the inputs', sorted
+    starts: np.ndarray  # each input's first row, and then the number of rows
+    vectors: Matrix
+    truncated: np.ndarray
+    description: Description  # the backbone's
+    notes: list[str]  # the names of those that it gives
+
+    def places(self, keys: Sequence[bytes]) -> np.ndarray:
+        """-1 for an input that it lacks."""
+        wanted = as_numbers(keys)
+        places = self.keys.searchsorted(wanted).clip(max=len(self.keys) - 1)
+        return np.where(self.keys[places] == wanted, places, -1)
+
+    def at(self, place: int) -> Embedded:
+        rows = self.vectors[self.starts[place] : self.starts[place + 1]]
+        return Embedded(rows, bool(self.truncated[place]))
+
+
+def as_numbers(keys: Sequence[bytes]) -> np.ndarray:
+    return np.frombuffer(b"".join(keys), "<u8")
+
+
+def embedded(backbone: Backbone, call: str, inputs: list[Any]) -> list[Embedded]:
+    found = getattr(backbone, call)(inputs, False)
+    rows = found[:, None] if call == "embed" else found
+    return list(map(Embedded, rows, truncated(backbone, call, inputs)))
+
+
+class ModelNeeded(BaseException):
+    """Ends an episode, which runs again once the model is loaded. So no timeout counts that."""
+
+
+class TableBackbone(StandIn):
+    """It loads the model only for what the table lacks, and computes each such input once."""
+
+    model_needed: bool  # whether it has raised `ModelNeeded`, which a method may have caught
+    _model: Backbone | None
+    _table: EmbeddingTable | None
+    _computed: dict[tuple[str, bytes], Embedded]
+
+    def __init__(
+        self,
+        spec: BackboneSpec,
+        runtime: Runtime,
+        ledger: Ledger,
+        table: EmbeddingTable | None,
+        load: Callable[[], Backbone],
+    ) -> None:
+        super().__init__(
+            *(spec, runtime, ledger),
+            **{"_table": table, "_load": load, "_model": None, "model_needed": False},
+            **{"_computed": {}, "_kept_bytes": 0},
+        )
+        if table is None:
+            self.load_model()
+
+    def load_model(self) -> None:
+        self._model, self.model_needed = self._load(), False
+
+    def begin_episode(self, support: Support) -> None:
+        self._truncated.clear()
+        if self._model:
+            self._model.begin_episode(support)
+
+    def describe(self) -> Description:
+        return self._table.description if self._table else self._backbone().describe()
+
+    def _backbone(self) -> Backbone:
+        if self._model is None and self.ledger.open_phase:
+            self.model_needed = True
+            raise ModelNeeded
+        if self._model is None:
+            self.load_model()
+        assert self._model
+        return self._model
+
+    def _may_have(self, name: str) -> bool:
+        return name not in _CALLS or name in self.spec.capabilities
+
+    def _own_notes(self) -> dict[str, int]:
+        if self._model is None and self._table:
+            return dict.fromkeys(self._table.notes, 0)
+        return self._backbone().notes()
+
+    def _answer(self, name: str, inputs: list[Any], *options: bool) -> Any:
+        if (keys := input_keys(inputs)) is None:
+            return self._compute(name, inputs, *options)
+        table = self._table if self._table and self._table.call == name else None
+        places = table.places(keys) if table else np.full(len(keys), -1)
+        # Either way the method gets a copy, which it may change.
+        if table and name == "embed" and places.min() >= 0:
+            rows, cut = table.vectors[places], table.truncated[places].tolist()
+        else:
+            lacking = {keys[at]: inputs[at] for at in np.flatnonzero(places < 0)}
+            computed = self._lacking(name, lacking)
+            found = [
+                table.at(place) if table and place >= 0 else computed[key]
+                for key, place in zip(keys, places.tolist(), strict=True)
+            ]
+            rows, cut = np.concatenate([own.rows for own in found]), [f.truncated for f in found]
+        self._truncated.update(compress(keys, cut))
+        if options[0]:
+            rows /= np.sqrt(np.vecdot(rows, rows)).clip(min=_SHORTEST)[:, None]
+        if name == "embed":
+            return rows
+        return np.split(rows, np.cumsum([len(own.rows) for own in found[:-1]], dtype=int))
+
+    def _lacking(self, name: str, inputs: dict[bytes, Any]) -> dict[bytes, Embedded]:
+        found = {key: self._computed[name, key] for key in inputs if (name, key) in self._computed}
+        if new := [key for key in inputs if key not in found]:
+            made = embedded(self._backbone(), name, [inputs[key] for key in new])
+            found |= zip(new, made, strict=True)
+            self._kept_bytes += sum(own.rows.nbytes for own in made)
+            if self._kept_bytes <= KEPT_BYTES:
+                self._computed |= {(name, key): found[key] for key in new}
+        return found

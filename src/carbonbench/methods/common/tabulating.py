@@ -1,0 +1,69 @@
+"""Making a table of embeddings. It runs as a `prepare`, so it is cached and resumed."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from carbonbench.backbones.stand_in import input_keys
+from carbonbench.backbones.table import Embedded, EmbeddingTable, as_numbers, embedded
+from carbonbench.core.errors import UserError
+from carbonbench.core.inputs import Media
+from carbonbench.core.settings import Settings
+from carbonbench.episodes.shift_settings import Rotation
+from carbonbench.methods.common.indexing import MemoryRows, Storing
+
+# Texts of like length share a pass, so many are taken at once. Images and clips take more memory.
+TEXTS_A_STEP, MEDIA_A_STEP = 1024, 64
+
+
+class Tabulating(Storing):
+    version = 1
+    model_free = False
+
+    class Knobs(Settings):
+        rotate: Rotation | None = None
+        seed: int = 0  # of the rotation
+
+    def setup(self) -> None:
+        backbone: Any = self.backbone
+        if rotation := self.knobs.rotate:
+            backbone.rotate(rotation.angle, rotation.rank, rotation.layer, self.knobs.seed)
+
+    def prepare(self, rows: MemoryRows) -> dict[str, Any]:
+        backbone: Any = self.backbone
+        call = "embed_tokens" if self.context.family.per_word else "embed"
+        distinct = list({item.input: row for row, item in enumerate(rows.items)}.values())
+        size = MEDIA_A_STEP if isinstance(rows.items[0].input, Media) else TEXTS_A_STEP
+        parts: list[dict[str, np.ndarray]] = []
+        for step in rows.dev.steps(-(-len(distinct) // size), lambda: parts, parts.extend):
+            inputs = rows.dev.inputs(distinct[step * size : (step + 1) * size])
+            if found := self._embedded(call, inputs):
+                parts.append(_arrays(found))
+        if not parts:
+            raise UserError("None of its inputs could be embedded.", "")
+        keys, counts, cut, vectors = (np.concatenate([p[name] for p in parts]) for name in parts[0])
+        parts.clear()
+        order = keys.argsort(kind="stable")
+        vectors = vectors[keys.repeat(counts).argsort(kind="stable")]
+        starts = np.concatenate([[0], counts[order].cumsum()])
+        described = backbone.describe(), list(backbone.notes())
+        return vars(EmbeddingTable(call, keys[order], starts, vectors, cut[order], *described))
+
+    def _embedded(self, call: str, inputs: list[Any]) -> dict[bytes, Embedded]:
+        """An input that the backbone refuses is left out, and fails only its own episodes."""
+        backbone: Any = self.backbone
+        with suppress(UserError):
+            return dict(zip(input_keys(inputs) or (), embedded(backbone, call, inputs), strict=True))
+        if (half := len(inputs) // 2) == 0:
+            return {}
+        return self._embedded(call, inputs[:half]) | self._embedded(call, inputs[half:])
+
+
+def _arrays(found: dict[bytes, Embedded]) -> dict[str, np.ndarray]:
+    return {
+        "keys": as_numbers(list(found)),
+        "counts": np.array([len(own.rows) for own in found.values()]),
+        "truncated": np.array([own.truncated for own in found.values()]),
+        "vectors": np.concatenate([own.rows for own in found.values()]),
+    }
