@@ -10,6 +10,7 @@ from carbonbench.families.registry import FAMILIES
 from carbonbench.harness.worker import serving
 from carbonbench.harness.worker.runner import IndependentRunner
 from carbonbench.harness.worker.runner_federated import FederatedRunner
+from carbonbench.metering.costs import latencies
 from carbonbench.metering.ledger import Ledger
 from carbonbench.methods.base import Context
 
@@ -58,7 +59,8 @@ def run(method, support, queries, owners=None, query_batch=None, **settings):
     runner.query_batch = query_batch
     ledger.reset()
     returned = runner.run(support, queries, 0)
-    costs = ledger.read() | ledger.notes() | (serving.latencies(returned) or {})
+    costs = ledger.read() | ledger.notes()
+    costs |= latencies(returned.seconds) if isinstance(returned, serving.Served) else {}
     return serving.checked(returned, method.context.family, support, queries), costs
 
 

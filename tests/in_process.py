@@ -31,7 +31,7 @@ class Worker:
     def call(self, call, timeout_s, memory_mb=None, answer=None):
         self.ledger.reset()
         self._answer = answer
-        reply = _sent(self._session.answer(_sent(call)))
+        reply = _sent(self._session.answer(messages.decode_in_worker(messages.encode(call))))
         if isinstance(reply, messages.Failure) and reply.restart:
             self.stop()
         return reply

@@ -9,7 +9,7 @@ def clock(monkeypatch):
     now = [0.0]
     monkeypatch.setattr(module.time, "monotonic", lambda: now[0])
     monkeypatch.setattr(module, "cpu_time", lambda: now[0] / 2)
-    monkeypatch.setattr(module, "_cpu_time_of_running_children", lambda: 0)
+    monkeypatch.setattr(module, "cpu_time_of_running_children", lambda: 0)
     return now
 
 

@@ -47,9 +47,12 @@ class RecordedBackbone(StandIn):
             **{"_file": tempfile.TemporaryFile(), "calls": [], "_episode": 0, "_seen": Counter()},  # noqa: SIM115
         )
 
-    def begin_config(self, lends: bool) -> None:
-        """`lends`: whether another config follows. Only a model's calls are worth keeping."""
-        self._lends = lends and self.spec.uses_torch
+    def begin_config(self, borrows: bool, lends: bool) -> None:
+        """Whether another config went before it on the same episodes, and whether one follows."""
+        self._lends = lends and self.spec.uses_torch  # others may be fitted as they are called
+        if not borrows:
+            self._places.clear()
+            self._file.truncate(self._file.seek(0))
 
     def begin_recording(self, episode: int) -> None:
         self._episode, self.calls, self._seen = episode, [], Counter()

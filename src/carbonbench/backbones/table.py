@@ -71,20 +71,18 @@ class TableBackbone(StandIn):
     _computed: dict[tuple[str, bytes], Embedded]
 
     def __init__(
-        self,
-        spec: BackboneSpec,
-        runtime: Runtime,
-        ledger: Ledger,
-        table: EmbeddingTable | None,
-        load: Callable[[], Backbone],
+        self, spec: BackboneSpec, runtime: Runtime, ledger: Ledger, load: Callable[[], Backbone]
     ) -> None:
         super().__init__(
             *(spec, runtime, ledger),
-            **{"_table": table, "_load": load, "_model": None, "model_needed": False},
+            **{"_table": None, "_load": load, "_model": None, "model_needed": False},
             **{"_computed": {}, "_kept_bytes": 0},
         )
+
+    def use(self, table: EmbeddingTable | None) -> None:
+        self._table = table
         if table is None:
-            self.load_model()
+            self._backbone()
 
     def load_model(self) -> None:
         self._model, self.model_needed = self._load(), False

@@ -7,6 +7,8 @@ from typing import Any
 from carbonbench.core.types import Predictions, Queries
 from carbonbench.families.base import InvalidPredictions
 
+_FLOATS, _PLAIN = {float}, {int, float, str, list}
+
 
 def one_a_query(returned: Any, queries: Queries) -> Predictions:
     """With its labels as a list of the right length."""
@@ -22,6 +24,10 @@ def without_scores(given: Predictions) -> Predictions:
 
 
 def checked_scores(given: Any, ways: int) -> list[float]:
+    # Checking each number takes longer than a cheap head, so plain finite floats pass together.
+    is_plain = type(given) is list and len(given) == ways and _FLOATS.issuperset(map(type, given))
+    if is_plain and math.isfinite(sum(given)):
+        return list(given)
     row = sized_list(given, ways, "scores", "classes")
     # Minus infinity is the log of a probability of 0, so only a whole row of it is wrong.
     if not all(isinstance(s, Real) and s < math.inf for s in row) or max(row) == -math.inf:
@@ -35,7 +41,7 @@ def sized_list(values: Any, length: int, what: str, per: str) -> list[Any]:
         raise InvalidPredictions(f"Expected a list of {what}, not {type(values).__name__}.")
     if len(values) != length:
         raise InvalidPredictions(f"Got {len(values)} {what} for {length} {per}.")
-    return [_plain(value) for value in values]
+    return list(values if _PLAIN.issuperset(map(type, values)) else map(_plain, values))
 
 
 def _plain(value: Any) -> Any:

@@ -6,6 +6,7 @@ from typing import Any, Self
 from pydantic import Field
 
 from carbonbench.core.record import Record
+from carbonbench.core.scores import unpack_scores
 from carbonbench.core.store import Store
 from carbonbench.core.types import Predictions
 from carbonbench.metering.costs import PHASES
@@ -33,13 +34,13 @@ class EpisodeRecord(Record):
     status: str
     error: str | None = None
     labels: Any = None  # one a query
-    scores: Any = None
+    scores: Any = None  # packed, or in an older shard as lists
     artefacts: dict[str, Any] | None = None
     job: int  # its place in the shard's `jobs`
 
     @property
     def predictions(self) -> Predictions | None:
-        return Predictions(self.labels, self.scores) if self.status == "ok" else None
+        return Predictions(self.labels, unpack_scores(self.scores)) if self.status == "ok" else None
 
 
 class _Log(Record):
@@ -68,7 +69,12 @@ class ShardLog(_Log):
         requests = [request for meter in meters for request in meter.requests]
 
         def total(clock: str) -> float:
-            return sum(m.costs[f"{clock}_{phase}"] or 0.0 for m in meters for phase in PHASES)
+            """What it would have taken alone."""
+            if last.raw.unmetered:
+                return sum(getattr(job.raw.unmetered, clock) for job in self.jobs)
+            replayed = sum(getattr(c, clock) for m in meters for c in m.calls if c.replayed)
+            own = sum(m.costs[f"{clock}_{phase}"] or 0.0 for m in meters for phase in PHASES)
+            return own + replayed
 
         return _summary(
             used,

@@ -95,7 +95,8 @@ class JobAccount:
             rows = {meter.episode: self._episode(meter, own, billed) for meter, own in shares}
         loading = [self.stage(worker.loading) for worker in raw.start_ups]
         warm_ups = [self.stage(worker.warm_up) for worker in raw.start_ups]
-        groups = loading, warm_ups, list(rows.values())
+        usual = [self.stage(worker.usual) for worker in raw.start_ups if worker.usual]
+        groups = loading, warm_ups, usual or list(rows.values())
         start_up = {f"{cost}_startup": _start_up(cost, groups) for cost in ONE_OFF}
         return {episode: row | start_up for episode, row in rows.items()}
 

@@ -39,7 +39,7 @@ def cpu_time() -> float:
     return time.process_time() + children.ru_utime + children.ru_stime
 
 
-def _cpu_time_of_running_children() -> float:
+def cpu_time_of_running_children() -> float:
     """Such as joblib's pool, which lives on. This is slow, so it is read outside the window."""
     try:
         if hasattr(os, "waitid"):  # Far quicker, at finding that there is no child.
@@ -128,7 +128,7 @@ class Ledger:
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
         """The metered window of `adapt` or of `infer`."""
-        before = _cpu_time_of_running_children()
+        before = cpu_time_of_running_children()
         try:
             with self._within("open_phase", PHASES.index(name) + 1):
                 yield
@@ -136,7 +136,7 @@ class Ledger:
             # Negative for a child that ended here, whose whole life `cpu_time` has just billed.
             slot = _SLOT[f"cpu_seconds_{name}"]
             self._slots[slot] = max(
-                0.0, self._slots[slot] + _cpu_time_of_running_children() - before
+                0.0, self._slots[slot] + cpu_time_of_running_children() - before
             )
 
     def span(self, activity: str) -> AbstractContextManager[None]:

@@ -7,7 +7,7 @@ from time import monotonic
 import psutil
 
 from carbonbench.metering.flags import BUSY_HOST, DESKTOP, FOREIGN_PROCESS
-from carbonbench.metering.ledger import cpu_time
+from carbonbench.metering.ledger import cpu_time, cpu_time_of_running_children
 from carbonbench.metering.machine import Gpu, gpu_processes
 from carbonbench.metering.profile import Profile
 from carbonbench.metering.recorder import repeating
@@ -17,12 +17,12 @@ _LOOK_EVERY_S = 0.5
 
 
 @contextmanager
-def watching(profile: Profile, gpu: Gpu | None) -> Iterator[list[str]]:
-    """Yields a list that holds the flags once the block, and every worker, has ended."""
+def watching(profile: Profile, gpu: Gpu | None, has_worker: bool = False) -> Iterator[list[str]]:
+    """Yields a list that holds the flags once the block has ended."""
     flags: list[str] = []
     began, others = monotonic(), _others_cpu_time()
     with ExitStack() as stack:
-        if watch := gpu and _GpuWatch(gpu):
+        if watch := gpu and _GpuWatch(gpu, has_worker):
             stack.enter_context(repeating(watch.look, _LOOK_EVERY_S))
         yield flags
     if watch and watch.saw_another:
@@ -34,9 +34,9 @@ def watching(profile: Profile, gpu: Gpu | None) -> Iterator[list[str]]:
 
 
 class _GpuWatch:
-    def __init__(self, gpu: Gpu) -> None:
+    def __init__(self, gpu: Gpu, has_worker: bool) -> None:
         self._gpu, self._ours = gpu, set[int]()
-        self.saw_another = bool(gpu_processes(gpu))
+        self.saw_another = not has_worker and bool(gpu_processes(gpu))
 
     def look(self) -> None:
         listed, job = gpu_processes(self._gpu), psutil.Process()
@@ -48,4 +48,4 @@ class _GpuWatch:
 
 def _others_cpu_time() -> float:
     times = psutil.cpu_times()
-    return times.user + times.nice + times.system - cpu_time()
+    return times.user + times.nice + times.system - cpu_time() - cpu_time_of_running_children()

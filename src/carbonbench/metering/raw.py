@@ -36,6 +36,8 @@ class StartUp(Record):
 
     loading: Stage
     warm_up: Stage
+    # Where configs share the worker: its first episode, which shows what the warm-up added.
+    usual: Stage | None = None
 
 
 class TrainingStretch(Stage):

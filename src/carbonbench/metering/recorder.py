@@ -2,13 +2,14 @@
 
 import threading
 import time
+from bisect import bisect
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 
 from carbonbench.metering.machine import Gpu
 from carbonbench.metering.profile import Profile
-from carbonbench.metering.raw import Readings
+from carbonbench.metering.raw import Readings, Times
 from carbonbench.metering.sensors.base import Sensor, Unavailable
 from carbonbench.metering.sensors.registry import sensor_class
 
@@ -40,8 +41,14 @@ class Poller:
             now -= min(now - last[0], self.sensor.step_s) / 2
         self._kept.append((round(now, 6), row))
 
-    def snapshot(self) -> Readings:
+    def snapshot(self, without: Times = (0, 0)) -> Readings:
+        """`without` is a stretch of time whose readings are of no use."""
+        margin = QUIET_STEPS * self.sensor.step_s
         kept = list(self._kept)  # which its thread may still be adding to
+        times = [when for when, _ in kept]
+        # One reading stays beyond each end, as a counter may be read seldom.
+        first, last = bisect(times, without[0] + margin) + 1, bisect(times, without[1] - margin) - 1
+        del kept[first : max(first, last)]
         return Readings(
             sensor=self.name,
             step_s=self.sensor.step_s,
@@ -60,8 +67,8 @@ class Recording:
         """Lets the sensors catch up, so that what comes next is told from what went before."""
         time.sleep(QUIET_STEPS * max((own.sensor.step_s for own in self.pollers), default=0))
 
-    def snapshot(self) -> list[Readings]:
-        return [poller.snapshot() for poller in self.pollers]
+    def snapshot(self, without: Times = (0, 0)) -> list[Readings]:
+        return [poller.snapshot(without) for poller in self.pollers]
 
 
 @contextmanager

@@ -26,7 +26,12 @@ from carbonbench.results.manifest import (
     SensorInfo,
     StageTotal,
 )
-from carbonbench.results.records import LoggedCalibration, LoggedJob, LoggedTraining, LoggedTrainingJob
+from carbonbench.results.records import (
+    LoggedCalibration,
+    LoggedJob,
+    LoggedTraining,
+    LoggedTrainingJob,
+)
 
 _IDLE_PIECES = 5
 _NOTHING_NOTED: Columns = Ledger().notes()

@@ -2,7 +2,8 @@
 
 import os
 import platform
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from statistics import fmean
 from typing import Any, Self
@@ -20,30 +21,43 @@ from carbonbench.results.records import JobRecord
 
 
 class MeteredJob:
-    def __init__(self, hardware: Profile) -> None:
-        self._hardware, self._cpu = hardware, detect_cpu()
+    """Unless it is `metered`, it reads no sensor, and so shares the machine with any other."""
+
+    def __init__(self, hardware: Profile, metered: bool = True) -> None:
+        unread = {} if metered else {"host_sensor": "model", "gpu_sensor": None}
+        self._hardware, self._cpu = hardware.model_copy(update=unread), detect_cpu()
+        self.metered = metered
         hardware.check_cpu(self._cpu, usable_cores())
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
-            self.gpu = stack.enter_context(claim_devices(self._hardware))
-            self.flags = stack.enter_context(neighbours.watching(self._hardware, self.gpu))
-            if self.gpu and self._hardware.precision == "bf16" and emulates_bf16(self.gpu):
-                self.flags.append(EMULATED_BF16)
-                events.note(f"'{self.gpu.model}' only emulates bf16. Set `hardware.precision`.")
-            self.recording = stack.enter_context(recording(self._hardware, self.gpu))
-            self._started = datetime.now(UTC).isoformat(timespec="milliseconds")
-            self._probes = [workload.probe()]
+            self.gpu = gpu = stack.enter_context(claim_devices(self._hardware))
+            self._emulates = gpu and self._hardware.precision == "bf16" and emulates_bf16(gpu)
+            if gpu and self._emulates:
+                events.note(f"'{gpu.model}' only emulates bf16. Set `hardware.precision`.")
+            self.recording = stack.enter_context(recording(self._hardware, gpu))
             self._stack = stack.pop_all()
         return self
 
     def __exit__(self, *error: Any) -> None:
-        with self._stack:
-            if not any(error):
-                self._probes.append(workload.probe())
+        self._stack.close()
+
+    @contextmanager
+    def watched(self, has_worker: bool = False) -> Iterator[None]:
+        """Around the work that one `record` describes. It looks for what would disturb a meter."""
+        self._started = datetime.now(UTC).isoformat(timespec="milliseconds")
+        if not self.metered:
+            self.flags, self._probes = list[str](), [0.0]
+            yield
+            return
+        with neighbours.watching(self._hardware, self.gpu, has_worker) as self.flags:
+            self.flags += [EMULATED_BF16] if self._emulates else []
+            self._probes = [workload.probe()]
+            yield
+            self._probes.append(workload.probe())
 
     def record(self, facts: WorkerFacts) -> JobRecord:
-        """The job so far. Its flags are known only once it has ended."""
+        """The job so far. Its flags are known only once `watched` has ended."""
         return JobRecord(
             run=os.environ.get(variables.RUN),
             node=platform.node(),
@@ -56,4 +70,5 @@ class MeteredJob:
             flags=self.flags,
             unread=self.recording.unread,
             **vars(facts),
+            **({} if self.metered else {"metered": False}),
         )

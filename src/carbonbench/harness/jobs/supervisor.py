@@ -2,27 +2,31 @@
 
 import time
 from base64 import b64decode
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from carbonbench.core.episode import WARM_UP, Episode
 from carbonbench.core.hashing import digest
 from carbonbench.core.source_hash import loaded_shared_code
+from carbonbench.core.store import Store
 from carbonbench.harness.jobs.metered_job import MeteredJob
 from carbonbench.harness.jobs.worker_process import WorkerProcess, required, worker_environment
-from carbonbench.harness.records import EpisodeRecord
+from carbonbench.harness.records import EpisodeRecord, TrainLog
 from carbonbench.harness.worker import delivery
 from carbonbench.harness.worker.messages import (
     Answered,
     Describe,
     Failure,
+    LoadModel,
+    NeedsModel,
     RunEpisode,
     Start,
     WorkerFacts,
 )
-from carbonbench.metering.costs import LATENCIES, PHASES, PROXY_PARTS
-from carbonbench.metering.ledger import COUNTERS, Ledger
+from carbonbench.metering.costs import LATENCIES, PHASES, PROXY_PARTS, latencies
+from carbonbench.metering.ledger import COUNTERS, Ledger, cpu_time
 from carbonbench.metering.memory import PEAKS
-from carbonbench.metering.raw import Meter, Stage, StartUp
+from carbonbench.metering.raw import BackboneCall, Meter, ShardRaw, Stage, StartUp
 from carbonbench.study.specs import Cell
 
 
@@ -30,13 +34,43 @@ def method_seed(study_seed: int, episode: int, replicate: int = 0) -> int:
     return int(digest(["method", study_seed, episode, replicate]), 16) % 2**31
 
 
+@dataclass
+class WarmWorker:
+    """One that has started up. Each config that it serves is billed that start-up."""
+
+    process: WorkerProcess
+    start_up: StartUp
+    warmed: set[str] = field(default_factory=set)  # the setups that it has run
+    # The meters of the configs that it has run on the present episodes.
+    lenders: list[list[Meter]] = field(default_factory=list)
+
+
 class Supervisor:
+    """Of one config on one span.
+
+    `inherited` is the worker of the config before it. `lends` says that another follows on the same
+    episodes, and `shares` that any does in this job.
+    """
+
     facts: WorkerFacts  # what its last worker says of itself
 
-    def __init__(self, cell: Cell, job: MeteredJob, warm_up: Episode) -> None:
+    def __init__(
+        self,
+        cell: Cell,
+        job: MeteredJob,
+        warm_up: Episode,
+        inherited: WarmWorker | None = None,
+        lends: bool = False,
+        shares: bool = False,
+    ) -> None:
         self._cell, self._setup, self._keep_quiet = cell, cell.setup, job.recording.keep_quiet
+        self._metered, self._inherited, self._shares = job.metered, inherited, shares
+        self._lenders = list(inherited.lenders) if inherited else []
+        table = None if job.metered else _table_file(cell)
+        self._start = Start(delivery.pack_cell(cell), job.metered, table, lends=lends)
         self._warm_up: Episode | None = warm_up
-        self._worker: WorkerProcess | None = None
+        self._worker: WarmWorker | None = None
+        self._process: WorkerProcess | None = inherited.process if inherited else None
         # On the continual track: what the block's last successful episode carried, in base64.
         self._state: str | None = None
         self._environment = worker_environment(cell.setup, job.gpu)
@@ -46,29 +80,28 @@ class Supervisor:
 
             self._gateway = Gateway(cell)
             self._environment |= self._gateway.without_key
-        self.start_ups: list[StartUp] = []  # one a worker
-        self.meters: list[Meter] = []  # one an episode
+        self._raw = ShardRaw(start_ups=[], meters=[], readings=[])
+        self._noted: dict[str, dict[str, float]] = {}
+        self._began: tuple[float, float] | None = None  # its first episode, by both clocks
 
-    def run(self, episode: Episode, job: int) -> EpisodeRecord:
+    def run(self, episode: Episode, episode_hash: str, job: int) -> EpisodeRecord:
         worker = self._ready_worker()
+        self._began = self._began or (time.monotonic(), self._cpu_seconds())
         if not episode.position:
             self._state = None
-        reply = self._send(worker, episode, self._setup.timeout_s)
-        costs = self._costs(worker.ledger, reply)
-        if episode.position is not None:
-            self._state = reply.state if isinstance(reply, Answered) else self._state
-            costs["state_bytes"] = len(b64decode(self._state or ""))
-        place = {"episode": episode.index, "worker": len(self.start_ups) - 1}
-        meter = Meter.model_validate({**place, "window": worker.ledger.window, "costs": costs})
-        if self._gateway:
-            meter.requests = self._gateway.requests
-        self.meters.append(meter)
+        seed = self._seed(episode)
+        reply = self._send(worker.process, episode, seed, self._setup.timeout_s)
+        if worker is self._inherited and not worker.process.alive:
+            # It may not be this config's fault, and the calls that it replayed died unbilled.
+            return self.run(episode, episode_hash, job)
+        if episode.position is not None and isinstance(reply, Answered):
+            self._state = reply.state
+        if self._metered:
+            reply = self._meter(worker, episode, reply)
+        else:
+            self._note(worker.process.ledger, episode)
         record = partial(
-            EpisodeRecord,
-            episode=episode.index,
-            episode_hash=episode.content_hash(),
-            seed=self._seed(episode),
-            job=job,
+            EpisodeRecord, episode=episode.index, episode_hash=episode_hash, seed=seed, job=job
         )
         if isinstance(reply, Failure):
             return record(status=reply.status, error=reply.error)
@@ -76,9 +109,59 @@ class Supervisor:
             status="ok", labels=reply.labels, scores=reply.scores, artefacts=reply.artefacts
         )
 
+    def finish(self) -> tuple[ShardRaw, WarmWorker | None]:
+        """Its raw costs but for the readings, and its worker if that is fit for another config."""
+        raw, worker = self._raw, self._worker
+        assert worker and self._began, "it has run an episode"
+        if self._metered:
+            self._keep_quiet()
+            if any(meter.calls for meter in raw.meters):
+                raw.scope = _scope(self._cell)
+            if any(call.replayed for meter in raw.meters for call in meter.calls):
+                raw.lenders = self._lenders
+            own = [meter for meter in raw.meters if meter.worker == len(raw.start_ups) - 1]
+            if any(not call.replayed for meter in own for call in meter.calls):
+                worker.lenders.append(own)
+        else:
+            began, cpu = self._began
+            spent = max(self._cpu_seconds() - cpu, 0.0)
+            raw.unmetered = Stage(window=(began, time.monotonic()), cpu_seconds=spent)
+            raw.noted, raw.start_ups = self._noted, raw.start_ups[:1]  # the stage holds the rest
+        return raw, worker if worker.process.alive else None
+
     def close(self) -> None:
-        if self._worker:
-            self._worker.stop()
+        if self._process:
+            self._process.stop()
+
+    def _meter(
+        self, worker: WarmWorker, episode: Episode, reply: Answered | Failure
+    ) -> Answered | Failure:
+        ledger, limit_s = worker.process.ledger, self._setup.timeout_s
+        costs = self._costs(ledger, reply)
+        if episode.position is not None:
+            costs["state_bytes"] = len(b64decode(self._state or ""))
+        place = {"episode": episode.index, "worker": len(self._raw.start_ups) - 1}
+        meter = Meter.model_validate({**place, "window": ledger.window, "costs": costs})
+        self._raw.meters.append(meter)
+        if self._gateway:
+            meter.requests = self._gateway.requests
+        if reply.calls:
+            meter.calls = list(map(BackboneCall.model_validate, reply.calls))
+            if isinstance(reply, Answered) and reply.served:
+                meter.served = reply.served
+        if self._shares and meter.window and not worker.start_up.usual:
+            cpu = sum(costs[f"cpu_seconds_{phase}"] or 0.0 for phase in PHASES)
+            worker.start_up.usual = Stage(window=meter.window, cpu_seconds=cpu)
+        replayed = sum(call.seconds for call in meter.calls if call.replayed)
+        if replayed and replayed + sum(costs[f"seconds_{p}"] or 0.0 for p in PHASES) > limit_s:
+            return Failure("timeout", f"It ran for more than {limit_s:g} s.")
+        return reply
+
+    def _note(self, ledger: Ledger, episode: Episode) -> None:
+        """Gates decide by the notes of every episode. Those at their defaults are left out."""
+        notes = ledger.notes().items()
+        own = {name: note for name, note in notes if note is not None and note != _UNNOTED[name]}
+        self._noted[str(episode.index)] = own
 
     def _costs(self, ledger: Ledger, reply: Answered | Failure) -> dict[str, float | None]:
         costs = ledger.read() | ledger.notes()
@@ -89,50 +172,102 @@ class Supervisor:
             costs.update({name: None for name in ("flops_client", "flops_server") if name in costs})
             if not any(costs[column] for column in PROXY_PARTS.values()):
                 costs |= dict.fromkeys(PROXY_PARTS.values())
-        latency = reply.latency if isinstance(reply, Answered) else None
+        served = reply.served if isinstance(reply, Answered) else None
         costs.update(reply.memory or dict.fromkeys(PEAKS))
-        return costs | (latency or dict.fromkeys(LATENCIES))
+        return costs | (latencies(served) if served else dict.fromkeys(LATENCIES))
 
     def _seed(self, episode: Episode) -> int:
         return method_seed(self._cell.draws.seed, episode.index, self._cell.replicate)
 
-    def _send(self, worker: WorkerProcess, episode: Episode, limit_s: float) -> Answered | Failure:
+    def _cpu_seconds(self) -> float:
+        """Of the job so far. A worker that has ended counts as this process's child."""
+        process = self._process
+        return cpu_time() + (process.cpu_seconds() if process and process.alive else 0.0)
+
+    def _send(
+        self, process: WorkerProcess, episode: Episode, seed: int, limit_s: float
+    ) -> Answered | Failure:
         packed = delivery.pack(episode, with_memory=bool(self._setup.memory))
         if episode.position:
             packed["layout"] = {**packed["layout"], "state": self._state}
+        index = WARM_UP if episode is self._warm_up else episode.index
         if self._gateway:
-            self._gateway.begin(WARM_UP if episode is self._warm_up else episode.index)
-        call = RunEpisode(packed, self._seed(episode))
-        answer = self._gateway.answer if self._gateway else None
-        return worker.call(call, limit_s, self._setup.memory_mb, answer)
+            self._gateway.begin(index)
+        call, answer = RunEpisode(packed, seed, index), self._gateway and self._gateway.answer
+        while isinstance(
+            reply := process.call(call, limit_s, self._setup.memory_mb, answer), NeedsModel
+        ):
+            required(process, self._setup, LoadModel())
+            self._describe(process)
+        return reply
 
-    def _ready_worker(self) -> WorkerProcess:
-        if self._worker and self._worker.alive:
+    def _ready_worker(self) -> WarmWorker:
+        if self._worker and self._worker.process.alive:
             return self._worker
         if self._worker:
             self._keep_quiet()
-        began = time.monotonic()
-        worker = self._start_worker()
-        loading = Stage(window=(began, time.monotonic()), cpu_seconds=worker.cpu_seconds())
-        lost_cpu = 0.0
-        if self._warm_up:
-            # The first call may import and compile, so it gets longer than a tight limit allows.
-            uses_torch = any(spec.uses_torch for spec in self._setup.models)
-            self._send(worker, self._warm_up, max(self._setup.timeout_s, 60 if uses_torch else 5))
-            if not worker.alive:
-                self._warm_up = None  # It would kill the next worker too.
-                lost_cpu, worker = worker.cpu_seconds(), self._start_worker()
-        warming_cpu = max(lost_cpu + worker.cpu_seconds() - loading.cpu_seconds, 0.0)
-        warming = Stage(window=(loading.window[1], time.monotonic()), cpu_seconds=warming_cpu)
-        self.start_ups.append(StartUp(loading=loading, warm_up=warming))
-        self.facts = required(worker, self._setup, Describe())
-        self.facts.shared_code |= loaded_shared_code(
-            "harness/jobs/supervisor", "harness/jobs/worker_process"
-        )
+        worker = self._inherited if self._worker is None and self._takes_over() else None
+        self._worker = worker = worker or self._new_worker()
+        worker.warmed.add(digest(self._setup.keyed))
+        self._raw.start_ups.append(worker.start_up)
+        self._describe(worker.process)
         self._keep_quiet()
         return worker
 
-    def _start_worker(self) -> WorkerProcess:
-        self._worker = WorkerProcess(self._environment)
-        required(self._worker, self._setup, Start(delivery.pack_cell(self._cell)))
-        return self._worker
+    def _takes_over(self) -> bool:
+        """Whether there is an inherited worker, and it is ready for this config."""
+        if (worker := self._inherited) is None:
+            return False
+        required(worker.process, self._setup, replace(self._start, borrows=bool(worker.lenders)))
+        if digest(self._setup.keyed) not in worker.warmed:
+            self._warm(worker.process)
+        return worker.process.alive
+
+    def _new_worker(self) -> WarmWorker:
+        began = time.monotonic()
+        process = self._start_process()
+        loading = Stage(window=(began, time.monotonic()), cpu_seconds=process.cpu_seconds())
+        lost_cpu = 0.0
+        self._warm(process)
+        if not process.alive:
+            self._warm_up = None  # It would kill the next worker too.
+            lost_cpu, process = process.cpu_seconds(), self._start_process()
+        warming_cpu = max(lost_cpu + process.cpu_seconds() - loading.cpu_seconds, 0.0)
+        warming = Stage(window=(loading.window[1], time.monotonic()), cpu_seconds=warming_cpu)
+        return WarmWorker(process, StartUp(loading=loading, warm_up=warming))
+
+    def _start_process(self) -> WorkerProcess:
+        self._process = WorkerProcess(self._environment)
+        required(self._process, self._setup, self._start)
+        return self._process
+
+    def _warm(self, process: WorkerProcess) -> None:
+        if episode := self._warm_up:
+            # The first call may import and compile, so it gets longer than a tight limit allows.
+            uses_torch = any(spec.uses_torch for spec in self._setup.models)
+            limit_s = max(self._setup.timeout_s, 60 if uses_torch else 5)
+            self._send(process, episode, self._seed(episode), limit_s)
+
+    def _describe(self, process: WorkerProcess) -> None:
+        self.facts = required(process, self._setup, Describe())
+        self.facts.shared_code |= loaded_shared_code(
+            "harness/jobs/supervisor", "harness/jobs/worker_process"
+        )
+
+
+_UNNOTED = Ledger().notes()
+
+
+def _scope(cell: Cell) -> str:
+    """Each repeat has its own, since repeats are there to show the noise."""
+    setup, repeat = cell.setup, [cell.replicate, cell.rerun]
+    model = setup.backbone and [setup.backbone.identity, setup.backbone.capabilities.get("embed")]
+    return digest([model, setup.hardware.model_dump(exclude_defaults=True), cell.draws.key, repeat])
+
+
+def _table_file(cell: Cell) -> str | None:
+    """None where the worker is to compute all that it needs."""
+    log = cell.table and TrainLog.recall(Store(), cell.table.address)
+    if not (cell.table and log and log.file and log.finished):
+        return None
+    return str(cell.table.files(Store()).root / log.file)

@@ -1,4 +1,4 @@
-"""The job that runs a `prepare` on dev, or builds an index. It resumes at its checkpoint."""
+"""The job that runs a `prepare` on dev, or builds an index or a table. It resumes if killed."""
 
 import base64
 import math
@@ -57,6 +57,8 @@ def store_training(store: Store, key: str) -> None:
 
 def training_items(store: Store, training: Training) -> list[Item]:
     pool = read_pool(store, training.pool, training.memory_split or "dev")
+    if training.embeds:
+        return pool
     return (corpus_items if training.memory_split else dev_items)(pool)
 
 
@@ -91,7 +93,8 @@ class _TrainJob:
         items, self._read = training_rows(self._store, training)
         if items and isinstance(items[0].input, Media):
             self._read(items[0].input)  # opens the data, before anything is metered
-        with MeteredJob(setup.hardware) as self._job, ExitStack() as stack:
+        self._job = job = MeteredJob(setup.hardware, training.metered)
+        with job, job.watched(), ExitStack() as stack:
             began = time.monotonic()
             self._worker = worker = WorkerProcess(
                 worker_environment(setup, self._job.gpu) | _KEEP_MEMORY

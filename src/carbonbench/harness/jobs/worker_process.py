@@ -1,5 +1,6 @@
 """A worker, seen from outside: whatever befalls it becomes a `Failure`."""
 
+import math
 import mmap
 import os
 import re
@@ -52,6 +53,7 @@ class WorkerProcess:
             )
         self._process = self._group.process
         self._final_cpu_seconds = 0.0
+        self._oom_kills, self._oom_kills_read = 0, -math.inf
 
     @property
     def alive(self) -> bool:
@@ -74,7 +76,9 @@ class WorkerProcess:
         The time that those take is not the worker's, and does not count towards `timeout_s`.
         """
         self.ledger.reset()
-        oom_kills, deadline = _oom_kills(), time.monotonic() + timeout_s
+        if time.monotonic() - self._oom_kills_read > _POLL_SECONDS:  # it is slow beside an episode
+            self._oom_kills, self._oom_kills_read = _oom_kills(), time.monotonic()
+        deadline = time.monotonic() + timeout_s
         next_look = time.monotonic() + min(_POLL_SECONDS, timeout_s)
         # Either error means that the worker is dead or dying.
         with suppress(EOFError, ConnectionError):
@@ -101,7 +105,7 @@ class WorkerProcess:
             if isinstance(reply, Failure) and reply.restart:
                 self.stop()
             return reply
-        return self._post_mortem(oom_kills)
+        return self._post_mortem()
 
     def stop(self) -> None:
         """By SIGKILL: a worker holds nothing worth saving, and torch is slow to exit."""
@@ -115,11 +119,11 @@ class WorkerProcess:
         self.ledger.settle(now, self._final_cpu_seconds)
         return Failure(status, error)
 
-    def _post_mortem(self, oom_kills_before: int) -> Failure:
+    def _post_mortem(self) -> Failure:
         self._abandon("error", "")
         code = self._process.returncode
         if code == -signal.SIGKILL:
-            if _oom_kills() > oom_kills_before:
+            if _oom_kills() > self._oom_kills:
                 return Failure("oom", "The system killed it for lack of memory.")
             # If the whole job is being killed, die with it before blaming the method.
             time.sleep(1)

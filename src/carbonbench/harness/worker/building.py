@@ -17,6 +17,7 @@ from carbonbench.families.registry import FAMILIES
 from carbonbench.harness.records import TrainLog
 from carbonbench.harness.worker.messages import AskService
 from carbonbench.metering.ledger import Ledger
+from carbonbench.metering.profile import Profile
 from carbonbench.methods.base import Context, Method
 from carbonbench.methods.common.indexing import Indexing
 from carbonbench.methods.common.knobs import build_knobs, resources_hash
@@ -28,6 +29,10 @@ from carbonbench.study.specs import MemorySpec, Setup, Training
 
 @collector_paused()
 def build_method(setup: Setup, family: str, ledger: Ledger, index: bytes | None = None) -> Method:
+    return assemble_method(unchanged_class(setup), setup, family, ledger, index)
+
+
+def unchanged_class(setup: Setup) -> type[Method]:
     """For a job. It may have waited for days, and its key stands for the files as they were."""
     loaded = load_method(setup.method)
     if changed := changed_parts(setup, loaded):
@@ -35,7 +40,17 @@ def build_method(setup: Setup, family: str, ledger: Ledger, index: bytes | None 
             f"Its {changed[0]} changed after this run started.",
             "Run the study again, to run what is there now.",
         )
-    return assemble_method(loaded.cls, setup, family, ledger, index)
+    return loaded.cls
+
+
+def runtime_of(hardware: Profile) -> Runtime:
+    return Runtime(
+        hardware.device,
+        hardware.precision,
+        hardware.threads,
+        hardware.batch_tokens,
+        hardware.fast_paths,
+    )
 
 
 def assemble_method(
@@ -53,13 +68,7 @@ def assemble_method(
     hardware, method = setup.hardware, cls()
     method.knobs = build_knobs(cls, setup.knobs)
     method.context = Context(FAMILIES[family], hardware.device, ledger)
-    runtime = Runtime(
-        hardware.device,
-        hardware.precision,
-        hardware.threads,
-        hardware.batch_tokens,
-        hardware.fast_paths,
-    )
+    runtime = runtime_of(hardware)
     load = _load_encoder if isinstance(method, Indexing) else backbones.load
     method.backbone = backbone or (setup.backbone and load(setup.backbone, runtime, ledger))
     if setup.memory:

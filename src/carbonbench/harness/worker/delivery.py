@@ -1,5 +1,6 @@
 """How an episode reaches a method. None of this is inside the metered window."""
 
+import pickle
 from dataclasses import replace
 from typing import Any
 
@@ -7,7 +8,6 @@ from pydantic import JsonValue
 
 from carbonbench.core import media
 from carbonbench.core.episode import Episode, class_key
-from carbonbench.core.inputs import Media, stored_input
 from carbonbench.core.media_files import MediaFiles
 from carbonbench.core.store import Store
 from carbonbench.core.types import Queries, Support
@@ -22,11 +22,11 @@ def pack_cell(cell: Cell) -> JsonValue:
     hidden = {"shift": Shift(rotate=cell.draws.shift.rotate), "descriptions": {}}
     offline: Any = {"training": {"shift"}, "setup": {"memory": {"index": {"shift"}}}}
     cell = cell.model_copy(update={"draws": cell.draws.model_copy(update=hidden)})
-    return cell.model_dump(mode="json", exclude=offline)
+    return cell.model_dump(mode="json", exclude=offline | {"table": True})
 
 
 def pack(episode: Episode, with_memory: bool = False) -> PackedEpisode:
-    """In the supervisor: JSON of all that a method may know."""
+    """In the supervisor: all that a method may know."""
     # Damage found here fails the job. In the worker it would count against the method.
     for name in episode.files.values():
         MediaFiles.of(Store()).read(name)
@@ -41,21 +41,26 @@ def pack(episode: Episode, with_memory: bool = False) -> PackedEpisode:
 
 def unpack(message: PackedEpisode) -> tuple[Support, Queries]:
     """In the worker."""
-    files = MediaFiles.of(Store())
 
     def seen(sent: list[Any]) -> list[Any]:
-        return [
-            media.as_seen(given, files.read(message["files"][given.content]))
-            if isinstance(given, Media)
-            else given
-            for given in map(stored_input, sent)
-        ]
+        if not message["files"]:
+            return list(sent)
+        files = MediaFiles.of(Store())
+        return [media.as_seen(given, files.read(message["files"][given.content])) for given in sent]
 
     support = message["support"]
-    support |= {side: seen(support[side]) for side in ("inputs", "unlabelled")}
-    support["further"] = [(tuple(given), label) for given, label in support["further"]]
-    support["range"] = support["range"] and tuple(support["range"])
+    support = support | {side: seen(support[side]) for side in ("inputs", "unlabelled")}
     return Support(**support), Queries(seen(message["queries"]))
+
+
+def copied(support: Support, queries: Queries) -> tuple[Support, Queries]:
+    """For the method, so that changing them cannot change how it is checked.
+
+    The inputs themselves are shared: texts and rows cannot change, and no check looks at media.
+    """
+    fields = vars(support) | {"inputs": None, "unlabelled": None}
+    inputs = {"inputs": list(support.inputs), "unlabelled": list(support.unlabelled)}
+    return Support(**pickle.loads(pickle.dumps(fields)) | inputs), Queries(list(queries.inputs))
 
 
 def shift_backbone(backbone: Any, draws: Draws) -> None:

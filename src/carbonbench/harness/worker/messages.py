@@ -1,10 +1,12 @@
 """What a supervisor and its worker say to each other.
 
-Messages are JSON both ways, so that nothing a method returns can run code in the supervisor.
+A worker's are JSON, so that nothing a method returns can run code in the supervisor. An episode is
+sent to it pickled, since rows of features are slow to write as text.
 """
 
 import json
-from dataclasses import dataclass
+import pickle
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypedDict, TypeVar
 
 from carbonbench.backbones.hosted.reply import Messages, Reply
@@ -37,6 +39,12 @@ class Failure:
     error: str
     restart: bool = False  # the worker is spoilt
     memory: dict[str, int | None] | None = None
+    calls: list[Any] = field(default_factory=list)  # each `BackboneCall` so far, as JSON
+
+
+@dataclass
+class NeedsModel:
+    """In place of `Answered`: the table of embeddings did not do for this episode."""
 
 
 @dataclass
@@ -51,11 +59,12 @@ class WorkerFacts:
 @dataclass
 class Answered:
     labels: list[Any]
-    scores: list[Any] | None
+    scores: str | None  # packed
     artefacts: dict[str, Any] | None
     memory: dict[str, int | None]
-    latency: dict[str, float | None] | None
+    served: list[float]  # the seconds of each request
     state: str | None
+    calls: list[Any]
 
 
 @dataclass
@@ -78,7 +87,19 @@ class Call(Generic[Answer]):
 
 @dataclass
 class Start(Call[Done]):
+    """A worker that is sent another keeps its backbone."""
+
     cell: object  # as JSON
+    metered: bool = True
+    table: str | None = None  # the file of a table of embeddings
+    # Whether a config went before it on these episodes, and whether one follows.
+    borrows: bool = False
+    lends: bool = False
+
+
+@dataclass
+class LoadModel(Call[Done]):
+    pass
 
 
 @dataclass
@@ -92,9 +113,10 @@ class Describe(Call[WorkerFacts]):
 
 
 @dataclass
-class RunEpisode(Call[Answered]):
+class RunEpisode(Call[Answered | NeedsModel]):
     episode: PackedEpisode
     seed: int
+    index: int
 
 
 @dataclass
@@ -138,12 +160,18 @@ class Ask(Protocol):
     def __call__(self, call: Call[Answer], /) -> Answer: ...
 
 
-_ANSWERS = (Done, Failure, WorkerFacts, Answered, Prepared, MediaContent, Reply)
+_ANSWERS = (Done, Failure, WorkerFacts, Answered, NeedsModel, Prepared, MediaContent, Reply)
 _KINDS = {kind.__name__: kind for kind in (*_ANSWERS, *Call.__subclasses__())}
 
 
 def encode(message: object) -> bytes:
+    if isinstance(message, RunEpisode):
+        return pickle.dumps(message)
     return json.dumps([type(message).__name__, vars(message)]).encode()
+
+
+def decode_in_worker(content: bytes) -> Any:
+    return pickle.loads(content) if content.startswith(pickle.PROTO) else decode(content)
 
 
 def decode(content: bytes) -> Any:

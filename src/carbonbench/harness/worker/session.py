@@ -1,6 +1,5 @@
 """The process in which a method runs. It is sent inputs, and never a query's label."""
 
-import copy
 import faulthandler
 import gc
 import json
@@ -16,16 +15,29 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+from carbonbench.backbones import registry as backbones
+from carbonbench.backbones.base import Backbone
+from carbonbench.backbones.recorded import RecordedBackbone
+from carbonbench.backbones.spec import BackboneSpec
+from carbonbench.backbones.table import EmbeddingTable, TableBackbone
 from carbonbench.core import artefacts
 from carbonbench.core.errors import UserError
+from carbonbench.core.scores import pack_scores
 from carbonbench.core.seeding import seed_global_generators
 from carbonbench.core.source_hash import loaded_shared_code
+from carbonbench.core.startup import collector_paused
 from carbonbench.core.store import Store
 from carbonbench.core.version import __version__
 from carbonbench.families.base import InvalidPredictions
 from carbonbench.harness.records import TrainLog
 from carbonbench.harness.worker import delivery, messages, serving
-from carbonbench.harness.worker.building import build_method, connect
+from carbonbench.harness.worker.building import (
+    assemble_method,
+    build_method,
+    connect,
+    runtime_of,
+    unchanged_class,
+)
 from carbonbench.harness.worker.messages import (
     Answer,
     Answered,
@@ -34,6 +46,8 @@ from carbonbench.harness.worker.messages import (
     Describe,
     Done,
     Failure,
+    LoadModel,
+    NeedsModel,
     Prepare,
     Prepared,
     RunEpisode,
@@ -59,35 +73,41 @@ _ALLOCATION_FAILURES = ("can't allocate memory", "not enough memory", "out of me
 
 
 class Session:
-    """A loaded method."""
+    """A loaded method. Frozen ones may follow each other on one backbone."""
 
     _runner: Runner
 
     def __init__(self, ledger: Ledger, ask: Ask) -> None:
         self._ledger, self._ask, self._memory = ledger, ask, PeakMemory()
         self._trained: TrainLog | None = None
-
-    def answer(self, call: Call[Any]) -> object:
-        handlers: dict[type, Callable[[Any], object]] = {
+        self._backbone: Any = None
+        self._metered = True
+        self._handlers: dict[type, Callable[[Any], object]] = {
             Start: self._start,
+            LoadModel: self._load_model,
             StartTrainer: self._start_trainer,
             Describe: self._describe,
             RunEpisode: self._episode,
             Prepare: self._prepare,
         }
+
+    def answer(self, call: Call[Any]) -> object:
         try:
-            return handlers[type(call)](call)
+            return self._handlers[type(call)](call)
         except (Exception, SystemExit) as error:
             traceback.print_exc()
             status = _status(error)
             usable = (status != "oom" or isinstance(error, OverLimit)) and self._device_responds()
             usable = usable and not (isinstance(call, RunEpisode) and self._runner.leftovers())
-            return Failure(status, _summary(error), not usable, self._memory.read())
+            return Failure(status, _summary(error), not usable, self._memory.read(), self._calls())
 
     def _start(self, call: Start) -> Done:
         cell, store = Cell.model_validate(call.cell), Store()
-        self._method = method = build_method(cell.setup, cell.family, self._ledger)
-        delivery.shift_backbone(method.backbone, cell.draws)
+        with collector_paused():
+            cls = unchanged_class(cell.setup)
+            self._metered, self._trained, backbone = call.metered, None, self._ready(cell, call)
+            method = assemble_method(cls, cell.setup, cell.family, self._ledger, backbone=backbone)
+        self._method, self._has_own_steps = method, bool(own_steps(cls) - {"prepare"})
         if cell.setup.is_hosted:
             connect(method.backbone, self._ask)
         self._runner = make_runner(method, self._ledger, cell.draws)
@@ -97,6 +117,37 @@ class Session:
             self._trained = log = TrainLog.read(store, cell.training.address)
             if log.error is None:
                 method.load_artefact(artefacts.decode(log.artefact(cell.training, store)))
+        return Done()
+
+    def _ready(self, cell: Cell, call: Start) -> Any:
+        """The backbone as this config is to meet it."""
+        if self._backbone is None and cell.setup.backbone:
+            self._backbone = self._new_backbone(cell, cell.setup.backbone)
+        if isinstance(self._backbone, RecordedBackbone):
+            self._backbone.begin_config(call.borrows, call.lends)
+        elif isinstance(self._backbone, TableBackbone):
+            stored = call.table and artefacts.mapped(Path(call.table))
+            self._backbone.use(EmbeddingTable(**stored) if stored else None)
+        return self._backbone
+
+    def _new_backbone(self, cell: Cell, spec: BackboneSpec) -> object:
+        runtime = runtime_of(cell.setup.hardware)
+
+        @collector_paused()
+        def load() -> Backbone:
+            backbone = backbones.load(spec, runtime, self._ledger)
+            delivery.shift_backbone(backbone, cell.draws)
+            return backbone
+
+        if self._metered:
+            return RecordedBackbone(load(), self._memory) if cell.setup.frozen else load()
+        if spec.uses_torch:
+            return TableBackbone(spec, runtime, self._ledger, load)
+        (backbone := load()).stop_metering()
+        return backbone
+
+    def _load_model(self, _: LoadModel) -> Done:
+        self._backbone.load_model()
         return Done()
 
     def _start_trainer(self, call: StartTrainer) -> Done:
@@ -110,7 +161,19 @@ class Session:
         file, method = self._trainer.run(self._method, call), self._method
         return Prepared(file, method.assess() if isinstance(method, Storing) else {})
 
-    def _episode(self, call: RunEpisode) -> Answered:
+    def _episode(self, call: RunEpisode) -> Answered | NeedsModel:
+        if isinstance(self._backbone, RecordedBackbone):
+            self._backbone.begin_recording(call.index)
+        if not isinstance(self._backbone, TableBackbone):
+            return self._run(call)
+        try:
+            answered = self._run(call)
+        except BaseException:
+            if not self._backbone.model_needed:
+                raise
+        return NeedsModel() if self._backbone.model_needed else answered
+
+    def _run(self, call: RunEpisode) -> Answered:
         if self._trained and self._trained.error:
             raise UserError(f"Its training on dev failed: {self._trained.error}", "")
         self._ledger.reset()  # The supervisor cannot reach notes that a failed episode put off.
@@ -118,19 +181,24 @@ class Session:
         seen, queries = delivery.unpack(call.episode)
         runner.layout = call.episode["layout"]
         seed_global_generators(call.seed)
-        self._memory.reset()
-        # The method gets copies, so that changing them cannot change how it is checked.
-        returned = runner.run(copy.deepcopy(seen), copy.deepcopy(queries), call.seed)
-        peaks = self._memory.read()
-        if own_steps(type(method)) - {"prepare"}:
+        if self._metered:
+            self._memory.reset()
+        returned = runner.run(*delivery.copied(seen, queries), call.seed)
+        peaks = self._memory.read() if self._metered else {}
+        if self._has_own_steps:
             after_own_code(method.context)
         self._ledger.notes()  # Works out those that were put off, for the supervisor to read.
         checked = serving.checked(returned, method.context.family, seen, queries)
         kept = _as_json(checked.artefacts)
         if method.backbone and (notes := method.backbone.notes()):
             kept = {**notes, **(kept or {})}
-        latency = serving.latencies(returned)
-        return Answered(checked.labels, checked.scores, kept, peaks, latency, runner.finish())
+        scores = None if checked.scores is None else pack_scores(checked.scores)
+        served = returned.seconds if isinstance(returned, serving.Served) else []
+        return Answered(checked.labels, scores, kept, peaks, served, runner.finish(), self._calls())
+
+    def _calls(self) -> list[Any]:
+        calls = self._backbone.calls if isinstance(self._backbone, RecordedBackbone) else []
+        return [call.model_dump() for call in calls]
 
     def _describe(self, _: Describe) -> WorkerFacts:
         method = self._method
@@ -202,7 +270,7 @@ def main(socket_fd: int, ledger_fd: int) -> None:
     session = Session(Ledger(mmap.mmap(ledger_fd, BUFFER_BYTES)), ask)
     with suppress(EOFError):
         while True:
-            reply = session.answer(messages.decode(connection.recv_bytes()))
+            reply = session.answer(messages.decode_in_worker(connection.recv_bytes()))
             connection.send_bytes(messages.encode(reply))
 
 

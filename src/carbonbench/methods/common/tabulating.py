@@ -53,8 +53,9 @@ class Tabulating(Storing):
     def _embedded(self, call: str, inputs: list[Any]) -> dict[bytes, Embedded]:
         """An input that the backbone refuses is left out, and fails only its own episodes."""
         backbone: Any = self.backbone
+        keys = input_keys(inputs) or []
         with suppress(UserError):
-            return dict(zip(input_keys(inputs) or (), embedded(backbone, call, inputs), strict=True))
+            return dict(zip(keys, embedded(backbone, call, inputs), strict=True))
         if (half := len(inputs) // 2) == 0:
             return {}
         return self._embedded(call, inputs[:half]) | self._embedded(call, inputs[half:])
