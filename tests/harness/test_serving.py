@@ -6,7 +6,8 @@ from carbonbench.audit.verify import verify
 from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.families.base import InvalidPredictions
 from carbonbench.families.registry import FAMILIES
-from carbonbench.harness.worker.serving import Served, checked, latencies
+from carbonbench.harness.worker.serving import Served, checked
+from carbonbench.metering.costs import latencies
 from carbonbench.report import stages
 
 FAMILY = FAMILIES["classification"]
@@ -73,5 +74,5 @@ def test_every_request_is_checked(replies):
 
 @pytest.mark.parametrize(("count", "median", "tail"), [(99, 50, 95), (19, 10, 19), (17, 9, None)])
 def test_percentiles(count, median, tail):
-    found = latencies(Served(1, [], list(range(count, 0, -1))))
+    found = latencies(list(range(count, 0, -1)))
     assert found == {"latency_p50": median, "latency_p95": tail}

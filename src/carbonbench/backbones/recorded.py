@@ -37,15 +37,12 @@ class RecordedBackbone(StandIn):
     paid alone. Results wait in a file, where they add nothing to peak memory.
     """
 
-    calls: list[BackboneCall]  # of the present episode
-    _places: dict[tuple[int, str], tuple[int, int]]  # in the file, by episode and key
-
     def __init__(self, backbone: Backbone, memory: PeakMemory) -> None:
-        super().__init__(
-            *(backbone.spec, backbone.runtime, backbone.ledger),
-            **{"_real": backbone, "_memory": memory, "_lends": False, "_places": {}},
-            **{"_file": tempfile.TemporaryFile(), "calls": [], "_episode": 0, "_seen": Counter()},  # noqa: SIM115
-        )
+        self._real, self._memory, self._lends = backbone, memory, False
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._places: dict[tuple[int, str], tuple[int, int]] = {}  # there, by episode and key
+        self.begin_recording(0)
+        super().__init__(backbone.spec, backbone.runtime, backbone.ledger)
 
     def begin_config(self, borrows: bool, lends: bool) -> None:
         """Whether another config went before it on the same episodes, and whether one follows."""
@@ -55,7 +52,7 @@ class RecordedBackbone(StandIn):
             self._file.truncate(self._file.seek(0))
 
     def begin_recording(self, episode: int) -> None:
-        self._episode, self.calls, self._seen = episode, [], Counter()
+        self._episode, self.calls, self._seen = episode, list[BackboneCall](), Counter[bytes]()
 
     def begin_episode(self, support: Support) -> None:
         self._truncated.clear()

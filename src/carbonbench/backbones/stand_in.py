@@ -23,10 +23,11 @@ class StandIn(ABC):
     A method that has reached for one may have changed the model, so all later calls are computed.
     """
 
-    def __init__(self, spec: BackboneSpec, runtime: Runtime, ledger: Ledger, **own: Any) -> None:
-        """`own` are the attributes of a subclass. No other is set on the stand-in."""
-        public = {"spec": spec, "name": spec.name, "runtime": runtime, "ledger": ledger}
-        vars(self).update(public, _exposed=False, _truncated=set(), **own)
+    def __init__(self, spec: BackboneSpec, runtime: Runtime, ledger: Ledger) -> None:
+        """A subclass calls it last: any new attribute after this is set on the backbone."""
+        self.spec, self.name, self.runtime, self.ledger = spec, spec.name, runtime, ledger
+        self._truncated: set[bytes] = set()
+        self._exposed = False
 
     def embed(self, inputs: Iterable[Any], unit: bool = True) -> Any:
         return self._call("embed", inputs, unit)
@@ -52,7 +53,7 @@ class StandIn(ABC):
         return found
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in vars(self) or hasattr(type(self), name):
+        if "_exposed" not in vars(self) or name in vars(self) or hasattr(type(self), name):
             vars(self)[name] = value
         else:
             setattr(self._backbone(), name, value)

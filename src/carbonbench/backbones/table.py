@@ -65,19 +65,15 @@ class ModelNeeded(BaseException):
 class TableBackbone(StandIn):
     """It loads the model only for what the table lacks, and computes each such input once."""
 
-    model_needed: bool  # whether it has raised `ModelNeeded`, which a method may have caught
-    _model: Backbone | None
-    _table: EmbeddingTable | None
-    _computed: dict[tuple[str, bytes], Embedded]
-
     def __init__(
         self, spec: BackboneSpec, runtime: Runtime, ledger: Ledger, load: Callable[[], Backbone]
     ) -> None:
-        super().__init__(
-            *(spec, runtime, ledger),
-            **{"_table": None, "_load": load, "_model": None, "model_needed": False},
-            **{"_computed": {}, "_kept_bytes": 0},
-        )
+        self._load, self._kept_bytes = load, 0
+        self._model: Backbone | None = None
+        self._table: EmbeddingTable | None = None
+        self._computed: dict[tuple[str, bytes], Embedded] = {}
+        self.model_needed = False  # It has raised `ModelNeeded`, which a method may have caught.
+        super().__init__(spec, runtime, ledger)
 
     def use(self, table: EmbeddingTable | None) -> None:
         self._table = table

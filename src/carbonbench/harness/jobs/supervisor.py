@@ -193,10 +193,9 @@ class Supervisor:
         index = WARM_UP if episode is self._warm_up else episode.index
         if self._gateway:
             self._gateway.begin(index)
-        call, answer = RunEpisode(packed, seed, index), self._gateway and self._gateway.answer
-        while isinstance(
-            reply := process.call(call, limit_s, self._setup.memory_mb, answer), NeedsModel
-        ):
+        call, limits = RunEpisode(packed, seed, index), (limit_s, self._setup.memory_mb)
+        answer = self._gateway.answer if self._gateway else None
+        while isinstance(reply := process.call(call, *limits, answer), NeedsModel):
             required(process, self._setup, LoadModel())
             self._describe(process)
         return reply

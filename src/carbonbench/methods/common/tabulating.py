@@ -11,7 +11,7 @@ from carbonbench.core.errors import UserError
 from carbonbench.core.inputs import Media
 from carbonbench.core.settings import Settings
 from carbonbench.episodes.shift_settings import Rotation
-from carbonbench.methods.common.indexing import MemoryRows, Storing
+from carbonbench.methods.common.indexing import Storing
 
 # Texts of like length share a pass, so many are taken at once. Images and clips take more memory.
 TEXTS_A_STEP, MEDIA_A_STEP = 1024, 64
@@ -30,7 +30,7 @@ class Tabulating(Storing):
         if rotation := self.knobs.rotate:
             backbone.rotate(rotation.angle, rotation.rank, rotation.layer, self.knobs.seed)
 
-    def prepare(self, rows: MemoryRows) -> dict[str, Any]:
+    def prepare(self, rows: Any) -> dict[str, Any]:
         backbone: Any = self.backbone
         call = "embed_tokens" if self.context.family.per_word else "embed"
         distinct = list({item.input: row for row, item in enumerate(rows.items)}.values())
