@@ -158,7 +158,9 @@ class _Merger:
             **metered,
         }
         self._writer.add_episode(run.task, run.split, episode)
-        self._writer.add_result(row, Predictions(record.labels, record.scores, record.artefacts))
+        self._writer.add_result(
+            row, Predictions(record.labels, answer and answer.scores, record.artefacts)
+        )
         self._incidents.add_episode(run.label, record)
         if run.cell.training and answer:
             stored = self.trainings[run.cell.training.key].artefact
