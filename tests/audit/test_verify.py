@@ -209,7 +209,7 @@ def test_a_swapped_image_is_caught(copy):
 def test_a_changed_label_is_caught(copy):
     def relabel(rows):
         queries = json.loads(rows[0]["queries"])
-        queries[0]["label"] = (queries[0]["label"] + 1) % 3
+        queries["labels"][0] = (queries["labels"][0] + 1) % 3
         rows[0]["queries"] = json.dumps(queries)
 
     alter(copy / "records" / "examples.parquet", relabel)

@@ -1,30 +1,34 @@
 """Writing a page without drawing its figures, and reading it as a browser without scripts would."""
 
+import shutil
 from html.parser import HTMLParser
-from itertools import product
 
 from PIL import Image
 
 from carbonbench.analysis.summary import Summary
+from carbonbench.core.rows import Indexer
 from carbonbench.core.types import Predictions
 from carbonbench.report import stages
 from carbonbench.report.figures.files import figure_paths
-from carbonbench.results.columns import EXAMPLES_SCHEMA, PREDICTIONS_SCHEMA
-from carbonbench.results.layout import EXAMPLES, PREDICTIONS
-from carbonbench.results.records import RecordedEpisode
-from carbonbench.results.writer import encoded, writing_rows
+from carbonbench.results.layout import EXAMPLES, PREDICTIONS, RECORDS, ROWS
+from carbonbench.results.writer import ResultsWriter
 
 
 def write_records(folder, episodes, answers, tasks=("t",)):
     """`answers` has the changes to each episode's row of predictions, such as its labels."""
-    with writing_rows(folder / EXAMPLES, EXAMPLES_SCHEMA) as add:
-        for task, episode in product(tasks, episodes):
-            add(RecordedEpisode.of(task, "test", episode).row)
+    indexer = Indexer({})
+    indexed, rows = list(map(indexer.index, episodes)), indexer.take_own()
     run = {"task": "t", "split": "test", "method": "m", "config": "default", "repeat": 0}
-    with writing_rows(folder / PREDICTIONS, PREDICTIONS_SCHEMA) as add:
+    with ResultsWriter(scratch := folder / "scratch") as writer:
+        for task in tasks:
+            writer.add_episodes(task, "test", indexed, rows, "pool")
         for index, answer in enumerate(answers):
             given = Predictions(*map(answer.get, ("labels", "scores", "artefacts")))
-            add(run | {"episode": index, "status": "ok"} | answer | encoded(given))
+            writer.add_result(run | {"episode": index, "status": "ok"} | answer, given)
+    (folder / RECORDS).mkdir(exist_ok=True)
+    for name in (ROWS, EXAMPLES, PREDICTIONS):
+        (scratch / name).replace(folder / name)
+    shutil.rmtree(scratch)
 
 
 def write_csv(folder, name, content):

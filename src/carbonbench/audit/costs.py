@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, groupby
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 from pathlib import Path
 from statistics import fmean
 
@@ -17,11 +17,13 @@ from carbonbench.metering.accounts import Columns
 from carbonbench.metering.settings import IdleWatts
 from carbonbench.results import log_rows
 from carbonbench.results.accounting import StudyAccount
-from carbonbench.results.columns import LOG_SCHEMA
+from carbonbench.results.columns import ACCOUNTED, LOG_SCHEMA
 from carbonbench.results.folder import ResultsFolder
 from carbonbench.results.layout import CALIBRATION, MANIFEST
-from carbonbench.results.manifest import OfflineCosts
+from carbonbench.results.manifest import CalibrationInfo
 from carbonbench.results.records import RunNames
+
+_NO_JOB = {"job": "none"}
 
 
 @dataclass(frozen=True)
@@ -37,19 +39,22 @@ class Rebased:
 
 def check_costs(results: ResultsFolder, check: Check) -> None:
     manifest = results.manifest
-    account, offline = _with_trainings(results, manifest.idle_watts)
+    account, offline = _opened_account(results, manifest.idle_watts)
     if not check.from_other_code:
         extra = sorted(set(results.log_columns()) - set(LOG_SCHEMA.names))
         check.mismatches += [f"The log's column '{name}' follows from no record" for name in extra]
     _check_watts(results, check)
-    stated = {key: training.costs.model_dump() for key, training in manifest.trainings.items()}
-    found = {key: costs.model_dump() for key, costs in offline.items()}
-    check.compare(MANIFEST, {"trainings": stated}, {"trainings": found})
+    trained = {"trainings": manifest.trainings, "embeddings": manifest.embeddings}
+    stated = {
+        kind: {key: own[key].costs.model_dump() for key in own} for kind, own in trained.items()
+    }
+    check.compare(MANIFEST, stated, offline)
     for row, costs in _recomputed(results, account):
         check.compare(place_of(row), row, costs)
     check.compare(MANIFEST, manifest.energy.model_dump(), account.energy().model_dump())
     totals = {stage: own.model_dump() for stage, own in account.totals().items()}
-    whole = {"totals": totals, "calibration": account.calibration().model_dump()}
+    calibration = account.calibration() or CalibrationInfo()
+    whole = {"totals": totals, "calibration": calibration.model_dump()}
     check.compare(MANIFEST, manifest.model_dump(), whole)
     for own in manifest.carbon.whole_study:
         check.compare(MANIFEST, own.model_dump(), account.emissions(own.factor).model_dump())
@@ -70,7 +75,8 @@ def _check_watts(results: ResultsFolder, check: Check) -> None:
 def under_other_idle(folder: Path, other: IdleWatts) -> list[Rebased]:
     results, given = ResultsFolder(folder), other.model_dump(exclude_none=True)
     idle = results.manifest.idle_watts.model_copy(update=given)
-    readings = results.calibration().readings if results.has(CALIBRATION) else []
+    calibration = results.calibration() if results.has(CALIBRATION) else None
+    readings = calibration.readings if calibration else []
     for part in given.keys() - {c.part for read in readings for c in read.channels if c.measured}:
         raise UserError(
             f"The {part}'s energy was not measured here, so it has no idle baseline.",
@@ -79,7 +85,7 @@ def under_other_idle(folder: Path, other: IdleWatts) -> list[Rebased]:
         )
     # By config and episode: each repeat's Joules, as logged and as found.
     pairs: dict[tuple[str, str, str], dict[int, list]] = defaultdict(lambda: defaultdict(list))
-    for row, found in _recomputed(results, _with_trainings(results, idle)[0]):
+    for row, found in _recomputed(results, _opened_account(results, idle)[0]):
         if row["split"] == "test" and None not in (row["joules"], found["joules"]):
             config = pairs[row["task"], row["method"], row["config"]]
             config[row["episode"]].append((row["joules"], found["joules"]))
@@ -95,24 +101,41 @@ def keeps_order(configs: list[Rebased]) -> bool:
     return logged == sorted(logged, key=attrgetter("task", "other"))
 
 
-def _with_trainings(
+def _opened_account(
     results: ResultsFolder, idle: IdleWatts
-) -> tuple[StudyAccount, dict[str, OfflineCosts]]:
-    manifest = results.manifest
-    account = StudyAccount(results.calibration(), manifest.carbon.factor, idle, manifest.prices)
-    return account, {own.key: account.add_training(own) for own in results.trainings()}
+) -> tuple[StudyAccount, dict[str, dict[str, Columns]]]:
+    """With all that episodes' costs refer to. Also the costs of `trainings` and `embeddings`."""
+    manifest, calibration = results.manifest, results.calibration()
+    account = StudyAccount(calibration, manifest.carbon.factor, idle, manifest.prices)
+    offline: dict[str, dict[str, Columns]] = {"trainings": {}, "embeddings": {}}
+    for own in results.trainings():
+        costs = account.add_table(own) if own.embeds else account.add_training(own)
+        offline["embeddings" if own.embeds else "trainings"][own.key] = costs.model_dump()
+    for job, raw in zip(results.jobs(), results.readings(), strict=True):
+        if job.metered and not calibration:
+            raise UserError("Jobs were metered, but there is no calibration.", "Run the study.")
+        if job.metered:
+            account.add_calls(job, raw)
+    return account, offline
 
 
 def _recomputed(results: ResultsFolder, account: StudyAccount) -> Iterator[tuple[Columns, Columns]]:
     """Each row of the log, with what its job's records give. Both are read a shard at a time."""
-    shard_of = attrgetter(*RunNames.model_fields, "episodes")
+    names = tuple(RunNames.model_fields)
     jobs = enumerate(zip(results.jobs(), results.readings(), strict=True))
-    shards = groupby(jobs, lambda line: shard_of(line[1][0]))
-    logged = groupby(results.log_rows(), itemgetter(*RunNames.model_fields, "shard"))
-    for (_, own), (_, rows) in zip(shards, logged, strict=True):
-        # The later job's, where a failed episode was run again.
+    shards = groupby(jobs, lambda line: attrgetter(*names, "episodes")(line[1][0]))
+    rows, nothing = results.log_rows(), dict.fromkeys(ACCOUNTED)
+    row = next(rows, None)
+    for (*run, span), own in shards:
         found: dict[int, Columns] = {}
+        unmetered: dict[int, Columns] = {}  # by job, whose record need not name its episodes
         for number, (job, raw) in own:
-            shared = log_rows.of_job(job, number)
-            found |= {at: row | shared for at, row in account.add_job(job, raw).episodes.items()}
-        yield from ((row, found.get(row["episode"], {"job": "none"})) for row in rows)
+            shared, costs = log_rows.of_job(job, number), account.add_job(job, raw).episodes
+            # The later job's, where a failed episode was run again.
+            found |= {at: nothing | columns | shared for at, columns in costs.items()}
+            unmetered |= {} if job.metered else {number: nothing | shared}
+        episodes = range(*map(int, span.split("-")))
+        while row and [row[name] for name in names] == run and row["episode"] in episodes:
+            yield row, found.get(row["episode"]) or unmetered.get(row["job"], _NO_JOB)
+            row = next(rows, None)
+    yield from ((left, _NO_JOB) for left in chain(filter(None, [row]), rows))

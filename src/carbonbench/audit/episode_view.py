@@ -82,6 +82,10 @@ def _of_method(
             view |= {"block": block, "position": position, "state_bytes": row["state_bytes"]}
         views.append(view)
     if not views:
+        own = (i for i in results.manifest.configs if i.method == method and task in i.episodes)
+        if ran := max((info.episodes[task].get(split, 0) for info in own), default=0):
+            cause = f"'{method}' ran only the first {ran:,} {split} episodes of '{task}'."
+            raise UserError(cause, f"Choose one from 0 to {ran - 1}.")
         raise UserError(f"'{method}' did not run on the task '{task}'.", "Choose another.")
     return views
 

@@ -1,5 +1,6 @@
 """Checks a log's episodes and utilities against the examples and predictions."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from itertools import product
@@ -10,7 +11,7 @@ from carbonbench.core.episode import Episode
 from carbonbench.core.errors import listed
 from carbonbench.metering.accounts import Columns
 from carbonbench.results import log_rows
-from carbonbench.results.columns import HALVES, IDENTITY
+from carbonbench.results.columns import HALVES, IDENTITY, METERED
 from carbonbench.results.folder import ResultsFolder
 from carbonbench.results.layout import MEDIA
 from carbonbench.results.manifest import Manifest
@@ -29,19 +30,21 @@ def check_episodes(results: ResultsFolder, check: Check) -> None:
     facts: dict[Place, Columns] = {}
     for (task, split, index), episode in _episodes(results):
         size = whole_blocks(manifest.protocol.shard_size or 0, manifest.tasks[task].continual)
-        facts[task, split, index] = log_rows.of_episode(episode, size)
+        facts[task, split, index] = log_rows.of_episode(episode, episode.content_hash(), size)
         media.update(episode.files.values())
     ran: dict[tuple[str, str, str], Counter[tuple[str, int, int]]] = defaultdict(Counter)
     seeds: dict[tuple[int, int], int] = {}
-    for row in results.log_rows([*IDENTITY, "seed", *next(iter(facts.values()), {})]):
+    least = math.inf if manifest.protocol.metered == "all" else manifest.protocol.metered
+    for row in results.log_rows([*IDENTITY, "seed", METERED, *next(iter(facts.values()), {})]):
         seed = seeds.setdefault((row["episode"], row["repeat"]), row["seed"])
         missing = {"episode_hash": "no such episode"}
         found = facts.get((row["task"], row["split"], row["episode"]), missing)
-        check.compare(place_of(row), row, {**found, "seed": seed})
+        must_meter = {METERED: True} if row["episode"] < least else {}
+        check.compare(place_of(row), row, {**found, "seed": seed, **must_meter})
         run = row["split"], row["repeat"], row["episode"]
         ran[row["task"], row["method"], row["config"]][run] += 1
     for (task, method, config), logged in ran.items():
-        wanted = Counter(_planned(manifest, task))
+        wanted = Counter(_planned(manifest, task, method, config))
         if odd := sorted((wanted - logged) + (logged - wanted)):
             names = [f"{split} {index}{f' (repeat {n})' * (n > 0)}" for split, n, index in odd]
             check.mismatches.append(
@@ -49,6 +52,12 @@ def check_episodes(results: ResultsFolder, check: Check) -> None:
             )
     for task in sorted(manifest.tasks.keys() - {key[0] for key in ran}):
         check.mismatches.append(f"The task {task} is in the manifest, but not in the log")
+    longest = Counter(place[:2] for place in facts)
+    for task, info in manifest.tasks.items():
+        for split, count in info.episodes.items():
+            counts = [manifest.episodes_of(*key).get(split, 0) for key in ran if key[0] == task]
+            if counts and not count == max(counts) == longest[task, split]:
+                check.mismatches.append(f"{task} ({split}) does not have {count} episodes")
     for name in sorted(media):
         if not results.media.is_whole(name):
             check.mismatches.append(f"{MEDIA}/{name} is not the file that its episodes were given")
@@ -57,13 +66,15 @@ def check_episodes(results: ResultsFolder, check: Check) -> None:
         check.mismatches.append(f"{method} [{config}] is in only one of the manifest and the log")
 
 
-def _planned(manifest: Manifest, task: str) -> Iterator[tuple[str, int, int]]:
+def _planned(
+    manifest: Manifest, task: str, method: str, config: str
+) -> Iterator[tuple[str, int, int]]:
     """The split, repeat and episode of each row that a config must have."""
-    info = manifest.tasks[task]
-    for split, count in info.episodes.items():
-        yield from ((split, 0, episode) for episode in range(count))
+    info, counts = manifest.tasks[task], manifest.episodes_of(task, method, config)
+    for split in info.episodes:
+        yield from ((split, 0, episode) for episode in range(counts.get(split, 1)))
     if repeats := manifest.protocol.repeats:
-        count = min(whole_blocks(repeats.episodes, info.continual), info.episodes["test"])
+        count = min(whole_blocks(repeats.episodes, info.continual), counts["test"])
         runs = range(1, repeats.same_seed + repeats.new_seed + 1)
         yield from product(["test"], runs, range(count))
 
@@ -102,7 +113,11 @@ def _faults(block: int, episodes: Mapping[int, Episode]) -> Iterator[tuple[Episo
 
 
 def check_utilities(results: ResultsFolder, check: Check) -> None:
-    manifest, episodes, failures = results.manifest, dict(_episodes(results)), Counter[str]()
+    manifest, failures = results.manifest, Counter[str]()
+    keys = {
+        (own.task, own.split, own.index): log_rows.AnswerKey.of(own.head(), own.labels("queries"))
+        for own in results.examples()
+    }
     logged = results.log_rows([*IDENTITY, "status", "error", "utility", "output_hash", *HALVES])
     for record in results.predictions():
         row = next(logged, None)
@@ -110,10 +125,10 @@ def check_utilities(results: ResultsFolder, check: Check) -> None:
             check.mismatches.append(f"{place_of(record.row)} is not in its place in the log")
             return
         task = manifest.tasks[record.task]
-        episode = episodes[record.task, record.split, record.episode]
+        key = keys[record.task, record.split, record.episode]
         answer = record.outputs if record.status == "ok" else None
         halves = bool(manifest.gates) or any(row[half] is not None for half in HALVES)
-        found = log_rows.of_answer(str(task.family), task.utility, episode, answer, halves)
+        found = log_rows.of_answer(str(task.family), task.utility, key, answer, halves)
         check.compare(place_of(row), row, {"status": record.status, "error": record.error} | found)
         failures.update({record.status} - {"ok"})
     if failures != Counter(manifest.failures):

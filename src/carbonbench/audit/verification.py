@@ -33,7 +33,7 @@ class Check:
         self.mismatches += [
             f"{place}: {name} is {stated.get(name)!r:.80}, but the records give {value!r:.80}"
             for name, value in found.items()
-            if not agree(stated.get(name), value, name)
+            if stated.get(name) != value and not agree(stated.get(name), value, name)
         ]
 
 

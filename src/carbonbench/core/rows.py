@@ -32,6 +32,10 @@ class Rows(Protocol):
     def __getitem__(self, number: int, /) -> Row: ...
 
 
+def examples_of(rows: Iterable[Row], labels: Iterable[Any]) -> list[Labelled]:
+    return [Labelled(name, given, label) for (name, given), label in zip(rows, labels, strict=True)]
+
+
 @dataclass(frozen=True)
 class IndexedEpisode:
     hash: str  # its `content_hash`
@@ -45,10 +49,7 @@ class IndexedEpisode:
 
     def episode(self, rows: Rows, sides: Sequence[str] = EVERY_SIDE) -> Episode:
         filled: dict[str, Any] = {
-            side: [
-                Labelled(*rows[number], label)
-                for number, label in zip(self.rows[side], self.labels[side], strict=True)
-            ]
+            side: examples_of(map(rows.__getitem__, self.rows[side]), self.labels[side])
             for side in sides
         }
         return replace(self.head, **filled)

@@ -3,10 +3,12 @@
 import gzip
 import json
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from bisect import bisect
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -16,8 +18,10 @@ import pyarrow.parquet as pq
 from carbonbench.core.config_file import ConfigFile
 from carbonbench.core.errors import UserError
 from carbonbench.core.hashing import file_sha256
+from carbonbench.core.inputs import stored_input
 from carbonbench.core.media_files import MediaFiles
 from carbonbench.core.record import Record
+from carbonbench.core.rows import Row
 from carbonbench.metering.raw import ShardRaw
 from carbonbench.results import layout
 from carbonbench.results.columns import METERED, PREDICTIONS_SCHEMA
@@ -82,8 +86,13 @@ class ResultsFolder:
         return (row | {METERED: True} for row in rows)
 
     def examples(self, **equal: object) -> Iterator[RecordedEpisode]:
+        opener = partial(self._parquet, layout.ROWS)
+        tasks = self.manifest.tasks if self.has(layout.MANIFEST) else {}
+        simulators = {name for name, info in tasks.items() if info.simulation}
+        recurring, simulated = _RecordedRows(opener, True), _RecordedRows(opener, False)
         for row in self._rows(layout.EXAMPLES, None, equal):
-            yield RecordedEpisode(row["task"], row["split"], row["episode"], row)
+            rows = simulated if row["task"] in simulators else recurring
+            yield RecordedEpisode(row["task"], row["split"], row["episode"], row, rows)
 
     def predictions(self, artefacts: bool = False, **equal: object) -> Iterator[RecordedPrediction]:
         """Artefacts, such as whole prompts, can be most of the file, so they must be asked for."""
@@ -101,7 +110,10 @@ class ResultsFolder:
     def trainings(self) -> Iterator[LoggedTraining]:
         return self._lines(layout.TRAININGS, LoggedTraining)
 
-    def calibration(self) -> LoggedCalibration:
+    def calibration(self) -> LoggedCalibration | None:
+        """None where nothing was metered."""
+        if layout.CALIBRATION not in self.manifest.files:
+            return None
         with self._reading(layout.CALIBRATION) as path:
             return LoggedCalibration.model_validate_json(path.read_bytes())
 
@@ -129,12 +141,14 @@ class ResultsFolder:
     ) -> Iterator[dict[str, Any]]:
         with self._parquet(name) as file:
             for group in range(file.num_row_groups):
-                if not equal:
-                    yield from file.read_row_group(group, columns).to_pylist()
-                    continue
-                keys = file.read_row_group(group, list(equal)).to_pylist()
-                if kept := [at for at, own in enumerate(keys) if own == equal]:
-                    yield from file.read_row_group(group, columns).take(kept).to_pylist()
+                kept: Sequence[int] = range(file.metadata.row_group(group).num_rows)
+                for key, wanted in equal.items():
+                    if kept:
+                        values = file.read_row_group(group, [key])[key].to_pylist()
+                        kept = [at for at in kept if values[at] == wanted]
+                if kept:
+                    table = file.read_row_group(group, columns)
+                    yield from _as_dicts(table.take(kept) if len(kept) < len(table) else table)
 
     @contextmanager
     def _parquet(self, name: str) -> Iterator[pq.ParquetFile]:
@@ -158,6 +172,49 @@ class ResultsFolder:
                 "`analyze` keeps no records.",
                 self.path,
             ) from None
+
+
+def _as_dicts(table: pa.Table) -> Iterator[dict[str, Any]]:
+    """Lists stay Arrow's, since few readers need them."""
+
+    def values(column: pa.ChunkedArray) -> Iterable[Any]:
+        if column.null_count == len(column) and not pa.types.is_list(column.type):
+            return [None] * len(column)
+        return column if pa.types.is_list(column.type) else column.to_pylist()
+
+    names = table.column_names
+    return (dict(zip(names, row, strict=True)) for row in zip(*map(values, table), strict=True))
+
+
+class _RecordedRows(dict[int, Row]):
+    """By number. A group is read when a row of it is asked for, and kept if rows `recur`."""
+
+    def __init__(self, opener: Callable[[], AbstractContextManager[pq.ParquetFile]], recur: bool):
+        self._open, self._recur = opener, recur
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        with self._open() as file:
+            sizes = (file.metadata.row_group(at).num_rows for at in range(file.num_row_groups))
+            return list(accumulate(sizes, initial=0))
+
+    def __missing__(self, number: int) -> Row:
+        group = bisect(self._starts, number) - 1
+        with self._open() as file:
+            if not 0 <= group < file.num_row_groups:
+                raise KeyError(number)
+            lines = _as_dicts(file.read_row_group(group))
+            rows = dict(enumerate(map(_row_of, lines), self._starts[group]))
+        if not self._recur:
+            self.clear()
+        self.update(rows)
+        return rows[number]
+
+
+def _row_of(line: Mapping[str, Any]) -> Row:
+    if line["input"] is None:
+        return Row(line["id"], tuple(line["features"].values.to_numpy().tolist()))
+    return Row(line["id"], stored_input(json.loads(line["input"])))
 
 
 def read_frame(path: Path) -> "pd.DataFrame":

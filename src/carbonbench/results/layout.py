@@ -6,6 +6,7 @@ SUMMARY = "summary.json"  # It is there only while the tables are whole, and fol
 # All that an audit needs, so that the folder stands alone.
 RECORDS = "records"
 CONFIG = "records/config.yaml"
+ROWS = "records/rows.parquet"  # a row's number is its line, from 0
 EXAMPLES = "records/examples.parquet"
 PREDICTIONS = "records/predictions.parquet"  # line for line with the log
 JOBS = "records/jobs.jsonl"

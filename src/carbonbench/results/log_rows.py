@@ -3,13 +3,14 @@
 Utility is applied here, so changing it reruns no model.
 """
 
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from pydantic import BaseModel
+from pydantic_core import to_json
 
 from carbonbench.core.episode import Episode
-from carbonbench.core.hashing import digest
-from carbonbench.core.types import Predictions
+from carbonbench.core.hashing import canonical_json, digest_of_json
+from carbonbench.core.types import Predictions, Support
 from carbonbench.families.registry import FAMILIES
 from carbonbench.metering.accounts import Columns
 from carbonbench.results.columns import HALVES, METERED, PROBE
@@ -33,9 +34,9 @@ class DeclaredShots(BaseModel, from_attributes=True):
         return max(round(n_support / (ways or 1)), 1)
 
 
-def of_episode(episode: Episode, shard_size: int) -> Columns:
+def of_episode(episode: Episode, content_hash: str, shard_size: int) -> Columns:
     return {
-        "episode_hash": episode.content_hash(),
+        "episode_hash": content_hash,
         "shard": episode.index // shard_size,
         **{"n_queries": len(episode.queries), "n_support": len(episode.support)},
         "ways": len(episode.classes) or None,
@@ -55,30 +56,48 @@ def of_job(job: LoggedJob, number: int) -> Columns:
     }
 
 
+class AnswerKey(NamedTuple):
+    """All that scoring needs of an episode. It holds no input, so thousands are small."""
+
+    support: Support
+    truth: list[Any]
+
+    @classmethod
+    def of(cls, head: Episode, truth: list[Any]) -> Self:
+        return cls(Support([], [], head.classes, language=head.language, range=head.range), truth)
+
+    def utility(
+        self, family: str, name: str, given: Predictions | None, queries: slice = slice(None)
+    ) -> float:
+        """0 for a failure."""
+        if given is None:
+            return 0.0
+        part = Predictions(given.labels[queries], given.scores and given.scores[queries])
+        return FAMILIES[family].utility(name, self.support, self.truth[queries], part)
+
+
 def of_answer(
-    family: str, utility: str, episode: Episode, given: Predictions | None, halves: bool
+    family: str, utility: str, key: AnswerKey, given: Predictions | None, halves: bool
 ) -> Columns:
     """`given` is None after a failure."""
     row = {
-        "utility": utility_of(family, utility, episode, given),
-        "output_hash": given and digest([given.labels, given.scores]),
+        "utility": key.utility(family, utility, given),
+        "output_hash": given and _output_hash(given),
     }
     for start, half in enumerate(HALVES):
-        splits = halves and given and len(episode.queries) > 1
-        part = slice(start, None, 2)
-        row[half] = utility_of(family, utility, episode, given, part) if splits else None
+        splits = halves and given and len(key.truth) > 1
+        row[half] = key.utility(family, utility, given, slice(start, None, 2)) if splits else None
     return row
 
 
-def utility_of(
-    family: str,
-    utility: str,
-    episode: Episode,
-    given: Predictions | None,
-    queries: slice = slice(None),
-) -> float:
-    """0 for a failure."""
-    if given is None:
-        return 0.0
-    part = Predictions(given.labels[queries], given.scores and given.scores[queries])
-    return FAMILIES[family].utility(utility, episode.as_seen()[0], episode.truth[queries], part)
+def _output_hash(given: Predictions) -> str:
+    """The `digest` of the labels and scores."""
+    # Five times as quick as the standard library, and the same but for how it writes exponents.
+    scores = to_json(given.scores).decode()
+    if "e" in scores or "0.0000" in scores:
+        scores = canonical_json(given.scores)
+    return digest_of_json(f"[{canonical_json(given.labels)},{scores}]")
+
+
+def utility_of(family: str, utility: str, episode: Episode, given: Predictions | None) -> float:
+    return AnswerKey.of(episode, episode.truth).utility(family, utility, given)

@@ -23,8 +23,9 @@ from carbonbench.results.records import BackboneInfo
 from carbonbench.results.track_settings import DataTrack, Resource
 from carbonbench.stats.settings import Analysis
 
-# Of the whole folder: the log, the tables and the records.
-FORMAT = 1
+# Of the whole folder: the log, the tables and the records. In 1, every row was metered, each
+# episode held its inputs, and scores were JSON.
+FORMAT = 2
 # Raise it when a table is corrected, so that `verify` does not hold older folders to the new rule.
 TABLES_VERSION = 3
 
@@ -267,6 +268,7 @@ class Manifest(BaseModel):
     configs: list[ConfigInfo] = []
     gates: dict[GateName, PlannedGate] = {}
     trainings: dict[str, TrainingInfo] = {}  # by key
+    embeddings: dict[str, TrainingInfo] = {}  # tables of them, which no config is billed
     protocol: ProtocolInfo = ProtocolInfo()
     hardware: HardwareInfo = HardwareInfo()
     energy: EnergyInfo = EnergyInfo()

@@ -2,24 +2,23 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 from pydantic import Field, JsonValue
 
-from carbonbench.core.episode import SIDES, Episode, Labelled
+from carbonbench.core.episode import Episode
+from carbonbench.core.inputs import stored_input
 from carbonbench.core.record import Record
+from carbonbench.core.rows import EVERY_SIDE, IndexedEpisode, Row, Rows, examples_of
 from carbonbench.core.types import Predictions
 from carbonbench.metering.machine import Cpu, Gpu, GpuState
 from carbonbench.metering.raw import CalibrationRecord, ShardRaw, TrainingRaw
 from carbonbench.metering.sensors.model import PowerModel
 
 # The fields of an episode that have no column of their own.
-_META = (
-    *("language", "range", "phrasing", "true_classes", "round", "files", "further"),
-    *("query_units", "layout"),
-)
+_META = ("language", "range", "phrasing", "true_classes", "round", "files", "query_units", "layout")
 
 
 class BackboneInfo(Record):
@@ -103,9 +102,10 @@ class LoggedTrainingJob(JobRecord):
 
 
 class LoggedTraining(Record):
-    """A training on dev, or the building of an index."""
+    """A training on dev, or the building of an index or of a table of embeddings."""
 
     key: str
+    embeds: bool = False
     artefact: str | None
     error: str | None
     jobs: list[LoggedTrainingJob]
@@ -113,6 +113,18 @@ class LoggedTraining(Record):
 
 class LoggedCalibration(CalibrationRecord):
     power: PowerModel
+
+
+def example_row(task: str, split: str, episode: IndexedEpisode) -> dict[str, Any]:
+    """Its rows' numbers must be the folder's."""
+    head, rows, labels = episode.head, episode.rows, episode.labels
+    return {
+        **{"task": task, "split": split, "episode": head.index},
+        **{"episode_hash": episode.hash, "domain": head.domain},
+        "classes": json.dumps(head.classes),
+        **{side: json.dumps({"rows": rows[side], "labels": labels[side]}) for side in EVERY_SIDE},
+        "meta": json.dumps({name: getattr(head, name) for name in _META}),
+    }
 
 
 @dataclass(frozen=True)
@@ -123,37 +135,44 @@ class RecordedEpisode:
     split: str
     index: int
     row: Mapping[str, Any]
-
-    @classmethod
-    def of(cls, task: str, split: str, episode: Episode) -> Self:
-        row = {
-            **{"task": task, "split": split, "episode": episode.index},
-            **{"episode_hash": episode.content_hash(), "domain": episode.domain},
-            "classes": json.dumps(episode.classes),
-            **{side: json.dumps([e._asdict() for e in getattr(episode, side)]) for side in SIDES},
-            "meta": json.dumps({name: getattr(episode, name) for name in _META}),
-        }
-        return cls(task, split, episode.index, row)
+    rows: Rows
 
     def episode(self) -> Episode:
-        return self._with(SIDES)
+        return self._with(EVERY_SIDE)
 
     def queries_only(self) -> Episode:
         return self._with(("queries",))
 
+    def head(self) -> Episode:
+        """With no examples."""
+        return self._with(())
+
+    def labels(self, side: str) -> list[Any]:
+        stored = json.loads(self.row[side])
+        return stored["labels"] if isinstance(stored, dict) else [e["label"] for e in stored]
+
     def support_labels(self) -> list[Any]:
-        return [example["label"] for example in json.loads(self.row["support"])]
+        return self.labels("support")
+
+    def side(self, side: str) -> tuple[list[Row], list[Any]]:
+        """Each example's row, and its label."""
+        stored = json.loads(self.row[side])
+        if isinstance(stored, list):  # of format 1
+            rows = [Row(e["id"], stored_input(e["input"])) for e in stored]
+            return rows, [example["label"] for example in stored]
+        return list(map(self.rows.__getitem__, stored["rows"])), stored["labels"]
 
     def _with(self, sides: tuple[str, ...]) -> Episode:
-        stored = {side: [Labelled(**e) for e in json.loads(self.row[side])] for side in sides}
-        head = {"index": self.index, "domain": self.row["domain"]}
+        named = {"index": self.index, "domain": self.row["domain"]}
         more = {"classes": json.loads(self.row["classes"]), **json.loads(self.row["meta"])}
-        return Episode.from_json(head | stored | more)
+        # Format 1 has `further` in `meta`.
+        filled: dict[str, Any] = {s: examples_of(*self.side(s)) for s in sides if s in self.row}
+        return replace(Episode.from_json(named | more), **filled)
 
 
 @dataclass(frozen=True)
 class RecordedPrediction:
-    """What one config answered in one episode. Its JSON is parsed only when asked for."""
+    """What one config answered in one episode. Each part is converted only when asked for."""
 
     task: str
     split: str
@@ -176,7 +195,12 @@ class RecordedPrediction:
 
     @cached_property
     def scores(self) -> list[list[float]] | None:
-        return json.loads(self.row["scores"])
+        stored = self.row["scores"]  # as JSON in format 1
+        if not isinstance(stored, str):
+            # Arrow's own way makes an object of each number first.
+            rows = stored.values
+            return rows and rows.flatten().to_numpy().reshape(len(rows), -1).tolist()
+        return json.loads(stored)
 
     @cached_property
     def artefacts(self) -> dict[str, Any] | None:

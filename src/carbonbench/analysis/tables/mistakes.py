@@ -3,23 +3,23 @@
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import groupby
+from functools import lru_cache
+from itertools import chain, groupby
 from operator import attrgetter
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from carbonbench.analysis.examples import example_view, input_text
 from carbonbench.analysis.tables.rows import Row, Tables
 from carbonbench.analysis.wording import shortened
 from carbonbench.core.episode import Episode, Labelled
-from carbonbench.core.inputs import Stored
+from carbonbench.core.rows import Row as DataRow
 from carbonbench.core.types import Predictions
 from carbonbench.families.base import softmax
 from carbonbench.families.registry import FAMILIES
 from carbonbench.families.wording import WordedExample
 from carbonbench.results.folder import ResultsFolder
-from carbonbench.results.layout import PREDICTIONS
+from carbonbench.results.layout import PREDICTIONS, ROWS
 from carbonbench.results.manifest import Manifest, TaskInfo
 from carbonbench.results.records import RecordedPrediction
 
@@ -32,15 +32,15 @@ def mistake_tables(folder: Path | None, manifest: Manifest) -> Tables:
     tables: Tables = {"confusions": [], "worst_examples": []}
     if not (tasks and folder and (results := ResultsFolder(folder)).has(PREDICTIONS)):
         return tables
-    episodes = _test_episodes(results, tasks)
     scores = {info.method for info in manifest.configs if info.role == "score"}
     finished = results.predictions(split="test", repeat=0, status="ok")
     answered = (own for own in finished if own.task in tasks and own.method not in scores)
-    # The merge writes a config's rows together, so one tally at a time is in memory.
+    # The merge writes a task's rows together, and a config's, so one of each is in memory.
+    episodes_of = lru_cache(1)(lambda task: _test_episodes(results, task, tasks[task]))
     for (task, method, config), own in groupby(answered, attrgetter("task", "method", "config")):
         tally, names = _Tally(), {"task": task, "method": method, "config": config}
         for answers in own:
-            tally.add(episodes[task, answers.episode], answers)
+            tally.add(episodes_of(task)[answers.episode], answers)
         tables["confusions"] += [names | row for row in tally.confusions()]
         worst = tally.worst(manifest.analysis.worst_examples)
         tables["worst_examples"] += [names | row for row in worst]
@@ -50,40 +50,39 @@ def mistake_tables(folder: Path | None, manifest: Manifest) -> Tables:
 class _Asked:
     """An episode's queries, with what all configs share of them."""
 
-    def __init__(self, episode: Episode, task: TaskInfo) -> None:
+    def __init__(
+        self, head: Episode, rows: list[DataRow], truth: list[Any], task: TaskInfo
+    ) -> None:
         self._family, self._utility = FAMILIES[str(task.family)], task.utility
-        self.episode, self._support = episode, episode.as_seen()[0]
-        self.words = self._family.wording(episode.true_classes or episode.classes)
+        self.head, self.rows, self.truth = head, rows, truth
+        self.words = self._family.wording(head.true_classes or head.classes)
+        queries = map(WordedExample, map(attrgetter("input"), rows), truth)
+        self.classes = list(chain.from_iterable(map(self.words.classes_of, queries)))
 
-    @cached_property
-    def classes(self) -> Counter[str]:
-        queries = (WordedExample(query.input, query.label) for query in self.episode.queries)
-        return Counter(name for query in queries for name in self.words.classes_of(query))
+    def answer(self, index: int, label: Any) -> WordedExample:
+        return WordedExample(self.rows[index].input, self.truth[index], label)
 
     def loss(self, answer: WordedExample) -> float:
         """The utility that this answer lacks of the best one's. A class is right or wrong."""
-        given = Predictions([answer.prediction])
-        utility = self._family.utility(self._utility, self._support, [answer.label], given)
+        if self._family.labels_are_classes:
+            return float(answer.prediction != answer.label)
+        given, support = Predictions([answer.prediction]), self.head.as_seen()[0]
+        utility = self._family.utility(self._utility, support, [answer.label], given)
         return self.words.best_utility(answer) - utility
 
 
-def _test_episodes(
-    results: ResultsFolder, tasks: dict[str, TaskInfo]
-) -> dict[tuple[str, int], _Asked]:
-    """Only their queries, with one copy of each input however often it was drawn."""
-    episodes, inputs = {}, dict[Stored, Stored]()
-    for recorded in results.examples(split="test"):
-        if task := tasks.get(recorded.task):
-            whole = recorded.queries_only()
-            queries = [q._replace(input=inputs.setdefault(q.input, q.input)) for q in whole.queries]
-            episodes[recorded.task, recorded.index] = _Asked(replace(whole, queries=queries), task)
+def _test_episodes(results: ResultsFolder, name: str, task: TaskInfo) -> dict[int, _Asked]:
+    episodes, copies = {}, dict[DataRow, DataRow]()
+    for own in results.examples(task=name, split="test"):
+        rows, truth = own.side("queries")
+        if not results.has(ROWS):  # Format 1 has a copy of an input for each time it was drawn.
+            rows = [copies.setdefault(row, row) for row in rows]
+        episodes[own.index] = _Asked(own.head(), rows, truth, task)
     return episodes
 
 
-@dataclass(frozen=True)
-class _Mistake:
+class _Mistake(NamedTuple):
     asked: _Asked
-    query: Labelled
     answer: WordedExample
     badness: tuple[float, float]  # the loss, and the probability of the answer given
 
@@ -97,19 +96,19 @@ class _Tally:
         self._lost = defaultdict[str, float](float)
 
     def add(self, asked: _Asked, given: RecordedPrediction) -> None:
-        queries = asked.episode.queries
-        self._ids.update(query.id for query in queries)
+        self._ids.update(map(attrgetter("id"), asked.rows))
         self._classes.update(asked.classes)
-        for index, (query, label) in enumerate(zip(queries, given.labels or (), strict=True)):
-            if label == query.label:
+        confused = []
+        for index, (truth, label) in enumerate(zip(asked.truth, given.labels or (), strict=True)):
+            if label == truth or (loss := asked.loss(answer := asked.answer(index, label))) <= 0:
                 continue
-            if (loss := asked.loss(answer := WordedExample(query.input, query.label, label))) <= 0:
-                continue
-            self._confused.update(asked.words.confusions(answer))
-            self._lost[query.id] += loss
+            confused += asked.words.confusions(answer)
+            example = asked.rows[index].id
+            self._lost[example] += loss
             badness = loss, max(softmax(given.scores[index])) if given.scores else 0.0
-            if query.id not in self._worst or badness > self._worst[query.id].badness:
-                self._worst[query.id] = _Mistake(asked, query, answer, badness)
+            if example not in self._worst or badness > self._worst[example].badness:
+                self._worst[example] = _Mistake(asked, answer, badness)
+        self._confused.update(confused)
 
     def confusions(self) -> Iterator[Row]:
         for (truth, prediction), count in self._confused.most_common(MOST_CONFUSIONS):
@@ -121,8 +120,8 @@ class _Tally:
         lost, worst = self._lost, self._worst
         for example in heapq.nlargest(count, worst, key=lambda e: (lost[e], worst[e].badness)):
             found = worst[example]
-            episode, words = found.asked.episode, found.asked.words
-            view = example_view(episode, found.query)
+            episode, words = found.asked.head, found.asked.words
+            view = example_view(episode, Labelled(example, found.answer.input, None))
             yield {
                 "example": example,
                 "input": _brief(view.get("text", "") if episode.files else input_text(view)),

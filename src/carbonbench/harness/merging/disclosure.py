@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import asdict
+from operator import attrgetter
 
 from carbonbench.core.simulator_settings import Simulation
 from carbonbench.harness.merging.incidents import Incidents
@@ -10,6 +11,7 @@ from carbonbench.metering.carbon import CarbonFactor
 from carbonbench.policy.settings import is_score_entry
 from carbonbench.results.accounting import StudyAccount
 from carbonbench.results.manifest import (
+    CalibrationInfo,
     CarbonInfo,
     ConfigInfo,
     EnergyInfo,
@@ -29,7 +31,8 @@ def build_manifest(
     plan: Plan, jobs: list[LoggedJob], account: StudyAccount, incidents: Incidents
 ) -> Manifest:
     study, track, users = plan.study, plan.study.track, plan.resource_users
-    described = {job.key: job.backbone for job in jobs}
+    # An unmetered job may never have loaded its model, so a metered one's word comes last.
+    described = {job.key: job.backbone for job in sorted(jobs, key=attrgetter("metered"))}
     a_run_each = {(run.method, run.config): run for run in plan.runs}.values()
     resources = [ResourceInfo(**dict(r), used_by=tuple(users[r.name])) for r in track.resources]
     manifest = Manifest(
@@ -43,7 +46,7 @@ def build_manifest(
         protocol=_protocol(plan, jobs),
         hardware=_hardware(plan, jobs),
         energy=_energy(plan, account),
-        calibration=account.calibration(),
+        calibration=account.calibration() or CalibrationInfo(),
         carbon=_carbon(plan, account),
         idle_watts=study.hardware.idle_watts,
         watts=study.hardware.model_dump(include={"cpu_watts", "gpu_watts"}),
@@ -72,6 +75,7 @@ def _task(plan: Plan, name: str) -> TaskInfo:
     return TaskInfo(
         weight=task.weight,
         episodes=episodes,
+        raced=bool(task.race),
         utility=task.utility_name,
         family=task.family,
         draws=planned.pairing,
@@ -130,7 +134,7 @@ def _hardware(plan: Plan, jobs: list[LoggedJob]) -> HardwareInfo:
 
 def _energy(plan: Plan, account: StudyAccount) -> EnergyInfo:
     sensors = {f"{part}_sensor": choice for part, choice in plan.sensors.items()}
-    offline = _joined(map(plan.trained_for, plan.trainings.values()))
+    offline = _joined(plan.trained_for(job) for job in plan.trainings.values() if not job.embeds)
     offline = offline or "none: no method here builds an index or trains before its episodes"
     return account.energy().model_copy(update=sensors | {"offline_costs": offline})
 

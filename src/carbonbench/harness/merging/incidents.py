@@ -141,8 +141,8 @@ class Incidents:
         if record.status != "ok":
             self.failures[record.status] += 1
             self._errors[label].append(f"{record.status}: {record.error}")
-        artefacts = record.artefacts or {}
-        self._shortfalls.update((label, kind) for kind in _SHORTFALLS if artefacts.get(kind))
+        for kind in filter((record.artefacts or {}).get, _SHORTFALLS):
+            self._shortfalls[label, kind] += 1
 
     def compare_artefacts(self, label: str, used: str | None, stored: str | None) -> None:
         if used != stored:
