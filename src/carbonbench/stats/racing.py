@@ -35,7 +35,7 @@ def round_ends(most: int, step: int = 1) -> list[int]:
 class Entrant:
     """A config after its first episodes."""
 
-    utility: Mean  # by statistical unit, in the order drawn
+    utility: Mean  # by statistical unit, in the order drawn; of none if it has no result
     # By episode, on those that were metered. NaN where a cost is not known.
     costs: dict[str, np.ndarray] = field(default_factory=dict)
 
@@ -53,18 +53,20 @@ class RaceRule:
 
     def run(
         self, limits: Sequence[int], observe: Callable[[list[int]], list[Entrant] | None]
-    ) -> tuple[list[int], bool]:
-        """Each config's count, up to its limit, and whether the race is over.
+    ) -> list[int]:
+        """Each config's count, up to its limit, after the last round or the first unobserved one.
 
         `observe` gives the configs at these counts, or None if some have yet to run that far.
         """
         counts = [min(self.ends[0], limit) for limit in limits]
+        if len(counts) < 2:
+            return counts
         # As strict as the best set under a budget, so that what is settled here is so there.
         each = rate_against_best(self.error_rate, len(limits), self.budget_costs)
         no_dearer = None
         for _ in self.ends:
             if (entrants := observe(counts)) is None:
-                return counts, False
+                break
             # Costs are looked at once, at a count that was fixed beforehand.
             no_dearer = _no_dearer(entrants, each) if no_dearer is None else no_dearer
             doubts = self._doubts([entrant.utility for entrant in entrants], no_dearer, each)
@@ -75,14 +77,15 @@ class RaceRule:
             end = self._next_end(max(counts), [doubts[pair] for pair in helped], each)
             going = {k for pair in helped for k in pair}
             counts = [min(end, limits[k]) if k in going else n for k, n in enumerate(counts)]
-        return counts, True
+        return counts
 
     def _doubts(
         self, means: Sequence[Mean], no_dearer: np.ndarray, each: float
     ) -> dict[tuple[int, int], Mean]:
         """The pairs of undominated configs that are neither surely apart nor surely close, each
         with the lead of the one that is ahead."""
-        best_first = sorted(range(len(means)), key=lambda index: -means[index].value)
+        scored = [index for index, mean in enumerate(means) if mean.size]
+        best_first = sorted(scored, key=lambda index: -means[index].value)
 
         def beats(i: int, j: int) -> bool:
             return means[i].lead_over(means[j]) > 0 and means[i].minus(means[j]).lower(each) > NOISE
