@@ -86,8 +86,11 @@ class Mean:
     def minus(self, other: "Mean") -> "Mean":
         """The mean of the per-episode differences, on the episodes that both have."""
         if other not in self._differences:
-            self._differences[other] = _Difference(self, other)
+            self._differences[other] = self._less(other)
         return self._differences[other]
+
+    def _less(self, other: "Mean") -> "Mean":
+        return _Difference(self, other)
 
     def lead_over(self, other: "Mean") -> float:
         """The value of `minus`, which no bound of it is beyond."""

@@ -40,7 +40,7 @@ class Outlook:
         if self.score.lower_wins and math.isfinite(gap):
             a, b = (side.cost_means[self.shares(side).argmax()][0] for side in pair.sides(1))
             a, b = aligned([a, b])
-            rule = replace(a.minus(b).rule, kind="t", raced=False)
+            rule = replace(a.minus(b).rule, kind="t")
             low, high = Mean(a.values - b.values, rule, a.shards, a.blocks).interval(error_rate)
         elif not self.score.lower_wins and self.score.metric != "quantile_at_budget":
             low, high = -1.0, 1.0
@@ -121,10 +121,10 @@ def _radius(parts: list[Mean], pair: Pair, score: Score, error_rate: float) -> f
     timed = next((cost for cost in costs if cost.rule.timed), None)
     if len(parts) > 1 and parts[0].sample == parts[1].sample:
         parts = _sum([(1.0, part) for part in parts])
-    radii = []
+    radii, rule = [], replace(_T, raced=any(m.rule.raced for m in pair.a.means + pair.b.means))
     for part in parts:
-        mean, jobs = Mean(part.values, _T), timed and timed.take(part.units)
+        mean, jobs = Mean(part.values, rule), timed and timed.take(part.units)
         if jobs and jobs.size == part.size:
-            mean = Mean(part.values, replace(_T, timed=True), jobs.shards, jobs.blocks)
+            mean = Mean(part.values, replace(rule, timed=True), jobs.shards, jobs.blocks)
         radii.append(mean.upper(error_rate) - mean.value if mean.size else math.inf)
     return math.hypot(*radii)

@@ -12,7 +12,7 @@ from carbonbench.stats.settings import Analysis, CostSettings, IntervalKind
 
 # Strongest first.
 GUARANTEES = ("finite_sample", "approximate", "exploratory")
-# The most counts at which a race can end: see `racing.round_ends`.
+# The most counts at which a race can end, among which a bound for one count splits its error rate.
 MAX_ROUNDS = 16
 
 

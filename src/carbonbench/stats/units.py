@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -88,7 +89,7 @@ class PooledUnits:
         kept = np.flatnonzero(held)
         value = math.fsum(share * mean.value for share, mean in zip(shares, means, strict=True))
         cut = not len(kept) or (whole and not all(held[own].all() for own in owners))
-        return Mean(
+        pooled = Mean(
             values[kept],
             rule_of_sum([mean.rule for mean in means], shares),
             _coarsest([mean.shards for mean in means], owners, kept),
@@ -96,9 +97,30 @@ class PooledUnits:
             None if cut else value,
             kept,
         )
+        return _Mixture(pooled, self, means, weights) if len(means) > 1 else pooled
 
     def _totals(self, units: np.ndarray, values: np.ndarray | None = None) -> np.ndarray:
         return np.bincount(units + 1, values, self.size + 1)[1:]
+
+
+class _Mixture(Mean):
+    """Two of these may hold different episodes in one unit, so they are paired task by task."""
+
+    def __init__(
+        self, mean: Mean, pooling: PooledUnits, parts: Sequence[Mean], weights: Sequence[float]
+    ) -> None:
+        super().__init__(mean.values, mean.rule, mean.shards, mean.blocks, mean.value, mean.units)
+        self._pooling, self._parts, self._weights = pooling, parts, weights
+
+    @cached_property
+    def sample(self) -> Hashable:
+        return tuple(part.sample for part in self._parts)
+
+    def _less(self, other: Mean) -> Mean:
+        if not isinstance(other, _Mixture) or self.sample == other.sample:
+            return super()._less(other)
+        gaps = [own.minus(theirs) for own, theirs in zip(self._parts, other._parts, strict=True)]
+        return self._pooling.mean(gaps, self._weights)
 
 
 def _coarsest(
