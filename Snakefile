@@ -4,15 +4,11 @@ launch = Launch(workflow)
 
 
 wildcard_constraints:
-    pool="[0-9a-f]+",
-    draws="[0-9a-f]+",
     machine="[0-9a-f]+(?:-outdated)?",
-    cell="[0-9a-f]+(?:-outdated)?",
     training="[0-9a-f]+(?:-outdated)?",
-    span="[0-9]+-[0-9]+(?:-unmetered)?",
+    job="[0-9a-f]+-[0-9]+-[0-9]+(?:-unmetered)?",
 
 
-include: "workflow/rules/data.smk"
 include: "workflow/rules/episodes.smk"
 include: "workflow/rules/calibrate.smk"
 include: "workflow/rules/train.smk"
@@ -27,7 +23,7 @@ if workflow.is_main_process:
     rule all:
         default_target: True
         input:
-            ancient(launch.stamp("verdict")),
+            ancient(launch.stamp("report")),
 
     onstart:
         launch.start()

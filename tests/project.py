@@ -16,10 +16,10 @@ import psutil
 
 from carbonbench.cli import app
 from carbonbench.core.store import Store
-from carbonbench.harness.jobs import calibration_job, data_jobs, shard_job, train_job
+from carbonbench.harness.jobs import calibration_job, train_job
 from carbonbench.harness.launching import preparation
+from carbonbench.harness.launching.steps import run_steps
 from carbonbench.harness.merging.merge import merge
-from carbonbench.study.data_specs import Span
 from carbonbench.study.inventory import Inventory
 from carbonbench.study.planner import make_plan
 
@@ -141,19 +141,25 @@ class Project:
         plan, store = self.plan(), Store()
         with chdir(self.folder), in_process.workers() if self.in_process else nullcontext():
             inventory = preparation.clear_the_way(Inventory.take(plan, store), store, redo)
-            preparation.freeze(plan, store)
             preparation.give_up_set_aside(store)
-            calibration_job.store_calibration(store, plan.calibration.key)
-            for pool in plan.pools.values():
-                data_jobs.store_pool(store, pool.key)
-            for address, draws in plan.episode_files.items():
-                data_jobs.store_episodes(store, draws.key, Span.parse(address.rpartition("/")[2]))
-            for address in inventory.pending_trainings:
-                train_job.store_training(store, plan.trainings[address].key)
-            for run, span in map(plan.shards.get, inventory.pending_shards):
-                shard_job.store_shard(store, run.cell.key, span)
-            merge(plan, store)
+            while self._run_round(inventory, store) and plan.races:
+                inventory = Inventory.so_far(plan, store)
+            merge(inventory.plan, store)
         return self.log()
+
+    @staticmethod
+    def _run_round(inventory, store):
+        plan, jobs = inventory.plan, preparation.jobs_to_run(inventory)
+        preparation.freeze(plan, store)
+        if plan.calibration:
+            calibration_job.store_calibration(store, plan.calibration.key)
+        for job in (job for job in jobs if job.pool):
+            run_steps(store, job)
+        for address in inventory.pending_trainings:
+            train_job.store_training(store, plan.trainings[address].key)
+        for job in (job for job in jobs if not job.pool):
+            run_steps(store, job)
+        return jobs
 
     def start(self, *command, **options):
         self.save()

@@ -1,7 +1,7 @@
 # Used on top of profiles/default. docs/running.md explains what to adapt.
 executor: slurm
 jobs: 100
-# For data, episodes, the merge and the report, which run where Snakemake does.
+# For the episodes, the merge and the report, which run where Snakemake does.
 local-cores: 2
 # For a lost node or a time limit. A method's own faults are logged within the job.
 retries: 2
@@ -14,6 +14,7 @@ latency-wait: 60
 #   slurm_partition: cpu
 # set-resources:
 #   calibrate_gpu: &gpu {slurm_partition: gpu, gpu_model: a100}
+#   embed_gpu: *gpu
 #   index_gpu: *gpu
 #   train_gpu: *gpu
 #   run_gpu: *gpu

@@ -135,7 +135,7 @@ def test_a_killed_remeasure_is_undone_and_a_lost_plan_outdates_the_results(proje
     project.in_process = True
     project.run_jobs()
     plan, store, before = project.plan(), Store(), project.shards()
-    stamps.run_stage("merge", plan.folder, plan.key, lambda _: [])
+    stamps.run_stages("merge", plan.folder, plan.key, lambda *_: [])
     assert stamps.current_stages(Inventory.take(plan, store)) == ["merge"]
     project.write("results/study/.workflow/plan.json.gz", "damaged")
     assert stamps.current_stages(Inventory.take(plan, store)) == []

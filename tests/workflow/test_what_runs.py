@@ -14,7 +14,7 @@ from tiny_models import tiny_encoder
 
 from carbonbench.core.locks import holding
 
-AFTER_SHARDS = dict.fromkeys(("merge", "stats", "figures", "report", "verdict"), 1)
+AFTER_SHARDS = {"merge": 1, "report": 1}
 
 
 @pytest.fixture(scope="module")
@@ -61,6 +61,8 @@ def test_the_first_run_shows_progress_a_leaderboard_and_its_outputs(finished):
 @pytest.mark.slow
 def test_jobs_are_ordered_shard_by_shard(project):
     shutil.rmtree(project.folder / "results" / "store" / "shards")
+    project.edit("mine.py", "model_free = True", "")
+    project.edit("other.py", "model_free = True", "")
     project.execute(*project.snakemake_command("merge"), "--cores", "1")
     assert project.log().sort_values("started").shard.is_monotonic_increasing
 
@@ -89,7 +91,7 @@ def test_comments_carbon_and_analysis_run_no_model(project):
 def test_a_new_knob_value_runs_its_own_jobs_and_what_follows(project):
     before = project.shards()
     project.study["methods"]["guess"]["grid"]["skill"].append(0.5)
-    assert merged(project) == {"run": 2}
+    assert merged(project) == {"run": 1}
     assert {call.split()[0] for call in project.calls()} == {"0.5"}
     assert before.items() < project.shards().items()
 
@@ -101,7 +103,7 @@ def test_a_new_method_and_task_run_their_own_jobs(project):
         "tasks": ["tickets"],
         "skill": 0.2,
     }
-    assert project.snakemake("--dry-run") == {"episodes": 1, "run": 3 + 2, **AFTER_SHARDS}
+    assert project.snakemake("--dry-run") == {"episodes": 1, "run": 1, **AFTER_SHARDS}
 
 
 def test_removing_restoring_and_renaming_only_merge_again(project):
@@ -125,16 +127,17 @@ def test_more_episodes_run_the_new_shards_and_the_partial_one(project):
     before = project.predictions().query("method == 'steady'").reset_index(drop=True)
     del project.study["methods"]["guess"]
     project.task["episodes"] = 9
-    assert merged(project) == {"episodes": 2, "run": 2}
+    assert merged(project) == {"episodes": 1, "run": 1}
     after = project.predictions()
     assert after[after.episode < 6].reset_index(drop=True).equals(before)
 
 
 def test_an_edit_of_code_or_data_runs_what_depends_on_it(project):
     project.edit("mine.py", "else 0", "else 1")
+    project.edit("mine.py", "model_free = True", "")  # Its shards may be dear, so each is a job.
     assert project.snakemake("--dry-run") == {"run": 4, **AFTER_SHARDS}
     project.edit("tickets.csv", "case0b", "case0x")
-    assert project.snakemake("--dry-run") == {"data": 1, "episodes": 2, "run": 6, **AFTER_SHARDS}
+    assert project.snakemake("--dry-run") == {"episodes": 1, "run": 4 + 1, **AFTER_SHARDS}
 
 
 @pytest.mark.slow
@@ -143,7 +146,7 @@ def test_lost_upstream_files_outdate_no_shard(project):
         shutil.rmtree(project.folder / "results" / "store" / kind)
     assert project.snakemake() == {}
     (project.folder / next(iter(project.shards()))).unlink()
-    assert merged(project) == {"data": 1, "episodes": 2, "run": 1}
+    assert merged(project) == {"episodes": 1, "run": 1}
 
 
 def test_a_damaged_shard_runs_again(project):
@@ -158,7 +161,8 @@ def test_a_damaged_shard_runs_again(project):
 def test_an_edited_result_is_made_again_from_its_stage_on(project):
     page = (project.results / "report.html").read_bytes()
     (project.results / "report.html").write_text("")
-    assert project.snakemake() == {"report": 1, "verdict": 1}
+    output = project.cli("run", "study.yaml")
+    assert "Writing the report" in output and "statistics." not in output
     assert (project.results / "report.html").read_bytes() == page
 
 
@@ -182,7 +186,7 @@ def test_a_remeasure_that_runs_no_job_discards_nothing(project):
     project.cli("run", "study.yaml", "--remeasure", "--", "mistyped", status=1)
     assert project.shards() == before
     with holding(project.folder / "results" / "store" / "locks" / "workflow.lock", "nobody"):
-        assert "shards/cpu" in project.cli("run", "study.yaml", "--remeasure", "--", "--summary")
+        assert "/cpu/" in project.cli("run", "study.yaml", "--remeasure", "--", "--summary")
     assert project.shards() == before
 
 

@@ -1,3 +1,4 @@
+# Store outputs are `update`, so that Snakemake never deletes one. A job keeps a whole entry.
 rule calibrate:
     output:
         update(launch.calibration("cpu")),

@@ -1,23 +1,23 @@
+# One shard, or those of several cheap configs.
 rule run:
     input:
-        ancient(launch.episodes_for_shard),
-        ancient(launch.training_for_shard),
+        ancient(launch.inputs_of_job),
     output:
-        update(launch.shard("cpu")),
+        touch(launch.ended("cpu")),
     log:
-        launch.log("run-{pool}-{draws}-{cell}-{span}"),
+        launch.log("run-{job}"),
     priority: launch.shard_priority
     conda:
         launch.environment
-    threads: launch.threads
+    threads: launch.job_threads
     resources:
         **launch.resources(minutes=120, mb=4000),
     shell:
-        "{launch.job} run {wildcards.cell} {wildcards.span} > {log:q} 2>&1"
+        "{launch.job} run {wildcards.job} > {log:q} 2>&1"
 
 
 use rule run as run_gpu with:
     output:
-        update(launch.shard("cuda")),
+        touch(launch.ended("cuda")),
     resources:
         **launch.resources(minutes=120, mb=16000, gpu=1),

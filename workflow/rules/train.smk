@@ -1,6 +1,6 @@
 rule train:
     input:
-        ancient(launch.pool_for_training),
+        ancient(launch.inputs_of_training),
     output:
         update(launch.training("cpu")),
     log:
@@ -36,3 +36,18 @@ use rule train_gpu as index_gpu with:
         update(launch.index("cuda")),
     log:
         launch.log("index-{training}"),
+
+
+# So is a table of embeddings, on the rows of the episodes' split.
+use rule train as embed with:
+    output:
+        update(launch.table("cpu")),
+    log:
+        launch.log("embed-{training}"),
+
+
+use rule train_gpu as embed_gpu with:
+    output:
+        update(launch.table("cuda")),
+    log:
+        launch.log("embed-{training}"),

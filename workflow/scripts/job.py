@@ -1,57 +1,54 @@
 """One job of the workflow: `job.py KIND ARGUMENTS...`. It imports only what its kind needs."""
 
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from carbonbench.core import events
 from carbonbench.core.exits import exit_on_mistake
 from carbonbench.core.startup import collector_paused
 
 with collector_paused():
     from carbonbench.core.store import Store
-    from carbonbench.harness.jobs.isolation import claim_machine
-    from carbonbench.study.data_specs import Span
 
 
-def store_job(kind: str, key: str, span: str = "") -> Callable[[], object]:
-    """Writes one entry. The three that are metered claim the machine themselves."""
-    if kind == "data":
-        from carbonbench.harness.jobs.data_jobs import store_pool
-
-        return claim_machine()(lambda: store_pool(Store(), key))
-    if kind == "episodes":
-        from carbonbench.harness.jobs.data_jobs import store_episodes
-
-        return claim_machine()(lambda: store_episodes(Store(), key, Span.parse(span)))
+def store_job(kind: str, name: str) -> Callable[[], object]:
     if kind == "calibrate":
         from carbonbench.harness.jobs.calibration_job import store_calibration
 
-        return lambda: store_calibration(Store(), key)
+        events.emit("stage", stage=kind)
+        return lambda: store_calibration(Store(), name)
     if kind == "train":
         from carbonbench.harness.jobs.train_job import store_training
 
-        return lambda: store_training(Store(), key)
-    from carbonbench.harness.jobs.shard_job import store_shard
+        return lambda: store_training(Store(), name)
+    from carbonbench.harness.jobs.variables import RUN
+    from carbonbench.harness.launching.steps import run_frozen
 
-    return lambda: store_shard(Store(), key, Span.parse(span))
+    return lambda: run_frozen(Store(), os.environ[RUN], name)
 
 
-def results_job(stage: str, written: str, plan_key: str) -> Callable[[], object]:
-    from carbonbench.harness.launching.stamps import run_stage
+def results_job(rule: str, written: str, plan_key: str) -> Callable[[], object]:
+    from carbonbench.harness.launching.stamps import run_stages
+    from carbonbench.study.plan import Plan
 
     folder = Path(written)
-    if stage == "merge":
-        from carbonbench.harness.merging.merge import merge
 
-        return lambda: run_stage(stage, folder, plan_key, lambda plan: merge(plan, Store()))
-    if stage == "verdict":
-        from carbonbench.harness.merging.verdict import refuse_broken_configs
+    def work(stage: str, plan: Plan) -> list[Path]:
+        if stage == "merge":
+            with collector_paused():
+                from carbonbench.harness.merging.merge import merge
 
-        return lambda: run_stage(stage, folder, plan_key, lambda _: refuse_broken_configs(folder))
-    from carbonbench.report import stages
+            return merge(plan, Store())
+        with collector_paused():
+            from carbonbench.harness.merging.verdict import refuse_broken_configs
+            from carbonbench.report import stages
 
-    write = {"stats": stages.statistics, "figures": stages.figures, "report": stages.page}[stage]
-    return lambda: run_stage(stage, folder, plan_key, lambda _: write(folder))
+        reading = {"stats": stages.statistics, "figures": stages.figures, "report": stages.page}
+        return reading.get(stage, refuse_broken_configs)(folder)
+
+    return lambda: run_stages(rule, folder, plan_key, work)
 
 
 with collector_paused():

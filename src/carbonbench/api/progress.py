@@ -15,12 +15,22 @@ with ExitStack() as restoring:
     from rich.console import Console
 
 _STAGES = {
+    "calibrate": "Calibrating",
+    "episodes": "Drawing the episodes",
     "merge": "Merging the shards",
     "stats": "Computing the statistics",
     "figures": "Drawing the figures",
     "report": "Writing the report",
 }
-_HEARTBEAT_S = 20
+# By the folder of a training's address: how it is announced, under way, done and failed.
+_TRAININGS = {
+    "trainings": ("To train on dev", "Training", "Trained", "Failed to train"),
+    "indexes": ("To build", "Building", "Built", "Failed to build"),
+    "embeddings": ("To make", "Making", "Made", "Failed to make"),
+}
+_FIRST_LINE_S, _HEARTBEAT_S = 1, 20
+# Of more shards than this, one is named every few seconds.
+_MOST_NAMED, _NAMING_S = 60, 5
 _REDRAW_S = 0.25
 
 
@@ -45,7 +55,8 @@ class Progress:
         )
         self._lines_only = self.bar.disable and not self._cell
         self._task = self.bar.add_task(first_step, total=None)
-        self._began = self._last_line = self._last_drawn = time.monotonic()
+        self._began = self._last_drawn = self._last_named = time.monotonic()
+        self._line_due, self._stage = self._began + _FIRST_LINE_S, ""
         self._shards: dict[str, tuple[str, int, int]] = {}  # each one's label, start and stop
         self._trainings: dict[str, str] = {}
         self._episodes_done: dict[str, int] = {}
@@ -75,10 +86,13 @@ class Progress:
         if self._cell and time.monotonic() - self._last_drawn > _REDRAW_S:
             self._cell.update(self.bar.make_tasks_table(self.bar.tasks))
             self._last_drawn = time.monotonic()
+        if self._lines_only and time.monotonic() > self._line_due:
+            doing, elapsed = self.bar.tasks[0].description, time.monotonic() - self._began
+            self._on_note(f"{doing}, after {duration(elapsed)}.")
 
     def _on_note(self, message: str) -> None:
         self._console.out(printable(message))
-        self._last_line = time.monotonic()
+        self._line_due = time.monotonic() + _HEARTBEAT_S
 
     def _on_planned(self, folder: str, report_stamp: str) -> None:
         self.folder, self.report_stamp = folder, report_stamp
@@ -87,21 +101,27 @@ class Progress:
     def _on_started(
         self, shards: dict[str, tuple[str, int, int]], trainings: dict[str, str], cached: int
     ) -> None:
-        self.started, self._shards, self._trainings = True, shards, trainings
-        self._total = sum(stop - start for _, start, stop in shards.values())
-        episodes = counted(self._total, "episode")
-        self._on_note(f"{counted(len(shards), 'shard')} to run ({episodes}), {cached:,} cached.")
+        """A race starts again with each round."""
+        count = sum(stop - start for _, start, stop in shards.values())
+        work = f"{counted(len(shards), 'shard')} to run ({counted(count, 'episode')})"
+        if self.started:
+            racing = counted(len({label for label, _, _ in shards.values()}), "config")
+            self._on_note(f"Another round, for {racing} in doubt: {work}.")
+        else:
+            self._on_note(f"{work}, {cached:,} cached.")
+        self.started, self._total = True, self._total + count
+        self._shards |= shards
+        self._trainings |= trainings
         for address, label in trainings.items():
-            self._on_note(f"{'To build' if _is_index(address) else 'To train on dev'}: {label}.")
+            self._on_note(f"{_verbs(address)[0]}: {label}.")
 
     def _on_step(self, training: str, done: int, count: int) -> None:
-        verb = "Building" if _is_index(training) else "Training"
-        self._show(f"{verb} {self._trainings.get(training, '')}: {done}/{count} steps", done, count)
+        label = self._trainings.get(training, "")
+        self._show(f"{_verbs(training)[1]} {label}: {done}/{count} steps", done, count)
 
     def _on_trained(self, training: str, failed: bool) -> None:
         if label := self._trainings.get(training):
-            verb, past = ("build", "Built") if _is_index(training) else ("train", "Trained")
-            self._on_note(f"{f'Failed to {verb}' if failed else past} {label}.")
+            self._on_note(f"{_verbs(training)[3 if failed else 2]} {label}.")
 
     def _on_episode(self, shard: str, done: int) -> None:
         # A requeued job counts from 1 again.
@@ -112,21 +132,23 @@ class Progress:
     def _show(self, count: str, done: int, total: int) -> None:
         # A full bar would stop its spinner and clock, with more stages to come.
         self.bar.update(self._task, description=printable(count), completed=done, total=total + 1)
-        if self._lines_only and time.monotonic() - self._last_line > _HEARTBEAT_S:
-            self._on_note(f"{count} after {duration(time.monotonic() - self._began)}")
 
     def _on_shard(self, shard: str, failures: int) -> None:
         if shard not in self._shards:
             return
         label, start, stop = self._shards[shard]
         self._finished_shards += 1
-        if failures or not self._cell:  # A notebook keeps every line.
+        self._on_episode(shard, stop - start)
+        is_due = len(self._shards) <= _MOST_NAMED or time.monotonic() - self._last_named > _NAMING_S
+        if failures or (is_due and not self._cell):  # A notebook keeps every line.
             failed = f", {failures} failed" if failures else ""
             count = f"[{self._finished_shards}/{len(self._shards)}]"
             self._on_note(f"{count} {label}, episodes {start}-{stop - 1}{failed}")
+            self._last_named = time.monotonic()
 
     def _on_stage(self, stage: str) -> None:
-        if stage in _STAGES:
+        if stage in _STAGES and stage != self._stage:
+            self._stage = stage
             self.bar.update(self._task, description=_STAGES[stage])
             if self._lines_only:
                 self._on_note(f"{_STAGES[stage]}.")
@@ -138,8 +160,8 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
 
-def _is_index(address: str) -> bool:
-    return address.startswith("indexes/")
+def _verbs(training: str) -> tuple[str, str, str, str]:
+    return _TRAININGS[training.partition("/")[0]]
 
 
 def _notebook_output() -> Any:

@@ -29,7 +29,7 @@ def run(
     *,
     retry_failed: bool = False,
     remeasure: bool = False,
-    snakemake: str | Sequence[str] = (),
+    snakemake: str | Sequence[str] | None = (),
     progress: bool = True,
 ) -> Results:
     """Runs a study on all cores, reusing finished work.
@@ -39,8 +39,7 @@ def run(
     """
     if not isinstance(study, Mapping):
         check_study_file(study := as_path(study, "a study's file, or a dict with its keys"))
-    arguments = shlex.split(snakemake) if isinstance(snakemake, str) else map(str, snakemake)
-    workflow = Workflow(study, list(arguments), redo_mode(retry_failed, remeasure), progress)
+    workflow = Workflow(study, _words(snakemake), redo_mode(retry_failed, remeasure), progress)
     workflow.run()
     if not workflow.results:
         raise UserError(
@@ -52,6 +51,16 @@ def run(
     for warning in results.warnings:
         workflow.progress.handle("note", message=f"Warning: {warning}")
     return results
+
+
+def _words(given: str | Sequence[str] | None) -> list[str]:
+    try:
+        return shlex.split(given) if isinstance(given, str) else list(map(str, given or ()))
+    except (TypeError, ValueError):
+        raise UserError(
+            f"`snakemake` cannot be read as arguments: {given!r:.60}.",
+            'Give a list of words, or a string with every quote closed, such as "--cores 4".',
+        ) from None
 
 
 def redo_mode(retry_failed: bool, remeasure: bool) -> str | None:

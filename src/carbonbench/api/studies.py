@@ -49,8 +49,8 @@ class Preview:
 def preview(study: Path | None, redo: str | None, half_width: float, gap: float) -> Preview:
     """What a run would do and cost, and how many episodes give this half-width and this gap."""
     store = Store()
-    plan = make_plan(study or default_config(), store)
-    inventory = Inventory.take(plan, store)
+    inventory = Inventory.so_far(make_plan(study or default_config(), store), store)
+    plan = inventory.plan
     shards, trainings = shards_to_run(inventory, redo), trainings_to_run(inventory, redo)
     hosted = None
     if any(run.cell.setup.is_hosted for run in plan.runs):

@@ -49,16 +49,8 @@ class Span(NamedTuple):
         return range(self.start, self.stop)
 
 
-def spans(episodes: int, shard_size: int) -> list[Span]:
-    return [Span(i, min(i + shard_size, episodes)) for i in range(0, episodes, shard_size)]
-
-
 def pool_address(pool: str) -> str:
     return f"data/{pool}"
-
-
-def episodes_address(pool: str, draws: str, span: object) -> str:
-    return f"episodes/{pool}/{draws}/{span}"
 
 
 def _version_of(family: str) -> list[int]:
@@ -112,4 +104,4 @@ class Draws(BaseModel):
         return digest(["draws", self.model_dump(exclude_defaults=True), versions])
 
     def address(self, span: Span) -> str:
-        return episodes_address(self.pool, self.key, span)
+        return f"episodes/{self.pool}/{self.key}/{span}"

@@ -22,6 +22,11 @@ class Inventory:
     content: str
 
     @classmethod
+    def so_far(cls, plan: Plan, store: Store) -> "Inventory":
+        """Of the plan, with each race cut at the end of the round that is next, or of its last."""
+        return cls.take(plan, store)
+
+    @classmethod
     def take(cls, plan: Plan, store: Store) -> "Inventory":
         summaries, checksums, damaged = {}, {}, []
         measured = [*plan.calibrations, *plan.trainings, *plan.shards]
@@ -49,12 +54,6 @@ class Inventory:
     @property
     def pending_trainings(self) -> list[str]:
         return [address for address in self.plan.trainings if address not in self.summaries]
-
-    @property
-    def pending_inputs(self) -> list[str]:
-        """What the merge reads beside the shards."""
-        inputs = [*self.plan.calibrations, *self.plan.episode_files, *self.plan.trainings]
-        return [address for address in inputs if address not in self.summaries]
 
     def warnings(self) -> list[str]:
         """What keys deliberately leave out, and so could otherwise be stale in silence."""

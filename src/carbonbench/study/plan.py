@@ -163,6 +163,10 @@ class Plan(BaseModel):
         return RESULTS / self.study.name
 
     @property
+    def races(self) -> bool:
+        return any(task.race for task in self.study.tasks.values())
+
+    @property
     def warnings(self) -> list[str]:
         return list(dict.fromkeys(w for task in self.tasks.values() for w in task.warnings))
 

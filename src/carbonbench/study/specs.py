@@ -28,15 +28,16 @@ from carbonbench.study.data_specs import UNDER_STORED_NAMES, DataCheckAddress, D
 # Raise it when the same method on the same episode would log other predictions or costs.
 HARNESS_VERSION = 1
 SERVING_VERSION = 2  # the same, for what only `protocol.query_batch` runs
-ARTEFACTS = "artefacts"
+ARTEFACTS, JOBS = "artefacts", "jobs"
 
 
 def spec_address(key: str) -> str:
     return f"specs/{key}"
 
 
-def shard_address(device: str, pool: str, draws: str, cell: str, span: object) -> str:
-    return f"shards/{device}/{pool}/{draws}/{cell}/{span}"
+def job_address(run: str, name: str) -> str:
+    """Jobs follow from what the store lacks, so each run has its own."""
+    return f"{JOBS}/{run}/{name}"
 
 
 def calibration_address(device: str, key: str) -> str:
@@ -240,7 +241,7 @@ class Cell(BaseModel):
 
     def address(self, span: Span) -> str:
         device = self.setup.hardware.device
-        return shard_address(device, self.draws.pool, self.draws.key, self.key, span.name)
+        return f"shards/{device}/{self.draws.pool}/{self.draws.key}/{self.key}/{span.name}"
 
     @property
     def folder(self) -> str:
@@ -262,6 +263,30 @@ class Calibration(BaseModel):
     @property
     def address(self) -> str:
         return calibration_address(self.hardware.device, self.key)
+
+
+class Step(BaseModel):
+    """One entry for each key, all on one span."""
+
+    keys: list[str]  # of one `Draws`, or of `Cell`s with the same draws
+    span: Span
+
+
+class Job(BaseModel):
+    """One process. It stores each entry as that ends, so a kill loses no more than a step."""
+
+    pool: str | None = None  # of a job that draws episodes
+    device: str = "cpu"
+    steps: list[Step]
+    needs: list[str] = []  # addresses
+    makes: list[str]
+
+    @property
+    def name(self) -> str:
+        """After its first entry."""
+        if not self.steps:
+            return f"{self.pool}-{Span(0, 0)}"
+        return f"{self.steps[0].keys[0]}-{self.steps[0].span.name}"
 
 
 Spec = Pool | Draws | Cell | Training | Calibration

@@ -8,15 +8,12 @@ import atexit
 import inspect
 import json
 import os
-import re
 import secrets
 import shlex
-import shutil
-import subprocess
 import sys
-import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -29,11 +26,13 @@ from carbonbench.core.store import Store
 from carbonbench.harness.jobs import variables
 from carbonbench.harness.jobs.variables import REMEASURE
 from carbonbench.harness.launching import preparation
-from carbonbench.harness.launching.stamps import STAGES, current_stages, stamp_path
+from carbonbench.harness.launching.cluster import check_cluster
+from carbonbench.harness.launching.stamps import RULES, STAGES, current_stages, stamp_path
 from carbonbench.metering.machine import detect_cpu, usable_cores, visible_gpus
-from carbonbench.metering.settings import Hardware
-from carbonbench.study import data_specs, specs
+from carbonbench.study import specs
+from carbonbench.study.data_specs import Span, pool_address
 from carbonbench.study.inventory import Inventory
+from carbonbench.study.jobs import shuffled_place
 from carbonbench.study.planner import default_config, make_plan
 
 # A folder with only this package in it, for the Python of a conda environment.
@@ -54,8 +53,11 @@ class Launch:
         self._workflow, self._store = workflow, Store()
         methods = workflow.deployment_settings.deployment_method
         self._uses_conda = any(method.name == "CONDA" for method in methods)
-        # By a job's key, the inputs that its path does not name. A cluster job has them already.
+        # By a job's name or a training's key, its inputs. A cluster job has them already.
         self._waits_for: dict[str, list[str]] = {}
+        # The outputs of each round of the study's races. Any other study has one round.
+        self._rounds: list[list[str]] = []
+        self._made = set[str]()
         if workflow.is_main_process:
             with exit_on_mistake():
                 self._open_study()
@@ -63,17 +65,20 @@ class Launch:
         on_workstation = workflow.is_main_process and not self._on_cluster
         # Snakemake cuts a number of threads to its cores, so a job that asks for more runs alone.
         self.alone = _ALL_CORES if on_workstation else 1
-        self.threads = max(int(os.environ[variables.THREADS]), self.alone if exclusive else 1)
+        self._own_threads = int(os.environ[variables.THREADS])
+        self.threads = max(self._own_threads, self.alone if exclusive else 1)
+        self.job_threads = _called_for_each_job(
+            lambda wildcards: self.threads if _is_metered(wildcards) else self._own_threads
+        )
         self._node_sharing = "--exclusive" if exclusive else ""
         environment = "gpu" if os.environ[variables.DEVICE] == "cuda" else "cpu"
         self.environment = str(SHIPPED / "envs" / f"{environment}.yaml")
         # Shell text, already quoted. The kind of job follows it.
         self.job = f"{self._python()} {shlex.quote(str(SHIPPED / 'workflow/scripts/job.py'))}"
-        self.pool = self._path(data_specs.pool_address("{pool}"))
-        self.episodes = self._path(data_specs.episodes_address("{pool}", "{draws}", "{span}"))
+        self.round_ended = self._in_this_run("rounds/{round}")
 
-    def shard(self, device: str) -> str:
-        return self._path(specs.shard_address(device, "{pool}", "{draws}", "{cell}", "{span}"))
+    def ended(self, kind: str, job: str = "{job}") -> str:
+        return self._in_this_run(f"{kind}/{job}")
 
     def training(self, device: str) -> str:
         return self._path(specs.training_address(device, "{training}"))
@@ -81,16 +86,18 @@ class Launch:
     def index(self, device: str) -> str:
         return self._path(specs.index_address(device, "{training}"))
 
-    def pool_for_training(self, wildcards: Any) -> list[str]:
+    def table(self, device: str) -> str:
+        return self._path(specs.table_address(device, "{training}"))
+
+    def inputs_of_training(self, wildcards: Any) -> list[str]:
         return self._waits_for.get(wildcards.training.removesuffix(_OUTDATED), [])
 
     @_called_for_each_job
-    def training_for_shard(self, wildcards: Any) -> list[str]:
-        return self._waits_for.get(wildcards.cell.removesuffix(_OUTDATED), [])
+    def inputs_of_job(self, wildcards: Any) -> list[str]:
+        return self._waits_for.get(wildcards.job, [])
 
-    def episodes_for_shard(self, wildcards: Any) -> str:
-        span = data_specs.Span.parse(wildcards.span)
-        return self._path(data_specs.episodes_address(wildcards.pool, wildcards.draws, span))
+    def inputs_of_round(self, wildcards: Any) -> list[str]:
+        return self._rounds[int(wildcards.round) - 1]
 
     def calibration(self, device: str) -> str:
         return self._path(specs.calibration_address(device, "{machine}"))
@@ -98,23 +105,33 @@ class Launch:
     def log(self, name: str) -> str:
         return str(self._store.root / "logs" / f"{name}.log")
 
-    def stamp(self, stage: str) -> str:
-        key = self.plan.key + (_OUTDATED if stage in self._outdated_stages else "")
-        return str(stamp_path(self.plan.folder, key, stage))
+    def stamp(self, rule: str) -> str:
+        key = self.plan.key + (_OUTDATED if RULES[rule] in self._outdated_stages else "")
+        return str(stamp_path(self.plan.folder, key, RULES[rule]))
 
-    def stages(self) -> Iterator[tuple[str, list[str]]]:
-        """Those that follow the shards, each with its inputs."""
-        needs = self.pending
-        for stage in STAGES:
-            yield stage, needs
-            needs = [self.stamp(stage)]
+    def stages(self, race: Any) -> Iterator[tuple[str, Any]]:
+        """The rules that follow the shards, each with its inputs. `race` is the checkpoint."""
+
+        def all_rounds(wildcards: Any) -> list[str]:
+            while self.plan.races and self._rounds[-1]:
+                race.get(round=len(self._rounds))  # It raises until the round has ended.
+                with exit_on_mistake():
+                    self._next_round()
+            return self._rounds[-1]
+
+        yield "merge", all_rounds
+        # These options name a rule on the way to the report, so each must be on that way.
+        stops_early = self._workflow.dag_settings.until or self._workflow.dag_settings.omit_from
+        for before, rule in pairwise(RULES):
+            yield rule, [self.stamp(before if stops_early else "merge")]
 
     @staticmethod
     @_called_for_each_job
     def shard_priority(wildcards: Any) -> int:
-        """Shard by shard, with configs shuffled, so that a machine's drift favours no method."""
-        shuffle = zlib.crc32(f"{wildcards.cell}{wildcards.span}".encode()) % 1000
-        return -1000 * int(wildcards.span.partition("-")[0]) - shuffle - 1
+        """Shard by shard, with configs shuffled."""
+        key, _, name = wildcards.job.partition("-")
+        span = Span.parse(name)
+        return -1000 * span.start - shuffled_place(key, span) % 1000 - 1
 
     def resources(self, minutes: int, mb: int, **more: int) -> dict[str, object]:
         """A cluster job that was lost asks for more time and memory."""
@@ -123,45 +140,67 @@ class Launch:
             return _called_for_each_job(lambda wildcards, attempt: amount * attempt)
 
         asked = {"runtime": growing(minutes), "mem_mb": growing(mb)}
-        return {**asked, "slurm_extra": self._node_sharing, **more}
+        sharing = _called_for_each_job(
+            lambda wildcards: self._node_sharing * _is_metered(wildcards)
+        )
+        return {**asked, "slurm_extra": sharing, **more}
 
     def start(self) -> None:
         """Runs when there is work to do, and never in a dry run."""
         with exit_on_mistake():
-            pending, plan = self._inventory.pending_shards, self.plan
-            trainings = [plan.trainings[address] for address in self._inventory.pending_trainings]
-            setups = [plan.shards[address][0].cell.setup for address in pending]
-            setups += [training.setup for training in trainings]
             if self._workflow.non_local_exec:
-                _check_cluster(self._workflow.executor_settings, plan.study.hardware)
-            else:
-                self._check_hardware(setups)
-            preparation.fetch_models(setups)
-            preparation.freeze(self.plan, self._store)
+                check_cluster(self._workflow.executor_settings, self.plan.study.hardware)
+            self._prepare_round()
             if self._uses_conda:
                 _link_package()
             preparation.give_up_set_aside(self._store)
-        for part, choice in self.plan.sensors.items() if pending else ():
-            events.note(f"Sensor for the {part}: {choice}")
-        shards = {address: self.plan.shards[address] for address in pending}
+        plan = self._inventory.plan
+        if any(plan.shards[address][1].metered for address in self._inventory.pending_shards):
+            for part, choice in plan.sensors.items():
+                events.note(f"Sensor for the {part}: {choice}")
+        self._announce_round()
+
+    def _next_round(self) -> None:
+        self._inventory = Inventory.so_far(self.plan, self._store)
+        self._schedule()
+        self._prepare_round()
+        if self._rounds[-1]:
+            self._announce_round()
+
+    def _prepare_round(self) -> None:
+        plan = self._inventory.plan
+        setups = [plan.shards[address][0].cell.setup for address in self._inventory.pending_shards]
+        setups += [plan.trainings[address].setup for address in self._inventory.pending_trainings]
+        if not self._workflow.non_local_exec:
+            self._check_hardware(setups)
+        preparation.fetch_models(setups)
+        preparation.freeze(plan, self._store)
+        for job in self._jobs:
+            address = specs.job_address(os.environ[variables.RUN], job.name)
+            self._store.write(address, job.model_dump(mode="json"))
+
+    def _announce_round(self) -> None:
+        plan, pending = self._inventory.plan, self._inventory.pending_shards
+        shards = {address: plan.shards[address] for address in pending}
+        trainings = self._inventory.pending_trainings
         events.emit(
             "started",
             shards={a: [run.label, span.start, span.stop] for a, (run, span) in shards.items()},
-            trainings={training.address: plan.trained_for(training) for training in trainings},
-            cached=len(self.plan.shards) - len(pending),
+            trainings={a: plan.trained_for(plan.trainings[a]) for a in trainings},
+            cached=len(plan.shards) - len(pending),
         )
 
     def _open_study(self) -> None:
         workflow = self._workflow
         study = _given_study(workflow.overwrite_configfiles)
         self.plan = make_plan(study, self._store, workflow.config_settings.config)
+        self._export_job_shape()
         redo = os.environ.get(variables.REDO)
         if workflow.output_settings.dryrun or _is_a_query():
             self._look(redo)
         else:
             self._take_over(redo)
         self.results = f"{shlex.quote(str(self.plan.folder))} {self.plan.key}"
-        self._export_job_shape()
 
     def _take_over(self, redo: str | None) -> None:
         store = self._store
@@ -171,10 +210,7 @@ class Launch:
         atexit.register(self._hand_back, Store(store.root.absolute()))
         self._inventory = preparation.clear_the_way(Inventory.take(self.plan, store), store, redo)
         self._outdated_stages: set[str] = set()
-        # Finished entries were checked above, so Snakemake is spared them, and their time stamps.
-        pending = [*self._inventory.pending_inputs, *self._inventory.pending_shards]
-        self.pending = list(map(self._path, pending))
-        self._chain({address: address for address in self._inventory.pending_trainings})
+        self._schedule()
         folder = self.plan.folder.absolute()
         report = stamp_path(folder, self.plan.key, "report")
         events.emit("planned", folder=str(folder), report_stamp=str(report))
@@ -185,32 +221,40 @@ class Launch:
 
     def _look(self, redo: str | None) -> None:
         """Takes no lock and removes nothing, so what a run would remove gets another name."""
-        inventory = Inventory.take(self.plan, self._store)
-        present = {*inventory.summaries, *inventory.damaged}
-        shards = [
-            f"{_OUTDATED}/".join(address.rsplit("/", 1)) if address in present else address
-            for address in preparation.shards_to_run(inventory, redo)
-        ]
-        inputs, calibration = inventory.pending_inputs, self.plan.calibration.address
-        if calibration in inventory.damaged or (calibration in present and redo == REMEASURE):
-            inputs = [*(set(inputs) - {calibration}), calibration + _OUTDATED]
-        trainings = {
-            address: address + _OUTDATED * (address in present)
-            for address in preparation.trainings_to_run(inventory, redo)
-        }
-        self._chain(trainings)
-        inputs = [*(a for a in inputs if a not in trainings), *trainings.values()]
-        self.pending = list(map(self._path, [*inputs, *shards]))
-        self._outdated_stages = set(STAGES) - set([] if shards else current_stages(inventory))
+        self._inventory = Inventory.so_far(self.plan, self._store)
+        self._schedule(redo)
+        runs_shards = preparation.shards_to_run(self._inventory, redo)
+        current = [] if runs_shards else current_stages(self._inventory)
+        self._outdated_stages = set(STAGES) - set(current)
 
-    def _chain(self, trainings: dict[str, str]) -> None:
-        """`trainings` are those to run, each with the address under which Snakemake knows it."""
-        for cell in (run.cell for run in self.plan.runs):
-            awaited = [training for training in cell.offline if training.address in trainings]
-            self._waits_for[cell.key] = [self._path(trainings[t.address]) for t in awaited]
-            for training in awaited:
-                pool = data_specs.pool_address(self.plan.trainings[training.address].pool)
-                self._waits_for[training.key] = [self._path(pool)]
+    def _schedule(self, redo: str | None = None) -> None:
+        """Adds a round. Snakemake is spared the entries that are whole, and their time stamps."""
+        inventory, plan = self._inventory, self._inventory.plan
+        present = {*inventory.summaries, *inventory.damaged}
+        trainings = preparation.trainings_to_run(inventory, redo)
+        calibrations = (
+            a for a in plan.calibrations if a not in inventory.summaries or redo == REMEASURE
+        )
+        # By address, the output that stands for it.
+        outputs = {
+            a: self._path(a + _OUTDATED * (a in present)) for a in (*calibrations, *trainings)
+        }
+        self._jobs = preparation.jobs_to_run(inventory, redo)
+        for job in self._jobs:
+            ended = self.ended("episodes" if job.pool else job.device, job.name)
+            outputs |= dict.fromkeys(job.makes, ended)
+        lacking = outputs.keys() - inventory.summaries.keys()
+        if lost := lacking & self._made:
+            cause = "This was stored in an earlier round of the race, and is gone or damaged."
+            raise UserError(cause, "Run the same command again.", self._path(min(lost)))
+        self._made |= lacking
+        needs = {job.name: job.needs for job in self._jobs}
+        needs |= {t.key: [pool_address(t.pool)] for t in map(plan.trainings.__getitem__, trainings)}
+        for name, addresses in needs.items():
+            self._waits_for[name] = list(
+                dict.fromkeys(outputs[a] for a in addresses if a in lacking or a in trainings)
+            )
+        self._rounds.append(list(dict.fromkeys(outputs.values())))
 
     def _export_job_shape(self) -> None:
         profiles = (run.cell.setup.hardware for run in self.plan.runs)
@@ -218,7 +262,10 @@ class Launch:
         os.environ[variables.DEVICE] = "cuda" if on_gpu else "cpu"
         os.environ[variables.THREADS] = str(self.plan.study.protocol.threads)
         os.environ[variables.RUN] = f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{secrets.token_hex(2)}"
-        os.environ[variables.EXCLUSIVE] = "yes" if self.plan.calibration.hardware.reads_host else ""
+        calibration = self.plan.calibration
+        os.environ[variables.EXCLUSIVE] = "yes" * bool(
+            calibration and calibration.hardware.reads_host
+        )
         # On a cluster, the scheduler hands out the GPUs.
         if on_gpu and not self._on_cluster and "gpu" not in self._workflow.global_resources:
             gpus = sum(on_gpu.accepts(gpu) for gpu in visible_gpus())
@@ -243,8 +290,17 @@ class Launch:
         folders = filter(None, [str(_IMPORT_FOLDER), os.environ.get("PYTHONPATH")])
         return f"PYTHONPATH={shlex.quote(os.pathsep.join(folders))} python"
 
+    def _in_this_run(self, name: str) -> str:
+        return str(self._store.root / specs.job_address(os.environ[variables.RUN], name))
+
     def _path(self, address: str) -> str:
         return str(self._store.path(address))
+
+
+def _is_metered(wildcards: Any) -> bool:
+    """Only a job that runs shards can be otherwise."""
+    job = wildcards.get("job")
+    return not job or Span.parse(job.partition("-")[2]).metered
 
 
 def _given_study(config_files: Sequence[str]) -> Path | Mapping[str, Any]:
@@ -279,31 +335,3 @@ def _link_package() -> None:
         _IMPORT_FOLDER.mkdir(parents=True, exist_ok=True)
         link.unlink(missing_ok=True)
         link.symlink_to(PACKAGE)
-
-
-def _check_cluster(executor_settings: Any, hardware: Hardware) -> None:
-    """Before jobs go to one."""
-    if re.search(r"""[\s'"$]""", sys.executable):
-        raise UserError(
-            "Snakemake does not quote Python's path in the commands that it submits.",
-            "Install CarbonBench under a path without spaces, quotes or $.",
-            sys.executable,
-        )
-    if getattr(executor_settings, "status_command", None) == "sacct" and shutil.which("sacct"):
-        _check_accounting()
-    events.note("Jobs go to the cluster's queue, and report here once they start.")
-    if not hardware.cpu_model:
-        events.note(
-            "The study declares no hardware.cpu_model, so it is for this machine's hardware, "
-            "and a job that lands on other hardware will refuse to run."
-        )
-
-
-def _check_accounting() -> None:
-    """The SLURM plugin uses `sacct` wherever it is installed, and waits for ever if it fails."""
-    asked = subprocess.run(["sacct", "--allocations"], capture_output=True, text=True)
-    if asked.returncode:
-        raise UserError(
-            f"`sacct` fails here ({asked.stderr.strip()}), so no job would be seen to end.",
-            "Add `--slurm-status-command squeue` after the profile.",
-        )

@@ -9,10 +9,19 @@ from carbonbench.core import events
 from carbonbench.core.store import Store
 from carbonbench.harness.jobs.variables import REMEASURE, RETRY_FAILED
 from carbonbench.harness.launching.stamps import drop_outdated_stamps
+from carbonbench.study.data_specs import pool_address
 from carbonbench.study.hosted import kept_replies
 from carbonbench.study.inventory import Inventory
+from carbonbench.study.jobs import episode_jobs, shard_jobs
 from carbonbench.study.plan import Plan
-from carbonbench.study.specs import Setup, checkpoint_address, retry_address, spec_address
+from carbonbench.study.specs import (
+    JOBS,
+    Job,
+    Setup,
+    checkpoint_address,
+    retry_address,
+    spec_address,
+)
 from carbonbench.study.summary import EntrySummary
 
 
@@ -36,13 +45,24 @@ def _to_run(
     ]
 
 
+def jobs_to_run(inventory: Inventory, redo: str | None = None) -> list[Job]:
+    """Those that draw episodes, and then those that run shards."""
+    plan, whole = inventory.plan, inventory.summaries
+    pools = (plan.trainings[address].pool for address in trainings_to_run(inventory, redo))
+    lacking = [pool for pool in pools if pool_address(pool) not in whole]
+    drawing = episode_jobs(plan, plan.episode_files.keys() - whole.keys(), lacking)
+    return [*drawing, *shard_jobs(plan, shards_to_run(inventory, redo))]
+
+
 def clear_the_way(inventory: Inventory, store: Store, redo: str | None) -> Inventory:
-    """Takes away what is damaged, outdated or to be redone. Returns what is left.
+    """Takes away what is damaged, outdated or to be redone. Returns what is left, of the plan
+    as far as its races have come.
 
     Snakemake must not see what is to be redone, but may yet fail to start. So that is only set
     aside, until `give_up_set_aside` or `restore_set_aside`.
     """
     plan = inventory.plan
+    shutil.rmtree(store.root / JOBS, ignore_errors=True)  # of earlier runs
     for address in inventory.damaged:
         events.note(f"{store.path(address)} is damaged, and will be made again.")
         store.remove(address)
@@ -58,7 +78,7 @@ def clear_the_way(inventory: Inventory, store: Store, redo: str | None) -> Inven
         redone |= {*plan.calibrations, *kept_replies(plan, store)}
     for address in redone:
         _move(store.path(address), _aside(store).path(address))
-    left = Inventory.take(plan, store) if redone else inventory
+    left = Inventory.so_far(plan, store) if redone or plan.races else inventory
     drop_outdated_stamps(left)
     return left
 

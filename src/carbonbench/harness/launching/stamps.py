@@ -5,6 +5,7 @@ stamps play no part.
 """
 
 from collections.abc import Callable
+from itertools import dropwhile
 from pathlib import Path
 
 from carbonbench.core import events
@@ -19,26 +20,36 @@ from carbonbench.study.plan import Plan, own_store
 
 # The verdict is last, so that a config that always fails does not cost the others their report.
 STAGES = ("merge", "stats", "figures", "report", "verdict")
+# Each rule of the workflow, with the last stage that it runs.
+RULES = {"merge": "merge", "stats": "stats", "figures": "figures", "report": "verdict"}
 
 
 def stamp_path(folder: Path, plan_key: str, stage: str) -> Path:
     return own_store(folder).path(_address(plan_key, stage))
 
 
-def run_stage(stage: str, folder: Path, plan_key: str, work: Callable[[Plan], list[Path]]) -> None:
+def run_stages(
+    rule: str, folder: Path, plan_key: str, work: Callable[[str, Plan], list[Path]]
+) -> None:
+    """The rule's own stage, and before it any that have no stamp."""
     state = own_store(folder)
     # A job of a killed run may still be writing here.
     with holding(state.lock_path("results"), "an earlier job on the same results"), claim_machine():
         plan = Plan.frozen(folder)
         if plan is None or plan.key != plan_key:
             raise UserError("Another run has taken over these results.", "Run again.", folder)
-        events.emit("stage", stage=stage)
         for left_by_a_kill in list(folder.rglob(f"{PARTIAL_PREFIX}*")):
             if state.root not in left_by_a_kill.parents:
                 left_by_a_kill.unlink()
-        shards = Inventory.take(plan, Store()).content if stage == "merge" else None
-        files = {path.relative_to(folder).as_posix(): file_sha256(path) for path in work(plan)}
-        state.write(_address(plan_key, stage), {"shards": shards, "files": files})
+        stages = STAGES[: STAGES.index(RULES[rule]) + 1]
+        for stage in dropwhile(lambda done: state.inspect(_address(plan_key, done)), stages):
+            events.emit("stage", stage=stage)
+            for later in STAGES[STAGES.index(stage) :]:
+                state.remove(_address(plan_key, later))
+            shards = Inventory.take(plan, Store()).content if stage == "merge" else None
+            written = work(stage, plan)
+            files = {path.relative_to(folder).as_posix(): file_sha256(path) for path in written}
+            state.write(_address(plan_key, stage), {"shards": shards, "files": files})
 
 
 def current_stages(inventory: Inventory) -> list[str]:
