@@ -193,7 +193,7 @@ def test_a_remeasure_that_runs_no_job_discards_nothing(project):
 @pytest.mark.parametrize("command", ["run", "plan", "gc"])
 def test_a_newer_store_is_refused_and_left_alone(project, command):
     before = project.shards()
-    project.write("results/store/FORMAT", "2\n")
+    project.write("results/store/FORMAT", "999\n")
     assert "Upgrade CarbonBench" in project.cli(command, "study.yaml", status=2)
     assert project.shards() == before
 

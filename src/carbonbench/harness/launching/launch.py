@@ -109,7 +109,7 @@ class Launch:
         key = self.plan.key + (_OUTDATED if RULES[rule] in self._outdated_stages else "")
         return str(stamp_path(self.plan.folder, key, RULES[rule]))
 
-    def stages(self, race: Any) -> Iterator[tuple[str, Any]]:
+    def stages(self, race: Any) -> Iterator[tuple[str, Callable[[Any], object]]]:
         """The rules that follow the shards, each with its inputs. `race` is the checkpoint."""
 
         def all_rounds(wildcards: Any) -> list[str]:
@@ -119,11 +119,16 @@ class Launch:
                     self._next_round()
             return self._rounds[-1]
 
+        def after(before: str) -> Callable[[Any], str]:
+            def needs(wildcards: Any) -> str:
+                # These options name a rule on the way to the report, so each must be on that way.
+                asked = self._workflow.dag_settings
+                return self.stamp(before if asked.until or asked.omit_from else "merge")
+
+            return needs
+
         yield "merge", all_rounds
-        # These options name a rule on the way to the report, so each must be on that way.
-        stops_early = self._workflow.dag_settings.until or self._workflow.dag_settings.omit_from
-        for before, rule in pairwise(RULES):
-            yield rule, [self.stamp(before if stops_early else "merge")]
+        yield from ((rule, after(before)) for before, rule in pairwise(RULES))
 
     @staticmethod
     @_called_for_each_job
