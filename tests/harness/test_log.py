@@ -260,7 +260,7 @@ def test_a_queued_job_refuses_what_was_edited_meanwhile(project, file, old, new)
     with pytest.raises(UserError, match="changed after this run started"):
         data_jobs.store_pool(store, run.cell.draws.pool)
         data_jobs.store_episodes(store, run.cell.draws.key, span)
-        shard_job.store_shard(store, run.cell.key, span)
+        shard_job.store_shards(store, [([run.cell.key], span)])
     assert project.shards() == {}
 
 

@@ -38,6 +38,7 @@ class Preview:
     """But for `confidence`, these are the keys of `plan --json`."""
 
     runs: list[Forecast]
+    races: list[str]  # the tasks whose race has not ended. `runs` holds only its next round.
     trainings: list[TrainingForecast]
     precision: list[Precision]
     hosted: HostedSpending | None
@@ -52,6 +53,7 @@ def preview(study: Path | None, redo: str | None, half_width: float, gap: float)
     inventory = Inventory.so_far(make_plan(study or default_config(), store), store)
     plan = inventory.plan
     shards, trainings = shards_to_run(inventory, redo), trainings_to_run(inventory, redo)
+    unfinished = (plan.shards[address][0] for address in shards)
     hosted = None
     if any(run.cell.setup.is_hosted for run in plan.runs):
         limit = plan.study.prices.limit_usd if plan.study.prices else None
@@ -60,6 +62,7 @@ def preview(study: Path | None, redo: str | None, half_width: float, gap: float)
     cautions = plan.suite.cautions if plan.suite else []
     return Preview(
         runs=forecast(inventory, store, inventory.summaries.keys() & shards, f"--{redo}"),
+        races=list(dict.fromkeys(run.task for run in unfinished if run.rounds)),
         trainings=forecast_trainings(inventory, store, trainings, resumes=redo != REMEASURE),
         precision=expected_precision(plan, pilots(plan, store), half_width, gap),
         hosted=hosted,

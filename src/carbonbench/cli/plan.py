@@ -48,6 +48,11 @@ def plan(
         print_json({k: v for k, v in asdict(found).items() if v is not None and k != "confidence"})
         return
     print_runs(found.runs)
+    if found.races:
+        print(
+            f"That is the next round of {printable(listed(found.races))}. A race may add more, "
+            "up to its `max`."
+        )
     _print_trainings(found.trainings)
     if found.hosted:
         _print_hosted(found.hosted)
@@ -69,7 +74,7 @@ def print_runs(runs: list[Forecast]) -> None:
     if by_method:
         print("--json gives a row for each task and config.")
     cached, to_run = counted(sum(run.cached for run in runs), "shard"), _to_run(runs)
-    print(f"\n{cached} cached, {to_run:,} to run. A shard is one job: some episodes of one config.")
+    print(f"\n{cached} cached, {to_run:,} to run. A shard is some episodes of one config.")
     known = [run for run in runs if run.to_run and run.seconds is not None]
     unknown = to_run - _to_run(known)
     if known:
@@ -119,10 +124,10 @@ def _print_trainings(trainings: list[TrainingForecast]) -> None:
     if len(trainings) > _MOST_TRAININGS:
         states = Counter(training.state for training in trainings)
         counts = ", ".join(f"{count:,} {state}" for state, count in states.items())
-        print(f"Trainings on dev, and indexes: {counts}. The figures above leave them out.")
+        print(f"Trainings, indexes and tables: {counts}. The figures above leave them out.")
         return
     for training in trainings:
-        work = "Building" if training.is_index else "Training on dev for"
+        work = "Building" if training.is_index or training.is_table else "Training on dev for"
         line = f"{work} {printable(training.label)}: {training.state}"
         if training.seconds:
             line += f"; in all ~{duration(training.seconds)}"

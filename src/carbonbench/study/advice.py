@@ -30,6 +30,7 @@ def advise(
     yield from _untried(runs, methods)
     yield from undeclared(loaded)
     yield from _flattered(runs)
+    yield from _metered_for_lack_of_needs(study, runs, methods)
     backbones = {run.knobs.get(BACKBONE) for run in runs if study.tasks[run.task].has_bottleneck}
     if backbones and "identity" not in backbones:
         yield suggestions.WHOLE_STATE
@@ -60,6 +61,24 @@ def undeclared(methods: Mapping[str, LoadedMethod]) -> list[str]:
         for name, method in methods.items()
         if (steps := own_steps(method.cls) - {"prepare"})
         and not any(b"declare" in source for source in method.sources.values())
+    ]
+
+
+def _metered_for_lack_of_needs(study: Study, runs: list[Run], methods: Methods) -> list[str]:
+    if (metered := study.protocol.metered) == "all":
+        return []
+    names = dict.fromkeys(
+        run.method
+        for run in runs
+        if run.metered is None
+        and run.episodes > metered
+        and run.cell.draws.track == "independent"
+        and not methods[run.method].needs_with(run.knobs)
+    )
+    return [
+        f"{name}: it declares no `needs`, so all its episodes are metered. If it only embeds, "
+        'declare `needs = ("embed",)`, and if it runs no model, `model_free = True`.'
+        for name in names
     ]
 
 

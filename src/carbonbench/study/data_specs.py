@@ -19,6 +19,7 @@ from carbonbench.families.registry import DEFAULT_FAMILY, FAMILIES
 
 # The tracks beside the independent one. Each is a field of `Draws`, which holds its settings.
 TRACKS = ("federated", "continual")
+UNMETERED = "-unmetered"  # the end of such a shard's address
 DATA_CHECKS = "census"  # the stored name of their folder, and of a spec's field for one
 DataCheckAddress = Annotated[str, Field(alias=DATA_CHECKS)]
 UNDER_STORED_NAMES = ConfigDict(validate_by_name=True, serialize_by_alias=True)
@@ -39,7 +40,7 @@ class Span(NamedTuple):
     @property
     def name(self) -> str:
         """In a shard's address."""
-        return str(self) if self.metered else f"{self}-unmetered"
+        return str(self) if self.metered else f"{self}{UNMETERED}"
 
     def __str__(self) -> str:
         return f"{self.start}-{self.stop}"

@@ -2,18 +2,22 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import product
 from statistics import fmean
 
 from carbonbench.core.store import Store
 from carbonbench.metering.sensors.base import PARTS
 from carbonbench.metering.sensors.model import power_model
-from carbonbench.study.data_specs import Span
+from carbonbench.study.data_specs import UNMETERED, Span
 from carbonbench.study.inventory import Inventory
+from carbonbench.study.jobs import shard_jobs
 from carbonbench.study.plan import Plan, Run
 from carbonbench.study.specs import Training, checkpoint_address
 from carbonbench.study.summary import EntrySummary
 
 _EVIDENCE = ("its own shards", "the same config on other episodes", "other knobs (rough)")
+
+_History = dict[tuple[str, bool], list[EntrySummary]]  # by likeness, and whether metered
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,7 @@ class Forecast:
 class TrainingForecast:
     label: str
     is_index: bool
+    is_table: bool  # of embeddings
     state: str
     # Of the whole training, roughly, by those of the same method and model.
     seconds: float | None
@@ -52,6 +57,9 @@ def forecast(
     history = _history(store, "shards") if inventory.pending_shards or redo else {}
     to_run = {*inventory.pending_shards, *redo}
     unfinished, forecasts = set(inventory.pending_shards), []
+    # The shards of a job share its start-up.
+    jobs = shard_jobs(plan, filter(to_run.__contains__, plan.shards))
+    start_ups = {address: 1 / len(job.makes) for job in jobs for address in job.makes}
     for run in plan.runs:
         spans = {run.cell.address(span): span for span in plan.spans(run)}
         # Runs that differ only in their labels share shards, which then run once.
@@ -65,7 +73,9 @@ def forecast(
             reason = "a stored shard is damaged"
         elif pending:
             reason = _reason(run, earlier.get(run.label), plan, last_plan)
-        estimate = _estimate(plan, run, list(pending.values()), history)
+        estimate = _estimate(
+            plan, run, {span: start_ups[a] for a, span in pending.items()}, history
+        )
         names = (run.task, run.split, run.method, run.config, run.repeat)
         forecasts.append(Forecast(*names, cached, len(pending), reason, *estimate))
     return forecasts
@@ -75,7 +85,7 @@ def forecast_trainings(
     inventory: Inventory, store: Store, to_run: list[str], resumes: bool
 ) -> list[TrainingForecast]:
     plan, forecasts = inventory.plan, []
-    history = _history(store, "trainings") | _history(store, "indexes") if to_run else {}
+    history = _history(store, "trainings", "indexes", "embeddings") if to_run else {}
     for address, training in plan.trainings.items():
         stored = inventory.summaries.get(address)
         estimate: tuple[float | None, float | None] = (0.0, 0.0)
@@ -85,10 +95,11 @@ def forecast_trainings(
             begun = stored or EntrySummary.model_validate(checkpoint.summary if checkpoint else {})
             done = begun.done if resumes else 0
             state = f"resumes after step {done:,}" if done else "to run"
-            past = next(filter(None, map(history.get, training.setup.likeness)), [])
+            past = next(filter(None, (history.get((h, True)) for h in training.setup.likeness)), [])
             estimate = _estimate_training(plan, training, past)
         label = plan.trained_for(training)
-        forecasts.append(TrainingForecast(label, bool(training.memory_split), state, *estimate))
+        is_index = bool(training.memory_split) and not training.embeds
+        forecasts.append(TrainingForecast(label, is_index, training.embeds, state, *estimate))
     return forecasts
 
 
@@ -107,6 +118,10 @@ def _reason(run: Run, before: Run | None, plan: Plan, last_plan: Plan | None) ->
         changed.remove("training")  # It follows from the others.
     if changed:
         return f"{' and '.join(changed)} changed"
+    if run.cell.key != before.cell.key:
+        return "a version of CarbonBench's own code changed"
+    if run.metered != before.metered and run.metered_episodes != before.metered_episodes:
+        return "metered episodes changed"
     if plan.study.protocol.shard_size != last_plan.study.protocol.shard_size:
         return "shard size changed"
     if run.episodes != before.episodes:
@@ -114,25 +129,39 @@ def _reason(run: Run, before: Run | None, plan: Plan, last_plan: Plan | None) ->
     return "unfinished, or removed"
 
 
-def _history(store: Store, kind: str) -> dict[str, list[EntrySummary]]:
+def _history(store: Store, *kinds: str) -> _History:
     history = defaultdict(list)
-    for summary in EntrySummary.under(store, kind):
-        for likeness in summary.likeness:
-            history[likeness].append(summary)
+    for kind in kinds:
+        for address, summary in EntrySummary.under(store, kind).items():
+            for likeness in summary.likeness:
+                history[likeness, UNMETERED not in address].append(summary)
     return history
 
 
 def _estimate(
-    plan: Plan, run: Run, spans: list[Span], history: dict[str, list[EntrySummary]]
+    plan: Plan, run: Run, start_ups: dict[Span, float], history: _History
 ) -> tuple[float | None, float | None, str | None]:
-    if not spans:
-        return 0.0, 0.0, None
-    episodes = sum(len(span.episodes) for span in spans)
-    for likeness, evidence in zip([run.cell.key, *run.cell.setup.likeness], _EVIDENCE, strict=True):
-        if past := history.get(likeness):
-            seconds, joules = _scaled(plan, past, episodes, start_ups=len(spans))
-            return seconds, None if run.cell.setup.is_hosted else joules, evidence
-    return None, None, None
+    """`start_ups` holds each span to run, with its share of one."""
+    estimates, worst = [], 0
+    likeness = [run.cell.key, *run.cell.setup.likeness]
+    for metered in {span.metered for span in start_ups}:
+        spans = [span for span in start_ups if span.metered == metered]
+        # Without a model to spare, an unmetered episode does what a metered one does.
+        kinds = {metered, metered or not any(spec.uses_torch for spec in run.cell.setup.models)}
+        sought = product(enumerate(likeness), sorted(kinds))
+        found = (
+            (rank, history[key, kind]) for (rank, key), kind in sought if (key, kind) in history
+        )
+        rank, past = next(found, (0, []))
+        if not past:
+            return None, None, None
+        episodes = sum(len(span.episodes) for span in spans)
+        estimates.append(_scaled(plan, past, episodes, sum(start_ups[span] for span in spans)))
+        worst = max(worst, rank)
+    known = [joules for _, joules in estimates if joules is not None]
+    joules = sum(known, 0.0) if len(known) == len(estimates) else None
+    joules = None if estimates and run.cell.setup.is_hosted else joules
+    return sum((s for s, _ in estimates), 0.0), joules, _EVIDENCE[worst] if estimates else None
 
 
 def _estimate_training(
@@ -143,7 +172,7 @@ def _estimate_training(
 
 
 def _scaled(
-    plan: Plan, past: list[EntrySummary], episodes: int, start_ups: int
+    plan: Plan, past: list[EntrySummary], episodes: int, start_ups: float
 ) -> tuple[float, float | None]:
     """The seconds and Joules of that many, at the past jobs' pace."""
     cpu_seconds, seconds = (

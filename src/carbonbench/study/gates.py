@@ -25,7 +25,7 @@ from carbonbench.policy.settings import (
 )
 from carbonbench.stats.settings import PROXY
 from carbonbench.study.configs import Config, ConfigResolver, Configs
-from carbonbench.study.plan import PlannedTask
+from carbonbench.study.plan import PlannedTask, Run
 from carbonbench.study.settings import MethodEntry, Study
 from carbonbench.study.suitability import is_prompted
 
@@ -86,6 +86,23 @@ def _check_cost(study: Study, cost: str) -> None:
     if "usd" in weighted.get(cost, [cost]) and (study.prices or Prices()).device_hour is None:
         cause = "There are no prices for local work, such as the gate's score."
         raise UserError(cause, "Add them, as in `prices: {device_hour: 2.5}`.")
+
+
+def check_gates_are_metered(
+    study: Study, gates: Mapping[str, PlannedGate], runs: list[Run], file: ConfigFile
+) -> None:
+    """The proxy is counted from what methods note, so it needs no meter."""
+    unmetered = {(run.task, run.method) for run in runs if not run.metered_episodes}
+    for name, gate in gates.items():
+        cost = gate.settings.cost
+        members = product(gate.weights, (member.name for member in (gate.score, *gate.actions)))
+        measured = set(study.analysis.weighted_costs.get(cost, [cost])) - {PROXY}
+        if measured and unmetered.intersection(members):
+            raise UserError(
+                f"The gate trades loss against '{cost}', and `protocol.metered: 0` measures none.",
+                f"Meter some episodes, as in `metered: 30`, or use `cost: {PROXY}`.",
+                file.place("gates", name, "cost"),
+            )
 
 
 def _weights(study: Study, gate: Gate) -> dict[str, float]:

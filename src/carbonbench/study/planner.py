@@ -16,12 +16,14 @@ from carbonbench.core.store import Store
 from carbonbench.metering.profile import Profile, ProfileResolver
 from carbonbench.methods.common.score_job import ScoreJob, inspect_score
 from carbonbench.methods.registry import LoadedMethod
+from carbonbench.stats.racing import round_ends
 from carbonbench.study.advice import advise
 from carbonbench.study.configs import ConfigResolver, Configs
 from carbonbench.study.data_checks import plan_tasks
-from carbonbench.study.gates import GatePlanner, check_gates
+from carbonbench.study.gates import GatePlanner, check_gates, check_gates_are_metered
 from carbonbench.study.grid import expand
 from carbonbench.study.hosted import allowance_for, check_hosted
+from carbonbench.study.metered import give_tables
 from carbonbench.study.plan import Plan, PlannedTask, Run
 from carbonbench.study.reading import read_config, read_study
 from carbonbench.study.settings import Study
@@ -29,7 +31,8 @@ from carbonbench.study.specs import Calibration, Cell
 from carbonbench.study.suites import standing
 from carbonbench.study.tracks import admit, check_resources
 
-MAX_JOBS = 200_000
+MAX_SHARDS = 200_000
+_LARGE_SHARD = 500  # most unmetered ones
 QUICK_START = Path("config/config.yaml")
 
 
@@ -64,6 +67,7 @@ def make_plan(
     caps = {name: resolver.most_episodes(name) for name in study.methods}
     runs = [run for name in tasks for run in _runs(study, name, tasks[name], configs, caps)]
     check_hosted(study, runs, file)
+    check_gates_are_metered(study, gates, runs, file)
     with located(sensor):
         calibration = _calibration(study, profiles, runs)
     methods = {name: resolver.method(name) for name in study.methods}  # with the gates' scores
@@ -75,11 +79,13 @@ def make_plan(
         runs=runs,
         gates=gates,
         calibration=calibration,
-        sensors={part: str(choice) for part, choice in profiles.sensors.items()},
+        sensors={part: str(choice) for part, choice in profiles.sensors.items() if calibration},
         advice=[*advise(study, file, runs, methods, gates), *on_privacy],
         resource_users=check_resources(study.track, runs, classes, file),
         plugins=_plugins(methods, runs),
     )
+    _refuse_too_many(sum(len(plan.spans(run)) for run in runs), file)
+    give_tables(plan)
     plan.key = digest([plan.model_dump_json(), package_hash("")])
     return plan
 
@@ -95,7 +101,8 @@ def _runs(
         count = min(whole_blocks(repeats.episodes, task.continual), task.most_episodes)
         passes += [("test", number, count, how) for number, how in enumerate(repeats.runs, 1)]
     for (split, repeat, count, how), method in product(passes, study.methods):
-        whole = planned.sizes[split].whole_units
+        size = planned.sizes[split]
+        whole, races = size.whole_units, task.race and split == "test" and not repeat
         for config in configs.get((name, method), []):
             yield Run(
                 task=name,
@@ -113,6 +120,7 @@ def _runs(
                 ),
                 episodes=min(count, whole(caps[method] or count)),
                 repeat=repeat,
+                rounds=round_ends(count, size.unit) if races else [],
                 metered=whole(metered) if config.setup.frozen and metered != "all" else None,
             )
 
@@ -130,13 +138,15 @@ def _plugins(methods: Mapping[str, LoadedMethod], runs: list[Run]) -> dict[str, 
     return plugins
 
 
-def _calibration(study: Study, profiles: ProfileResolver, runs: list[Run]) -> Calibration:
+def _calibration(study: Study, profiles: ProfileResolver, runs: list[Run]) -> Calibration | None:
     on_gpu = any(run.cell.setup.hardware.device == "cuda" for run in runs)
     if study.hardware.sensor == "nvml" and not on_gpu:
         raise UserError(
             "The sensor is nvml, but no job of this study runs on an NVIDIA GPU.",
             "Use `auto`. `carbonbench doctor` lists the devices and sensors.",
         )
+    if not any(run.metered_episodes or run.cell.offline for run in runs):
+        return None
     # The precision and the threads of its jobs do not change a machine.
     of_a_job = {"precision", "threads", "batch_tokens", "fast_paths"}
     machine = profiles.for_job(on_gpu).model_dump(exclude=of_a_job)
@@ -157,21 +167,28 @@ def _check_ablations(study: Study, by_task: Configs, file: ConfigFile) -> None:
 
 
 def _check_size(study: Study, file: ConfigFile) -> None:
+    """By the fewest shards that it could have, before the slow checks of each config."""
     sizes = {}
     for method, entry in study.methods.items():
         with located(file.place("methods", method, "grid")):
             sizes[method] = len(expand(entry))
     repeats = study.protocol.repeats
     repeated = [repeats.episodes] * len(repeats.runs) if repeats else []
-    jobs = sum(
-        sizes[method] * math.ceil(episodes / study.protocol.shard_size)
+    size = study.protocol.shard_size
+    size = size if study.protocol.metered == "all" else max(size, _LARGE_SHARD)
+    least = sum(
+        sizes[method] * math.ceil(min(episodes, entry.episodes or episodes) / size)
         for method, entry in study.methods.items()
         for task in entry.tasks or study.tasks
         for episodes in (*study.tasks[task].episodes_by_split.values(), *repeated)
     )
-    if jobs > MAX_JOBS:
+    _refuse_too_many(least, file)
+
+
+def _refuse_too_many(shards: int, file: ConfigFile) -> None:
+    if shards > MAX_SHARDS:
         raise UserError(
-            f"The study has {jobs:,} jobs, over the limit of {MAX_JOBS:,}.",
+            f"The study has {shards:,} shards or more, over the limit of {MAX_SHARDS:,}.",
             "Raise protocol.shard_size, or use fewer episodes or configs.",
             file.place(),
         )

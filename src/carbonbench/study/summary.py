@@ -37,7 +37,7 @@ class EntrySummary(Record):
     done: int = 0
 
     @classmethod
-    def under(cls, store: Store, folder: str) -> list[Self]:
-        """Of the whole entries there."""
-        entries = filter(None, map(store.inspect, store.addresses(folder)))
-        return [cls.model_validate(entry.summary) for entry in entries]
+    def under(cls, store: Store, folder: str) -> dict[str, Self]:
+        """Of the whole entries there, by address."""
+        entries = ((address, store.inspect(address)) for address in store.addresses(folder))
+        return {address: cls.model_validate(entry.summary) for address, entry in entries if entry}

@@ -40,10 +40,6 @@ class _Ran(NamedTuple):
     facts: WorkerFacts
 
 
-def store_shard(store: Store, key: str, span: Span) -> None:
-    store_shards(store, [([key], span)])
-
-
 def store_shards(store: Store, steps: Sequence[tuple[list[str], Span]]) -> None:
     """Each step names cells with the same draws. All have one hardware, and all or none is metered.
 

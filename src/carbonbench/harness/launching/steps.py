@@ -25,7 +25,5 @@ def run_steps(store: Store, job: Job) -> None:
                 data_jobs.store_episodes(store, key, *(step.span for step in steps))
         return
     with collector_paused():
-        from carbonbench.harness.jobs import shard_job
-    for step in job.steps:
-        for key in step.keys:
-            shard_job.store_shard(store, key, step.span)
+        from carbonbench.harness.jobs.shard_job import store_shards
+    store_shards(store, [(step.keys, step.span) for step in job.steps])

@@ -61,7 +61,7 @@ def _scaled(run: Run, use: _Use, episodes: int) -> HostedForecast:
 
 
 def _past_use(run: Run, store: Store) -> _Use | None:
-    stored = EntrySummary.under(store, run.cell.folder)
+    stored = EntrySummary.under(store, run.cell.folder).values()
     if not (past := [s for s in stored if s.usage and None not in (s.usage.input, s.usage.output)]):
         return None
     episodes = sum(summary.episodes for summary in past)
