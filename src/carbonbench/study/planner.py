@@ -16,7 +16,6 @@ from carbonbench.core.store import Store
 from carbonbench.metering.profile import Profile, ProfileResolver
 from carbonbench.methods.common.score_job import ScoreJob, inspect_score
 from carbonbench.methods.registry import LoadedMethod
-from carbonbench.stats.racing import round_ends
 from carbonbench.study.advice import advise
 from carbonbench.study.configs import ConfigResolver, Configs
 from carbonbench.study.data_checks import plan_tasks
@@ -120,9 +119,15 @@ def _runs(
                 ),
                 episodes=min(count, whole(caps[method] or count)),
                 repeat=repeat,
-                rounds=round_ends(count, size.unit) if races else [],
+                rounds=_round_ends(count, size.unit) if races else [],
                 metered=whole(metered) if config.setup.frozen and metered != "all" else None,
             )
+
+
+def _round_ends(most: int, unit: int) -> list[int]:
+    from carbonbench.stats.racing import round_ends  # SciPy is slow to import.
+
+    return round_ends(most, unit)
 
 
 def _plugins(methods: Mapping[str, LoadedMethod], runs: list[Run]) -> dict[str, str]:
