@@ -17,8 +17,12 @@ def store_job(kind: str, name: str) -> Callable[[], object]:
     if kind == "calibrate":
         from carbonbench.harness.jobs.calibration_job import store_calibration
 
-        events.emit("stage", stage=kind)
-        return lambda: store_calibration(Store(), name)
+        def calibrate() -> None:
+            events.emit("stage", stage=kind)
+            store_calibration(Store(), name)
+            events.emit("stage", stage="")
+
+        return calibrate
     if kind == "train":
         from carbonbench.harness.jobs.train_job import store_training
 
@@ -31,16 +35,17 @@ def store_job(kind: str, name: str) -> Callable[[], object]:
 
 def results_job(rule: str, written: str, plan_key: str) -> Callable[[], object]:
     from carbonbench.harness.launching.stamps import run_stages
+    from carbonbench.study.inventory import Inventory
     from carbonbench.study.plan import Plan
 
     folder = Path(written)
 
-    def work(stage: str, plan: Plan) -> list[Path]:
+    def work(stage: str, plan: Plan, inventory: Inventory | None) -> list[Path]:
         if stage == "merge":
             with collector_paused():
                 from carbonbench.harness.merging.merge import merge
 
-            return merge(plan, Store())
+            return merge(plan, Store(), inventory)
         with collector_paused():
             from carbonbench.harness.merging.verdict import refuse_broken_configs
             from carbonbench.report import stages

@@ -147,7 +147,9 @@ class Progress:
             self._last_named = time.monotonic()
 
     def _on_stage(self, stage: str) -> None:
-        if stage in _STAGES and stage != self._stage:
+        if not stage:  # It has ended, and shards follow.
+            self._show(f"{self._done}/{self._total} episodes", self._done, self._total)
+        elif stage in _STAGES and stage != self._stage:
             self._stage = stage
             self.bar.update(self._task, description=_STAGES[stage])
             if self._lines_only:

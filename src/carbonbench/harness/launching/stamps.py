@@ -29,7 +29,10 @@ def stamp_path(folder: Path, plan_key: str, stage: str) -> Path:
 
 
 def run_stages(
-    rule: str, folder: Path, plan_key: str, work: Callable[[str, Plan], list[Path]]
+    rule: str,
+    folder: Path,
+    plan_key: str,
+    work: Callable[[str, Plan, Inventory | None], list[Path]],
 ) -> None:
     """The rule's own stage, and before it any that have no stamp."""
     state = own_store(folder)
@@ -46,8 +49,8 @@ def run_stages(
             events.emit("stage", stage=stage)
             for later in STAGES[STAGES.index(stage) :]:
                 state.remove(_address(plan_key, later))
-            shards = Inventory.take(plan, Store()).content if stage == "merge" else None
-            written = work(stage, plan)
+            inventory = Inventory.take(plan, Store()) if stage == "merge" else None
+            shards, written = inventory and inventory.content, work(stage, plan, inventory)
             files = {path.relative_to(folder).as_posix(): file_sha256(path) for path in written}
             state.write(_address(plan_key, stage), {"shards": shards, "files": files})
 

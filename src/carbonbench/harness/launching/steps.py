@@ -23,6 +23,7 @@ def run_steps(store: Store, job: Job) -> None:
             data_jobs.store_pool(store, job.pool)
             for key, steps in groupby(job.steps, lambda step: step.keys[0]):
                 data_jobs.store_episodes(store, key, *(step.span for step in steps))
+        events.emit("stage", stage="")
         return
     with collector_paused():
         from carbonbench.harness.jobs.shard_job import store_shards
