@@ -143,7 +143,7 @@ class Project:
             inventory = preparation.clear_the_way(Inventory.take(plan, store), store, redo)
             preparation.give_up_set_aside(store)
             while self._run_round(inventory, store) and plan.races:
-                inventory = Inventory.so_far(plan, store)
+                inventory = preparation.so_far(plan, store)
             merge(inventory.plan, store)
         return self.log()
 

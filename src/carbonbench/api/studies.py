@@ -13,7 +13,7 @@ from carbonbench.core.store import Store
 from carbonbench.families.base import InvalidPredictions
 from carbonbench.harness.jobs.spending import spent_usd
 from carbonbench.harness.jobs.variables import REMEASURE
-from carbonbench.harness.launching.preparation import shards_to_run, trainings_to_run
+from carbonbench.harness.launching.preparation import shards_to_run, so_far, trainings_to_run
 from carbonbench.harness.trials.hosted_forecast import HostedForecast, forecast_hosted
 from carbonbench.harness.trials.pilot import Precision, expected_precision, pilots
 from carbonbench.harness.trials.trial import try_config
@@ -21,7 +21,6 @@ from carbonbench.methods.registry import inspect_method
 from carbonbench.study import garbage
 from carbonbench.study.advice import undeclared
 from carbonbench.study.forecast import Forecast, TrainingForecast, forecast, forecast_trainings
-from carbonbench.study.inventory import Inventory
 from carbonbench.study.plan import Plan, Run
 from carbonbench.study.planner import default_config, make_plan
 
@@ -50,7 +49,7 @@ class Preview:
 def preview(study: Path | None, redo: str | None, half_width: float, gap: float) -> Preview:
     """What a run would do and cost, and how many episodes give this half-width and this gap."""
     store = Store()
-    inventory = Inventory.so_far(make_plan(study or default_config(), store), store)
+    inventory = so_far(make_plan(study or default_config(), store), store)
     plan = inventory.plan
     shards, trainings = shards_to_run(inventory, redo), trainings_to_run(inventory, redo)
     unfinished = (plan.shards[address][0] for address in shards)

@@ -22,11 +22,6 @@ class Inventory:
     content: str
 
     @classmethod
-    def so_far(cls, plan: Plan, store: Store) -> "Inventory":
-        """Of the plan, with each race cut at the end of the round that is next, or of its last."""
-        return cls.take(plan, store)
-
-    @classmethod
     def take(cls, plan: Plan, store: Store) -> "Inventory":
         summaries, checksums, damaged = {}, {}, []
         measured = [*plan.calibrations, *plan.trainings, *plan.shards]

@@ -177,7 +177,7 @@ class Plan(BaseModel):
             for run, count in zip(self.runs, counts, strict=True)
         ]
         # A copy would keep the cached addresses.
-        fields = {name: getattr(self, name) for name in Plan.model_fields}
+        fields: dict[str, Any] = {name: getattr(self, name) for name in Plan.model_fields}
         return Plan.model_construct(**fields | {"runs": runs})
 
     def spans(self, run: Run) -> list[Span]:

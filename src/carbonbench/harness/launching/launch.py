@@ -166,7 +166,7 @@ class Launch:
         self._announce_round()
 
     def _next_round(self) -> None:
-        self._inventory = Inventory.so_far(self.plan, self._store)
+        self._inventory = preparation.so_far(self.plan, self._store)
         self._schedule()
         self._prepare_round()
         if self._rounds[-1]:
@@ -226,7 +226,7 @@ class Launch:
 
     def _look(self, redo: str | None) -> None:
         """Takes no lock and removes nothing, so what a run would remove gets another name."""
-        self._inventory = Inventory.so_far(self.plan, self._store)
+        self._inventory = preparation.so_far(self.plan, self._store)
         self._schedule(redo)
         runs_shards = preparation.shards_to_run(self._inventory, redo)
         current = [] if runs_shards else current_stages(self._inventory)

@@ -13,6 +13,7 @@ from carbonbench.study.data_specs import pool_address
 from carbonbench.study.hosted import kept_replies
 from carbonbench.study.inventory import Inventory
 from carbonbench.study.jobs import episode_jobs, shard_jobs
+from carbonbench.study.metered import give_tables
 from carbonbench.study.plan import Plan
 from carbonbench.study.specs import (
     JOBS,
@@ -23,6 +24,15 @@ from carbonbench.study.specs import (
     spec_address,
 )
 from carbonbench.study.summary import EntrySummary
+
+
+def so_far(plan: Plan, store: Store) -> Inventory:
+    """Of the plan, with each race cut at the end of its next round, or of its last."""
+    if plan.races:
+        from carbonbench.harness.launching.replay import replay  # SciPy is slow to import.
+
+        give_tables(plan := replay(plan, store))
+    return Inventory.take(plan, store)
 
 
 def shards_to_run(inventory: Inventory, redo: str | None) -> list[str]:
@@ -78,7 +88,7 @@ def clear_the_way(inventory: Inventory, store: Store, redo: str | None) -> Inven
         redone |= {*plan.calibrations, *kept_replies(plan, store)}
     for address in redone:
         _move(store.path(address), _aside(store).path(address))
-    left = Inventory.so_far(plan, store) if redone or plan.races else inventory
+    left = so_far(plan, store) if redone or plan.races else inventory
     drop_outdated_stamps(left)
     return left
 
