@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 from carbonbench.core.hashing import digest
+from carbonbench.core.plugins import is_built_in
 from carbonbench.families.base import FEATURES
 from carbonbench.families.registry import FAMILIES
 from carbonbench.methods.registry import inspect_method
@@ -37,10 +38,12 @@ def give_tables(plan: Plan) -> None:
     Below that, jobs that each embed their distinct inputs once do less work than a table.
     """
     offered = [(run, table) for run in plan.runs if (table := _table_for(plan, run))]
-    inputs = Counter[tuple[str, str]]()  # by table and draws, since configs share their episodes
+    # By table and by who would embed them: built-in methods on the same draws share a worker.
+    inputs = Counter[tuple[str, str]]()
     for run, table in offered:
         own = plan.tasks[run.task].sizes[run.split].inputs * (run.episodes - run.metered_episodes)
-        inputs |= Counter({(table.key, run.cell.draws.key): own})
+        worker = run.cell.draws if is_built_in(run.cell.setup.method) else run.cell
+        inputs[table.key, worker.key] = max(inputs[table.key, worker.key], own)
     asked = Counter[str]()
     for (key, _), count in inputs.items():
         asked[key] += count
