@@ -62,6 +62,8 @@ class Outlook:
         best = self._projected(other, True, paired, each)
         if paired:
             rule = rule_of_sum([leader.means[0].rule] * 2, [1, -1])
+            # On unequal counts, the paired gap is not the difference of the scores.
+            worst = worst + abs(gap) - (leader.value(score) - other.value(score))
             worst = worst - expected_margin(episodes * GROWTH, rule, Spread(abs(gap), sd), each)
         decided = worst < best if score.lower_wins else worst > best
         if not decided.any():
