@@ -103,9 +103,10 @@ class Session:
 
     def _start(self, call: Start) -> Done:
         cell, store = Cell.model_validate(call.cell), Store()
+        self._metered, self._trained = call.metered, None
         with collector_paused():
             cls = unchanged_class(cell.setup)
-            self._metered, self._trained, backbone = call.metered, None, self._ready(cell, call)
+            backbone = self._ready(cell, call)
             method = assemble_method(cls, cell.setup, cell.family, self._ledger, backbone=backbone)
         self._method, self._has_own_steps = method, bool(own_steps(cls) - {"prepare"})
         if cell.setup.is_hosted:
