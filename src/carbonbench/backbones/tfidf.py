@@ -1,6 +1,8 @@
 """Character n-grams, weighted by their rarity in the episode's support."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable
+from functools import lru_cache, partial
 from typing import Any, final
 
 import numpy as np
@@ -20,6 +22,7 @@ from carbonbench.core.types import Support
 RECIPE = {"analyzer": "char_wb", "ngram_range": (2, 5), "sublinear_tf": True}
 FLOPS_PER_NGRAM = 5  # its weight: two smoothings, a ratio, a logarithm and a sum
 FLOPS_PER_COUNT = 6  # a logarithm, a sum, the weight, and three to scale the row
+TEXTS_KEPT = 2**16  # in unmetered episodes, at about 2 kB each
 
 
 @final
@@ -28,8 +31,14 @@ class Tfidf(Backbone, CanEmbed, CanEmbedTokens, CanEmbedSparse):
 
     def load(self) -> None:
         self._support: list[str] = []
-        self._vectorizer: TfidfVectorizer | None = None
+        self._vectorizer: Any = None
+        self._new_vectorizer: Callable[[], Any] = partial(
+            TfidfVectorizer, dtype=np.float32, **RECIPE
+        )
         self._support_rows: sparse.csr_array | None = None
+
+    def stop_metering(self) -> None:
+        self._new_vectorizer = partial(_FromCounts, _Counts())
 
     def begin_episode(self, support: Support) -> None:
         self._support, self._vectorizer, self._support_rows = list(support.inputs), None, None
@@ -54,7 +63,6 @@ class Tfidf(Backbone, CanEmbed, CanEmbedTokens, CanEmbedSparse):
 
     def learned(self) -> dict[str, Any]:
         self.embed_sparse([""])  # which fits it, if the method has not yet
-        assert self._vectorizer
         ngrams = self._vectorizer.get_feature_names_out().tolist()
         return {"ngrams": ngrams, "weights": self._vectorizer.idf_}
 
@@ -68,7 +76,7 @@ class Tfidf(Backbone, CanEmbed, CanEmbedTokens, CanEmbedSparse):
     def _rows(self, texts: list[str]) -> sparse.csr_array:
         """Fitting reads the whole support, so it also gives the support's rows, which are kept."""
         if self._vectorizer is None:
-            vectorizer = TfidfVectorizer(dtype=np.float32, **RECIPE)
+            vectorizer = self._new_vectorizer()
             self._support_rows = self._marked(vectorizer.fit_transform(self._support))
             self._vectorizer = vectorizer
             self.ledger.count(flops=FLOPS_PER_NGRAM * len(vectorizer.vocabulary_))
@@ -80,3 +88,52 @@ class Tfidf(Backbone, CanEmbed, CanEmbedTokens, CanEmbedSparse):
         self.ledger.count(tokens=0, flops=FLOPS_PER_COUNT * rows.nnz)
         unknown = sparse.csr_array(np.diff(rows.indptr)[:, None] == 0, dtype=np.float32)
         return sparse.csr_array(sparse.hstack([rows, unknown], "csr"))
+
+
+class _Counts:
+    """Splitting texts into n-grams is most of the work, and the same in every episode."""
+
+    def __init__(self) -> None:
+        self.numbers: dict[str, int] = {}  # of the n-grams, in the order that they were met
+        self.ngrams: list[str] = []
+        self._split = TfidfVectorizer(**RECIPE).build_analyzer()
+        self.of = lru_cache(TEXTS_KEPT)(self._of)
+
+    def _of(self, text: str) -> np.ndarray:
+        """[2, distinct n-grams]: their numbers and counts, in the order of the alphabet."""
+        counts = Counter(sorted(self._split(text)))
+        for ngram in counts:
+            if ngram not in self.numbers:
+                self.numbers[ngram] = len(self.ngrams)
+                self.ngrams.append(ngram)
+        return np.array([[self.numbers[ngram] for ngram in counts], [*counts.values()]], np.int32)
+
+
+class _FromCounts:
+    """What `TfidfVectorizer` gives by `RECIPE`, with its columns in the same order."""
+
+    def __init__(self, counts: _Counts) -> None:
+        self._counts = counts
+
+    def fit_transform(self, texts: list[str]) -> sparse.csr_array:
+        counts = self._counts
+        met = np.concatenate([counts.of(text)[0] for text in texts])
+        numbers, frequencies = np.unique(met, return_counts=True)
+        ngrams = [counts.ngrams[number] for number in numbers.tolist()]
+        order = np.array(sorted(range(len(ngrams)), key=ngrams.__getitem__), int)
+        self.vocabulary_ = numbers[order]
+        self.idf_ = (np.log((1 + len(texts)) / (1 + frequencies[order])) + 1).astype(np.float32)
+        return self.transform(texts)
+
+    def transform(self, texts: list[str]) -> sparse.csr_array:
+        found = list(map(self._counts.of, texts))
+        (numbers, counts), width = np.concatenate(found, axis=1), len(self.vocabulary_)
+        column_of = np.full(len(self._counts.ngrams), -1, np.int32)
+        column_of[self.vocabulary_] = np.arange(width)
+        rows = np.arange(len(texts)).repeat([own.shape[1] for own in found])
+        known = np.flatnonzero((columns := column_of[numbers]) >= 0)
+        rows, columns = rows[known], columns[known]
+        values = (np.log(counts[known], dtype=np.float32) + 1) * self.idf_[columns]
+        values /= np.sqrt(np.bincount(rows, values * values))[rows]
+        starts = rows.searchsorted(np.arange(len(texts) + 1)).astype(np.int32)
+        return sparse.csr_array((values, columns, starts), (len(texts), width))
