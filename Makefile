@@ -58,6 +58,8 @@ bench: .venv/installed-bench
 	$(BIN)/python benchmarks/icl_memory.py
 	$(BIN)/python benchmarks/dry_run.py
 	$(BIN)/python benchmarks/harness_overhead.py
+	$(BIN)/python benchmarks/many_episodes.py
+	$(BIN)/python benchmarks/racing.py
 	$(BIN)/python benchmarks/stats_speed.py
 	$(BIN)/python benchmarks/large_table.py
 	$(BIN)/python benchmarks/near_duplicates.py

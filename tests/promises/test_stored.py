@@ -93,9 +93,7 @@ def test_gc_takes_nothing_that_the_study_can_use(expected):
 def test_the_shards_merge_into_the_same_log(expected):
     plan, logged = Plan.frozen(Path(FOLDER)), pd.read_parquet(f"{FOLDER}/episodes.parquet")
     inventory = Inventory.take(plan, Store())
-    assert inventory.damaged == []
-    if inventory.pending_shards:
-        pytest.skip("a version in their keys was raised, so they would run again")
+    assert (inventory.damaged, inventory.pending_shards) == ([], [])
     merge(plan, Store())
     merged = pd.read_parquet(f"{FOLDER}/episodes.parquet")
     pd.testing.assert_frame_equal(merged[logged.columns], logged)
