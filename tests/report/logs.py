@@ -7,7 +7,7 @@ import pandas as pd
 
 from carbonbench.analysis.reading.log import Log, completed
 from carbonbench.analysis.statistics import findings_of
-from carbonbench.results.manifest import Manifest
+from carbonbench.results.manifest import TABLES_VERSION, Manifest
 
 
 def make_log(configs, episodes=100, noise=0.05, seed=0, **columns):
@@ -24,8 +24,25 @@ def make_log(configs, episodes=100, noise=0.05, seed=0, **columns):
     return pd.concat(frames, ignore_index=True)
 
 
+def cut(frame, metered=None, episodes=None, costs=("joules", "seconds", "tokens")):
+    """With costs on the first `metered` episodes only, and each method's first `episodes`."""
+    frame = frame[~(frame["episode"] >= frame["method"].map(episodes or {}))]
+    if metered is None:
+        return frame
+    kept = frame["episode"] < metered
+    known = [name for name in frame if name.startswith(costs)]
+    return frame.assign(metered=kept, **{name: frame[name].where(kept) for name in known})
+
+
 def manifest_of(manifest=None, **analysis):
-    return Manifest.model_validate({"name": "study", "analysis": analysis, **(manifest or {})})
+    return Manifest.model_validate(
+        {
+            "name": "study",
+            "tables_version": TABLES_VERSION,
+            "analysis": analysis,
+            **(manifest or {}),
+        }
+    )
 
 
 class Analysed:

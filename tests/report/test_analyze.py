@@ -103,7 +103,7 @@ def test_names_and_ids_match_however_they_were_typed(run):
 @pytest.mark.parametrize(
     ("lines", "message"),
     [
-        ([HEADER, *ROWS[:3]], r"unpaired in line 3 .*Episode 1 has no row for b \(default\)"),
+        ([HEADER, *ROWS[:2], ROWS[3]], r"unpaired in line 2 .*Episode 0 has no row for b \(def"),
         ([HEADER, *ROWS, ROWS[0]], "duplicated in lines 2, 6"),
         ([HEADER, *ROWS[:3], "b,1,NaN,1"], "NaN or empty in line 5"),
         ([HEADER, *ROWS[:3], "b,1,75,1"], r"outside \[0, 1\] in line 5 \(utility 75"),
@@ -119,7 +119,7 @@ def test_names_and_ids_match_however_they_were_typed(run):
         ([f"{HEADER},knobs", "a,0,1,1,rank 8"], "knobs in line 2"),
         ([f"{HEADER},Utility", "a,0,1,1,1"], "2 columns are named 'utility'"),
         (["method,episode,accuracy,latency", *ROWS], "no 'utility' column"),
-        (["method,episode,utility,note", "a,0,1,fine"], "no cost"),
+        (["method,episode,utility,metered", "a,0,1,maybe"], "neither true nor false in line 2"),
         ([], "empty"),
     ],
 )

@@ -13,6 +13,7 @@ from carbonbench.analysis.ranking import StudyRankings
 from carbonbench.analysis.reading.checks import check
 from carbonbench.analysis.reading.log import Log
 from carbonbench.analysis.reading.panels import panels_of
+from carbonbench.core.errors import UserError, suggest
 from carbonbench.results.manifest import Manifest
 
 T = TypeVar("T")
@@ -30,6 +31,10 @@ class AnalysedLog:
         self.gates = gate_findings(logged, manifest)
         self.log = ranked_log(logged, self.gates.replays, manifest)
         self.panels = panels_of(self.log, manifest, manifest.on_failure)
+        methods = {method for panel in self.panels for method, _ in panel.ran}
+        if (own := self.analysis.compare_to) is not None and own not in methods:
+            cause = f"The log has no method '{own}'."
+            raise UserError(cause, suggest(own, methods), "analysis.compare_to")
         self.plan = plan_of(self.log, self.panels, manifest)
         self._computed: dict[object, Any] = {}
 

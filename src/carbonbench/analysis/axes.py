@@ -10,8 +10,8 @@ from carbonbench.analysis.wording import amount, joined
 from carbonbench.metering.costs import COSTS
 from carbonbench.results.manifest import Manifest
 from carbonbench.stats.round_numbers import round_budgets, round_range, round_targets
-from carbonbench.stats.scores import Score
-from carbonbench.stats.settings import AT_A_BUDGET, PROXY, Analysis, CostSettings
+from carbonbench.stats.scores import UTILITY, Score
+from carbonbench.stats.settings import AT_A_BUDGET, PROXY, Analysis, CostSettings, Leaderboard
 
 DEFAULT_AXES = ("joules", "seconds", "tokens", "flops")
 # Metrics that have no budget or target.
@@ -38,7 +38,7 @@ class Axis:
 
 @dataclass(frozen=True)
 class ScoreQuestion:
-    """One score. `name` is a cost, a joint budget, or several costs joined by a plus."""
+    """One score. `name` is a cost, a joint budget, several joined by a plus, or empty."""
 
     name: str
     costs: tuple[str, ...]
@@ -53,11 +53,15 @@ class ScoreQuestion:
         return "" if self.at is not None else ", ".join(f"{c} <= {at:g}" for c, at in limits)
 
 
+UTILITY_ALONE = ScoreQuestion("", (), UTILITY)
+
+
 @dataclass(frozen=True)
 class ScorePlan:
     axes: list[Axis]
     questions: list[ScoreQuestion]
     leading: ScoreQuestion | None  # what the leaderboard sorts by
+    cost: str | None  # what says which config is the cheaper
     energy_source: str
     notes: list[str]
 
@@ -109,9 +113,18 @@ def plan_of(log: Log, panels: Sequence[Panel], manifest: Manifest) -> ScorePlan:
     questions += _on_several_costs(every_axis, names, analysis)
     wanted = [q for q in questions if (q.name, q.at) == (sorted_cost, board.at)]
     leading = next((q for q in wanted if q.score.metric == board.metric), None)
-    return ScorePlan(
-        axes, questions, leading or next(iter(wanted or questions), None), source, notes
+    # Earlier tables had no such rows, and `verify` must make those tables again.
+    if manifest.tables_version > 2:
+        questions.append(UTILITY_ALONE)
+        # A score on a cost would leave out every config that was not metered.
+        unmetered = any(not count for panel in panels for count in panel.metered.values())
+        if board.metric == UTILITY.metric or (unmetered and board == Leaderboard()):
+            leading = UTILITY_ALONE
+    leading = leading or next(iter(wanted or questions), None)
+    priced = next(
+        (c for c in (*(leading.costs if leading else ()), sorted_cost, *names) if c in known), None
     )
+    return ScorePlan(axes, questions, leading, priced, source, notes)
 
 
 def _axis_names(analysis: Analysis, known: list[str]) -> list[str]:

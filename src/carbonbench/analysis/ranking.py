@@ -1,23 +1,27 @@
 """Methods side by side: their scores, their verdicts and their ranks."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 
 from carbonbench.analysis.axes import ScoreQuestion
 from carbonbench.analysis.reading.panels import ConfigResult, Panel, pooled
+from carbonbench.stats.best import best_set
 from carbonbench.stats.frontier import on_frontier
 from carbonbench.stats.gaps import Pair
 from carbonbench.stats.outlook import Outlook
-from carbonbench.stats.ranks import disjoint, holm, rank_intervals
+from carbonbench.stats.ranks import disjoint, holm, holm_p_values, rank_intervals
 from carbonbench.stats.scores import Score
 from carbonbench.stats.settings import Analysis
 from carbonbench.stats.sweeps import Sweep
 
 OVERALL = "overall"  # the name of the mixture of all tasks
+LEAST_P_VALUE = 1e-9
+Member = tuple["Ranking", tuple[str, str]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +45,19 @@ class Side:
         return {tokenizer for entry in self.entries for tokenizer in entry.tokenizers}
 
 
+@dataclass(frozen=True)
+class Contenders:
+    """The configs that may have the highest utility, highest first, out of `among`.
+
+    Taking the `cheapest` loses at most `loss`.
+    """
+
+    entries: list[ConfigResult]
+    among: int
+    cheapest: ConfigResult | None
+    loss: float
+
+
 @dataclass(eq=False)
 class Ranking:
     """One question on one panel. A verdict is 1 if the pair's first method wins, -1 or 0."""
@@ -52,6 +69,7 @@ class Ranking:
     error_rate: float
     verdicts: dict[tuple[str, str], int] = field(default_factory=dict)
     holm_rate: float = 0.0  # of the first round
+    family: "_Family | None" = None  # the pairs that share its correction, if there is one
 
     @cached_property
     def outlook(self) -> Outlook:
@@ -65,7 +83,16 @@ class Ranking:
     @cached_property
     def ranks(self) -> dict[str, tuple[int, int]]:
         ranked = [method for method, side in self.sides.items() if not side.reference]
-        return rank_intervals(ranked, self.wins)
+        return ranks_among(ranked, self.wins)
+
+    @cached_property
+    def contenders(self) -> Contenders:
+        """Within the budget of a score that has one."""
+        entries = [entry for side in self.sides.values() for entry in side.entries]
+        return _contenders(entries, self.error_rate, self.question.costs, self.question.score.at)
+
+    def p_value(self, a: str, b: str) -> float | None:
+        return self.family.p_values[self, (a, b)] if self.family else None
 
     def score_of(self, method: str) -> tuple[float, float, float]:
         """With its interval."""
@@ -81,7 +108,34 @@ class Ranking:
         """The configs that the method's score rests on, cheapest first."""
         side = self.sides[method]
         used = np.flatnonzero(self.outlook.shares(side.sweep))
-        return [side.entries[i] for i in sorted(used, key=lambda i: side.sweep.costs[i, 0])]
+        return [side.entries[i] for i in sorted(used, key=lambda i: tuple(side.sweep.costs[i, :1]))]
+
+
+def ranks_among(
+    methods: Collection[str], wins: Iterable[tuple[str, str]]
+) -> dict[str, tuple[int, int]]:
+    """Under `compare_to`, what beats that method also beats what that method beats."""
+    wins = set(wins)
+    for hub in set.intersection(*map(set, wins)) if wins else ():
+        wins |= {
+            (a, b) for (a, loser), (winner, b) in product(wins, wins) if loser == hub == winner
+        }
+    return rank_intervals(list(methods), (win for win in wins if set(win) <= set(methods)))
+
+
+def _contenders(
+    entries: Sequence[ConfigResult],
+    error_rate: float,
+    costs: Sequence[str] = (),
+    budget: Sequence[float] = (),
+    priced_by: str | None = None,
+) -> Contenders:
+    ranked = [entry for entry in entries if not entry.reference]
+    prices = [e.costs[priced_by].value if priced_by in e.costs else math.inf for e in ranked]
+    found = best_set(sweep_of(ranked, costs), error_rate, budget, None if costs else prices)
+    members = sorted((ranked[index] for index in found.members), key=lambda e: -e.utility.value)
+    cheapest = None if found.cheapest is None else ranked[found.cheapest]
+    return Contenders(members, len(ranked), cheapest, found.loss)
 
 
 def sweep_of(
@@ -133,7 +187,14 @@ class Ranker:
 
     def pairs(self, sides: dict[str, Side]) -> dict[tuple[str, str], Pair]:
         ranked = [method for method, side in sides.items() if not side.reference]
-        return {(a, b): self.pair(sides[a], sides[b]) for a, b in combinations(ranked, 2)}
+        asked: Iterable[tuple[str, str]] = combinations(ranked, 2)
+        if own := self.analysis.compare_to:
+            asked = ((own, other) for other in ranked if other != own and own in sides)
+        return {(a, b): self.pair(sides[a], sides[b]) for a, b in asked}
+
+    def contenders(self, priced_by: str | None) -> Contenders:
+        """Of all configs, whatever they cost."""
+        return _contenders(self.panel.entries, self.analysis.error_rate, priced_by=priced_by)
 
     def pair(self, a: Side, b: Side) -> Pair:
         if (a.sweep, b.sweep) not in self._pairs:
@@ -174,23 +235,39 @@ class StudyRankings:
         return decide(asked, self._analysis)
 
 
+class _Family:
+    """The pairs that share one Holm correction."""
+
+    def __init__(self, members: list[Member], analysis: Analysis) -> None:
+        self._members, self._analysis = members, analysis
+        self._comparisons = [partial(r.pairs[own].verdict, r.question.score) for r, own in members]
+        self.verdicts = holm(self._comparisons, analysis.error_rate)
+
+    @cached_property
+    def p_values(self) -> dict[Member, float]:
+        """They take several times the work of the verdicts, and only some tables have them."""
+        analysis = self._analysis
+        finest = 2 / analysis.resamples if analysis.interval == "bootstrap" else LEAST_P_VALUE
+        found = holm_p_values(self._comparisons, self.verdicts, analysis.error_rate, finest)
+        return dict(zip(self._members, found, strict=True))
+
+
 def decide(rankings: Sequence[Ranking], analysis: Analysis) -> list[Ranking]:
     """Gives every pair its verdict, with one correction for each family."""
     depth = ["study", "task", "cost", "score"].index(analysis.holm_family)
-    families: dict[tuple, list[tuple[Ranking, tuple[str, str]]]] = {}
+    families: dict[tuple, list[Member]] = {}
     for ranking in rankings:
-        family = (ranking.panel, ranking.question.name, ranking.question)[:depth]
-        families.setdefault(family, []).extend((ranking, methods) for methods in ranking.pairs)
+        key = (ranking.panel, ranking.question.name, ranking.question)[:depth]
+        families.setdefault(key, []).extend((ranking, methods) for methods in ranking.pairs)
     for members in filter(None, families.values()):
-        error_rate = analysis.error_rate
-        pairs = [(ranking.pairs[methods], ranking.question.score) for ranking, methods in members]
+        family, rate = None, analysis.error_rate
         if analysis.ranking == "overlap":
-            verdicts = [_by_overlap(*pair, error_rate) for pair in pairs]
+            verdicts = [_by_overlap(r.pairs[own], r.question.score, rate) for r, own in members]
         else:
-            verdicts = holm([partial(pair.verdict, score) for pair, score in pairs], error_rate)
-            error_rate /= len(verdicts)
+            family = _Family(members, analysis)
+            verdicts, rate = family.verdicts, rate / len(members)
         for (ranking, methods), verdict in zip(members, verdicts, strict=True):
-            ranking.verdicts[methods], ranking.holm_rate = verdict, error_rate
+            ranking.verdicts[methods], ranking.holm_rate, ranking.family = verdict, rate, family
     return list(rankings)
 
 

@@ -25,7 +25,7 @@ from carbonbench.analysis.views.answers import board_of
 from carbonbench.analysis.views.charts import chart_of
 from carbonbench.analysis.views.notes import cautions_of, notes_of
 from carbonbench.analysis.views.phases import phase_plots
-from carbonbench.analysis.views.sweeps import sweep_plots
+from carbonbench.analysis.views.sweeps import ranking_plots, sweep_plots
 from carbonbench.analysis.wording import mixture_of
 from carbonbench.core.files import replacing, write_text
 from carbonbench.results.manifest import Manifest, TaskInfo
@@ -82,6 +82,7 @@ def _summary(study: AnalysedLog, tables: Tables) -> Summary:
         boards=[board_of(panel, info, study) for panel, info in infos.items()],
         charts=[chart for chart in charts if chart.curves],
         plots=[
+            *ranking_plots(tables["leaderboard"], manifest),
             *sweep_plots(panels, manifest),
             *gate_plots(tables, analysis.confidence),
             *phase_plots(panels, plan.axes),

@@ -65,6 +65,7 @@ class Chart(_SummaryPart):
     utility: str
     episodes: int
     unit: str  # what `episodes` counts
+    counts: str = ""  # in words, with how many were metered
     cost: str
     title: str  # of the cost axis, with its unit
     cost_unit: str
@@ -136,6 +137,8 @@ class Board(_SummaryPart):
     description: str
     headline: str
     gist: str = ""
+    # Whatever they cost: the configs that may be best, and the gaps of `compare_to`.
+    by_utility: list[str] = []
     caption: str
     header: list[str]
     rows: list[list[str]]

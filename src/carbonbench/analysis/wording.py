@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 
-from carbonbench.core.errors import listed
+from carbonbench.core.errors import counted, listed
 
 
 def amount(value: float, digits: int = 3) -> str:
@@ -63,6 +63,12 @@ def utility_title(utility: str) -> str:
 
 def rank_range(best: object, worst: object) -> str:
     return str(best) if best == worst else f"{best}-{worst}"
+
+
+def span_of(counts: Iterable[int], noun: str = "") -> str:
+    """Such as `60 to 600 episodes`."""
+    least, *_, most = sorted(list(counts) * 2)
+    return f"{least:,} to " * (least < most) + (counted(most, noun) if noun else f"{most:,}")
 
 
 def shortened(text: str, limit: int) -> str:

@@ -7,8 +7,8 @@ from carbonbench.cli.leaderboard import print_leaderboard
 from carbonbench.cli.options import argument, option, switch
 
 _LOG = (
-    "A CSV, TSV, JSON Lines or Parquet table with the columns method, episode, utility and at "
-    "least one cost. Or a results folder."
+    "A CSV, TSV, JSON Lines or Parquet table with the columns method, episode and utility, and "
+    "any costs. Or a results folder."
 )
 
 

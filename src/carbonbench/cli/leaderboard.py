@@ -30,6 +30,8 @@ def print_leaderboard(folder: Path, leaving_out: Collection[str] = ()) -> None:
             continue
         _print_ranking(console, board.header, board.rows)
         console.print(_plain(board.caption, "dim"))
+        for sentence in board.by_utility:
+            console.print(_plain(sentence))
         # The first board is the only task or the mixture of all; the page has the others' answers.
         for answer in board.answers[:1] if index == 0 else ():
             console.print()
@@ -56,20 +58,20 @@ def print_leaderboard(folder: Path, leaving_out: Collection[str] = ()) -> None:
 
 def _print_ranking(console: Console, header: list[str], rows: list[list[str]]) -> None:
     """The configs, in the last column, go below if they would be cut within a word beside it."""
-    others = _ranking(header[:-1], [row[:-1] for row in rows])
+    others = _ranking(header[:-1], [row[:-1] for row in rows], len(header) - 1)
     longest = max((len(word) for row in rows for word in row[-1].split()), default=0)
     if console.measure(others).maximum + _GAP + longest <= console.width:
-        console.print(_ranking(header, rows))
+        console.print(_ranking(header, rows, len(header) - 1))
     else:
         configs = _table([header[1], header[-1]], [[row[1], row[-1]] for row in rows])
         console.print(others, "", configs)
 
 
-def _ranking(header: list[str], rows: list[list[str]]) -> Table:
+def _ranking(header: list[str], rows: list[list[str]], configs_at: int) -> Table:
     table = _table(header, rows)
     for index, column in enumerate(table.columns):
         column.no_wrap = index in (0, 2)
-        if index in (3, 4):
+        if 3 <= index < configs_at:
             column.justify, column.max_width = "right", 9
     return table
 

@@ -15,7 +15,13 @@ IntervalKind = Literal[
     "betting", "bernstein", "hoeffding", "subgaussian", "anytime", "t", "bootstrap"
 ]
 Metric = Literal[
-    "auf_log", "auf", "hypervolume", "acc_at_budget", "cost_at_utility", "quantile_at_budget"
+    "auf_log",
+    "auf",
+    "hypervolume",
+    "acc_at_budget",
+    "cost_at_utility",
+    "quantile_at_budget",
+    "utility",
 ]
 PROXY = "proxy"
 AT_A_BUDGET = ("acc_at_budget", "quantile_at_budget")
@@ -122,7 +128,7 @@ class Coverage(Settings):
 
 class Leaderboard(Settings):
     metric: Metric = "auf_log"
-    """The score that sorts it."""
+    """The score that sorts it. `utility` ranks by utility alone, whatever the cost."""
     cost: str | None = None
     """A cost, or the name of a joint budget. Default: the first axis."""
     at: Amount | None = None
@@ -164,6 +170,9 @@ class Analysis(Settings):
     """Lists of costs that get a joint hypervolume. Default: the first two or three axes."""
     reference_utility: Annotated[float, Field(strict=True, ge=0, lt=1)] = 0.0
     """The hypervolume's floor."""
+    compare_to: str | None = None
+    """The method that is tested against each other one, and no others against each other.
+    Default: all pairs."""
     ranking: Literal["holm", "overlap"] = "holm"
     """Whether ranks rest on corrected paired tests, or on intervals that do not overlap."""
     holm_family: Literal["score", "cost", "task", "study"] = "score"
@@ -181,7 +190,8 @@ class Analysis(Settings):
     coverage: Coverage | None = None
     """Asks for a few configs, such that one of them does well on most episodes."""
     leaderboard: Leaderboard = Leaderboard()
-    """A metric, or a map. Default: `auf_log` on the first axis."""
+    """A metric, or a map. Default: `auf_log` on the first axis, or `utility` if a config has no
+    metered episode."""
     worst_examples: Annotated[int, Field(strict=True, ge=0, le=100)] = 5
     """How many of each config's mistakes the report quotes."""
 

@@ -17,6 +17,7 @@ from carbonbench.analysis.reading.log import Log
 from carbonbench.core.errors import UserError, listed
 from carbonbench.stats.scores import TOLERANCE, within
 from carbonbench.stats.settings import Analysis
+from carbonbench.stats.units import natural_key
 
 
 def check(log: Log, analysis: Analysis) -> None:
@@ -77,21 +78,17 @@ def _check_pairing(log: Log, configs: pd.Series, episodes: pd.Series) -> None:
             + "Remove the copies, or tell them apart by a `config`, `task` or `repeat` column.",
         )
     ran = configs.groupby(episodes).transform("nunique")
-    expected = configs.groupby([frame["task"], frame["split"]]).transform("nunique")
-    if (unpaired := ran < expected).any():
+    if (unpaired := ran < _expected_configs(frame, configs)).any():
         first = frame[unpaired].iloc[0]
         peers = frame[(frame["task"] == first["task"]) & (frame["split"] == first["split"])]
-        present = peers[peers["episode"] == first["episode"]]
-        absent = sorted(_names(peers) - _names(present))
-        counts = peers.groupby(["method", "config"])["episode"].nunique()
-        (method, config), total = counts.idxmin(), peers["episode"].nunique()
+        present, later = peers["episode"] == first["episode"], _places(peers["episode"])
+        absent = sorted(_names(peers[later > later[present][0]]) - _names(peers[present]))
         log.refuse(
             unpaired,
             "Episodes are unpaired",
-            f"Episode {first['episode']} has no row for {listed(absent)}; {method} ({config}) "
-            f"has {counts.min():,} of the {total:,} episodes. Every config of a task must run the "
-            "same ones: mend a misspelt name, add the missing rows (a failure takes the `status` "
-            "error), or remove these.",
+            f"Episode {first['episode']} has no row for {listed(absent)}, though later ones do. "
+            "A config runs all of a task's episodes, or the first ones: mend a misspelt name, add "
+            "the missing rows (a failure takes the `status` error), or remove these.",
         )
     for column in frame.columns.intersection(["episode_hash", "round", POSITION, *STRATA]):
         log.refuse(
@@ -100,6 +97,21 @@ def _check_pairing(log: Log, configs: pd.Series, episodes: pd.Series) -> None:
             "Give different episodes different ids, and run every config on each of them.",
             column,
         )
+
+
+def _expected_configs(frame: pd.DataFrame, configs: pd.Series) -> np.ndarray:
+    """For each row, how many configs of its task ran that episode or a later one."""
+    places, expected = _places(frame["episode"]), np.zeros(len(frame), int)
+    for own in frame.groupby(["task", "split"], sort=False).indices.values():
+        lasts = np.sort(pd.Series(places[own]).groupby(configs.to_numpy()[own]).max())
+        expected[own] = len(lasts) - np.searchsorted(lasts, places[own])
+    return expected
+
+
+def _places(episodes: pd.Series) -> np.ndarray:
+    """Of each row's id, in the order in which episodes are added."""
+    ascending = sorted(episodes.cat.categories, key=natural_key)
+    return episodes.cat.reorder_categories(ascending).cat.codes.to_numpy()
 
 
 def _names(rows: pd.DataFrame) -> set[str]:

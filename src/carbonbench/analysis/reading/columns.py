@@ -5,7 +5,7 @@ import re
 import pandas as pd
 
 from carbonbench.metering.costs import COSTS, NOTES, PHASES
-from carbonbench.results.columns import HALVES, PROBE
+from carbonbench.results.columns import HALVES, METERED, PROBE
 from carbonbench.stats.settings import PROXY, Analysis, CostSettings
 
 REQUIRED = ("method", "episode", "utility")
@@ -28,7 +28,7 @@ DOUBTFUL_IDLE = "doubtful_idle"
 # Neither labels nor costs.
 UNUSED = (
     *("seed", "n_queries", "output_hash", "error", "node", "started", "timestamp"),
-    *("job", "flags", "flop_estimator", PROBE, *UNDISTURBED, DOUBTFUL_IDLE, *NOTED),
+    *("job", "flags", "flop_estimator", METERED, PROBE, *UNDISTURBED, DOUBTFUL_IDLE, *NOTED),
 )
 # Other tools' ids, answers and measures of quality, which are costs only if the config says so.
 NO_COST = re.compile(
@@ -38,7 +38,10 @@ NO_COST = re.compile(
 )
 IF_NO_COST = "If a column is no cost, list those that are under `analysis.costs` in a --config."
 # Columns of points.csv, which a cost cannot share its name with.
-TAKEN = ("n", "failures", "excluded", "pareto", "guarantee", "utility_lo", "utility_hi")
+TAKEN = (
+    *("n", "failures", "excluded", "pareto", "guarantee", "utility_lo", "utility_hi"),
+    *("episodes", "metered_episodes", "possibly_best", "max_loss"),
+)
 # `<cost>_<part>` belongs to that cost.
 PARTS = (*PHASES, "startup", "offline")
 SPLITS = ("test", "dev", "diagnostic")

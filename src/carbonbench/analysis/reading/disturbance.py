@@ -5,7 +5,7 @@ import pandas as pd
 
 from carbonbench.analysis.reading.columns import DOUBTFUL_IDLE, UNDISTURBED, is_energy, is_timed
 from carbonbench.metering.flags import BUSY_HOST, BUSY_IDLE, FOREIGN_PROCESS, SLOW_MACHINE
-from carbonbench.results.columns import PROBE
+from carbonbench.results.columns import METERED, PROBE
 from carbonbench.stats.settings import Analysis
 
 _NET = ("joules", "joules_gpu", "joules_host")
@@ -23,9 +23,10 @@ def undisturbed(frame: pd.DataFrame) -> dict[str, pd.Series]:
         for flag in (SLOW_MACHINE, FOREIGN_PROCESS, BUSY_HOST, BUSY_IDLE)
     )
     tasks = frame.groupby("task")
+    runs = frame["run"].where(frame[METERED]).groupby(frame["task"]).transform("nunique")
     pace = (tasks[PROBE].transform("median") / frame[PROBE]).where(frame[PROBE] > 0, 1.0)
     # A sensor cannot tell a neighbour's share, which may be nearly all.
-    time = pace.where(slow | (tasks["run"].transform("nunique") > 1), 1.0).mask(foreign, 0.0)
+    time = pace.where(slow | (runs > 1), 1.0).mask(foreign, 0.0)
     factors = dict(zip(UNDISTURBED, (time, time.mask(busy, 0.0)), strict=True))
     return factors | {DOUBTFUL_IDLE: doubtful}
 

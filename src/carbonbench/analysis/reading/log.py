@@ -16,15 +16,18 @@ from carbonbench.analysis.reading.columns import (
     TAKEN,
     UNUSED,
     cost_columns,
+    named_costs,
 )
 from carbonbench.analysis.reading.disturbance import undisturbed
 from carbonbench.analysis.reading.proxy_cost import has_parts, proxy_cost, weights_in_use
 from carbonbench.core.errors import UserError, listed, suggest
+from carbonbench.results.columns import METERED
 from carbonbench.results.folder import ResultsFolder
 from carbonbench.results.layout import LOG
 from carbonbench.stats.settings import PROXY, Analysis, Proxy
 
 DEFAULTS = {"task": "task", "split": "test", "config": "default", "status": "ok", "repeat": "0"}
+_TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 
 
 @dataclass(frozen=True)
@@ -61,14 +64,17 @@ def log_of(results: ResultsFolder) -> Log:
 
 
 def completed(log: Log, analysis: Analysis) -> Log:
-    """The log with labels as categories, numbers as floats, defaults filled in and costs found."""
+    """The log with labels as categories, numbers as floats, defaults filled in and costs found.
+
+    A row that was not metered has no cost but the proxy, which is a count that no cache changes.
+    """
     frame = log.frame.copy(deep=False)
     for column in REQUIRED:
         if column not in frame:
             raise UserError(
                 f"The log has no '{column}' column; it has {listed(frame.columns, 12)}.",
                 "Rename the column that holds it, or add one. "
-                "A log needs `method`, `episode`, `utility` and a cost.",
+                "A log needs `method`, `episode` and `utility`.",
                 log.path,
             )
     if frame.empty:
@@ -76,6 +82,9 @@ def completed(log: Log, analysis: Analysis) -> Log:
     frame = frame.assign(**{column: np.nan for column in DEFAULTS if column not in frame})
     for column in frame.columns.intersection(LABELS):
         frame[column] = _as_labels(frame[column], column)
+    frame[METERED] = metered = _metered(replace(log, frame=frame))
+    if not metered.any():
+        frame = frame.assign(**{c: np.nan for c in named_costs(analysis) if c not in frame})
     proxy = analysis.with_proxy_for([]).proxy if has_parts(frame) else None
     if proxy:
         proxy = weights_in_use(frame, proxy, log.path)
@@ -85,10 +94,24 @@ def completed(log: Log, analysis: Analysis) -> Log:
     parts = [f"{cost}_{part}" for cost in costs for part in PARTS]
     for column in frame.columns.intersection(["utility", *costs, *parts]):
         frame[column] = frame[column].astype(float)
+        if column != "utility" and not (proxy and column == PROXY) and not metered.all():
+            frame[column] = frame[column].where(metered)
     for name, terms in analysis.weighted_costs.items():
         frame[name] = sum(frame[cost] * (term.weight / term.scale) for cost, term in terms.items())
     frame = frame.assign(**undisturbed(frame))
     return replace(log, frame=frame, costs=tuple(costs), proxy=proxy)
+
+
+def _metered(log: Log) -> pd.Series:
+    """True where the log does not say."""
+    cells = log.frame.get(METERED, pd.Series(True, log.frame.index))
+    if cells.dtype == bool:
+        return cells
+    texts = cells.astype(object).map(cell_text, na_action="ignore").astype("str").fillna("true")
+    truths = texts.str.strip().str.lower().map(_TRUTHS)
+    fix = "Write false for an episode that ran for its utility alone, and true for the others."
+    log.refuse(truths.isna(), f"'{METERED}' is neither true nor false", fix, METERED)
+    return truths.astype(bool)
 
 
 def _as_labels(cells: pd.Series, column: str) -> pd.Categorical:
@@ -133,12 +156,5 @@ def _require_costs(log: Log, costs: list[str], analysis: Analysis) -> None:
         raise UserError(
             f"The weighted cost '{name}' has the name of a column.",
             "Rename it under `analysis.weighted_costs`.",
-            log.path,
-        )
-    if not costs:
-        raise UserError(
-            "The log has no cost.",
-            "Add a column of numbers for one, such as `seconds` or `tokens`. If the log has it, "
-            "name it under `analysis.costs` in a --config.",
             log.path,
         )

@@ -1,8 +1,9 @@
-"""A log as arrays: for each task, every config on the same ordered episodes."""
+"""A log as arrays: for each task its ordered episodes, and every config on those that it ran."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,11 +20,12 @@ from carbonbench.analysis.reading.columns import (
 from carbonbench.analysis.reading.disturbance import leeway, moves_of
 from carbonbench.analysis.reading.log import Log
 from carbonbench.core.errors import UserError
+from carbonbench.results.columns import METERED
 from carbonbench.results.manifest import Manifest
 from carbonbench.stats.means import Mean, weighted_sum
 from carbonbench.stats.rules import cost_rule, utility_rule
 from carbonbench.stats.scores import TOLERANCE
-from carbonbench.stats.settings import Analysis, CostSettings
+from carbonbench.stats.settings import PROXY, Analysis, CostSettings
 from carbonbench.stats.units import PooledUnits, episode_order, natural_key
 
 Key = tuple[str, str]  # method, config
@@ -31,7 +33,10 @@ Key = tuple[str, str]  # method, config
 
 @dataclass(frozen=True, eq=False)
 class ConfigResult:
-    """One config on a panel's episodes. `costs` lacks any cost that is null on one of them."""
+    """One config: its utility on the episodes that it ran, and its costs on the metered ones.
+
+    `costs` lacks any cost that is null on a metered episode, and all if there is none.
+    """
 
     method: str
     config: str
@@ -40,7 +45,7 @@ class ConfigResult:
     utility: Mean
     costs: dict[str, Mean]
     parts: dict[str, float]  # the means of columns such as joules_adapt
-    runs: frozenset[str]
+    runs: frozenset[str]  # of its metered episodes
     tokenizers: frozenset[str]
 
     @property
@@ -75,6 +80,11 @@ class Panel:
     coarsest: "Panel | None" = None
     # The configs that ended in `error` on every episode, which is a mistake and no result.
     broken: frozenset[Key] = frozenset()
+    # Its results decided how many episodes ran, so only bounds that hold at all times are valid.
+    raced: bool = False
+    # Of a task: how many episodes each config ran, and how many of those were metered.
+    ran: dict[Key, int] = field(default_factory=dict)
+    metered: dict[Key, int] = field(default_factory=dict)
 
     @property
     def in_blocks(self) -> bool:
@@ -110,17 +120,9 @@ class Panel:
         kept = np.flatnonzero(self.strata[stratum] == level)
         if len(kept) == len(self.episodes):
             return self
-        entries = [
-            replace(
-                entry,
-                utility=entry.utility.take(kept),
-                costs={cost: mean.take(kept) for cost, mean in entry.costs.items()},
-            )
-            for entry in self.entries
-        ]
-        return Panel(
-            self.task, [self.episodes[i] for i in kept], entries, self.weight, dev=self.dev
-        )
+        entries = _narrowed(self.entries, lambda mean: mean.take(kept))
+        episodes = [self.episodes[i] for i in kept]
+        return Panel(self.task, episodes, entries, self.weight, dev=self.dev, raced=self.raced)
 
     def among(self, stratum: str, levels: Sequence[str]) -> "Panel":
         """Each block's mean over its episodes at these levels, since those are not independent."""
@@ -129,7 +131,7 @@ class Panel:
         present = set(blocks := fine.strata["round"][kept])
         names = [name for name in self.episodes if name in present]
         entries = _by_unit(fine.entries, kept, pd.Index(names).get_indexer(blocks), len(names))
-        return Panel(self.task, names, entries, self.weight, dev=self.dev)
+        return Panel(self.task, names, entries, self.weight, dev=self.dev, raced=self.raced)
 
     def _episode_by_episode(self) -> "Panel":
         assert self.by_episode
@@ -161,7 +163,7 @@ def pooled(panels: Sequence[Panel], name: str, analysis: Analysis) -> Panel:
     """The weighted mixture of tasks, for the configs that ran on all of them."""
     if len(panels) == 1:
         return replace(panels[0], task=name)
-    pooling = PooledUnits.of([panel.episodes for panel in panels], analysis.interval == "anytime")
+    pooling = pooling_of(panels, analysis)
     weights = [panel.weight for panel in panels]
     by_key = [{entry.key: entry for entry in panel.entries} for panel in panels]
     entries = []
@@ -181,7 +183,24 @@ def pooled(panels: Sequence[Panel], name: str, analysis: Analysis) -> Panel:
     chooses = analysis.choose_knobs_on == "dev" and len(devs) == len(panels)
     dev = pooled(devs, name, analysis) if chooses else None
     units = [str(unit) for unit in range(pooling.size)]
-    return Panel(name, units, entries, dev=dev, coarsest=max(panels, key=lambda p: p.unit_size))
+    coarsest, raced = max(panels, key=lambda p: p.unit_size), any(p.raced for p in panels)
+    entries = _narrowed(entries, lambda mean: mean)
+    return Panel(name, units, entries, dev=dev, coarsest=coarsest, raced=raced)
+
+
+def pooling_of(panels: Sequence[Panel], analysis: Analysis) -> PooledUnits:
+    ids, raced = [panel.episodes for panel in panels], any(panel.raced for panel in panels)
+    return PooledUnits.of(ids, analysis.interval == "anytime", raced)
+
+
+def _narrowed(entries: list[ConfigResult], narrow: Callable[[Mean], Mean]) -> list[ConfigResult]:
+    """Without the configs and costs that this leaves with no episode."""
+    kept = []
+    for entry in entries:
+        if (utility := narrow(entry.utility)).size:
+            costs = {cost: own for cost, mean in entry.costs.items() if (own := narrow(mean)).size}
+            kept.append(replace(entry, utility=utility, costs=costs))
+    return kept
 
 
 def _ordered(names: Sequence[Any], declared: list[Any]) -> list[Any]:
@@ -203,7 +222,9 @@ def _panel(log: Log, manifest: Manifest, on_failure: str, broken: frozenset[Key]
     rows, task = log.frame, log.frame["task"].iloc[0]
     codes, ids = pd.factorize(rows["episode"])
     failed = (rows["status"] != "ok").to_numpy()
-    order = episode_order(ids.tolist(), manifest.analysis.interval == "anytime")
+    raced = manifest.task(task).raced and rows["split"].iloc[0] == "test"
+    anytime = raced or manifest.analysis.interval == "anytime"
+    order = episode_order(ids.tolist(), anytime)
     groups = rows.groupby(["method", "config"], sort=False).indices
     if on_failure == "exclude":
         spoiled = [codes[own][failed[own]] for key, own in groups.items() if key not in broken]
@@ -212,14 +233,17 @@ def _panel(log: Log, manifest: Manifest, on_failure: str, broken: frozenset[Key]
     position[order] = np.arange(len(order))
     positions = position[codes]
     repeats = pd.factorize(rows["repeat"], sort=True)[0]
-    entries, failures = [], {}
+    entries, failures, ran, metered = [], {}, {}, {}
     for key in _ordered(list(groups), [(info.method, info.config) for info in manifest.configs]):
         own = groups[key]
         failures[key] = len(np.unique(codes[own][failed[own]]))
+        ran[key] = len(np.unique(codes[own]))
+        metered[key] = len(np.unique(codes[own][rows[METERED].to_numpy()[own]]))
         own = own[positions[own] >= 0]
         own = own[np.lexsort((repeats[own], positions[own]))]
         if len(own) and key not in broken:
-            entries.append(_entry(replace(log, frame=rows.iloc[own]), positions[own], manifest))
+            sample = _Sample(rows.iloc[own], positions[own])
+            entries.append(_entry(log, sample, manifest, raced))
     strata = {
         stratum: rows[stratum].groupby(codes).first().to_numpy(object, na_value="")[order]
         for stratum in STRATA
@@ -228,7 +252,7 @@ def _panel(log: Log, manifest: Manifest, on_failure: str, broken: frozenset[Key]
     weight = manifest.task(task).weight
     excluded = len(ids) - len(order)
     panel = Panel(task, ids[order].tolist(), entries, weight, failures, excluded, strata)
-    panel = replace(panel, broken=broken)
+    panel = replace(panel, broken=broken, raced=raced, ran=ran, metered=metered)
     if "round" not in rows or rows["round"].isna().any():
         return panel
     rounds = rows["round"].groupby(codes).first().to_numpy(object)
@@ -239,17 +263,17 @@ def _panel(log: Log, manifest: Manifest, on_failure: str, broken: frozenset[Key]
         # What follows a failure in a block is changed by it, so all of the block is left out.
         whole = np.array([name not in partial for name in rounds[order]], bool)
         panel = replace(panel, strata={n: np.where(whole, own, "") for n, own in strata.items()})
-    return _in_rounds(panel, rounds[order], partial, manifest.analysis)
+    return _in_rounds(panel, rounds[order], partial, anytime)
 
 
-def _in_rounds(panel: Panel, rounds: np.ndarray, broken: set[str], analysis: Analysis) -> Panel:
+def _in_rounds(panel: Panel, rounds: np.ndarray, broken: set[str], anytime: bool) -> Panel:
     """Episodes of different strata are not alike, and those of a block are not independent.
 
     Whole rounds across the strata, and whole blocks, are both.
     """
     kept = np.flatnonzero([name not in broken for name in rounds])
     units, names = pd.factorize(rounds[kept])
-    order = episode_order(names.tolist(), analysis.interval == "anytime")
+    order = episode_order(names.tolist(), anytime)
     entries = _by_unit(panel.entries, kept, np.argsort(order)[units], len(names))
     constant = {name: own[: len(names)] for name, own in panel.strata.items() if len(set(own)) == 1}
     changes: dict[str, Any] = {"excluded": len(broken), "strata": constant, "by_episode": panel}
@@ -259,68 +283,91 @@ def _in_rounds(panel: Panel, rounds: np.ndarray, broken: set[str], analysis: Ana
 def _by_unit(
     entries: list[ConfigResult], kept: np.ndarray, units: np.ndarray, size: int
 ) -> list[ConfigResult]:
-    """Means of the `kept` episodes, each of which lies in one of `size` units."""
+    """Means of the `kept` episodes, each of which lies in one of `size` units.
+
+    A unit that a config ran or metered only in part is not like the others, and is left out.
+    """
     pooling = PooledUnits([units], size)
-
-    def by_unit(mean: Mean) -> Mean:
-        return pooling.mean([mean.take(kept)], [1.0])
-
-    return [
-        replace(e, utility=by_unit(e.utility), costs={c: by_unit(m) for c, m in e.costs.items()})
-        for e in (entries if len(kept) else [])
-    ]
+    return _narrowed(
+        entries if len(kept) else [], lambda mean: pooling.mean([mean.take(kept)], [1], whole=True)
+    )
 
 
-def _entry(log: Log, positions: np.ndarray, manifest: Manifest) -> ConfigResult:
-    """`log` holds one config's rows, sorted by their episodes' `positions`."""
-    rows, analysis = log.frame, manifest.analysis
-    method, config = rows["method"].iloc[0], rows["config"].iloc[0]
-    firsts = np.flatnonzero(np.diff(positions, prepend=-1))
-    repeats = np.diff(firsts, append=len(positions))
+class _Sample:
+    """Rows of one config, sorted by their episodes' `positions`. Repeats are averaged."""
 
-    def averaged(values: Any) -> np.ndarray:
-        return np.add.reduceat(np.asarray(values), firsts) / repeats
+    def __init__(self, rows: pd.DataFrame, positions: np.ndarray) -> None:
+        self.rows, self._positions = rows, positions
+        self._firsts = np.flatnonzero(np.diff(positions, prepend=-1))
+        self.units = positions[self._firsts]
 
-    def numbered(*columns: str) -> np.ndarray | None:
+    def metered(self) -> "_Sample":
+        kept = self.rows[METERED].to_numpy()
+        return self if kept.all() else _Sample(self.rows[kept], self._positions[kept])
+
+    def averaged(self, values: Any) -> np.ndarray:
+        repeats = np.diff(self._firsts, append=len(self._positions))
+        return np.add.reduceat(np.asarray(values), self._firsts) / repeats
+
+    def distinct(self, column: str) -> frozenset[str]:
+        return frozenset(self.rows[column].dropna().unique() if column in self.rows else ())
+
+    @cached_property
+    def shards(self) -> np.ndarray | None:
+        return self._numbered("shard")
+
+    @cached_property
+    def blocks(self) -> np.ndarray | None:
+        return self._numbered("shard", "run", "energy_block")
+
+    def _numbered(self, *columns: str) -> np.ndarray | None:
+        rows = self.rows
         if columns[-1] not in rows or rows[columns[-1]].isna().any():
             return None
-        codes = [rows[c].cat.codes.to_numpy(int)[firsts] + 1 for c in columns if c in rows]
+        codes = [rows[c].cat.codes.to_numpy(int)[self._firsts] + 1 for c in columns if c in rows]
         return pd.factorize(np.ravel_multi_index(codes, [own.max() + 1 for own in codes]))[0]
 
-    def distinct(column: str) -> frozenset[str]:
-        return frozenset(rows[column].dropna().unique()) if column in rows else frozenset()
 
-    shards, blocks = numbered("shard"), numbered("shard", "run", "energy_block")
+def _entry(log: Log, ran: _Sample, manifest: Manifest, raced: bool) -> ConfigResult:
+    rows, metered, analysis = ran.rows, ran.metered(), manifest.analysis
+    method, config = rows["method"].iloc[0], rows["config"].iloc[0]
     costs: dict[str, Mean] = {}
     for cost in (*log.costs, *analysis.weighted_costs):
-        values, settings = averaged(rows[cost]), analysis.costs.get(cost, CostSettings())
-        if np.isnan(values).any():
-            continue
+        sample = ran if cost == PROXY and rows[cost].notna().all() else metered
+        settings = analysis.costs.get(cost, CostSettings())
         declared = settings.cap or settings.variance_proxy or settings.exact is not None
         if (terms := analysis.weighted_costs.get(cost)) and not declared:
-            factors = [term.weight / term.scale for term in terms.values()]
-            costs[cost] = weighted_sum([costs[term] for term in terms], factors)
+            if terms.keys() <= costs.keys():
+                factors = [term.weight / term.scale for term in terms.values()]
+                costs[cost] = weighted_sum([costs[term] for term in terms], factors)
+            continue
+        values = sample.averaged(sample.rows[cost])
+        if not len(values) or np.isnan(values).any():
             continue
         constant = np.ptp(values) <= 2 * TOLERANCE * abs(values[0])
         # A gate that took one action on every episode may take another on the next.
         exact = constant and method not in manifest.gates
-        exact = exact and may_be_exact(cost, analysis, rows).all()
-        rule = cost_rule(values, analysis, settings, bool(exact), is_timed(cost, analysis))
-        rule = replace(rule, leeway=leeway(moves_of(rows, cost, analysis)))
-        costs[cost] = Mean(values, rule, shards, blocks if is_energy(cost) else None)
-    utility = averaged(rows["utility"].where(rows["status"] == "ok", 0.0).clip(0, 1))
-    parts = [f"{cost}_{part}" for cost in log.costs for part in PARTS]
+        exact = exact and may_be_exact(cost, analysis, sample.rows).all()
+        rule = cost_rule(values, analysis, settings, bool(exact), is_timed(cost, analysis), raced)
+        rule = replace(rule, leeway=leeway(moves_of(sample.rows, cost, analysis)))
+        blocks = sample.blocks if is_energy(cost) else None
+        costs[cost] = Mean(values, rule, sample.shards, blocks, units=sample.units)
+    utility = ran.averaged(rows["utility"].where(rows["status"] == "ok", 0.0).clip(0, 1))
+    parts = [name for cost in log.costs for part in PARTS if (name := f"{cost}_{part}") in rows]
     roles = {info.role for info in manifest.configs if info.method == method}
     return ConfigResult(
         method,
         config,
-        _knobs(log, config),
+        _knobs(replace(log, frame=rows), config),
         "reference" in roles,
-        Mean(utility, utility_rule(analysis)),
+        Mean(utility, utility_rule(analysis, raced), units=ran.units),
         costs,
-        {part: float(averaged(rows[part]).mean()) for part in parts if part in rows},
-        distinct("run"),
-        distinct("tokenizer"),
+        {
+            part: float(own.mean()) if len(own := metered.averaged(metered.rows[part])) else np.nan
+            for part in parts
+        },
+        metered.distinct("run"),
+        metered.distinct("tokenizer"),
     )
 
 

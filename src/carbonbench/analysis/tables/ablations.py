@@ -85,7 +85,7 @@ def _changes(
         if cost != "co2_g" and (own := known([cost])):
             yield mean_change(cost, [after.costs[cost].minus(b.costs[cost]) for b, after in own])
     for question in plan.questions:
-        if own := known(question.costs):
+        if question.costs and (own := known(question.costs)):
             score = question.score
             before, after = (
                 ranker.side(list(entries), question.costs, score)

@@ -8,18 +8,17 @@ import numpy as np
 
 from carbonbench.analysis.analysed import AnalysedLog
 from carbonbench.analysis.ranking import having
-from carbonbench.analysis.reading.panels import ConfigResult, Panel
+from carbonbench.analysis.reading.panels import ConfigResult, Panel, pooling_of
 from carbonbench.analysis.tables.rows import Row, mean_columns
 from carbonbench.analysis.wording import joined
 from carbonbench.core.errors import UserError, suggest
 from carbonbench.policy.coverage import greedy_coverage, greedy_guarantee
 from carbonbench.policy.portfolio import StratumOption, best_portfolio
 from carbonbench.results.manifest import Manifest
-from carbonbench.stats.means import Mean
+from carbonbench.stats.means import Mean, aligned
 from carbonbench.stats.rules import rule_of_sum, weakest
 from carbonbench.stats.scores import reaches, within
 from carbonbench.stats.settings import Analysis
-from carbonbench.stats.units import PooledUnits
 
 PARTS = STARTUP, OFFLINE = "startup", "offline"
 # Of what is paid once: its part, and then what tells it from the others.
@@ -64,7 +63,7 @@ def portfolio(study: AnalysedLog) -> tuple[list[Row], list[str]]:
     for index, stratum in enumerate(strata):
         for dev, test in stratum.candidates:
             means = [dev.utility, *(dev.costs[cost] for cost in costs)]
-            utility, *spent = (float(mean.values[stratum.on_dev].mean()) for mean in means)
+            utility, *spent = (mean.take(np.flatnonzero(stratum.on_dev)).value for mean in means)
             needed = tuple(places[name] for name in needs[test])
             options.append(StratumOption(index, utility, tuple(spent), needed))
             on_test.append(test)
@@ -122,7 +121,8 @@ def _priced(
 
 
 def _strata(panel: Panel, costs: list[str], left_out: list[ConfigResult]) -> list[_Stratum]:
-    """A task is split by its domains and severities only if dev and test have the same ones."""
+    """A task is split by its domains and severities only if every candidate has a utility and
+    costs for all of them, on dev and on test."""
     if panel.dev is None:
         return []
     tested = {e.key: e for e in having(panel.entries, costs) if not (e.reference or e in left_out)}
@@ -139,7 +139,13 @@ def _strata(panel: Panel, costs: list[str], left_out: list[ConfigResult]) -> lis
         )
         for part in (panel, panel.dev)
     )
-    if set(on_test) != set(on_dev):
+    seen = (
+        set(names[mean.units])
+        for pair in candidates
+        for entry, names in zip(pair, (on_dev, on_test), strict=True)
+        for mean in (entry.utility, *(entry.costs[cost] for cost in costs))
+    )
+    if any(own != {*on_test, *on_dev} for own in seen):
         on_test, on_dev = np.full(len(on_test), ""), np.full(len(on_dev), "")
     return [
         _Stratum(panel, str(name), on_test == name, on_dev == name, candidates)
@@ -154,22 +160,26 @@ def _whole(
     analysis: Analysis,
 ) -> list[Mean]:
     """The portfolio's utility and costs on test, each episode under its stratum's config."""
-    pooling = PooledUnits.of([panel.episodes for panel in panels], analysis.interval == "anytime")
+    pooling = pooling_of(panels, analysis)
     found = []
     for cost, extra in zip([None, *analysis.portfolio], [0.0, *paid_once], strict=True):
         by_task = []
         for panel in panels:
             own = [(stratum, entry) for stratum, entry in chosen if stratum.panel is panel]
-            means = [entry.costs[cost] if cost else entry.utility for _, entry in own]
-            values = np.select([stratum.on_test for stratum, _ in own], [m.values for m in means])
+            # Only the episodes that all the chosen configs have hold the strata in proportion.
+            means = aligned([entry.costs[cost] if cost else entry.utility for _, entry in own])
+            units = means[0].units
+            values = np.select([s.on_test[units] for s, _ in own], [m.values for m in means])
             low, high = min(m.rule.low for m in means), max(m.rule.high for m in means)
             rule = rule_of_sum([mean.rule for mean in means], [1 / len(means)] * len(means))
             # Exact costs that differ by stratum vary with the episode's draw, between known ends.
             if low < high and len(means) > 1:
-                kind = analysis.interval if rule.kind == "exact" else rule.kind
+                kind = own[0][1].utility.rule.kind if rule.kind == "exact" else rule.kind
                 rule = replace(rule, kind=kind, variance_proxy=(high - low) ** 2 / 4)
             rule = replace(rule, low=low + extra, high=high + extra)
-            by_task.append(Mean(values + extra, rule, means[0].shards, means[0].blocks))
+            by_task.append(
+                Mean(values + extra, rule, means[0].shards, means[0].blocks, units=units)
+            )
         found.append(pooling.mean(by_task, [panel.weight for panel in panels]))
     return found
 
@@ -201,12 +211,13 @@ def coverage_rows(study: AnalysedLog) -> Iterator[Row]:
         ]
         if not (pool := on_dev or list(tested.values())):
             continue
-        covers = np.array([reaches(entry.utility.values, coverage.utility) for entry in pool])
-        covered = np.zeros(len(panel.episodes))
-        for count, pick in enumerate(greedy_coverage(covers, coverage.configs), 1):
+        covers = [reaches(m.values, coverage.utility) for m in aligned([e.utility for e in pool])]
+        picked = []
+        for count, pick in enumerate(greedy_coverage(np.array(covers), coverage.configs), 1):
             entry = tested[pool[pick].key]
-            covered = np.maximum(covered, reaches(entry.utility.values, coverage.utility))
-            mean = Mean(covered, replace(entry.utility.rule, variance_proxy=0.25))
+            picked.append(entry.utility)
+            covered = np.any([reaches(m.values, coverage.utility) for m in aligned(picked)], axis=0)
+            mean = Mean(covered.astype(float), replace(entry.utility.rule, variance_proxy=0.25))
             yield {
                 **{"task": panel.task, "pick": count, "method": entry.method},
                 **{"config": entry.config, **mean_columns("covered", mean, analysis)},

@@ -7,8 +7,7 @@ from carbonbench.analysis.reading.panels import ConfigResult
 from carbonbench.analysis.summary import Pane, Plot
 from carbonbench.analysis.tables.rows import Row, grouped, mean_columns
 from carbonbench.analysis.views.series import series_of
-from carbonbench.analysis.wording import percent, utility_title
-from carbonbench.core.errors import counted
+from carbonbench.analysis.wording import percent, span_of, utility_title
 from carbonbench.metering.costs import PARTIES
 from carbonbench.results.manifest import Manifest
 
@@ -25,7 +24,7 @@ def communication_rows(study: AnalysedLog) -> Iterator[Row]:
     for panel in study.panels:
         for entry in (entry for entry in panel.entries if BYTES in entry.costs):
             row: Row = {"task": panel.task, "method": entry.method, "config": entry.config}
-            row |= {"mode": _mode(entry), "n": len(panel.episodes)}
+            row |= {"mode": _mode(entry), "n": entry.utility.size}
             row |= mean_columns("utility", entry.utility, study.analysis)
             row |= mean_columns(BYTES, entry.costs[BYTES], study.analysis)
             yield row | {c: entry.costs[c].value if c in entry.costs else None for c in _MEANS}
@@ -42,7 +41,7 @@ def communication_plots(rows: Sequence[Row], manifest: Manifest) -> Iterator[Plo
             title=f"{task}: {info.utility.replace('_', ' ')} against bytes",
             caption=f"{info.description}. "
             * bool(info.description)
-            + f"A point is a config's mean of {counted(own[0]['n'], 'episode')}, with a "
+            + f"A point is a config's mean of {span_of((r['n'] for r in own), 'episode')}, with a "
             f"{percent(manifest.analysis.confidence)} interval that stands alone. Local-only "
             "methods are at 0 bytes. tables/communication.csv names each config.",
             panes=[pane for pane in panes if pane.series],

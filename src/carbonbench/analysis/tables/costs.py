@@ -11,6 +11,7 @@ from carbonbench.analysis.reading.columns import CONFIG
 from carbonbench.analysis.reading.panels import ConfigResult
 from carbonbench.analysis.reading.proxy_cost import weight_table
 from carbonbench.analysis.tables.rows import Row
+from carbonbench.results.columns import METERED
 from carbonbench.stats.repeats import spreads
 
 _ONCE = ("startup", "offline")
@@ -54,23 +55,26 @@ def repeat_rows(study: AnalysedLog) -> Iterator[Row]:
     quantities = dict.fromkeys(["utility", *(axis.cost for axis in plan.axes), "seconds"])
     finished = frame[(frame["status"] == "ok") & (frame["split"] == "test")]
     for (task, _, method, config), rows in finished.groupby(CONFIG, sort=False):
-        rows = rows[rows["episode"].duplicated(keep=False)]
-        if rows.empty:
-            continue
-        episodes, seeds = (pd.factorize(rows[column])[0] for column in ("episode", "seed"))
-        same_outputs = None
-        if "output_hash" in rows and rows.duplicated(["episode", "seed"]).any():
-            same_outputs = bool(rows["output_hash"].groupby([episodes, seeds]).nunique().max() == 1)
-        for quantity in quantities:
-            if quantity in rows and rows[quantity].notna().all():
-                found = spreads(rows[quantity].to_numpy(float), episodes, seeds)
-                yield {
-                    **{"task": task, "method": method, "config": config, "quantity": quantity},
-                    **{"episodes": int(episodes.max()) + 1, "runs": len(rows)},
-                    "mean": float(rows[quantity].mean()),
-                    **{f"{source}_sd": sd for source, sd in found._asdict().items()},
-                    "same_seed_same_outputs": same_outputs,
-                }
+        where = {"task": task, "method": method, "config": config}
+        for quantity in (quantity for quantity in quantities if quantity in rows):
+            own = rows if quantity == "utility" else rows[rows[METERED]]
+            own = own[own["episode"].duplicated(keep=False)]
+            if len(own) and own[quantity].notna().all():
+                yield where | _spread(own, quantity)
+
+
+def _spread(rows: pd.DataFrame, quantity: str) -> Row:
+    episodes, seeds = (pd.factorize(rows[column])[0] for column in ("episode", "seed"))
+    same_outputs = None
+    if "output_hash" in rows and rows.duplicated(["episode", "seed"]).any():
+        same_outputs = bool(rows["output_hash"].groupby([episodes, seeds]).nunique().max() == 1)
+    found = spreads(rows[quantity].to_numpy(float), episodes, seeds)
+    return {
+        **{"quantity": quantity, "episodes": int(episodes.max()) + 1, "runs": len(rows)},
+        "mean": float(rows[quantity].mean()),
+        **{f"{source}_sd": sd for source, sd in found._asdict().items()},
+        "same_seed_same_outputs": same_outputs,
+    }
 
 
 def proxy_weights(study: AnalysedLog) -> tuple[list[Row], list[str]]:

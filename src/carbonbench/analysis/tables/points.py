@@ -27,13 +27,19 @@ def _points(panel: Panel, study: AnalysedLog) -> Iterator[Row]:
     for own in panel.by_method().values():
         sweep = sweep_of(own, _cost_vector(own, analysis))
         pareto.update(zip(own, on_frontier(sweep.costs, sweep.utilities), strict=True))
+    best = study.rankings.rankers[panel].contenders(study.plan.cost)
     for (method, config), failures in panel.failures.items():
         entry = entries.get((method, config))
         means = entry.costs if entry else {}
         row: Row = {"task": panel.task, "method": method, "config": config}
-        row |= {"n": len(panel.episodes), "failures": failures, "excluded": panel.excluded}
+        row["n"] = entry.utility.size if entry else len(panel.episodes)
+        row |= {"failures": failures, "excluded": panel.excluded}
         row |= mean_columns("utility", entry.utility if entry else None, analysis)
         row["pareto"] = bool(entry and pareto[entry])
+        row["possibly_best"] = entry in best.entries
+        row["max_loss"] = best.loss if entry and entry is best.cheapest else None
+        row["episodes"] = panel.ran[method, config]
+        row["metered_episodes"] = panel.metered[method, config]
         for cost in (*logged, *analysis.weighted_costs):
             row |= mean_columns(cost, means.get(cost), analysis)
         row["guarantee"] = entry and entry.utility.guarantee
@@ -51,7 +57,7 @@ def stratum_point_rows(panel: Panel, study: AnalysedLog, **labels: str) -> Itera
     plan, analysis = study.plan, study.analysis
     for entry in panel.entries:
         row: Row = {**labels, "method": entry.method, "config": entry.config}
-        row |= {"n": len(panel.episodes), **mean_columns("utility", entry.utility, analysis)}
+        row |= {"n": entry.utility.size, **mean_columns("utility", entry.utility, analysis)}
         for axis in plan.axes:
             row |= mean_columns(axis.cost, entry.costs.get(axis.cost), analysis)
         means = [entry.costs[axis.cost] for axis in plan.axes if axis.cost in entry.costs]

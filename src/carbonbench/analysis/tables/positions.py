@@ -10,8 +10,7 @@ from carbonbench.analysis.reading.columns import POSITION
 from carbonbench.analysis.summary import Pane, Plot
 from carbonbench.analysis.tables.rows import Row, grouped, mean_columns
 from carbonbench.analysis.views.series import series_of
-from carbonbench.analysis.wording import brief, percent, utility_title
-from carbonbench.core.errors import counted
+from carbonbench.analysis.wording import brief, percent, span_of, utility_title
 from carbonbench.results.manifest import Manifest
 from carbonbench.stats.rules import weakest
 from carbonbench.stats.units import natural_key
@@ -30,7 +29,7 @@ def position_rows(study: AnalysedLog) -> Iterator[Row]:
             here, so_far = (panel.among(POSITION, own) for own in ([position], positions[:count]))
             for entry, amortised in zip(here.entries, so_far.entries, strict=True):
                 row: Row = {"task": panel.task, "method": entry.method, "config": entry.config}
-                row |= {POSITION: position, "n": len(here.episodes)}
+                row |= {POSITION: position, "n": entry.utility.size}
                 row |= mean_columns("utility", entry.utility, analysis)
                 row |= mean_columns("utility_amortised", amortised.utility, analysis)
                 for cost in costs:
@@ -53,7 +52,7 @@ def position_plots(rows: Sequence[Row], plan: ScorePlan, manifest: Manifest) -> 
         caption = (
             f"{info.description}. "
             * bool(info.description)
-            + f"Means of {counted(own[0]['n'], 'block')}, with "
+            + f"Means of {span_of((row['n'] for row in own), 'block')}, with "
             f"{percent(manifest.analysis.confidence)} intervals that each stand alone. "
             "Amortised is the mean an episode, from the block's start to that position."
         )

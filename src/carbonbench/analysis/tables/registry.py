@@ -43,7 +43,7 @@ _MEANS = [
 ]
 _RANK = Column("rank_lo rank_hi", int, "The best and worst rank. Empty for a reference.")
 _QUESTION = [
-    Column("cost", str, "A cost, a joint budget's name, or several costs joined by `+`."),
+    Column("cost", str, "A cost, a joint budget, costs joined by `+`, or none for `utility`."),
     Column("metric", str, "The score's name."),
     Column("at", float, "The budget or the target, if the metric has one.", given=True),
 ]
@@ -62,7 +62,10 @@ _VERDICT = Column("verdict", str, "Which is surely better: `a`, `b` or `undecide
 _PAIRS = [
     *_PAIR,
     Column("gap lo hi", float, "The score of a less that of b.", _OF_SCORE),
-    *(_VERDICT, GUARANTEE),
+    _VERDICT,
+    Column("p_value", float, "The least error rate that decides it, with Holm's correction."),
+    GUARANTEE,
+    Column("n", int, "The episodes, rounds or blocks that both ran."),
     Column("approx_t_lo approx_t_hi", float, "If undecided, an approximate t interval.", _OF_SCORE),
     Column("episodes_to_decide", float, "If undecided, about how many would decide it."),
     Column("flags", str, "Any of `across_backbones`, `across_runs` and `across_tokenizers`."),
@@ -97,6 +100,10 @@ _DECLARED = [
             Column("excluded", int, "The units that `on_failure: exclude` left out for all."),
             *_MEANS,
             Column("pareto", bool, "Whether it is on its method's frontier over the cost vector."),
+            Column("possibly_best", bool, "Whether it may have the task's highest utility."),
+            Column("max_loss", float, "For the cheapest of those, the most that taking it loses."),
+            Column("episodes", int, "How many episodes it ran."),
+            Column("metered_episodes", int, "How many of them its costs come from."),
             Column("guarantee", str, "That of the utility's interval."),
             Column("<cost>_guarantee", str, "That of the cost's interval.", csv_only=True),
             Column("energy_source", str, "Whether energy was measured or modelled."),
@@ -134,7 +141,7 @@ _DECLARED = [
         "task, score and pair of methods",
         _PAIRS,
         among(scores.task_scores, "pairs"),
-        always="task cost metric at method_a method_b gap lo hi verdict",
+        always="task cost metric at method_a method_b gap lo hi verdict p_value",
     ),
     Table(
         "wins",
@@ -408,8 +415,8 @@ def tables_in(folder: Path) -> list[str]:
 
 def read_table(folder: Path, name: str) -> pd.DataFrame:
     """With its columns' declared types. An empty cell is missing."""
-    if name not in TABLES:
-        raise UserError(f"There is no table '{name}'.", suggest(name, TABLES), folder)
+    if not isinstance(name, str) or name not in TABLES:
+        raise UserError(f"There is no table {name!r}.", suggest(str(name), TABLES), folder)
     table, again = TABLES[name], "Run the study or `analyze` again, which reruns no model."
     if name not in (present := tables_in(folder)):
         fix = f"It is written only where it has rows. This folder has {listed(present, 40)}."

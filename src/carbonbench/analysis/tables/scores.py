@@ -15,6 +15,7 @@ from carbonbench.analysis.tables.points import stratum_point_rows
 from carbonbench.analysis.tables.rows import Row, Tables
 from carbonbench.metering.costs import COSTS
 from carbonbench.stats.gaps import crossings
+from carbonbench.stats.means import aligned
 from carbonbench.stats.rules import weakest
 from carbonbench.stats.scores import within
 from carbonbench.stats.settings import Analysis
@@ -83,10 +84,11 @@ def _score_rows(rankings: Sequence[Ranking], **labels: str) -> Iterator[Row]:
             value, low, high = ranking.score_of(method)
             best_rank, worst_rank = ranking.ranks.get(method, (None, None))
             chosen, over_budget = ranking.chosen(method), None
-            if score.at_a_budget and chosen:
-                limits = zip(ranking.question.costs, score.at, strict=True)
-                over = [~within(chosen[0].costs[cost].values, at) for cost, at in limits]
+            if score.at_a_budget and score.at and chosen:
+                costs = aligned([chosen[0].costs[cost] for cost in ranking.question.costs])
+                over = [~within(cost.values, at) for cost, at in zip(costs, score.at, strict=True)]
                 over_budget = float(np.any(over, axis=0).mean())
+            sizes = (entry.utility.size for entry in chosen or side.entries)
             yield {
                 "task": ranking.panel.task,
                 **labels,
@@ -99,7 +101,7 @@ def _score_rows(rankings: Sequence[Ranking], **labels: str) -> Iterator[Row]:
                 "rank_lo": best_rank,
                 "rank_hi": worst_rank,
                 "guarantee": side.sweep.guarantee,
-                "n": len(ranking.panel.episodes),
+                "n": min(sizes, default=len(ranking.panel.episodes)),
                 "config": "; ".join(entry.config for entry in chosen),
                 "over_budget": over_budget,
                 "limits": ranking.question.limits,
@@ -126,7 +128,9 @@ def _pair_rows(rankings: Sequence[Ranking], analysis: Analysis, **labels: str) -
                 "lo": low,
                 "hi": high,
                 "verdict": _VERDICTS[verdict],
+                "p_value": ranking.p_value(a, b),
                 "guarantee": weakest([pair.guarantee, ceiling]),
+                "n": pair.episodes(score),
                 "approx_t_lo": t_low,
                 "approx_t_hi": t_high,
                 "episodes_to_decide": needed,

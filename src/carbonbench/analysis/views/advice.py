@@ -31,7 +31,8 @@ def recommendations(folder: Path, manifest: Manifest) -> Iterator["Recommendatio
         from carbonbench.analysis.deciding.recommend import recommend
 
         with suppress(UserError):  # such as a task whose every episode was excluded
-            found = recommend(folder, predictions=PREDICTIONS, task=task)
+            volume = PREDICTIONS if manifest.protocol.metered else None
+            found = recommend(folder, predictions=volume, task=task)
             if found.choice and found.basis.rows:
                 yield found
 
@@ -50,5 +51,6 @@ def _advice_on(found: "Recommendation") -> Advice:
         if (bill := found.choice.costs.get(cost))
     ]
     total = f"Adapting once and making {PREDICTIONS:,} predictions takes {joined(bills)}."
-    sentences = [words.score_sentence(found, found.choice), total, *found.verdict]
+    totals = [total] if bills and found.predictions else []
+    sentences = [words.score_sentence(found, found.choice), *totals, *found.verdict]
     return Advice(found.tasks[0], found.headline, sentences, found.notes)

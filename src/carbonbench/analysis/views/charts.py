@@ -4,11 +4,11 @@ import math
 from itertools import groupby
 
 from carbonbench.analysis.axes import Axis
-from carbonbench.analysis.ranking import Ranker, Side
+from carbonbench.analysis.ranking import Ranker, Side, ranks_among
 from carbonbench.analysis.summary import Chart, Curve, Point, Win
+from carbonbench.analysis.views.answers import counts_of
 from carbonbench.results.manifest import TaskInfo
 from carbonbench.stats.gaps import Pair
-from carbonbench.stats.ranks import rank_intervals
 from carbonbench.stats.rules import weakest
 
 Pairs = dict[tuple[str, str], Pair]
@@ -27,6 +27,7 @@ def chart_of(ranker: Ranker, axis: Axis, info: TaskInfo) -> Chart:
         utility=info.utility,
         episodes=len(ranker.panel.episodes) * ranker.panel.unit_size,
         unit=ranker.panel.unit,
+        counts=counts_of(ranker.panel, axis.cost),
         cost=axis.cost,
         title=axis.title,
         cost_unit=axis.unit,
@@ -76,7 +77,7 @@ def _rank_steps(methods: list[str], wins: list[Win]) -> dict[str, RankSteps]:
     for method in methods:
         own = [win for win in wins if method in (win.winner, win.loser)]
         edges = sorted({0.0, *(edge for win in own for edge in (win.start, win.end))} - {math.inf})
-        ranks = [(edge, *rank_intervals(methods, _held(own, edge))[method]) for edge in edges]
+        ranks = [(edge, *ranks_among(methods, _held(own, edge))[method]) for edge in edges]
         steps[method] = [next(alike) for _, alike in groupby(ranks, key=lambda step: step[1:])]
     return steps
 

@@ -10,9 +10,10 @@ from carbonbench.analysis.reading.columns import is_timed, named_costs
 from carbonbench.analysis.reading.panels import Panel
 from carbonbench.analysis.tables.rows import Row
 from carbonbench.analysis.tables.scores import counts_tokens
-from carbonbench.analysis.wording import joined, percent
+from carbonbench.analysis.wording import joined, percent, span_of
 from carbonbench.core.errors import counted
 from carbonbench.metering.costs import COSTS, OF_ONE_TRACK
+from carbonbench.results.columns import METERED
 from carbonbench.stats.means import MIN_SHARDS
 
 
@@ -23,6 +24,7 @@ def cautions_of(study: AnalysedLog, rule_changes: list[Row]) -> Iterator[str]:
     yield from track_cautions(manifest.track)
     if study.has_failures:
         yield from _on_failures(panels, manifest.on_failure, rule_changes)
+    yield from _on_counts(study)
     yield from _on_nulls(study)
     yield from _on_mixed_sources(study)
     yield from _on_the_overall_score(panels, study.rankings.mixture)
@@ -53,6 +55,32 @@ def _on_failures(panels: Sequence[Panel], rule: str, changes: list[Row]) -> Iter
         yield f"{other} would change no verdict."
 
 
+def _on_counts(study: AnalysedLog) -> Iterator[str]:
+    panels, analysis = study.panels, study.analysis
+    unmetered = [e.name for p in panels for e in p.entries if not p.metered[e.key]]
+    if not any(any(panel.metered.values()) for panel in panels):
+        yield "No episode was metered, so nothing is known of time, energy or tokens."
+    elif not study.log.costs:
+        yield (
+            "The log has no cost, so methods are ranked by utility alone. If one of its columns "
+            "is a cost, name it under `analysis.costs` in a --config."
+        )
+    elif unmetered:
+        names = joined(dict.fromkeys(unmetered))
+        yield f"With no metered episode, and so on no measured axis: {names}."
+    # A study that was run declared its counts beforehand, or raced.
+    uneven = [panel.task for panel in panels if len(set(panel.ran.values())) > 1]
+    if uneven and not study.manifest.totals and analysis.interval != "anytime":
+        yield (
+            f"On {joined(uneven)}, some configs ran only the first episodes. The intervals hold "
+            "if those are like the rest, and no result decided where to stop. If one did, set "
+            "`analysis.interval: anytime`."
+        )
+    own = analysis.compare_to
+    if own and (absent := [p.task for p in panels if p.entries and own not in p.by_method()]):
+        yield f"No pair is compared on {joined(absent)}, where {own} has no result."
+
+
 def _on_nulls(study: AnalysedLog) -> Iterator[str]:
     log, panels, plan, analysis = study.log, study.panels, study.plan, study.analysis
     costs = [*(axis.cost for axis in plan.axes), *named_costs(analysis)]
@@ -62,14 +90,17 @@ def _on_nulls(study: AnalysedLog) -> Iterator[str]:
         costs += [cost] if guessed or cost in DEFAULT_AXES or not plan.axes else []
     for cost in dict.fromkeys(costs):
         frame, concerned = log.frame, panels
-        null = frame[cost].isna() & (frame["split"] == "test")
+        null = frame[cost].isna() & (frame["split"] == "test") & frame[METERED]
         if cost in OF_ONE_TRACK and (on_track := set(frame["task"][frame[cost].notna()])):
             null &= frame["task"].isin(on_track)
             concerned = [panel for panel in panels if panel.task in on_track]
-        if off := [e.name for panel in concerned for e in panel.entries if cost not in e.costs]:
-            rows = log.rows(null)
+        off = [
+            e.name for p in concerned for e in p.entries if p.metered[e.key] and cost not in e.costs
+        ]
+        if off:
+            why = f"null or NaN in {log.rows(null)}" if null.any() else "metered on no whole round"
             yield (
-                f"'{cost}' is null or NaN in {rows}, so {joined(dict.fromkeys(off))} "
+                f"'{cost}' is {why}, so {joined(dict.fromkeys(off))} "
                 f"{'is' if len(set(off)) == 1 else 'are'} left off that axis."
             )
 
@@ -135,6 +166,22 @@ def notes_of(study: AnalysedLog) -> Iterator[str]:
         "They describe this pool of examples, these backbones and this hardware, and no wider "
         "population."
     )
+    if raced := [panel.task for panel in panels if panel.raced]:
+        yield (
+            f"On {joined(raced)}, a race decided how many episodes each config ran. So its "
+            "intervals, and those across tasks, are of kinds that hold wherever a run stops."
+        )
+    if uneven := [panel for panel in panels if len(set(panel.ran.values())) > 1]:
+        counts = [f"{span_of(p.ran.values(), 'episode')} of {p.task}" for p in uneven]
+        yield (
+            f"Configs ran the first {joined(counts)}. A mean is over all that its config ran, and "
+            "a gap over those that both ran, so a gap need not be the difference of two means."
+        )
+    if any(0 < panel.metered[key] < panel.ran[key] for panel in panels for key in panel.ran):
+        yield (
+            "Utility comes from all episodes, and costs from the metered ones, which reuse no "
+            "work. tables/points.csv has both counts."
+        )
     if in_blocks := [panel.task for panel in panels if panel.in_blocks]:
         yield (
             f"On {joined(in_blocks)}, state lasts through a block of episodes. Every interval, "
@@ -147,13 +194,19 @@ def notes_of(study: AnalysedLog) -> Iterator[str]:
             "task": "every score of one task",
             "study": "every score of every task",
         }[analysis.holm_family]
+        own = analysis.compare_to
+        pairs = f"{own} against each other method" if own else "all pairs of methods"
         yield (
-            f"Verdicts and ranks carry Holm's correction over all pairs of methods for {family}, "
+            f"Verdicts, p-values and ranks carry Holm's correction over {pairs} for {family}, "
             "so a pair can be undecided although its own interval excludes 0. Undecided does not "
             "mean equal."
         )
     else:
         yield "Verdicts and ranks come from disjoint intervals, uncorrected for their number."
+    yield (
+        "The set that holds the best config needs no correction for all pairs, so it can rule out "
+        "a method whose rank starts at 1."
+    )
     if analysis.choose_knobs_on == "dev":
         yield "Each score uses only the configs that it chose on dev, and is taken on test."
     if not study.has_failures:
@@ -176,7 +229,7 @@ def notes_of(study: AnalysedLog) -> Iterator[str]:
     # A study that was run has its own advice, which knows each method's main knob.
     swept = {m for panel in panels for m, own in panel.by_method().items() if len(own) > 1}
     single = dict.fromkeys(e.method for p in panels for e in p.entries if e.method not in swept)
-    if single and not any(config.implementation for config in manifest.configs):
+    if single and plan.axes and not any(config.implementation for config in manifest.configs):
         yield (
             f"With one config, {joined(single)} sweep{'s' * (len(single) == 1)} no knob, so a "
             "frontier is one point. Nor does the log say whether prompts were permuted, or parts "

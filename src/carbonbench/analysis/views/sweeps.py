@@ -40,6 +40,28 @@ def sweep_plots(panels: Sequence[Panel], manifest: Manifest) -> Iterator[Plot]:
     yield from _plot(list(_by_severity(panels, analysis)), "severity", "severity", y, analysis)
 
 
+def ranking_plots(leaderboard: Sequence[Row], manifest: Manifest) -> Iterator[Plot]:
+    """For the tasks that are ranked by utility alone, which may have no frontier to draw."""
+    panes = [
+        Pane(
+            title=task,
+            x="",
+            y=utility_title(manifest.task(task).utility),
+            ticks=[row["method"] for row in rows],
+            series=[
+                series_of(row["method"], [row | {"x": place}], "x", "utility", "utility", "line")
+                for place, row in enumerate(rows)
+            ],
+        )
+        for task, rows in grouped((r for r in leaderboard if "utility" in r), "task").items()
+    ]
+    caption = (
+        f"Each method's best config, with {percent(manifest.analysis.confidence)} intervals that "
+        "each stand alone. Paired gaps are narrower, and are in tables/pairs.csv."
+    )
+    yield from paged(Plot(name="ranking", title="Methods by utility", caption=caption, panes=panes))
+
+
 def _by_severity(panels: Sequence[Panel], analysis: Analysis) -> Iterator[Row]:
     """The tasks of a grid that sweeps only the severity share a pane. So do those of no grid."""
     for panel in panels:

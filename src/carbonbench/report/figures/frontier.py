@@ -9,7 +9,6 @@ from matplotlib.markers import CARETUPBASE
 
 from carbonbench.analysis.summary import Chart, Curve, Point
 from carbonbench.analysis.wording import brief, percent, utility_name, utility_title
-from carbonbench.core.errors import counted
 from carbonbench.report.figures.frame import (
     INNER,
     LABEL,
@@ -88,7 +87,7 @@ class _Frontier:
         hollow = any(curve.dominates(point) for curve in chart.curves for point in curve.points)
         frame = framed(
             f"{chart.task}: the best {utility_name(chart.utility)} for a budget",
-            "; ".join(filter(None, [chart.description, counted(chart.episodes, chart.unit)])),
+            "; ".join(filter(None, [chart.description, chart.counts])),
             key,
             f"{layout}Bands: {percent(self._confidence)} confidence for each method, at all budgets"
             f" at once ({chart.guarantee.replace('_', '-')}). Grey triangles: scored budgets."
