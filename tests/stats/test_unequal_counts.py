@@ -147,7 +147,7 @@ def test_a_p_value_is_that_of_the_test_rounded_up():
     )
     compare = [partial(pair.verdict, UTILITY)]
     ratio = holm_p_values(compare, holm(compare, 0.05), 0.05)[0] / stats.ttest_1samp(values, 0)[1]
-    assert 1 <= ratio < 1.34
+    assert 1 <= ratio < 1.08
 
 
 def test_p_values_agree_with_holms_verdicts():
@@ -160,7 +160,7 @@ def test_p_values_agree_with_holms_verdicts():
         assert [p <= 0.05 for p in p_values] == [bool(verdict) for verdict in verdicts]
         for index, p in enumerate(p_values):
             assert p == 1 or holm(comparisons, p * (1 + 1e-9))[index]
-            assert not holm(comparisons, p / 1.35)[index]
+            assert not holm(comparisons, p / 1.08)[index]
 
 
 def test_a_raced_quantile_holds_at_every_count_at_once():

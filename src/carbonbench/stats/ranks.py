@@ -8,7 +8,7 @@ from typing import TypeVar
 Name = TypeVar("Name", bound=Hashable)
 # P-values are sought among this many error rates a decade. Comparisons that try the same rates
 # share their bounds.
-RATES_A_DECADE = 8
+RATES_A_DECADE = 32
 
 
 def holm(comparisons: Sequence[Callable[[float], int]], error_rate: float) -> list[int]:
