@@ -107,7 +107,9 @@ class Sweep:
     @cached_property
     def _resampled(self) -> Corner:
         costs = np.array([[cost.replicates for cost in row] for row in self.cost_means])
-        return Corner(np.moveaxis(costs, -1, 0), np.array([u.replicates for u in self.means]).T)
+        utilities = np.array([mean.replicates for mean in self.means]).T
+        costs = costs.reshape(len(self.means), self.width, len(utilities))
+        return Corner(np.moveaxis(costs, -1, 0), utilities)
 
 
 def percentile_interval(draws: np.ndarray, value: float, error_rate: float) -> tuple[float, float]:
