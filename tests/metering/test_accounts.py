@@ -147,3 +147,28 @@ def test_repeats_separate_the_sources_of_variance():
     values = own + 0.5 * rng.normal(size=own.shape)
     found = spreads(values.ravel(), np.repeat(range(4000), 5), np.tile(seeds, 4000))
     assert found == pytest.approx((0.5, 2, 5), rel=0.04)
+
+
+def test_a_measured_call_is_billed_to_all_who_made_it():
+    """One config draws 100 W for 3 s of a call and 1 s of its own. Another replays the call."""
+    call = {"key": "k", "phase": "adapt", "at": 0, "seconds": 3, "cpu_seconds": 3}
+    lender = meter(0, 1, 5, seconds_embedding=3) | {"calls": [call]}
+    borrower = meter(0, 7, 9.5) | {"calls": [call | {"replayed": True}]}
+    times = np.arange(0, 12, 0.1)
+    readings = [read(times.tolist(), np.where(times < 6, 100, 40).tolist())]
+    raws = [
+        ShardRaw(meters=[lender], readings=readings, start_ups=[]),
+        ShardRaw(meters=[borrower], readings=readings, start_ups=[], lenders=[[lender]]),
+    ]
+    pricing = Pricing(CARBON, idle_watts={"gpu": 10})
+    first, second = (JobAccount(r.readings, with_gpu(), pricing).episodes(r)[0] for r in raws)
+    assert [first["joules_gpu"], second["joules_gpu"]] == pytest.approx([4 * 90, 3 * 90 + 2.5 * 30])
+    assert [second["seconds"], second["seconds_embedding"]] == pytest.approx([5.5, 3])
+    assert second["energy_source_gpu"] == "measured"
+
+    # A later job computes the same call itself, in 2 s at 40 W, and is billed the first.
+    again = meter(0, 7, 9.5) | {"calls": [call | {"seconds": 2}]}
+    later = ShardRaw(meters=[again], readings=readings, start_ups=[])
+    account = JobAccount(later.readings, with_gpu(), pricing)
+    row = account.episodes(later, billed=account.calls(raws[0]))[0]
+    assert [row["joules_gpu"], row["seconds"]] == pytest.approx([3 * 90 + 0.5 * 30, 3.5])

@@ -4,6 +4,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 from carbonbench.backbones.base import Backbone
@@ -91,10 +92,17 @@ def truncated(backbone: Backbone, name: str, inputs: list[Any]) -> list[bool]:
 def input_keys(inputs: list[Any]) -> list[bytes] | None:
     """By content, since a method may have changed what it was given. None unless all are inputs."""
     try:
-        contents = map(_content, inputs)
-        return [hashlib.blake2b(own, digest_size=KEY_BYTES).digest() for own in contents] or None
+        return list(map(_key, inputs)) or None
     except (TypeError, AttributeError):
         return None
+
+
+def _key(given: Any) -> bytes:
+    return hashlib.blake2b(_content(given), digest_size=KEY_BYTES).digest()
+
+
+# For unmetered episodes, where hashing a text would take longer than looking it up.
+text_key = lru_cache(2**16)(_key)
 
 
 def _content(given: Any) -> bytes:

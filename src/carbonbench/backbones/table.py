@@ -10,7 +10,7 @@ import numpy as np
 from carbonbench.backbones.base import Backbone
 from carbonbench.backbones.capabilities import Description, Matrix
 from carbonbench.backbones.spec import BackboneSpec, Runtime
-from carbonbench.backbones.stand_in import StandIn, input_keys, truncated
+from carbonbench.backbones.stand_in import StandIn, input_keys, text_key, truncated
 from carbonbench.core.types import Support
 from carbonbench.metering.ledger import Ledger
 
@@ -40,7 +40,7 @@ class EmbeddingTable:
     def places(self, keys: Sequence[bytes]) -> np.ndarray:
         """-1 for an input that it lacks."""
         wanted = as_numbers(keys)
-        places = self.keys.searchsorted(wanted).clip(max=len(self.keys) - 1)
+        places = np.minimum(self.keys.searchsorted(wanted), len(self.keys) - 1)
         return np.where(self.keys[places] == wanted, places, -1)
 
     def at(self, place: int) -> Embedded:
@@ -109,7 +109,8 @@ class TableBackbone(StandIn):
         return self._backbone().notes()
 
     def _answer(self, name: str, inputs: list[Any], *options: bool) -> Any:
-        if (keys := input_keys(inputs)) is None:
+        are_texts = set(map(type, inputs)) == {str}
+        if (keys := list(map(text_key, inputs)) if are_texts else input_keys(inputs)) is None:
             return self._compute(name, inputs, *options)
         table = self._table if self._table and self._table.call == name else None
         places = table.places(keys) if table else np.full(len(keys), -1)
@@ -126,7 +127,7 @@ class TableBackbone(StandIn):
             rows, cut = np.concatenate([own.rows for own in found]), [f.truncated for f in found]
         self._truncated.update(compress(keys, cut))
         if options[0]:
-            rows /= np.sqrt(np.vecdot(rows, rows)).clip(min=_SHORTEST)[:, None]
+            rows /= np.maximum(np.sqrt(np.vecdot(rows, rows)), _SHORTEST)[:, None]
         if name == "embed":
             return rows
         return np.split(rows, np.cumsum([len(own.rows) for own in found[:-1]], dtype=int))

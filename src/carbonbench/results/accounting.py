@@ -13,6 +13,7 @@ from carbonbench.metering.accounts import CallCost, Columns, JobAccount, Pricing
 from carbonbench.metering.carbon import CarbonFactor
 from carbonbench.metering.costs import OFFLINE, OFFLINE_COUNTS, total
 from carbonbench.metering.curve import EnergyCurve, curves_of
+from carbonbench.metering.flags import BUSY_HOST, FOREIGN_PROCESS
 from carbonbench.metering.ledger import Ledger
 from carbonbench.metering.raw import CalibrationRecord, Readings, ShardRaw, Stage
 from carbonbench.metering.sensors.base import PARTS, Part
@@ -34,6 +35,7 @@ from carbonbench.results.records import (
 )
 
 _IDLE_PIECES = 5
+_DISTURBED = {BUSY_HOST, FOREIGN_PROCESS}  # those that a job raises itself, before any merge
 _NOTHING_NOTED: Columns = Ledger().notes()
 
 
@@ -63,7 +65,7 @@ class StudyAccount:
         self._offline: dict[str | None, Columns] = {None: dict.fromkeys(OFFLINE, 0.0)}
         # By scope: the measurement that each call is billed, and when it was taken.
         self._calls: dict[str | None, dict[tuple[int, str], CallCost]] = defaultdict(dict)
-        self._taken: dict[Hashable, tuple[str, str, float]] = {}
+        self._taken: dict[Hashable, tuple[bool, str, str, float]] = {}
         if calibration:
             window = calibration.idle[0], calibration.long[1]
             whole = Stage(window=window, cpu_seconds=calibration.cpu_seconds)
@@ -79,11 +81,14 @@ class StudyAccount:
         return OfflineCosts(**self._add_stretches(table, "embedding"))
 
     def add_calls(self, job: LoggedJob, raw: ShardRaw) -> None:
-        """Each backbone call is billed its earliest measurement, so a new config changes none."""
+        """Each backbone call is billed its earliest measurement, so a new config changes none.
+
+        One that other work may have disturbed gives way to one that it did not.
+        """
         if not raw.scope:
             return
         for call, cost in self._account(job, raw.readings).calls(raw).items():
-            taken = job.started, job.node, cost.began
+            taken = not _DISTURBED.isdisjoint(job.flags), job.started, job.node, cost.began
             if taken <= self._taken.get((raw.scope, call), taken):
                 self._taken[raw.scope, call], self._calls[raw.scope][call] = taken, cost
 

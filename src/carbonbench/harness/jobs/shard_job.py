@@ -71,7 +71,7 @@ def _company(cell: Cell, span: Span) -> Hashable:
     setup, backbone = cell.setup, cell.setup.backbone
     ours = is_built_in(setup.method) and not setup.memory and not setup.keyed.get("templates")
     if not (setup.frozen and ours):
-        return cell.address(span)
+        return cell.key if setup.frozen else cell.address(span)
     # A method's own imports count in start-up and memory. Beside torch's they are next to nothing.
     method = setup.method if span.metered and not (backbone and backbone.uses_torch) else None
     rotated = cell.draws.key if cell.draws.shift.rotate else None

@@ -40,7 +40,9 @@ class WarmWorker:
 
     process: WorkerProcess
     start_up: StartUp
-    warmed: set[str] = field(default_factory=set)  # the setups that it has run
+    start: Start  # the last that it was sent
+    # What it says of itself under each setup that it has been warmed up for.
+    facts: dict[str, WorkerFacts] = field(default_factory=dict)
     # The meters of the configs that it has run on the present episodes.
     lenders: list[list[Meter]] = field(default_factory=list)
 
@@ -65,6 +67,7 @@ class Supervisor:
     ) -> None:
         self._cell, self._setup, self._keep_quiet = cell, cell.setup, job.recording.keep_quiet
         self._metered, self._inherited, self._shares = job.metered, inherited, shares
+        self._name = digest([cell.setup.keyed, cell.family, cell.training and cell.training.key])
         self._lenders = list(inherited.lenders) if inherited else []
         table = None if job.metered else _table_file(cell)
         self._start = Start(delivery.pack_cell(cell), job.metered, table, lends=lends)
@@ -91,7 +94,7 @@ class Supervisor:
             self._state = None
         seed = self._seed(episode)
         reply = self._send(worker.process, episode, seed, self._setup.timeout_s)
-        if worker is self._inherited and not worker.process.alive:
+        if not worker.process.alive and len(worker.facts) > 1:
             # It may not be this config's fault, and the calls that it replayed died unbilled.
             return self.run(episode, episode_hash, job)
         if episode.position is not None and isinstance(reply, Answered):
@@ -197,7 +200,9 @@ class Supervisor:
         answer = self._gateway.answer if self._gateway else None
         while isinstance(reply := process.call(call, *limits, answer), NeedsModel):
             required(process, self._setup, LoadModel())
-            self._describe(process)
+            self.facts = self._describe(process)
+            if self._worker:
+                self._worker.facts[self._name] = self.facts
         return reply
 
     def _ready_worker(self) -> WarmWorker:
@@ -207,9 +212,10 @@ class Supervisor:
             self._keep_quiet()
         worker = self._inherited if self._worker is None and self._takes_over() else None
         self._worker = worker = worker or self._new_worker()
-        worker.warmed.add(digest(self._setup.keyed))
         self._raw.start_ups.append(worker.start_up)
-        self._describe(worker.process)
+        if self._name not in worker.facts:
+            worker.facts[self._name] = self._describe(worker.process)
+        self.facts = worker.facts[self._name]
         self._keep_quiet()
         return worker
 
@@ -217,8 +223,12 @@ class Supervisor:
         """Whether there is an inherited worker, and it is ready for this config."""
         if (worker := self._inherited) is None:
             return False
-        required(worker.process, self._setup, replace(self._start, borrows=bool(worker.lenders)))
-        if digest(self._setup.keyed) not in worker.warmed:
+        # A config that goes on alone with its next span is set up already.
+        start = replace(self._start, borrows=bool(worker.lenders))
+        if start != worker.start or start.lends:
+            worker.start = start
+            required(worker.process, self._setup, start)
+        if self._name not in worker.facts:
             self._warm(worker.process)
         return worker.process.alive
 
@@ -233,7 +243,7 @@ class Supervisor:
             lost_cpu, process = process.cpu_seconds(), self._start_process()
         warming_cpu = max(lost_cpu + process.cpu_seconds() - loading.cpu_seconds, 0.0)
         warming = Stage(window=(loading.window[1], time.monotonic()), cpu_seconds=warming_cpu)
-        return WarmWorker(process, StartUp(loading=loading, warm_up=warming))
+        return WarmWorker(process, StartUp(loading=loading, warm_up=warming), self._start)
 
     def _start_process(self) -> WorkerProcess:
         self._process = WorkerProcess(self._environment)
@@ -247,11 +257,12 @@ class Supervisor:
             limit_s = max(self._setup.timeout_s, 60 if uses_torch else 5)
             self._send(process, episode, self._seed(episode), limit_s)
 
-    def _describe(self, process: WorkerProcess) -> None:
-        self.facts = required(process, self._setup, Describe())
-        self.facts.shared_code |= loaded_shared_code(
+    def _describe(self, process: WorkerProcess) -> WorkerFacts:
+        facts = required(process, self._setup, Describe())
+        facts.shared_code |= loaded_shared_code(
             "harness/jobs/supervisor", "harness/jobs/worker_process"
         )
+        return facts
 
 
 _UNNOTED = Ledger().notes()
