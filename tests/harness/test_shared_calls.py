@@ -1,13 +1,18 @@
-"""Configs that make the same backbone calls: one computation, one cost, and no gain from a cache."""
+"""Configs that make the same backbone calls: one cost for them, and no gain from a cache."""
 
 import pytest
 from tiny_models import tiny_encoder
 
 from carbonbench.audit.verify import verify
+from carbonbench.backbones import registry
 from carbonbench.backbones.encoders.encoder import Encoder
+from carbonbench.backbones.recorded import RecordedBackbone
+from carbonbench.backbones.spec import Runtime
 from carbonbench.core.errors import UserError
 from carbonbench.core.store import Store
 from carbonbench.harness.records import ShardLog
+from carbonbench.metering.ledger import Ledger
+from carbonbench.metering.memory import PeakMemory
 from carbonbench.methods.ridge import Ridge
 from carbonbench.report import stages
 
@@ -73,8 +78,8 @@ def test_two_heads_are_billed_one_computation_as_if_each_were_alone(project, emb
     # The median of two requests is their mean.
     assert list(together.latency_p50) == pytest.approx(list(together.seconds_infer / 2), abs=1e-3)
     assert together.joules_startup.nunique() == 1
-    once = together.cpu_seconds.sum() - of(together, "ridge").cpu_seconds_embedding.sum()
-    assert project.manifest()["totals"]["episodes"]["cpu_seconds"] == pytest.approx(once)
+    once = together.seconds.sum() - of(together, "ridge").seconds_embedding.sum()
+    assert project.manifest()["totals"]["episodes"]["seconds"] == pytest.approx(once)
     stages.statistics(project.results)
     assert not verify(project.results).mismatches
 
@@ -100,12 +105,40 @@ def test_a_later_config_takes_the_earlier_measurement_and_pays_for_a_call_again(
     assert (twice.seconds_embedding > once.seconds_embedding).all()
 
 
-def test_nothing_is_kept_between_episodes_or_repeats(project, embedded):
-    project.task |= {"ways": 2, "shots": 6, "queries": 6}  # each episode has rows of the others
+def test_each_repeat_has_a_measurement_of_its_own(project):
     project.study["protocol"]["repeats"] = {"episodes": 2, "same_seed": 1, "new_seed": 1}
-    log = project.run_jobs()
-    assert list(map(len, embedded)) == [12] * (3 * 3 * 2)  # repeats, episodes and calls
-    assert log.seconds_embedding.round(9).nunique() == 3 * 2
+    assert project.run_jobs().seconds_embedding.round(9).nunique() == 3 * 2
+
+
+def test_a_call_is_replayed_only_in_its_episode_and_with_its_peak_memory(project, embedded):
+    ledger, peak = Ledger(), {"peak_memory_bytes": 0}
+    memory = PeakMemory()
+    memory.latest = lambda: dict(peak)
+    model = registry.load(registry.resolve("encoder", Store()), Runtime(), ledger)
+    backbone = RecordedBackbone(model, memory)
+
+    def episode(index, texts=("a text",)):
+        ledger.reset()
+        memory.reset()
+        backbone.begin_recording(index)
+        with ledger.phase("adapt"):
+            rows = backbone.embed(texts)
+        found, rows[:] = rows.tolist(), 0
+        return found, ledger.read()["flops_adapt"], memory.read()
+
+    backbone.begin_config(borrows=False, lends=True)
+    peak["peak_memory_bytes"] = 100
+    computed = episode(0)
+    assert episode(1) == computed and len(embedded) == 2
+    backbone.begin_config(borrows=True, lends=False)
+    peak["peak_memory_bytes"] = 60
+    assert episode(0) == computed and len(embedded) == 2
+    episode(2)
+    episode(1, ["another"])
+    assert len(embedded) == 4
+    backbone.model.requires_grad_(False)  # whoever reaches for the model may have changed it
+    episode(0)
+    assert len(embedded) == 5 and not backbone.calls
 
 
 def test_a_config_that_spoils_the_worker_costs_no_other_its_result(project, monkeypatch):

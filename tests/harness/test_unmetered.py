@@ -131,9 +131,8 @@ def test_a_few_episodes_embed_only_their_own_rows(project, loads):
 
 def test_images_under_a_shift_and_a_rotation(project, loads):
     for number, image in enumerate(images(18)):
-        (folder := project.folder / "pictures" / f"c{number // 2 % 3}").mkdir(
-            parents=True, exist_ok=True
-        )
+        folder = project.folder / "pictures" / f"c{number // 2 % 3}"
+        folder.mkdir(parents=True, exist_ok=True)
         image.save(folder / f"{number}.png")
     project.task |= {"dataset": "pictures", "episodes": 2, "shift": {"rotate": 60}}
     project.study["methods"] = {"simpleshot": {"backbone": "conv4-28"}}
@@ -144,9 +143,8 @@ def test_images_under_a_shift_and_a_rotation(project, loads):
 def test_clips(project, loads):
     tiny_audio_encoder(project.folder / "encoder")
     for number, clip in enumerate(clips(12)):
-        (folder := project.folder / "clips" / f"c{number // 2 % 3}").mkdir(
-            parents=True, exist_ok=True
-        )
+        folder = project.folder / "clips" / f"c{number // 2 % 3}"
+        folder.mkdir(parents=True, exist_ok=True)
         soundfile.write(folder / f"{number}.wav", clip.samples, clip.rate)
     project.task |= {"dataset": "clips", "episodes": 1}
     project.study["methods"] = {"simpleshot": {"backbone": "encoder"}}
