@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from typing import Any, NamedTuple, TypedDict
 
 from carbonbench.core.hashing import canonical_json, digest, digest_of_json
@@ -12,6 +11,10 @@ from carbonbench.core.types import Queries, Support
 # The episode that warms a worker up. It is drawn like any other, and never logged.
 WARM_UP = -1
 SIDES = ("support", "queries", "unlabelled")
+# Inputs' JSON by their identity, which is quicker to look up than features are to hash. Each is
+# kept beside its text, so that no other takes that identity.
+_written: dict[int, tuple[Stored, str]] = {}
+_MOST_WRITTEN = 8192
 
 
 class Labelled(NamedTuple):
@@ -91,7 +94,7 @@ class Episode:
         parts = [*map(canonical_json, (self.domain, self.classes)), *map(_examples_json, sides)]
         parts += [canonical_json(sorted(self.layout.items()))] if self.layout else []
         if any(more := (self.language, self.range, self.phrasing)) or self.unlabelled:
-            unlabelled = _list_json(_input_json(id(e.input), e.input) for e in self.unlabelled)
+            unlabelled = _list_json(_input_json(e.input) for e in self.unlabelled)
             parts += [unlabelled, *map(canonical_json, more)]
         return digest_of_json(_list_json(parts))
 
@@ -103,14 +106,16 @@ class Episode:
 def _examples_json(examples: list[Labelled]) -> str:
     if not (examples and is_features(examples[0].input)):
         return canonical_json([(e.input, e.label) for e in examples])
-    pairs = ((_input_json(id(e.input), e.input), canonical_json(e.label)) for e in examples)
-    return _list_json(map(_list_json, pairs))
+    return _list_json(f"[{_input_json(e.input)},{canonical_json(e.label)}]" for e in examples)
 
 
-@lru_cache(8192)
-def _input_json(identity: int, given: Stored) -> str:
-    """Features recur, and their digits are slow to write. `identity` keeps -0.0 apart from 0.0."""
-    return canonical_json(given)
+def _input_json(given: Stored) -> str:
+    """Features recur, and their digits are slow to write."""
+    if id(given) not in _written:
+        if len(_written) == _MOST_WRITTEN:
+            _written.clear()
+        _written[id(given)] = given, canonical_json(given)
+    return _written[id(given)][1]
 
 
 def _list_json(items: Iterable[str]) -> str:

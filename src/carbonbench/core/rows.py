@@ -7,7 +7,7 @@ import io
 import json
 import struct
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
@@ -111,14 +111,15 @@ def encode_rows(rows: Iterable[Row]) -> bytes:
     return b"".join([json.dumps(listed).encode(), b"\n", *arrays])
 
 
-def decode_rows(content: bytes) -> list[Row]:
+def decode_rows(content: bytes, wanted: Container[int] | None = None) -> list[Row]:
+    """All, or those at these places."""
     rows, at = [], content.index(b"\n") + 1
-    for name, given in json.loads(content[:at]):
-        if isinstance(given, int):
-            rows.append(Row(name, struct.unpack_from(f"<{given}d", content, at)))
-            at += 8 * given
-        else:
-            rows.append(Row(name, stored_input(given)))
+    for place, (name, given) in enumerate(json.loads(content[:at])):
+        width = given if isinstance(given, int) else 0
+        if wanted is None or place in wanted:
+            features = width and struct.unpack_from(f"<{width}d", content, at)
+            rows.append(Row(name, features or stored_input(given)))
+        at += 8 * width
     return rows
 
 
@@ -134,12 +135,13 @@ def pool_file(rows: Sequence[Row]) -> bytes:
 
 
 def read_pool_file(path: Path, numbers: Iterable[int]) -> dict[int, Row]:
-    found = {}
+    found: dict[int, Row] = {}
     try:
         with ZipFile(path) as archive:
-            for block, wanted in groupby(sorted(numbers), lambda number: number // _BLOCK):
-                rows = decode_rows(archive.read(str(block)))
-                found.update({number: rows[number % _BLOCK] for number in wanted})
+            for block, own in groupby(sorted(set(numbers)), lambda number: number // _BLOCK):
+                places = {number % _BLOCK: number for number in own}
+                rows = decode_rows(archive.read(str(block)), places)
+                found.update(zip(places.values(), rows, strict=True))
     except (FileNotFoundError, BadZipFile, KeyError, EOFError, zlib.error):
         raise DamagedEntry(path) from None
     return found

@@ -26,7 +26,8 @@ def between(span: tuple[int, int], rng: random.Random) -> int:
 def shuffled(items: Sequence[T], rng: random.Random) -> Iterator[T]:
     """A lazy Fisher-Yates shuffle, so that a few of a million cost only the few."""
     moved: dict[int, int] = {}
-    for done in range(len(items)):
-        pick = done + below(len(items) - done, rng)
+    count, draw = len(items), rng.random
+    for done in range(count):
+        pick = done + int(draw() * (count - done))  # `below`, without its call
         yield items[moved.get(pick, pick)]
         moved[pick] = moved.get(done, done)

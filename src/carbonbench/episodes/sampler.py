@@ -64,7 +64,8 @@ class Selection:
         """Leaves no example without which every class would still have its count."""
         for side, examples in enumerate((self.support, self.queries)):
             counts = self._counts[side]
-            for item in list(examples):
+            has_spare = any(counts[name] > own[side] for name, own in wanted.items())
+            for item in list(examples) if has_spare else ():
                 names = [name for name in self._classes_of(item) if name in wanted]
                 if all(counts[name] > wanted[name][side] for name in names):
                     examples.remove(item)
@@ -104,10 +105,11 @@ class Selection:
         taken: tuple[Units, Units] = ([], [])
         counts, placed = list(have), {}
         for unit in shuffled(units, rng):
-            filled = [counts[side] / wanted[side] for side in (SUPPORT, QUERIES)]
-            if min(filled) >= 1:
+            filled = counts[SUPPORT] / wanted[SUPPORT], counts[QUERIES] / wanted[QUERIES]
+            emptier = QUERIES if filled[QUERIES] < filled[SUPPORT] else SUPPORT
+            if filled[emptier] >= 1:
                 break
-            side = self._side(unit[0], filled.index(min(filled)))
+            side = self._side(unit[0], emptier)
             if filled[side] < 1 and (fresh := self._fresh(unit)):
                 taken[side].append(fresh)
                 counts[side] += len(fresh) if by_size else 1
@@ -122,9 +124,12 @@ class Selection:
 
     def _take(self, units: Units, count: int, rng: random.Random) -> list[Item]:
         """One example from each unit, and a second only where units are few."""
-        rounds = zip_longest(*(shuffled(unit, rng) for unit in units))
-        items = list(islice(filter(None, chain.from_iterable(rounds)), count))
-        self._chosen.update(item.id for item in items)
+        if 0 < count <= len(units):  # The first round is enough, and needs no shuffles.
+            items = [unit[below(len(unit), rng)] for unit in units][:count]
+        else:
+            rounds = zip_longest(*(shuffled(unit, rng) for unit in units))
+            items = list(islice(filter(None, chain.from_iterable(rounds)), count))
+        self._chosen.update([item.id for item in items])
         return items
 
 

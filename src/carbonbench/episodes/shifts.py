@@ -38,13 +38,14 @@ class Shifter:
     def episode(self, sampler: Sampler, index: int) -> Episode:
         shift = self.shift
         episode = sampler.draw(index, shift.time or shift.topic or 0)
-        if self._alters_text or isinstance(episode.queries[0].input, Media):
+        has_media = isinstance(episode.queries[0].input, Media)
+        if has_media or self._alters_text:
             episode = episode.with_examples(lambda e: e._replace(input=self.input(e.input)))
         if shift.labels and shift.labels != "true":
             episode = self._renamed(episode, sampler.generator(index, "labels"))
         rng = sampler.generator(index, "paraphrase")
         phrasing = 1 + below(_PHRASINGS, rng) if rng.random() < (shift.paraphrase or 0) else 0
-        inputs = (example.input for side in SIDES for example in getattr(episode, side))
+        inputs = (e.input for side in SIDES if has_media for e in getattr(episode, side))
         files = {i.content: self.file(i) for i in inputs if isinstance(i, Media)}
         return replace(episode, phrasing=phrasing, files=files)
 

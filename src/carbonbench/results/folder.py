@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -175,15 +175,24 @@ class ResultsFolder:
 
 
 def _as_dicts(table: pa.Table) -> Iterator[dict[str, Any]]:
-    """Lists stay Arrow's, since few readers need them."""
+    names, columns = table.column_names, map(_values, table)
+    return (dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True))
 
-    def values(column: pa.ChunkedArray) -> Iterable[Any]:
-        if column.null_count == len(column) and not pa.types.is_list(column.type):
-            return [None] * len(column)
-        return column if pa.types.is_list(column.type) else column.to_pylist()
 
-    names = table.column_names
-    return (dict(zip(names, row, strict=True)) for row in zip(*map(values, table), strict=True))
+def _values(column: pa.ChunkedArray) -> Iterable[Any]:
+    """Lists of numbers become matrices, as Arrow would make an object of each number."""
+    if column.null_count == len(column):
+        return [None] * len(column)
+    if not pa.types.is_list(column.type):
+        return column.to_pylist()
+    lists = column.combine_chunks()
+    values, borders = lists.values, lists.offsets.to_numpy()
+    lengths = borders[1:] - borders[:-1]
+    if pa.types.is_list(values.type):
+        values, borders = values.values, values.offsets.to_numpy()[borders]
+    numbers = values.to_numpy()
+    pieces = zip(pairwise(borders.tolist()), lengths.tolist(), strict=True)
+    return (numbers[start:stop].reshape(n, -1) if n else None for (start, stop), n in pieces)
 
 
 class _RecordedRows(dict[int, Row]):
@@ -213,7 +222,7 @@ class _RecordedRows(dict[int, Row]):
 
 def _row_of(line: Mapping[str, Any]) -> Row:
     if line["input"] is None:
-        return Row(line["id"], tuple(line["features"].values.to_numpy().tolist()))
+        return Row(line["id"], tuple(line["features"].ravel().tolist()))
     return Row(line["id"], stored_input(json.loads(line["input"])))
 
 

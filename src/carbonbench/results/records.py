@@ -195,12 +195,10 @@ class RecordedPrediction:
 
     @cached_property
     def scores(self) -> list[list[float]] | None:
-        stored = self.row["scores"]  # as JSON in format 1
-        if not isinstance(stored, str):
-            # Arrow's own way makes an object of each number first.
-            rows = stored.values
-            return rows and rows.flatten().to_numpy().reshape(len(rows), -1).tolist()
-        return json.loads(stored)
+        stored = self.row["scores"]
+        if isinstance(stored, str):  # of format 1
+            return json.loads(stored)
+        return None if stored is None else stored.tolist()
 
     @cached_property
     def artefacts(self) -> dict[str, Any] | None:

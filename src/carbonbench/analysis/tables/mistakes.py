@@ -1,11 +1,12 @@
 """Each config's commonest confusions and worst examples, from the stored test predictions."""
 
 import heapq
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import chain, groupby
-from operator import attrgetter
+from itertools import chain, compress, count, groupby, starmap
+from operator import attrgetter, ne
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +16,6 @@ from carbonbench.analysis.wording import shortened
 from carbonbench.core.episode import Episode, Labelled
 from carbonbench.core.rows import Row as DataRow
 from carbonbench.core.types import Predictions
-from carbonbench.families.base import softmax
 from carbonbench.families.registry import FAMILIES
 from carbonbench.families.wording import WordedExample
 from carbonbench.results.folder import ResultsFolder
@@ -54,13 +54,14 @@ class _Asked:
         self, head: Episode, rows: list[DataRow], truth: list[Any], task: TaskInfo
     ) -> None:
         self._family, self._utility = FAMILIES[str(task.family)], task.utility
-        self.head, self.rows, self.truth = head, rows, truth
+        self.head, self.truth = head, truth
+        self.ids, self._inputs = zip(*rows, strict=True)
         self.words = self._family.wording(head.true_classes or head.classes)
-        queries = map(WordedExample, map(attrgetter("input"), rows), truth)
+        queries = map(WordedExample, self._inputs, truth)
         self.classes = list(chain.from_iterable(map(self.words.classes_of, queries)))
 
     def answer(self, index: int, label: Any) -> WordedExample:
-        return WordedExample(self.rows[index].input, self.truth[index], label)
+        return WordedExample(self._inputs[index], self.truth[index], label)
 
     def loss(self, answer: WordedExample) -> float:
         """The utility that this answer lacks of the best one's. A class is right or wrong."""
@@ -96,29 +97,30 @@ class _Tally:
         self._lost = defaultdict[str, float](float)
 
     def add(self, asked: _Asked, given: RecordedPrediction) -> None:
-        self._ids.update(map(attrgetter("id"), asked.rows))
+        self._ids.update(asked.ids)
         self._classes.update(asked.classes)
         confused = []
-        for index, (truth, label) in enumerate(zip(asked.truth, given.labels or (), strict=True)):
-            if label == truth or (loss := asked.loss(answer := asked.answer(index, label))) <= 0:
+        labels = given.labels or ()
+        for index in compress(count(), starmap(ne, zip(labels, asked.truth, strict=True))):
+            if (loss := asked.loss(answer := asked.answer(index, labels[index]))) <= 0:
                 continue
             confused += asked.words.confusions(answer)
-            example = asked.rows[index].id
+            example = asked.ids[index]
             self._lost[example] += loss
-            badness = loss, max(softmax(given.scores[index])) if given.scores else 0.0
+            badness = loss, _top_probability(scores[index]) if (scores := given.scores) else 0.0
             if example not in self._worst or badness > self._worst[example].badness:
                 self._worst[example] = _Mistake(asked, answer, badness)
         self._confused.update(confused)
 
     def confusions(self) -> Iterator[Row]:
-        for (truth, prediction), count in self._confused.most_common(MOST_CONFUSIONS):
+        for (truth, prediction), times in self._confused.most_common(MOST_CONFUSIONS):
             total = self._classes[truth] or None
             names = {"truth": _brief(truth), "prediction": _brief(prediction)}
-            yield names | {"count": count, "of": total, "share": total and count / total}
+            yield names | {"count": times, "of": total, "share": total and times / total}
 
-    def worst(self, count: int) -> Iterator[Row]:
+    def worst(self, most: int) -> Iterator[Row]:
         lost, worst = self._lost, self._worst
-        for example in heapq.nlargest(count, worst, key=lambda e: (lost[e], worst[e].badness)):
+        for example in heapq.nlargest(most, worst, key=lambda e: (lost[e], worst[e].badness)):
             found = worst[example]
             episode, words = found.asked.head, found.asked.words
             view = example_view(episode, Labelled(example, found.answer.input, None))
@@ -132,6 +134,11 @@ class _Tally:
                 "mean_loss": lost[example] / self._ids[example],
                 "episode": episode.index,
             }
+
+
+def _top_probability(logits: list[float]) -> float:
+    top = max(logits)
+    return 1 / sum([math.exp(logit - top) for logit in logits])
 
 
 def _brief(text: str) -> str:
