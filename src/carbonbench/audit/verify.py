@@ -45,6 +45,8 @@ def verify(folder: Path) -> Verification:
         with found.check("costs, from clocks, counters and sensor readings") as check:
             costs.check_costs(results, check)
         found.unchecked += _BEYOND_THE_RECORDS
+        if any(task.raced for task in manifest.tasks.values()):
+            found.unchecked.append("where a race stopped each config: its bounds hold at any count")
     with found.check("tables, from the log") as check:
         tables.check_tables(results, check)
     found.unchecked.append("the figures and report.html: `carbonbench analyze` draws them afresh")
