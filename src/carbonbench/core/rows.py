@@ -60,7 +60,9 @@ class IndexedEpisode:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        return cls(**(stored | {"head": Episode.from_json(stored["head"])}))
+        return cls(
+            stored["hash"], Episode.from_json(stored["head"]), stored["rows"], stored["labels"]
+        )
 
 
 @dataclass(frozen=True)
