@@ -8,6 +8,7 @@ import pytest
 from fake_hardware import Powercap
 from launch.slurm_cluster import missing_requirement, running_cluster
 from project import CHECKOUT, FAKE_NVML, Project, tickets, wait_for
+from tiny_models import tiny_encoder
 
 from carbonbench.audit.episode_view import view_episode
 from carbonbench.metering.machine import detect_cpu
@@ -139,6 +140,24 @@ def test_edit_requeue_cancel_and_resume(project, cluster, tmp_path):
     assert project.predictions().equals(local.predictions())
 
 
+def test_a_race_with_a_table_of_embeddings(project, cluster, tmp_path):
+    project.task["episodes"] = {"max": 96, "tolerance": 0}
+    project.study["protocol"]["metered"] = 0
+    project.study["methods"] = {
+        "guess": {"method": "mine.py:Guess", "grid": {"skill": [0.9, 0.91]}},
+        "simpleshot": {"backbone": str(tiny_encoder(tmp_path / "encoder")), "role": "reference"},
+    }
+    earlier = len(cluster.jobs())
+    assert "Another round" in finish(submit(project, cluster, "--until", "merge"))
+    comments = [cluster.describe(job)["Comment"] for job in cluster.jobs()[earlier:]]
+    assert sorted(c.split("_")[1] for c in comments) == ["embed", "run", "run", "run"]
+    assert project.log().groupby("method").size().to_dict() == {"guess": 2 * 96, "simpleshot": 48}
+    local = Project(tmp_path / "local")
+    local.study, local.in_process = project.study, True
+    local.run_jobs()
+    assert project.predictions().equals(local.predictions())
+
+
 def test_jobs_that_read_the_cpu_get_a_node_to_themselves(project, cluster, tmp_path):
     # With locks of its own, it does not wait for whatever else runs on this machine.
     project.environment = {
@@ -146,11 +165,13 @@ def test_jobs_that_read_the_cpu_get_a_node_to_themselves(project, cluster, tmp_p
         "TMPDIR": str(tmp_path),
     }
     project.study["hardware"] |= {"sensor": "rapl", "calibration_s": 0.5}
+    project.study["protocol"]["metered"] = 2
     earlier = len(cluster.jobs())
     with Powercap(tmp_path / "powercap").running():
         finish(submit(project, cluster, "--until", "merge"))
         sharing = [cluster.describe(job)["OverSubscribe"] for job in cluster.jobs()[earlier:]]
-        assert sharing == ["NO", "NO"] and set(project.log().energy_source) == {"apportioned"}
+        assert sorted(sharing) == ["NO", "NO", "OK"]  # An unmetered job reads nothing.
+        assert set(project.log().query("metered").energy_source) == {"apportioned"}
         shared = ("srun", "--ntasks=1", sys.executable, "-m", "carbonbench.cli", "doctor")
         assert "this SLURM job may share" in project.execute(*cluster.enter, *shared)
 

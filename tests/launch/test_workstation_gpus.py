@@ -6,6 +6,7 @@ from itertools import combinations
 import pytest
 from fake_hardware import install_nvml
 from project import CHECKOUT, FAKE_NVML
+from tiny_models import tiny_encoder
 
 from carbonbench.audit.episode_view import view_episode
 
@@ -41,6 +42,14 @@ def test_each_job_gets_a_gpu_of_its_own(project):
 def test_only_model_jobs_ask_for_a_gpu(project):
     jobs = project.snakemake("--dry-run")
     assert (jobs["run"], jobs["run_gpu"]) == (1, 3)
+
+
+def test_a_table_of_embeddings_asks_for_a_gpu(project, tmp_path):
+    project.task["episodes"], project.study["protocol"]["metered"] = 10, 0
+    project.study["methods"] = {"simpleshot": {"backbone": str(tiny_encoder(tmp_path / "model"))}}
+    assert project.snakemake("--dry-run", "merge") == dict.fromkeys(
+        ("episodes", "embed_gpu", "run_gpu", "merge"), 1
+    )
 
 
 def test_cuda_without_a_gpu_is_refused(project, monkeypatch, tmp_path):

@@ -222,6 +222,7 @@ class Launch:
 
     def _hand_back(self, store: Store) -> None:
         preparation.restore_set_aside(store)
+        preparation.forget_jobs(store)
         self._lock.release()
 
     def _look(self, redo: str | None) -> None:

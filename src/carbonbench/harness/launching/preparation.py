@@ -72,7 +72,6 @@ def clear_the_way(inventory: Inventory, store: Store, redo: str | None) -> Inven
     aside, until `give_up_set_aside` or `restore_set_aside`.
     """
     plan = inventory.plan
-    shutil.rmtree(store.root / JOBS, ignore_errors=True)  # of earlier runs
     for address in inventory.damaged:
         events.note(f"{store.path(address)} is damaged, and will be made again.")
         store.remove(address)
@@ -97,6 +96,11 @@ def restore_set_aside(store: Store) -> None:
     for address in _aside(store).addresses(""):
         _move(_aside(store).path(address), store.path(address))
         store.remove(retry_address(address))
+
+
+def forget_jobs(store: Store) -> None:
+    """Of this run, and of any that was killed."""
+    shutil.rmtree(store.root / JOBS, ignore_errors=True)
 
 
 def give_up_set_aside(store: Store) -> None:
