@@ -56,7 +56,7 @@ class Progress:
         self._lines_only = self.bar.disable and not self._cell
         self._task = self.bar.add_task(first_step, total=None)
         self._began = self._last_drawn = self._last_named = time.monotonic()
-        self._line_due, self._stage = self._began + _FIRST_LINE_S, ""
+        self._line_due, self._stage = self._began + _HEARTBEAT_S, ""
         self._shards: dict[str, tuple[str, int, int]] = {}  # each one's label, start and stop
         self._trainings: dict[str, str] = {}
         self._episodes_done: dict[str, int] = {}
@@ -93,6 +93,11 @@ class Progress:
     def _on_note(self, message: str) -> None:
         self._console.out(printable(message))
         self._line_due = time.monotonic() + _HEARTBEAT_S
+
+    def _on_read(self) -> None:
+        """Only from here on, so that a mistake in the study's file is all that is printed."""
+        self.bar.update(self._task, description="Checking the data and the methods")
+        self._line_due = self._began + _FIRST_LINE_S
 
     def _on_planned(self, folder: str, report_stamp: str) -> None:
         self.folder, self.report_stamp = folder, report_stamp

@@ -6,6 +6,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from carbonbench.core import events
 from carbonbench.core.block_settings import whole_blocks
 from carbonbench.core.config_file import ConfigFile
 from carbonbench.core.errors import UserError, located, suggest
@@ -48,6 +49,7 @@ def make_plan(
     check_gates(study, file)
     store.check_format()
     _check_size(study, file)
+    events.emit("read")
     study, tasks = plan_tasks(study, file, store)
     sensor = file.place("hardware", "sensor")
     with located(sensor):
