@@ -161,10 +161,11 @@ def test_a_cap_on_episodes_yields_to_a_knob_of_that_name(study, encoder):
         ("protocol", "metered", True, "from 0 up, or `all`"),
         ("task", "episodes", {"tolerance": 0.01}, "max"),
         ("task", "episodes", {"max": 100, "tolerence": 0.01}, "Did you mean 'tolerance'"),
+        ("analysis", "compare_to", "simpleshto", "Did you mean 'simpleshot'"),
         ("task", "episodes", 0, "episodes"),
     ],
 )
-def test_a_wrong_count_is_refused(study, section, key, value, message):
+def test_a_wrong_setting_is_refused(study, section, key, value, message):
     (study.task if section == "task" else study.study[section])[key] = value
     with pytest.raises(UserError, match=message):
         study.plan()

@@ -41,6 +41,20 @@ def test_a_shipped_study_is_found_from_any_folder_unless_that_has_its_own():
     assert read_config(path).data == {"seed": 3}
 
 
+def test_the_second_suite_races_and_caps_what_runs_a_model(project):
+    study, suite = extended("methods: {mine: {method: ridge}}", base="suite/v2")
+    assert (suite.label, study.protocol.metered) == ("suite/v2, official", 100)
+    assert {task.race.max for task in study.tasks.values()} == {6144}
+    assert extended("protocol: {metered: all}", base="suite/v2")[1].changes == ["protocol.metered"]
+    # Its caps, on a task and a method that need no download.
+    project.task["episodes"] = study.tasks["text_in_domain"].episodes.model_dump()
+    project.study["methods"] = {
+        name: {"method": "mine.py:Guess", "episodes": study.methods[name].episodes}
+        for name in ("ridge", "protonet")
+    }
+    assert [run.episodes for run in project.plan().runs] == [6144, 600]
+
+
 def test_the_suite_has_each_regime_and_the_full_grids():
     study, _ = extended("")
     regimes = ("in_domain", "cross_label", "cross_domain")

@@ -35,7 +35,7 @@ def argument(metavar: str, help: str) -> Any:
 Config = Annotated[
     Path | None,
     argument(
-        "CONFIG", "A study's file, or suite/v1. Default: config/config.yaml, the quick start."
+        "CONFIG", "A study's file, or suite/v2. Default: config/config.yaml, the quick start."
     ),
 ]
 Folder = Annotated[Path, argument("DIR", "A results folder, or the file of its study.")]

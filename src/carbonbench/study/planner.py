@@ -47,6 +47,7 @@ def make_plan(
     study = read_study(file, overrides)
     suite = standing(file, study)
     check_gates(study, file)
+    _check_compare_to(study, file)
     store.check_format()
     _check_size(study, file)
     events.emit("read")
@@ -159,6 +160,13 @@ def _calibration(study: Study, profiles: ProfileResolver, runs: list[Run]) -> Ca
     of_a_job = {"precision", "threads", "batch_tokens", "fast_paths"}
     machine = profiles.for_job(on_gpu).model_dump(exclude=of_a_job)
     return Calibration(hardware=Profile(**machine), seconds=study.hardware.calibration_s)
+
+
+def _check_compare_to(study: Study, file: ConfigFile) -> None:
+    known = [*study.methods, *study.gates]
+    if (own := study.analysis.compare_to) is not None and own not in known:
+        place = file.place("analysis", "compare_to")
+        raise UserError(f"Unknown method '{own}'.", suggest(own, known), place)
 
 
 def _check_ablations(study: Study, by_task: Configs, file: ConfigFile) -> None:

@@ -14,7 +14,7 @@ from carbonbench.study.grid import expand_task, task_place
 from carbonbench.study.settings import Study
 
 # Each with the hash of its settings. A released suite never changes: add the next one.
-SUITES = {"suite/v1": "bcc31a14909cae7c26030495"}
+SUITES = {"suite/v1": "bcc31a14909cae7c26030495", "suite/v2": "c01b9a639c7fbe30df4e6537"}
 # What a suite leaves unsaid, where the default has changed since its release.
 _IMPLIED = {"suite/v1": {"protocol": {"metered": "all"}}}
 # The sections whose entries `false` removes.
@@ -80,11 +80,10 @@ def suite_path(name: str) -> Path:
 
 
 def suite_of(file: ConfigFile) -> tuple[str | None, ConfigFile]:
-    """The file that all the others extend, with its name if it is a suite."""
-    while file.base:
-        file = file.base
+    """The nearest suite among it and what it extends, by name. Else None, and the last file."""
     path = file.path and file.path.resolve()
-    return next((suite for suite in SUITES if suite_path(suite).resolve() == path), None), file
+    name = next((suite for suite in SUITES if suite_path(suite).resolve() == path), None)
+    return suite_of(file.base) if file.base and not name else (name, file)
 
 
 def study_file(path: Path) -> Path:
@@ -110,7 +109,7 @@ def read_config(given: Path | Mapping[str, Any], _extended_by: tuple[Path, ...] 
 def _base_path(file: ConfigFile, chain: tuple[Path, ...]) -> Path:
     written, place = file.data["extends"], file.place("extends")
     if not (written and isinstance(written, str)):
-        raise UserError("This names no suite or file.", "Write `extends: suite/v1`.", place)
+        raise UserError("This names no suite or file.", "Write `extends: suite/v2`.", place)
     path = study_file(user_path(written))
     if not path.is_file():
         fix = f"{suggest(written, SUITES)} A file's path starts from the working directory."
