@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
-from report.logs import Analysed, manifest_of
+from report.logs import Analysed, cut, manifest_of
 from scipy.special import ndtr
 
 from carbonbench.analysis.analysed import AnalysedLog
@@ -152,7 +152,8 @@ def test_verify_holds_an_older_folder_only_to_the_rules_that_still_stand(tmp_pat
     older = {"written_by": "an older one", "tables_version": 1}
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | older))
     found = verify(out)
-    assert {text.split()[1] for text in found.checks[-1].mismatches} == {"objective"}
+    of_gates = (text for text in found.checks[-1].mismatches if text.startswith("tables/gate"))
+    assert {text.split()[1] for text in of_gates} == {"objective"}
     assert any("corrected since" in text for text in found.unchecked)
 
 
@@ -328,6 +329,84 @@ def test_the_gaps_intervals_cover_where_tasks_share_every_draw():
         covered.append([low <= truth <= high for low, high in intervals])
     betting, approximate = np.mean(covered, axis=0)
     assert betting >= 0.95 and approximate >= 0.92
+
+
+def noisy_tokens(episodes, seed=0):
+    """The score tells the tasks apart only mostly, and a higher one goes with a dearer episode."""
+    log, rng = gate_log(episodes, seed), np.random.default_rng(seed)
+    draw = rng.normal(size=episodes)[log["episode"]]
+    log["shift_score"] += 0.2 * draw
+    log["tokens_infer"] += 20 * (draw + 5) * (log["method"] != "g:score")
+    return log.assign(tokens=log["tokens_adapt"] + log["tokens_infer"])
+
+
+def test_episodes_that_were_not_metered_sharpen_a_gap():
+    log, manifest = noisy_tokens(600), with_gate(cost="tokens", lambdas=[2e-4], hard_budgets=[2e3])
+    logs = log, cut(log, metered=30), log[log["episode"] < 30]
+    found = [replayed(own, manifest, costs=["tokens"]) for own in logs]
+    whole, part, few = (row_of(own, kind="gate", aim="lambda") for own in found)
+    assert (part["n"], part["guarantee"], part["verdict"]) == (600, "approximate", "better")
+    assert few["verdict"] == "undecided"
+    assert part["gap_hi"] - part["gap_lo"] < 1.1 * (whole["gap_hi"] - whole["gap_lo"])
+    assert part["cost_lo"] < whole["cost"] < part["cost_hi"]
+    assert part["objective"] == pytest.approx(part["loss"] + 2e-4 * part["cost"])
+    rows = {name: pd.DataFrame(own) for name, own in found[1].tables.items()}
+    parts, tasks = (rows[name].query("aim == 'lambda'") for name in ("gate_costs", "gate_strata"))
+    assert parts["cost"].sum() == pytest.approx(part["cost"])
+    assert tasks.query("policy == 'g'")["cost"].mean() == pytest.approx(part["cost"])
+    fixed = log.query("split == 'test' and method == 'lora' and episode < 30")["tokens"].mean()
+    assert row_of(found[1], policy="lora", aim="lambda")["cost"] == pytest.approx(fixed)
+    assert rows["gate_scores"]["cost"].tolist() == pytest.approx([105, 105])
+
+
+@pytest.mark.parametrize("settings", [{"exact": True}, {"cap": 2000}])
+def test_a_bounded_cost_keeps_its_guarantee_where_few_episodes_are_metered(settings):
+    log, manifest = gate_log(200), with_gate(cost="tokens", lambdas=[1e-5])
+    whole, part = (
+        row_of(replayed(own, manifest, costs={"tokens": settings}), kind="gate")
+        for own in (log, cut(log, metered=10))
+    )
+    assert (part["guarantee"], part["cost"]) == ("finite_sample", pytest.approx(whole["cost"]))
+    assert (part["gap_lo"] == pytest.approx(whole["gap_lo"])) == ("exact" in settings)
+
+
+def test_a_gate_has_costs_only_where_every_action_has():
+    log = gate_log(20)
+    log = pd.concat([cut(log[log["method"] == "icl"], metered=5), log[log["method"] != "icl"]])
+    manifest = manifest_of(with_gate(), proxy={})
+    log = Log(log.fillna({"metered": True}).astype({"metered": bool}).reset_index(), "log")
+    rows = AnalysedLog(completed(log, manifest.analysis), manifest).log.frame.query("method == 'g'")
+    first = rows["episode"].astype(int) < 5
+    for column in ("tokens", "tokens_adapt", "tokens_infer"):
+        assert rows[column].notna().equals(first)
+    assert rows["metered"].equals(first) and rows["proxy"].notna().all()
+
+
+def test_with_nothing_metered_only_a_gate_on_the_proxy_is_left():
+    log = gate_log(20)
+    assert replayed(cut(log, metered=0)).tables["gate"] == replayed(log).tables["gate"]
+    [caution] = replayed(cut(log, metered=0), with_gate(cost="tokens")).cautions
+    assert "too few episodes were metered" in caution
+
+
+def test_an_action_caps_the_gate_and_a_reference_does_not():
+    log = gate_log(40).assign(round=lambda rows: rows["episode"] // 4)
+    assert row_of(replayed(cut(log, episodes={"lora": 22})), kind="gate")["n"] == 5
+    full = log.query("method == 'lora' and episode < 8").assign(method="full", utility=1.0)
+    manifest = with_gate()
+    manifest["gates"]["g"]["references"] = [{"name": "full", "config": "default"}]
+    found = replayed(pd.concat([log, full], ignore_index=True), manifest)
+    assert row_of(found, kind="gate") == row_of(replayed(log), kind="gate")
+    lora = log.query("method == 'lora' and episode < 8 and split == 'test'")["utility"].mean()
+    reference = row_of(found, reference=True)
+    assert (reference["n"], reference["gap_to_best_fixed"]) == (2, pytest.approx(lora - 1))
+
+
+def test_after_a_race_a_gates_bounds_hold_at_any_time():
+    log, raced = gate_log(100), with_gate() | {"tasks": {"clean": {"raced": True}}}
+    fixed, after = (row_of(replayed(log, own), kind="gate") for own in (with_gate(), raced))
+    anytime = row_of(replayed(log, interval="anytime"), kind="gate")
+    assert after["gap_hi"] == pytest.approx(anytime["gap_hi"]) != pytest.approx(fixed["gap_hi"])
 
 
 def test_an_unknown_cost_leaves_the_gate_out_and_says_so():

@@ -155,6 +155,9 @@ class PlannedGate(BaseModel):
     def members(self) -> list[Member]:
         return [*self.actions, *self.references]
 
+    def without_references(self) -> Self:
+        return self.model_copy(update={"references": []})
+
     def check_score(self) -> None:
         if self.settings.kind != "threshold" and not self.score_in_loss_units:
             raise UserError(

@@ -10,12 +10,14 @@ import pandas as pd
 
 from carbonbench.analysis.gates.replay import GateReplay
 from carbonbench.analysis.gates.runs import GateRuns, Price
+from carbonbench.analysis.reading.columns import PARTS
 from carbonbench.analysis.reading.log import Log
 from carbonbench.analysis.reading.proxy_cost import logged
 from carbonbench.core.errors import UserError
 from carbonbench.metering.costs import COSTS, LATENCIES
 from carbonbench.policy.rules import Rule, fitted_by, taken_by
 from carbonbench.policy.settings import Aim, is_score_entry
+from carbonbench.results.columns import METERED
 from carbonbench.results.manifest import Manifest
 from carbonbench.stats.scores import within
 
@@ -42,7 +44,7 @@ def _runs_by_split(log: Log, replay: GateReplay) -> Iterator[GateRuns]:
     """With failed episodes too, since the rule for those is applied later."""
     for split, tasks in log.frame.groupby("split")["task"].unique().items():
         if own := [task for task in replay.planned.weights if task in tasks]:
-            yield GateRuns.of(log, replay.planned, str(split), own)
+            yield GateRuns.of(log, replay.planned.without_references(), str(split), own)
 
 
 def _rows(
@@ -57,6 +59,7 @@ def _rows(
     changes: dict[str, Any] = {
         **{"method": replay.name, "config": aim.label, "knobs": json.dumps(knobs)},
         "status": np.where(failed & runs.ok[chosen], "invalid", frame["status"].iloc[chosen]),
+        METERED: (metered := runs.metered),
     }
     used = sorted({*taken_by(rule), *fitted})
     for cost in (*log.costs, *analysis.weighted_costs):
@@ -79,10 +82,28 @@ def _rows(
             # Calibration needs every action's run on dev, and the score's.
             on_dev = [replay.dev.places[:, replay.actions], replay.dev.scores[:, :1]]
             trained = _trained(replay, runs, cost, manifest)
-            changes[column] = trained + price.total[np.hstack(on_dev)].sum()
+            changes[column] = trained + _cost_of_all(price, np.hstack(on_dev), replay.dev)
     if {"energy_delay", "joules", "seconds"} <= changes.keys():
         changes["energy_delay"] = changes["joules"] * changes["seconds"]
-    return frame.iloc[chosen].assign(**changes)
+    rows = frame.iloc[chosen].assign(**changes)
+    # One action may be metered where another is not. Its costs alone would bias the gate's.
+    costs = (*log.costs, *analysis.weighted_costs)
+    measured = [c for c in costs if np.isnan(logged(frame, c)[runs.paid_for]).any()]
+    parts = [f"{cost}_{part}" for cost in measured for part in PARTS]
+    rows.loc[~metered, rows.columns.intersection([*measured, *parts])] = np.nan
+    return rows
+
+
+def _cost_of_all(price: Price, places: np.ndarray, runs: GateRuns) -> float:
+    """With each run that was not metered at the mean cost of those like it that were."""
+    costs, total = price.total[places], 0.0
+    metered = runs.frame[METERED].to_numpy(bool)[places] | ~np.isnan(costs)
+    for task in np.unique(runs.task):
+        own = runs.task == task
+        counts = metered[own].sum(axis=0)
+        sums = np.where(metered[own], costs[own], 0.0).sum(axis=0)
+        total += (sums * (own.sum() / np.where(counts, counts, np.nan))).sum()
+    return total
 
 
 def _trained(replay: GateReplay, runs: GateRuns, cost: str, manifest: Manifest) -> float:
@@ -96,8 +117,8 @@ def _trained(replay: GateReplay, runs: GateRuns, cost: str, manifest: Manifest) 
 
 
 def _paid_once(runs: GateRuns, column: str, actions: Sequence[int]) -> np.ndarray:
-    places = np.column_stack([runs.places[:, actions], runs.scores[:, 0]])
-    return logged(runs.frame, column)[places].mean(axis=0)
+    places = np.column_stack([runs.places[:, actions], runs.scores[:, 0]])[runs.metered]
+    return logged(runs.frame, column)[places].mean(axis=0) if len(places) else np.array([np.nan])
 
 
 def _check_cap(values: np.ndarray, cap: float, cost: str, name: str, log: Log) -> None:

@@ -10,6 +10,7 @@ from carbonbench.analysis.gates.runs import GateRuns, Price
 from carbonbench.analysis.reading.log import Log
 from carbonbench.analysis.tables.files import csv_text
 from carbonbench.policy.frozen import FOLDER
+from carbonbench.policy.settings import PlannedGate
 from carbonbench.results.manifest import Manifest
 from carbonbench.stats.settings import Analysis
 from carbonbench.stats.units import natural_key
@@ -33,31 +34,48 @@ class GateFindings:
 
 
 def gate_findings(log: Log, manifest: Manifest) -> GateFindings:
-    found = GateFindings()
+    found, analysis = GateFindings(), manifest.analysis
     for name, gate in manifest.gates.items():
-        dev, test = (GateRuns.of(log, gate, split, list(gate.weights)) for split in ("dev", "test"))
-        if manifest.on_failure == "exclude":
-            dev, test = dev.without_failures(), test.without_failures()
+        splits = everyone = _splits(log, gate, manifest)
+        if gate.references:
+            # A reference that ran fewer episodes must not hold the gate to those.
+            alone = _splits(log, gate.without_references(), manifest)
+            is_short = any(len(a.task) < len(b.task) for a, b in zip(everyone, alone, strict=True))
+            splits = alone if is_short else everyone
         # This is no error, so that the other results still get their report.
-        if obstacle := _obstacle(dev, test, manifest.analysis):
+        if obstacle := _obstacle(*splits, analysis):
             found.left_out[name] = obstacle
-        else:
-            found.replays.append(GateReplay(name, log, dev, test, manifest.analysis))
+            continue
+        raced = any(manifest.task(task).raced for task in gate.weights)
+        found.replays.append(replay := GateReplay(name, log, *splits, analysis, raced=raced))
+        if splits is not everyone and not _obstacle(*everyone, analysis):
+            replay.add_references(*everyone)
     return found
 
 
+def _splits(log: Log, gate: PlannedGate, manifest: Manifest) -> tuple[GateRuns, GateRuns]:
+    dev, test = (GateRuns.of(log, gate, split, list(gate.weights)) for split in ("dev", "test"))
+    if manifest.on_failure == "exclude":
+        return dev.without_failures(), test.without_failures()
+    return dev, test
+
+
 def _obstacle(dev: GateRuns, test: GateRuns, analysis: Analysis) -> str | None:
-    gate = dev.gate
-    price = Price.of(dev.frame, gate.settings.cost, analysis)
+    gate, cost = dev.gate, dev.gate.settings.cost
+    price = Price.of(dev.frame, cost, analysis)
     for runs in (dev, test):
         if len(np.unique(runs.task)) < len(gate.weights):
             return "every dev or test episode of one of its tasks was excluded"
-        unknown = np.isnan(price.total + price.adapt)[runs.paid_for].any(axis=0)
-        for index in np.flatnonzero(unknown):
+        for index in np.flatnonzero(~price.known[runs.paid_for[runs.metered]].all(axis=0)):
             name = [*gate.members, gate.score][index].name
             return (
-                f"'{gate.settings.cost}' is unknown for {name}. Choose another `cost`, or let a "
+                f"'{cost}' is unknown for {name}. Choose another `cost`, or let a "
                 "plug-in call its backbone and `declare` its own arithmetic"
+            )
+        if len(np.unique(runs.task[runs.priced(price)])) < len(gate.weights):
+            return (
+                f"it needs '{cost}' on dev and on test, and too few episodes were metered. Raise "
+                "`protocol.metered`, or use `cost: proxy`"
             )
         if gate.settings.kind != "threshold" and np.isnan(runs.evidence.support_size).any():
             return "it needs the support's size, and the log has no `n_support`"

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from carbonbench.analysis.gates.estimates import Estimator, PolicyMeans, SplitObjective
+from carbonbench.analysis.gates.estimates import Estimator, PolicyMeans, SplitSum
 from carbonbench.analysis.gates.runs import GateRuns, Price
 from carbonbench.analysis.reading.log import Log
 from carbonbench.policy.calibration import FixedCalibrator, gate_calibrator
@@ -40,6 +40,7 @@ class Policy:
     rule: Rule | None = None
     outcome: Outcome | None = None
     estimate: PolicyMeans | None = None
+    spent: np.ndarray | None = None  # by `Estimator.spread`
     reference: bool = False
 
 
@@ -52,26 +53,46 @@ class GateReplay:
         test: GateRuns,
         analysis: Analysis,
         price: Price | None = None,
+        raced: bool = False,
     ) -> None:
         """A `price` stands in for the gate's own cost."""
         self.name, self.log, self.dev, self.test, self.analysis = name, log, dev, test, analysis
-        self.planned, settings = dev.gate, dev.gate.settings
+        self.planned, settings, self.raced = dev.gate, dev.gate.settings, raced
         self.price = price = price or Price.of(log.frame, settings.cost, analysis)
+        self.usual = price.usual(log.frame)
+        # An episode that was not metered is charged each action's usual cost.
+        self.filled = filled = price.filled(self.usual)
         self.members, self.actions = dev.gate.members, list(range(len(dev.gate.actions)))
-        self.estimator, self.on_dev = Estimator(test, analysis), dev.trials(price)
-        self.plain, self.gated = test.trials(price), test.gated_trials(price)
+        self.estimator = Estimator(test, analysis, raced, test.priced(price))
+        self.on_dev = dev.trials(filled)
+        self.plain, self.gated = test.trials(filled), test.gated_trials(filled)
+        self._usual_plain, self._usual_gated = (
+            test.trials(self.usual),
+            test.gated_trials(self.usual),
+        )
         self._fixed = FixedCalibrator(self.on_dev, self.actions)
-        gated = gate_calibrator(settings, dev.gated_trials(price), self.actions)
+        gated = gate_calibrator(settings, dev.gated_trials(filled), self.actions)
         self.gate = {
-            aim: self._following(name, "gate", gated.rule_for(aim)) for aim in settings.aims
+            aim: self.following(name, "gate", gated.rule_for(aim)) for aim in settings.aims
         }
         self.best_fixed = {
-            aim: self._following("best fixed", "fixed", self._fixed.rule_for(aim))
+            aim: self.following("best fixed", "fixed", self._fixed.rule_for(aim))
             for aim in settings.aims
         }
+        # On fewer episodes, where a reference did not run all of these.
+        self.with_references: GateReplay | None = None
 
     def at_price(self, price: Price) -> "GateReplay":
-        return GateReplay(self.name, self.log, self.dev, self.test, self.analysis, price)
+        return GateReplay(
+            self.name, self.log, self.dev, self.test, self.analysis, price, self.raced
+        )
+
+    def add_references(self, dev: GateRuns, test: GateRuns) -> None:
+        """They meet the same best fixed policy, on the episodes that they ran."""
+        other = GateReplay(self.name, self.log, dev, test, self.analysis, self.price, self.raced)
+        for aim, best in self.best_fixed.items():
+            other.best_fixed[aim] = other.following(best.name, best.kind, best.rule)
+        self.with_references = other
 
     @cached_property
     def tunes(self) -> np.ndarray:
@@ -114,7 +135,7 @@ class GateReplay:
                 yield replace(best, name=name)
             else:
                 rule = FixedCalibrator(self.on_dev, own).rule_for(aim)
-                policy = self._following(name, "fixed", rule)
+                policy = self.following(name, "fixed", rule)
                 yield replace(policy, reference=own[0] not in self.actions)
         if best.rule and not listed:
             yield replace(best, name="fixed mixture")
@@ -139,28 +160,37 @@ class GateReplay:
         """By one rule along the whole sweep of lambda, whichever actions each value takes."""
         if aim.kind != "lambda" or not any(self.planned.settings.lambdas):
             return estimate.loss
-        if any(map(self.estimator.is_bounded_apart, (self._any_cost, estimate.cost))):
-            return SplitObjective(estimate, aim.lam)
-        parts = [estimate.loss, estimate.cost]
-        return weighted_sum(parts, [1.0, aim.lam]) if aim.lam else estimate.loss
+        widest, loss, charged = self._any_policy, estimate.loss, estimate.charged
+        whole = weighted_sum([loss, charged], [1.0, aim.lam]) if aim.lam else loss
+        if estimate.surplus and (widest.has_surplus or estimate.has_surplus):
+            return SplitSum(whole, estimate.surplus, aim.lam, 0.5, widest.cost.guarantee)
+        if any(map(self.estimator.is_bounded_apart, (widest.charged, charged))):
+            return SplitSum(loss, charged, aim.lam, 0.5, "approximate")
+        return whole
 
     @cached_property
-    def _any_cost(self) -> Mean:
-        """That of a gate which may take every action."""
-        options = self.gated.cost
-        return self.estimator.cost(options[:, self.actions].min(axis=1), options, self.actions)
+    def _any_policy(self) -> PolicyMeans:
+        """Those of a gate which may take every action."""
+        cheapest = self.gated.taking(self.gated.cost[:, self.actions].argmin(axis=1))
+        options = self.gated.cost, self._usual_gated.cost
+        return self.estimator.of_policy(cheapest, *options, self.actions)
 
-    def _following(self, name: str, kind: Kind, rule: Rule | None) -> Policy:
+    def following(self, name: str, kind: Kind, rule: Rule | None) -> Policy:
         if rule is None:
             return Policy(name, kind)
-        trials = self.gated if kind == "gate" else self.plain
-        outcome, options = trials.following(rule), trials.cost_with(fitted_by(rule))
-        return Policy(name, kind, rule, outcome, self._means(outcome, options, taken_by(rule)))
+        outcome = (self.gated if kind == "gate" else self.plain).following(rule)
+        return self._with_means(Policy(name, kind, rule), outcome, taken_by(rule))
 
     def _oracle(self, name: str, outcome: Outcome | None, actions: Sequence[int]) -> Policy:
-        means = self._means(outcome, self.plain.cost, actions) if outcome else None
-        return Policy(name, "oracle", None, outcome, means)
+        policy = Policy(name, "oracle")
+        return self._with_means(policy, outcome, actions) if outcome else policy
 
-    def _means(self, outcome: Outcome, options: np.ndarray, actions: Sequence[int]) -> PolicyMeans:
-        cost = self.estimator.cost(outcome.cost, options, actions)
-        return PolicyMeans(self.estimator.share(outcome.loss), cost)
+    def _with_means(self, policy: Policy, outcome: Outcome, actions: Sequence[int]) -> Policy:
+        both = (self.plain, self._usual_plain)
+        both = (self.gated, self._usual_gated) if policy.kind == "gate" else both
+        options, usual = (
+            own.cost_with(fitted_by(policy.rule) if policy.rule else ()) for own in both
+        )
+        estimate = self.estimator.of_policy(outcome, options, usual, actions)
+        spent = self.estimator.spread(outcome.cost, (outcome.shares * usual).sum(axis=1))
+        return replace(policy, outcome=outcome, estimate=estimate, spent=spent)

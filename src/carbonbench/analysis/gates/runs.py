@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,7 @@ from carbonbench.policy.frozen import Member
 from carbonbench.policy.rules import Evidence
 from carbonbench.policy.settings import PlannedGate
 from carbonbench.policy.trials import Trials
+from carbonbench.results.columns import METERED
 from carbonbench.stats.settings import Analysis
 
 
@@ -37,10 +38,29 @@ class Price:
             return cls(total, np.sum(list(parts), axis=0))
         return cls(total, logged(frame, early) if early in frame else total)
 
+    @property
+    def known(self) -> np.ndarray:
+        return ~np.isnan(self.total + self.adapt)
+
+    def usual(self, frame: pd.DataFrame) -> "Price":
+        """Each row at the mean of its task and config on dev, so that test has no part in it."""
+        configs = frame.groupby(["task", "method", "config"], sort=False).ngroup().to_numpy()
+        counted = self.known & (frame["split"] == "dev").to_numpy()
+        parts = pd.DataFrame(np.column_stack([self.total, self.adapt]))
+        parts[~counted] = np.nan
+        return Price(*parts.groupby(configs).transform("mean").to_numpy().T)
+
+    def filled(self, usual: "Price") -> "Price":
+        known = self.known
+        return Price(*np.where(known, [self.total, self.adapt], [usual.total, usual.adapt]))
+
 
 @dataclass(frozen=True)
 class GateRuns:
-    """A row for each episode and repeat. `places` and `scores` are positions in `frame`."""
+    """A row for each episode and repeat that all of them ran.
+
+    `places` and `scores` are positions in `frame`.
+    """
 
     frame: pd.DataFrame
     gate: PlannedGate
@@ -52,7 +72,7 @@ class GateRuns:
     def of(cls, log: Log, gate: PlannedGate, split: str, tasks: Sequence[str]) -> "GateRuns":
         frame, by_config = log.frame, log.frame.groupby(CONFIG, sort=False).indices
         episodes, repeats = (frame[c].cat.codes.to_numpy(int) for c in ("episode", "repeat"))
-        keys = episodes * (repeats.max() + 1) + repeats
+        keys, units = episodes * (repeats.max() + 1) + repeats, _units_of(frame)
 
         def rows_of(task: str, member: Member) -> np.ndarray:
             if (found := by_config.get((task, split, member.name, member.config))) is None:
@@ -67,6 +87,11 @@ class GateRuns:
         blocks = []
         for task in tasks:
             columns = [rows_of(task, m) for m in (*gate.members, gate.score, *gate.other_scores)]
+            ran = [episodes[column] for column in columns]
+            shared, every = reduce(np.intersect1d, ran), np.concatenate(columns)
+            # A round that one of them ran only in part is left out whole.
+            partial = units[every[~np.isin(episodes[every], shared)]]
+            columns = [column[~np.isin(units[column], partial)] for column in columns]
             if any(not np.array_equal(keys[column], keys[columns[0]]) for column in columns):
                 cause = f"On {task}, a gate's actions and score do not have the same repeats."
                 raise UserError(cause, "Repeat the same episodes for all of them.", log.path)
@@ -82,7 +107,7 @@ class GateRuns:
 
     def without_failures(self) -> "GateRuns":
         """Less each unit in which any config of its task failed."""
-        keys = [self.frame["task"], self.frame["split"], self._units()]
+        keys = [self.frame["task"], self.frame["split"], _units_of(self.frame)]
         broken = (self.frame["status"] != "ok").groupby(keys).transform("any")
         return self.where(~broken.to_numpy()[self.places[:, 0]])
 
@@ -91,19 +116,34 @@ class GateRuns:
         """`places`, and then the score that decides."""
         return np.column_stack([self.places, self.scores[:, 0]])
 
+    @property
+    def metered(self) -> np.ndarray:
+        """Where all of them were, so that no choice decides whether an episode has a cost."""
+        return self.frame[METERED].to_numpy(bool)[self.paid_for].all(axis=1)
+
+    def priced(self, price: Price) -> np.ndarray:
+        """The whole units in which all of them have this cost."""
+        known = price.known[self.paid_for].all(axis=1)
+        units = _units_of(self.frame)[self.places[:, 0]] * len(self.gate.weights) + self.task
+        return ~np.isin(units, units[~known])
+
+    def mean_of_known(self, values: np.ndarray) -> float:
+        """NaN where a task has none."""
+        known = ~np.isnan(values)
+        if not np.isin(self.task, self.task[known]).all():
+            return np.nan
+        return float(self.where(known).weights @ values[known])
+
     def labels(self, column: str) -> np.ndarray:
         return self.frame[column].iloc[self.places[:, 0]].to_numpy(object)
 
     @property
     def units(self) -> np.ndarray:
         """Each row's episode or, in a stratified task, its round."""
-        return self._units()[self.places[:, 0]]
-
-    def _units(self) -> np.ndarray:
-        episodes = self.frame["episode"].to_numpy(object)
+        episodes = self.labels("episode")
         if "round" not in self.frame:
             return episodes
-        return np.where(self.frame["round"].isna(), episodes, self.frame["round"].to_numpy(object))
+        return np.where(pd.isna(rounds := self.labels("round")), episodes, rounds)
 
     @cached_property
     def weights(self) -> np.ndarray:
@@ -168,3 +208,12 @@ class GateRuns:
             cost=scoring + np.where(failed, 0.0, plain.cost - shared),
             fit_cost=np.where(failed, 0.0, (plain.fit_cost - shared).clip(0)),
         )
+
+
+def _units_of(frame: pd.DataFrame) -> np.ndarray:
+    """Within a task and split, a number for each row's round or, with none, its episode."""
+    episodes = frame["episode"].cat.codes.to_numpy(int)
+    if "round" not in frame:
+        return episodes
+    rounds = frame["round"].cat.codes.to_numpy(int)
+    return np.where(rounds < 0, episodes, -1 - rounds)

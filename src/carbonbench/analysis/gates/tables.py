@@ -28,7 +28,6 @@ from carbonbench.policy.frozen import Member
 from carbonbench.policy.proxy import PRICES, weights_of
 from carbonbench.policy.rules import Analytic, Fixed, Mixture, Rule, Threshold, fitted_by, taken_by
 from carbonbench.policy.settings import Aim
-from carbonbench.policy.trials import Outcome, Trials
 from carbonbench.stats.auc import auc
 from carbonbench.stats.means import Mean
 from carbonbench.stats.scores import within
@@ -85,6 +84,8 @@ def _policy_rows(replay: GateReplay, aim: Aim) -> Iterator[Row]:
         if policy.kind == "gate":
             row |= _beside_oracles(replay, aim, oracles)
         yield row | {"rule": policy.rule and _in_words(policy.rule, replay.members)}
+    if replay.with_references:
+        yield from (row for row in _policy_rows(replay.with_references, aim) if row["reference"])
 
 
 def _gap_columns(gap: Mean | None, analysis: Analysis, ranked: bool = True) -> Row:
@@ -119,11 +120,12 @@ def _means(replay: GateReplay, aim: Aim, policy: Policy) -> Row:
     if outcome is None:
         return row | {"share_tuned": None}
     level, shares = 1 - analysis.quantile, trials.mean(outcome.shares)
+    costs, priced = outcome.cost[replay.estimator.priced], replay.estimator.priced_weights
     loss_tail, cost_tail = (
-        float(np.quantile(values, level, method="inverted_cdf", weights=trials.weights))
-        for values in (outcome.loss, outcome.cost)
+        float(np.quantile(values, level, method="inverted_cdf", weights=weights))
+        for values, weights in ((outcome.loss, trials.weights), (costs, priced))
     )
-    over = float(trials.mean(~within(outcome.cost, aim.value))) if aim.kind != "lambda" else None
+    over = float(priced @ ~within(costs, aim.value)) if aim.kind != "lambda" else None
     return row | {
         "share_tuned": round(float(shares @ replay.tunes), 12),
         "share_retrieving": round(float(shares @ replay.retrieves), 12),
@@ -174,35 +176,47 @@ def _action_rows(replay: GateReplay, aim: Aim) -> Iterator[Row]:
 
 def _part_rows(replay: GateReplay, aim: Aim) -> Iterator[Row]:
     """They sum to the gate's cost. Shared work is the action's."""
-    policy, runs, price = replay.gate[aim], replay.test, replay.price
+    policy = replay.gate[aim]
     if policy.rule is None or policy.outcome is None:
         return
+    own, usual = (
+        _spent(replay, policy.rule, policy.outcome.shares, price)
+        for price in (replay.filled, replay.usual)
+    )
+    for part, values in own.items():
+        cost = float(replay.gated.mean(replay.estimator.spread(values, usual[part])))
+        yield _aim_columns(replay, aim) | {"part": part, "cost": cost}
+
+
+def _spent(
+    replay: GateReplay, rule: Rule, shares: np.ndarray, price: Price
+) -> dict[str, np.ndarray]:
+    """On each part, in each test episode."""
+    runs, gated = replay.test, replay.test.gated_trials(price)
     parts = {"adapt": price.adapt, "infer": price.total - price.adapt}
     parts = {PRICES[weight]: part for weight, part in _proxy_parts(replay).items()} or parts
-    shares = policy.outcome.shares
     ran = shares * ~runs.unscored[:, None]
     spent = {name: (ran * values[runs.places]).sum(axis=1) for name, values in parts.items()}
-    with_score = (shares * replay.gated.cost).sum(axis=1)
-    spent["score"] = with_score - (ran * replay.plain.cost).sum(axis=1)
-    if fitted_by(policy.rule):
-        spent["candidates not taken"] = policy.outcome.cost - with_score
-    for part, values in spent.items():
-        yield _aim_columns(replay, aim) | {"part": part, "cost": float(replay.gated.mean(values))}
+    with_score = (shares * gated.cost).sum(axis=1)
+    spent["score"] = with_score - (ran * price.total[runs.places]).sum(axis=1)
+    if fitted := fitted_by(rule):
+        spent["candidates not taken"] = (shares * gated.cost_with(fitted)).sum(axis=1) - with_score
+    return spent
 
 
 def _task_rows(replay: GateReplay) -> Iterator[Row]:
     for number, task in enumerate(replay.planned.weights):
         runs = replay.test.where(kept := replay.test.task == number)
-        estimator, severity = Estimator(runs, replay.analysis), _severity(runs)
+        estimator, severity = Estimator(runs, replay.analysis, replay.raced), _severity(runs)
         for aim, gate in replay.gate.items():
             for policy in (gate, replay.best_fixed[aim]):
-                if outcome := policy.outcome:
+                if (outcome := policy.outcome) and policy.spent is not None:
                     utility = estimator.share(1 - outcome.loss[kept])
                     yield {
                         **_aim_columns(replay, aim),
                         **{"task": task, "severity": severity, "policy": policy.name},
                         **mean_columns("utility", utility, replay.analysis),
-                        "cost": float(runs.weights @ outcome.cost[kept]),
+                        "cost": float(runs.weights @ policy.spent[kept]),
                         "share_tuned": float(runs.weights @ outcome.shares[kept] @ replay.tunes),
                     }
 
@@ -239,15 +253,15 @@ def _score_rows(replay: GateReplay) -> Iterator[Row]:
                     for name, positive in targets.items()
                 },
                 "share_tuning_pays": float(runs.weights @ targets["tuning_pays"]),
-                "cost": float(runs.weights @ replay.price.total[places]),
-                "seconds": float(runs.weights @ logged(runs.frame, "seconds")[places]),
+                "cost": runs.mean_of_known(replay.price.total[places]),
+                "seconds": runs.mean_of_known(logged(runs.frame, "seconds")[places]),
             }
 
 
 def _stability_rows(replay: GateReplay) -> Iterator[Row]:
     """Each weight in turn is halved and doubled, and every policy is calibrated again on dev."""
     for weight, part in _weighted_parts(replay).items():
-        if not part.total[replay.dev.places].any():
+        if not np.nan_to_num(part.total[replay.dev.places]).any():
             continue
         for factor in FACTORS:
             total = replay.price.total + (factor - 1) * part.total
@@ -256,20 +270,21 @@ def _stability_rows(replay: GateReplay) -> Iterator[Row]:
                 after, best = other.gate[aim], other.best_fixed[aim]
                 if not (before.rule and before.outcome and after.outcome):
                     continue
-                kept = _objective(other.gated, other.gated.following(before.rule), aim.lam)
+                kept = other.following(replay.name, "gate", before.rule)
                 same = (before.outcome.shares * after.outcome.shares).sum(axis=1)
                 yield {
                     **_aim_columns(replay, aim),
                     **{"weight": weight, "factor": factor},
                     "same_choices": float(other.gated.mean(same)),
-                    "objective": _objective(other.gated, after.outcome, aim.lam),
-                    "objective_if_not_recalibrated": kept,
+                    "objective": _objective(after, aim.lam),
+                    "objective_if_not_recalibrated": _objective(kept, aim.lam),
                     **_gap_columns(other.gap(aim, after, best), replay.analysis),
                 }
 
 
-def _objective(trials: Trials, outcome: Outcome, lam: float) -> float:
-    return float(trials.mean(outcome.loss + lam * outcome.cost))
+def _objective(policy: Policy, lam: float) -> float | None:
+    means = policy.estimate
+    return means.loss.value + lam * means.cost.value if means else None
 
 
 def _weighted_parts(replay: GateReplay) -> dict[str, Price]:
@@ -327,7 +342,7 @@ TABLES = [
             Column("share_retrieving", float, "The share in which it retrieves."),
             Column("tail", float, "1 - `analysis.quantile`."),
             Column("loss_tail cost_tail", float, "The quantiles at that level."),
-            Column("over_budget", float, "The share of episodes that cost more than the budget."),
+            Column("over_budget", float, "The share of metered episodes over the budget."),
             Column("n", int, "The number of statistical units."),
             *_GAP,
             Column("best_fixed", bool, "Whether it is the best fixed policy."),

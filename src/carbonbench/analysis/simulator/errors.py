@@ -50,7 +50,7 @@ def errors_of(panels: Sequence[Panel], manifest: Manifest) -> Iterator[Errors]:
                 total=unit * (1 - entry.utility.value),
                 interval=(unit * (1 - high), unit * (1 - low)),
                 shift=floor(settings, cls, entry.knobs),
-                optimisation=unit * (exact.utility.value - entry.utility.value) if exact else None,
+                optimisation=unit * exact.utility.minus(entry.utility).value if exact else None,
             )
 
 
