@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from project import Project
+from report.logs import cut
 
 from carbonbench.audit.compare.comparison import compare
 from carbonbench.cli.compare import print_comparison
@@ -58,6 +59,28 @@ def test_pairs_follow_the_hashes_and_not_the_ids_or_the_rows(compared):
     assert x.gap.value == pytest.approx(0.06) == x.b.utility.value - x.a.utility.value
     # Two rows share the error rate, and a difference lies in [-1, 1].
     assert x.gap.lo == pytest.approx(2 * betting_lower(np.full(150, 0.53), 0.025, False) - 1)
+
+
+def test_a_pair_meets_on_the_episodes_that_both_ran_and_that_both_metered(compared, capsys):
+    first = log_of({"x": 0.5, "y": 0.4}, joules=np.arange(200.0)).reset_index(drop=True)
+    second = cut(first.assign(utility=first.utility + 0.05), metered=10, episodes={"y": 60})
+    found = compared(cut(first, metered=30), second)
+    x, y = found.tasks[0].configs
+    assert (x.gap.n, y.gap.n, y.gap.value) == (200, 60, pytest.approx(0.05))
+    assert y.a.utility.value == pytest.approx(first.utility[200:260].mean())
+    assert (x.costs["joules"].a, x.costs["joules"].b) == (4.5, 4.5)
+    print_comparison(found)
+    assert "Both ran" in capsys.readouterr().out
+
+    [task] = compared(first, cut(second, metered=0), b={"analysis": {}}).tasks
+    assert not task.configs[0].costs and task.ranks.score_a == task.ranks.score_b == "utility"
+
+
+def test_a_race_on_either_side_allows_only_anytime_bounds(compared):
+    raced = {"tasks": {"t": {"raced": True}}}
+    [task] = compared(log_of({"x": 0.5}), log_of({"x": 0.56}), b=raced).tasks
+    lowest = 2 * betting_lower(np.full(200, 0.53), 0.05, True) - 1
+    assert task.configs[0].gap.lo == pytest.approx(lowest)
 
 
 def test_the_unit_is_the_whole_round(compared):

@@ -80,13 +80,15 @@ def _utilities(task: findings.TaskPair, confidence: float) -> None:
     else:
         _say(f"\nUtility, paired on the {counted(task.n_paired, task.unit)} in both. {sizes}.")
         gaps = [(pair, pair.gap) for pair in task.configs if pair.gap]
+        differ = any(gap.n < task.n_paired for _, gap in gaps)
         print_table(
-            ("Config", "A", "B", "B - A", "Better", "Approximate t"),
+            ("Config", "A", "B", "B - A", "Better", "Approximate t", *["Both ran"] * differ),
             (
                 (
                     *(_name(pair), f"{pair.a.utility.value:.3f}", f"{pair.b.utility.value:.3f}"),
                     *(_estimate(gap), _better(gap)),
                     f"[{gap.approx_t_lo:.3f}, {gap.approx_t_hi:.3f}]",
+                    *[f"{gap.n:,}"] * differ,
                 )
                 for pair, gap in gaps
             ),
@@ -98,6 +100,8 @@ def _utilities(task: findings.TaskPair, confidence: float) -> None:
                 "Each t interval stands alone. Undecided does not mean equal.",
                 "dim",
             )
+        if apart := [_name(pair) for pair in task.configs if not pair.gap]:
+            _say(f"With no {task.unit} that both configs ran: {listed(apart, 10)}.")
     for letter, names in (("A", task.only_a), ("B", task.only_b)):
         if names:
             _say(f"Only in {letter}: {listed(map(brief, names), 10)}.")

@@ -55,7 +55,8 @@ def of_configs(
     a: ComparedStudy, b: ComparedStudy, entries: tuple[ConfigResult, ConfigResult]
 ) -> Iterator[Difference]:
     def facts(side: ComparedStudy, entry: ConfigResult) -> Facts:
-        info = side.info(entry).model_dump(mode="json", exclude={"method", "config", "knobs"})
+        shown_apart = {"method", "config", "knobs", "episodes"}
+        info = side.info(entry).model_dump(mode="json", exclude=shown_apart)
         code = side.method_code.get(entry.key) if a.method_code and b.method_code else None
         return {**info, "code": code, "knobs": entry.knobs}
 

@@ -30,6 +30,7 @@ class MeanWithInterval(_Model):
 class Gap(MeanWithInterval):
     """b - a. The intervals of one task hold together."""
 
+    n: int  # the units that both configs ran
     guarantee: str
     verdict: Literal["a", "b", "undecided"] | None  # None across tracks
     approx_t_lo: float

@@ -27,8 +27,9 @@ from carbonbench.audit.compare.findings import (
 from carbonbench.audit.compare.matching import matched_configs
 from carbonbench.audit.compare.side import ComparedStudy
 from carbonbench.results.manifest import TaskInfo
-from carbonbench.stats.means import Mean
+from carbonbench.stats.means import Mean, aligned
 from carbonbench.stats.rules import Rule, utility_rule
+from carbonbench.stats.settings import Analysis
 from carbonbench.stats.units import episode_order
 
 Side = Literal["a", "b"]
@@ -99,9 +100,13 @@ class TaskComparison:
 
     @cached_property
     def _rule(self) -> Rule:
-        """Betting, unless the studies agree on another interval."""
-        own, other = (utility_rule(side.manifest.analysis) for side in (self.a, self.b))
-        return own if own == other else Rule()
+        """Betting, unless the studies agree on another interval, or one may have stopped early."""
+        raced = any(info.raced for info in self._infos)
+        own, other = (utility_rule(side.manifest.analysis, raced) for side in (self.a, self.b))
+        if own == other:
+            return own
+        anytime = "anytime" in (own.kind, other.kind)
+        return utility_rule(Analysis(interval="anytime" if anytime else "betting"), raced)
 
     @cached_property
     def _places(self) -> tuple[np.ndarray, np.ndarray] | None:
@@ -109,45 +114,60 @@ class TaskComparison:
         if self._obstacle:
             return None
         ids = [self.panels[0].episodes[place] for place, _ in self._shared]
-        first, second = np.array(self._shared)[episode_order(ids, self._rule.kind == "anytime")].T
+        order = episode_order(ids, self._rule.kind == "anytime" or self._rule.raced)
+        first, second = np.array(self._shared)[order].T
         return first, second
 
     def _on_shared(self, mean: Mean, side: int) -> Mean:
-        return mean.take(self._places[side]) if self._places else mean
+        """On those of the shared units that it has, numbered by their order. Else on its own."""
+        if not self._places:
+            return mean
+        values = np.full(len(self.panels[side].episodes), np.nan)
+        values[mean.units] = mean.values
+        values = values[self._places[side]]
+        units = np.flatnonzero(~np.isnan(values))
+        return Mean(values[units], mean.rule, units=units)
 
-    def _utility(self, entry: ConfigResult, side: int) -> Mean:
-        return Mean(self._on_shared(entry.utility, side).values, self._rule)
+    def _in_pair(self, first: Mean, second: Mean) -> tuple[Mean, Mean, bool]:
+        """On the units that both have, if there are any, and whether there are."""
+        if self._places:
+            own, other = aligned([self._on_shared(first, 0), self._on_shared(second, 1)])
+            if own.size:
+                return own, other, True
+        return first, second, False
 
     def _ranked(self, side: int) -> list[ConfigResult]:
         return [entry for entry in self.panels[side].entries if not entry.reference]
 
     def _best(self, side: int) -> list[ConfigResult]:
         """One config, or none if all are references."""
-        return sorted(self._ranked(side), key=lambda e: -self._utility(e, side).value)[:1]
+        means = {entry: self._on_shared(entry.utility, side) for entry in self._ranked(side)}
+        return sorted((e for e in means if means[e].size), key=lambda e: -means[e].value)[:1]
 
     def _pair(self, row: Row, error_rate: float) -> ConfigPair:
         first, second, best_of = row
         if best_of:
             # It was picked by these same results, so the bound has to hold for every candidate.
             error_rate /= len(self._ranked("ab".index(best_of)))
+        own, other, paired = self._in_pair(first.utility, second.utility)
+        if paired:
+            own, other = Mean(own.values, self._rule), Mean(other.values, self._rule)
         return ConfigPair(
-            a=self._member(first, 0),
-            b=self._member(second, 1),
+            a=self._member(first, own),
+            b=self._member(second, other),
             best_of=best_of,
-            gap=self._gap(first, second, error_rate) if self._places else None,
+            gap=self._gap(first, second, other.minus(own), error_rate) if paired else None,
             costs=self._costs(first, second),
         )
 
-    def _member(self, entry: ConfigResult, side: int) -> ComparedConfig:
-        mean = self._utility(entry, side)
+    def _member(self, entry: ConfigResult, mean: Mean) -> ComparedConfig:
         low, high = mean.interval(self.error_rate)
         utility = MeanWithInterval(value=mean.value, lo=low, hi=high)
         return ComparedConfig(
             method=entry.method, config=entry.config, name=entry.name, utility=utility
         )
 
-    def _gap(self, first: ConfigResult, second: ConfigResult, error_rate: float) -> Gap:
-        gap = self._utility(second, 1).minus(self._utility(first, 0))
+    def _gap(self, first: ConfigResult, second: ConfigResult, gap: Mean, error_rate: float) -> Gap:
         low, high = gap.interval(error_rate)
         t_low, t_high = Mean(gap.values, replace(gap.rule, kind="t")).interval(self.error_rate)
         verdict: Side | Literal["undecided"] = "b" if low > 0 else "a" if high < 0 else "undecided"
@@ -156,6 +176,7 @@ class TaskComparison:
             value=gap.value,
             lo=low,
             hi=high,
+            n=gap.size,
             guarantee=gap.guarantee,
             verdict=verdict if ranked else None,
             approx_t_lo=t_low,
@@ -169,9 +190,10 @@ class TaskComparison:
         for cost in (axis.cost for side in (self.a, self.b) for axis in side.plan.axes):
             if cost in first.costs and cost in second.costs:
                 flags = [*other_work, *cost_flags(cost, self.a, self.b, (first, second))]
+                own, other, _ = self._in_pair(first.costs[cost], second.costs[cost])
                 found[cost] = CostPair(
-                    a=self._on_shared(first.costs[cost], 0).value,
-                    b=self._on_shared(second.costs[cost], 1).value,
+                    a=own.value,
+                    b=other.value,
                     comparable=flags in ([], [OTHER_RUNS]),
                     flags=flags,
                 )
@@ -240,5 +262,7 @@ def _standings(result: Ranking) -> dict[str, MethodRank]:
 
 
 def _named(question: ScoreQuestion) -> str:
+    if not question.name:
+        return question.score.metric
     limits = question.limits if question.at is None else f"at {question.at:g}"
     return f"{question.score.metric} of {question.name}, {limits}"
