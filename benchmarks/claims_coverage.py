@@ -136,7 +136,7 @@ def outcomes(case: Case, seed: int, path: Path) -> Iterator[Outcome]:
         evidence = RowEvidence([answers])
         claims = evidence.claims(methods, ERROR_RATE)
         best = max(claims, key=lambda key: claims[key].value)
-        plain = evidence.design.utility(evidence.values[best])
+        plain = evidence.design.utility(evidence.values(best))
         on_new = predicted(methods[best], whole, table.new_texts)
         recalls = np.bincount(truth, truth == on_new.labels) / np.bincount(truth)
         lost = {name for name, own in zip(known, recalls, strict=False) if own < LEAST_RECALL}

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from report.logs import Analysed, make_log, results_folder
+from report.logs import Analysed, cut, make_log, results_folder
 from typer import Typer
 from typer.testing import CliRunner
 
@@ -169,6 +169,63 @@ def test_several_tasks_are_weighted_or_named(ask):
     assert ask(log, task="t").method == "prompt"
     with pytest.raises(UserError, match=r"No method ran on every task.*--task: t, u"):
         ask(log[log.method == log.task.map({"t": "tiny", "u": "tuned"})])
+
+
+def test_costs_come_from_the_metered_episodes_and_utility_from_all(ask):
+    log = parted()
+    log["joules_infer"] *= np.random.default_rng(0).uniform(0.5, 1.5, len(log))
+    whole, few, found = (
+        ask(own, predictions=1000).choice
+        for own in (log, log[log.episode < 8], cut(log, metered=8))
+    )
+    assert found.utility == whole.utility
+    assert found.costs["joules"].model_dump() == pytest.approx(few.costs["joules"].model_dump())
+
+
+def test_with_nothing_metered_it_names_the_most_accurate_and_refuses_a_budget(ask, capsys):
+    log, manifest = cut(parted(), metered=0), {"protocol": {"metered": 0}}
+    found = ask(log, manifest=manifest)
+    assert (found.method, found.sure, found.cost, found.cheapest) == ("prompt", True, None, None)
+    print_recommendation(found)
+    assert "No cost was measured" in (said := capsys.readouterr().out) and "unknown" not in said
+    for options in ({"budget": {"joules": 1}}, {"target": 0}, {"predictions": 0}, {"cost": "usd"}):
+        with pytest.raises(UserError, match=f"--{next(iter(options))} needs a cost.*metered"):
+            ask(log, manifest=manifest, **options)
+
+
+def test_the_best_set_bounds_what_its_cheapest_can_lose(ask):
+    configs = {"a": (0.8, 9), "b": (0.797, 5), "c": (0.795, 2), "poor": (0.5, 1), "dear": (0.9, 99)}
+    found = ask(make_log(configs, 50), {"joules": 10})
+    assert [own.method for own in found.candidates if own.possibly_best] == ["a", "b", "c"]
+    assert (found.method, found.sure, found.cheapest.method) == ("a", False, "c")
+    assert found.cheapest.most_lost >= found.runners_up[1].gap.hi > 0.005
+    assert "The best config within the budget is one of a, b and c." in found.verdict
+    assert any(text.startswith("Taking the cheapest of them, c, for 2 J") for text in found.verdict)
+
+    # A config that may be within the budget may be the best within it.
+    log = make_log({"a": (0.8, 9), "dear": (0.9, 10.1 + np.tile([-2, 2], 25))}, 50)
+    found = ask(log, {"joules": 10})
+    assert (found.method, found.sure, found.others[0].possibly_best) == ("a", False, True)
+
+
+def test_a_config_that_ran_only_easy_episodes_is_judged_on_those(ask):
+    log = make_log({"long": (0.6, 1), "short": (0.55, 1)}, 200, noise=0.01)
+    log["utility"] += 0.3 * (log.episode < 20)
+    found = ask(cut(log, episodes={"short": 20}))
+    [rival] = found.runners_up
+    assert (found.method, found.sure, rival.episodes) == ("long", True, 20)
+    assert rival.utility.value > found.choice.utility.value
+    assert rival.gap.value == pytest.approx(0.05, abs=0.01)
+    assert "some configs ran fewer: short 20." in " ".join(found.notes)
+
+
+def test_a_race_widens_the_intervals(ask):
+    log = make_log({"a": (0.81, 9), "b": (0.8, 1)}, 200)
+    fixed, raced = (
+        ask(log, manifest={"tasks": {"t": {"raced": own}}}).runners_up[0].gap
+        for own in (False, True)
+    )
+    assert (raced.hi - raced.lo) / (fixed.hi - fixed.lo) == pytest.approx(3.04 / 1.96, abs=0.01)
 
 
 def test_without_rows_only_episodes_can_be_asked_for(ask):

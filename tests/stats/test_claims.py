@@ -5,8 +5,13 @@ import pytest
 from sklearn.metrics import f1_score
 from stats.builders import design_of
 
-from carbonbench.stats.claims import claim_of, pooled_f1, without_luck
+from carbonbench.stats import claims
+from carbonbench.stats.claims import claim_of, pooled_f1
 from carbonbench.stats.new_rows import Estimate
+
+
+def without_luck(design, rivals):
+    return claims.without_luck(rivals @ design.weights, np.array(list(map(design.by_row, rivals))))
 
 
 def test_the_best_of_equals_loses_its_luck_and_a_clear_winner_nothing():

@@ -1,6 +1,5 @@
 """Prints a recommendation."""
 
-import math
 from collections.abc import Iterable, Iterator
 
 from carbonbench.analysis.deciding.result import Candidate, Recommendation
@@ -21,7 +20,7 @@ _STANDINGS = {
 
 def print_recommendation(found: Recommendation) -> None:
     _answer(found)
-    if found.choice:
+    if found.choice and found.choice.costs:
         _table(*_bill_rows(found, found.choice))
         _paragraph(*_service(found, found.choice))
     _table(*_config_rows(found))
@@ -51,7 +50,7 @@ def _answer(found: Recommendation) -> None:
 
 def _bill_rows(found: Recommendation, choice: Candidate) -> Iterator[list[str]]:
     yield ["Cost", "Total", "Interval", "An adaptation", "A prediction"]
-    for cost in dict.fromkeys([*found.budgets, found.cost, *_USUAL_COSTS]):
+    for cost in dict.fromkeys(filter(None, [*found.budgets, found.cost, *_USUAL_COSTS])):
         if bill := choice.costs.get(cost):
             total, low, high = (
                 quantity(found, cost, value, bill.value) for value in (bill.value, bill.lo, bill.hi)
@@ -78,15 +77,15 @@ def _service(found: Recommendation, choice: Candidate) -> Iterator[str]:
 
 def _config_rows(found: Recommendation) -> Iterator[list[str]]:
     configs = found.candidates
-    yield ["Config", found.utility_name, "Behind the choice" * found.feasible, found.cost, ""]
+    yield ["Config", found.utility_name, "Behind the choice" * found.feasible, found.cost or "", ""]
     for own in _worth_showing(found):
-        bill = own.costs.get(found.cost)
+        bill, standing = found.bill(own), _STANDINGS.get(own.standing, own.standing)
         yield [
             own.name,
             span(own.utility),
             span(own.gap) if own.gap else "",
-            quantity(found, found.cost, bill.value) if bill else "unknown",
-            "chosen" if own is found.choice else _STANDINGS.get(own.standing, own.standing),
+            quantity(found, found.cost, bill.value) if bill else "unknown" * bool(found.cost),
+            "chosen" if own is found.choice else standing or "may be best" * own.possibly_best,
         ]
     if (more := len(configs) - _MOST_CONFIGS) > 0:
         yield [f"and {more:,} more in --json", "", "", "", ""]
@@ -94,11 +93,7 @@ def _config_rows(found: Recommendation) -> Iterator[list[str]]:
 
 def _worth_showing(found: Recommendation) -> list[Candidate]:
     """The first few, and then those that nothing beats for less, however low they rank."""
-
-    def cost(own: Candidate) -> float:
-        return own.costs[found.cost].value if found.cost in own.costs else math.inf
-
-    configs = found.candidates
+    configs, cost = found.candidates, found.price
     rivals = [own for own in configs if own.standing not in ("reference", "failed")]
     beaten = [
         any(

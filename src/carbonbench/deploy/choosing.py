@@ -142,11 +142,12 @@ def measured(choice: ChosenConfig, results: ResultsFolder) -> Measured | None:
     point = next((own for own in points if (own.task, own.method, own.config) == names), None)
     if point is None or math.isnan(point.utility):
         return None
-    logged = list(results.log_rows(["episode", "n_queries"], task=choice.task, split="test"))
+    logged = results.log_rows(["n_queries"], task=choice.task, split="test")
+    counts = (results.manifest.episodes_of(run.task, run.method, run.config) for run in choice.runs)
     lo, hi = (end if math.isfinite(end) else None for end in (point.utility_lo, point.utility_hi))
     task = results.manifest.tasks[choice.task]
     return Measured(
-        episodes=len({row["episode"] for row in logged}),
+        episodes=min(own["test"] for own in counts),
         failures=point.failures,
         shape=task.description,
         utility=task.utility,

@@ -30,17 +30,21 @@ class Option(NamedTuple):
 class Goal:
     """Within the budgets: the least `cost` that reaches the target or, with none, the best utility.
 
-    Each of the two breaks the other's ties.
+    Each of the two breaks the other's ties. A study of accuracy alone has no `cost`.
     """
 
-    cost: str
+    cost: str | None
     budgets: Mapping[str, float] = field(default_factory=dict)
     target: float | None = None
 
     @property
     def needs(self) -> list[str]:
         """The costs without which an option cannot be judged."""
-        return list(dict.fromkeys([*self.budgets, *[self.cost] * (self.target is not None)]))
+        least = [self.cost] if self.cost and self.target is not None else []
+        return list(dict.fromkeys([*self.budgets, *least]))
+
+    def cost_of(self, option: Option) -> Line | None:
+        return option.costs.get(self.cost) if self.cost else None
 
     def standing(self, option: Option, predictions: float) -> Standing:
         if any(cost not in option.costs for cost in self.needs):
@@ -51,7 +55,7 @@ class Goal:
 
     def preference(self, option: Option, predictions: float) -> tuple[float, float]:
         """The least is the best."""
-        cost = option.costs.get(self.cost, Line(math.inf)).at(predictions)
+        cost = (self.cost_of(option) or Line(math.inf)).at(predictions)
         # Equal counts of right answers can give means that differ by rounding.
         loss = -round(option.utility, 12)
         return (loss, cost) if self.target is None else (cost, loss)
@@ -84,13 +88,13 @@ def stretches(options: Sequence[Option], goal: Goal) -> list[Stretch]:
 
 
 def _turning_points(options: Sequence[Option], goal: Goal, choice: int | None) -> Iterator[float]:
-    own = None if choice is None else options[choice].costs.get(goal.cost)
+    own = None if choice is None else goal.cost_of(options[choice])
     for at, option in enumerate(options):
         for cost, limit in goal.budgets.items():
             line = option.costs.get(cost, Line(0.0))
             # Net energy is signed, so an option can also come within a budget.
             if line.per_prediction < 0 or (line.per_prediction and at == choice):
                 yield (limit * (1 + TOLERANCE) - line.fixed) / line.per_prediction
-        other = option.costs.get(goal.cost)
+        other = goal.cost_of(option)
         if own and other and other.per_prediction < own.per_prediction:
             yield (other.fixed - own.fixed) / (own.per_prediction - other.per_prediction)

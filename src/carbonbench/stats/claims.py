@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from carbonbench.stats.new_rows import Design, Estimate
+from carbonbench.stats.new_rows import Estimate
 
 HALVINGS = 500
 
@@ -36,15 +36,14 @@ def claim_of(
     return Claim(value * kept, low, gain * high / (1 - high + gain * high), tested)
 
 
-def without_luck(design: Design, rivals: np.ndarray) -> np.ndarray:
-    """Each config's mean, less what it owes to being picked. `rivals` is [configs, queries].
+def without_luck(means: np.ndarray, effects: np.ndarray) -> np.ndarray:
+    """Each config's mean, less what it owes to being picked. `effects` is [configs, rows]: how far
+    each row moves each mean.
 
     Under some budget, a config is the best of all that scored no higher. So the best of those is
     picked on a random half of the rows, and scored on the other half, many times over: bootstrap
     bias correction (Tsamardinos, Greasidou and Borboudakis, 2018), with half-samples.
     """
-    means = rivals @ design.weights
-    effects = np.array([design.by_row(values) for values in rivals])
     rng = np.random.default_rng(0)
     moves = np.array([effects @ rng.choice([-1.0, 1.0], effects.shape[1]) for _ in range(HALVINGS)])
     # Each half takes both parts, so that a config that always wins keeps its mean.

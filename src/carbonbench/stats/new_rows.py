@@ -19,6 +19,8 @@ LEAST_REPEATS = 1.5
 ENOUGH_A_CLASS, ENOUGH_MISTAKES = 10, 20
 # A plan is to decide with this chance, and may multiply the rows or episodes by up to this.
 POWER, MOST_GROWTH = 0.8, 25
+# The bound after a race is tightest at about 200 episodes, and little wider from 30 to 20,000.
+RACE_PRIOR = 0.04
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Estimate:
     clusters: int
     episodes: int
     from_fits: float = 0.0  # where it is to hold for one fit, and not for their mean
+    raced: bool = False  # the episodes stopped where their results said so
 
     @property
     def variance(self) -> float:
@@ -46,7 +49,17 @@ class Estimate:
             return math.inf
         by_row, of_episodes = self.clusters - 1, self.from_episodes + self.from_fits
         spread = self.from_rows**2 / by_row + of_episodes**2 / (self.episodes - 1 or by_row)
-        return -float(stdtrit(self.variance**2 / spread if spread else by_row, error_rate / 2))
+        freedom = self.variance**2 / spread if spread else by_row
+        return -float(stdtrit(freedom, error_rate / 2)) * self.widening(error_rate)
+
+    def widening(self, error_rate: float) -> float:
+        """After a race, the episodes' part has the radius of Robbins's normal mixture, which is an
+        asymptotic confidence sequence (Waudby-Smith and others, 2024). No race chose the rows."""
+        if not (self.raced and self.variance):
+            return 1.0
+        seen = self.episodes * RACE_PRIOR
+        squared = (1 + 1 / seen) * math.log((1 + seen) / error_rate**2) / ndtri(error_rate / 2) ** 2
+        return math.sqrt(1 + (squared - 1) * self.from_episodes / self.variance)
 
     def of_utility(self, error_rate: float) -> tuple[float, float]:
         """Wilson's interval at the effective number of rows, which holds up near 0 and 1."""
@@ -75,6 +88,7 @@ class Design:
     episodes: np.ndarray
     tasks: np.ndarray
     weights: np.ndarray
+    raced: bool = False
 
     def utility(self, values: np.ndarray) -> Estimate:
         effects = self._effects(values)
@@ -92,7 +106,7 @@ class Design:
         if not self._repeats_rows:
             from_rows, from_episodes = 0.0, from_rows + from_episodes
         value = float(values[0] + self.weights @ (values - values[0]))
-        return Estimate(value, from_rows, from_episodes, clusters, episodes)
+        return Estimate(value, from_rows, from_episodes, clusters, episodes, raced=self.raced)
 
     def gap(self, a: np.ndarray, b: np.ndarray) -> Estimate:
         """As if one more row had divided them, lest a few that all fall one way look certain."""
@@ -106,6 +120,9 @@ class Design:
     def by_row(self, values: np.ndarray) -> np.ndarray:
         """How far each row or group moves the mean."""
         return np.bincount(self.clusters, self._effects(values))
+
+    def by_episode(self, values: np.ndarray) -> np.ndarray:
+        return np.bincount(self.episodes, self._effects(values))
 
     def of_one_fit(self, values: np.ndarray, classes: int) -> Estimate:
         """For one model, and not the mean of the episodes' models."""
@@ -177,7 +194,7 @@ def growth_to_decide(found: Estimate, margin: float, error_rate: float) -> Growt
     More rows shrink both variances, given as many more queries. None if neither would do.
     """
     factors = np.geomspace(1.1, MOST_GROWTH, 200)
-    z, luck = -ndtri(error_rate / 2), ndtri(POWER)
+    z, luck = -ndtri(error_rate / 2) * found.widening(error_rate), ndtri(POWER)
     plans: list[tuple[Literal["episodes", "rows"], float]] = [("episodes", found.from_episodes)]
     plans += [("rows", found.from_rows + found.from_episodes)] * bool(found.from_rows)
     for what, shrinking in plans:

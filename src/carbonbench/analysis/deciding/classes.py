@@ -19,6 +19,7 @@ def weak_classes(answers: TaskAnswers, key: Key, error_rate: float) -> list[Reca
     """Those of which it does not surely get half right, the worst first. Each row counts once."""
     if not answers.classes:
         return []
+    answers = answers.of(key)
     _, firsts, rows = np.unique(answers.rows, return_index=True, return_inverse=True)
     hits = np.bincount(rows, answers.hits(key)) / np.bincount(rows)
     truth, clusters, found = answers.truth[firsts], np.array(answers.clusters)[firsts], []
@@ -46,6 +47,7 @@ def on_the_floor(answers: TaskAnswers, key: Key, error_rate: float) -> Iterator[
     """The best constant answer, whether or not the study has it for a reference."""
     if not answers.classes:
         return
+    answers = answers.of(key)
     shares = np.bincount(answers.truth, answers.weights)
     gap = RowEvidence([answers]).design.gap(
         answers.hits(key), 1.0 * (answers.truth == shares.argmax())

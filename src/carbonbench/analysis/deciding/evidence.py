@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from functools import cached_property
+from operator import eq
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from carbonbench.core.types import Predictions, Support
 from carbonbench.families.query_values import query_values
 from carbonbench.families.registry import FAMILIES
 from carbonbench.results.folder import ResultsFolder
-from carbonbench.results.layout import EXAMPLES, LOG, PREDICTIONS
+from carbonbench.results.layout import EXAMPLES, LOG, PREDICTIONS, ROWS
 from carbonbench.results.manifest import TaskInfo
 from carbonbench.stats.claims import Claim, claim_of, pooled_f1, without_luck
 from carbonbench.stats.new_rows import Design, Estimate
@@ -67,7 +68,7 @@ class AskedEpisode(NamedTuple):
 class _Run(NamedTuple):
     """Of a config. Each array has an entry a query."""
 
-    places: np.ndarray  # among all the task's queries
+    trial: int
     values: np.ndarray
     given: np.ndarray  # the classes, where the task pools them
 
@@ -76,38 +77,69 @@ class TaskAnswers:
     """One task's queries, and what each config made of them."""
 
     def __init__(
-        self, info: TaskInfo, trials: Sequence[AskedEpisode], weights: np.ndarray | None = None
+        self,
+        info: TaskInfo,
+        trials: Sequence[AskedEpisode],
+        weights: np.ndarray | None = None,
+        classes: list[str] | None = None,
     ) -> None:
         """The queries' `weights` sum to 1. By default each trial counts alike."""
         self.info, self.trials = info, trials
         # Hold-outs ask the same classes each time, as a deployment does.
-        pools = info.hold_outs and classifies(info)
-        self.classes = sorted({name for own in trials for name in own.classes}) if pools else []
+        pooled = trials if info.hold_outs and classifies(info) else ()
+        self.classes = classes or sorted({name for own in pooled for name in own.classes})
         self._numbers = {name: at for at, name in enumerate(self.classes)}
         self._pools_f1 = bool(self.classes) and info.utility == "macro_f1"
+        self.counts_hits = classifies(info) and info.utility == "accuracy"
         self.rows = [row for trial in trials for row in trial.rows]
         self.clusters = [cluster for trial in trials for cluster in trial.clusters]
-        sizes = np.array([len(trial.clusters) for trial in trials])
+        self.sizes = sizes = np.array([len(trial.clusters) for trial in trials])
         self._queries = np.split(np.arange(sizes.sum()), np.cumsum(sizes)[:-1])
         self.weights = np.repeat(1 / sizes / len(sizes), sizes) if weights is None else weights
         self._runs: dict[Key, list[_Run]] = defaultdict(list)
+        self._parts: dict[frozenset[int], TaskAnswers] = {}
 
     def add(self, key: Key, at: int, outcome: Predictions | float) -> None:
         """Of one run on the trial `at`. A bare utility is that of a failure, or has no rows."""
         trial, size = self.trials[at], len(self._queries[at])
-        if isinstance(outcome, Predictions):
+        if not isinstance(outcome, Predictions):
+            values, labels = [outcome] * size, [None] * size
+        elif self.counts_hits:
+            labels = outcome.labels
+            values = list(map(eq, trial.truth, labels))
+        else:
             family, labels = FAMILIES[str(self.info.family)], outcome.labels
             values = query_values(family, self.info.utility, trial.support, trial.truth, outcome)
-        else:
-            values, labels = [outcome] * size, [None] * size
         given = self._numbered(trial, labels if self.classes else [])
-        self._runs[key].append(_Run(self._queries[at], np.array(values), given))
+        self._runs[key].append(_Run(at, np.array(values, np.float64), given))
 
     @property
     def keys(self) -> list[Key]:
-        """The configs that ran on every trial."""
-        trials = {key: {run.places[0] for run in runs} for key, runs in self._runs.items()}
-        return [key for key, own in trials.items() if len(own) == len(self.trials)]
+        return list(self._runs)
+
+    def of(self, *keys: Key) -> "TaskAnswers":
+        """On the trials that all of these ran. The methods below are for a config that ran all."""
+        ran = frozenset.intersection(*(self._ran[key] for key in keys))
+        if len(ran) == len(self.trials):
+            return self
+        if ran not in self._parts:
+            places = {trial: at for at, trial in enumerate(sorted(ran))}
+            part = TaskAnswers(self.info, [self.trials[at] for at in places], classes=self.classes)
+            for key in (key for key, own in self._ran.items() if own >= ran):
+                kept = (run for run in self._runs[key] if run.trial in ran)
+                part._runs[key] = [_Run(places[run.trial], *run[1:]) for run in kept]
+            self._parts[ran] = part
+        return self._parts[ran]
+
+    @cached_property
+    def _ran(self) -> dict[Key, frozenset[int]]:
+        return {key: frozenset(run.trial for run in runs) for key, runs in self._runs.items()}
+
+    @cached_property
+    def numbered_clusters(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each query's place among the distinct ones, and those."""
+        places, names = pd.factorize(np.array(self.clusters, object))
+        return places, names.astype(str)
 
     def values(self, key: Key) -> np.ndarray:
         """One a query. Their weighted mean is the config's utility."""
@@ -154,8 +186,11 @@ class TaskAnswers:
         names = (None if label is None else trial.classes[label] for label in labels)
         return np.array([NO_CLASS if name is None else self._numbers[name] for name in names])
 
-    def _all_runs(self, key: Key) -> _Run:
-        return _Run(*map(np.concatenate, zip(*self._runs[key], strict=True)))
+    def _all_runs(self, key: Key) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each answer's place among all the task's queries, its value and its class."""
+        trials, values, given = zip(*self._runs[key], strict=True)
+        places = np.concatenate([self._queries[at] for at in trials])
+        return places, np.concatenate(values), np.concatenate(given)
 
 
 class RowEvidence:
@@ -166,40 +201,74 @@ class RowEvidence:
         weights = np.array([task.info.weight for task in tasks])
         self._shares = weights / weights.sum()
         self._untested = float(self._shares @ [task.untested for task in tasks])
-        clusters = [cluster for task in tasks for cluster in task.clusters]
-        units = [trial.unit for trial in trials for _ in trial.clusters]
+        named = [task.numbered_clusters for task in tasks]
+        self._clusters = np.unique(np.concatenate([names for _, names in named]))
+        self._units, units = np.unique([trial.unit for trial in trials], return_inverse=True)
         places = np.repeat(np.arange(len(tasks)), [len(task.weights) for task in tasks])
         self.design = Design(
-            np.unique(clusters, return_inverse=True)[1],
-            np.unique(units, return_inverse=True)[1],
+            np.concatenate([self._clusters.searchsorted(names)[at] for at, names in named]),
+            np.repeat(units, np.concatenate([task.sizes for task in tasks])),
             places,
             self._shares[places] * np.concatenate([task.weights for task in tasks]),
+            raced=any(task.info.raced for task in tasks),
         )
-        keys = sorted(set.intersection(*(set(task.keys) for task in tasks)))
-        self.values = {key: np.concatenate([task.values(key) for task in tasks]) for key in keys}
+        self.keys = sorted(set.intersection(*(set(task.keys) for task in tasks)))
         self.deploys = all(task.info.hold_outs and task.rows for task in tasks)
-        self.rows = len({row for task in tasks for row in task.rows}) or None  # distinct ones
         self.classes = max(len(trial.classes) for trial in trials) or None  # the most in an episode
+        self._values: dict[Key, np.ndarray] = {}
+        self._parts = {tuple(tasks): self}
+
+    @cached_property
+    def rows(self) -> int | None:
+        """The distinct ones."""
+        return len({row for task in self.tasks for row in task.rows}) or None
+
+    def of(self, *keys: Key) -> "RowEvidence":
+        """On the episodes that all of these ran."""
+        if (tasks := tuple(task.of(*keys) for task in self.tasks)) not in self._parts:
+            self._parts[tasks] = RowEvidence(tasks)
+        return self._parts[tasks]
+
+    def values(self, key: Key) -> np.ndarray:
+        """One a query, of a config that ran all these episodes."""
+        if key not in self._values:
+            self._values[key] = np.concatenate([task.values(key) for task in self.tasks])
+        return self._values[key]
 
     def gap(self, a: Key, b: Key) -> Estimate:
         """Paired. Both are wrong on the untested share."""
-        return self.design.gap(*(self.values[key] * (1 - self._untested) for key in (a, b)))
+        both = self.of(a, b)
+        return both.design.gap(*(both.values(key) * (1 - self._untested) for key in (a, b)))
 
     def claims(self, rivals: Collection[Key], error_rate: float) -> dict[Key, Claim]:
         """The one estimate and interval of each config, whichever of the `rivals` is picked."""
-        design, fair = self.design, {}
-        if len(rivals) > 1:
-            means = without_luck(design, np.array([self.values[key] for key in rivals]))
-            fair = dict(zip(rivals, means.tolist(), strict=True))
+        fair = self._without_luck(rivals) if len(rivals) > 1 else {}
         gain = float(self._shares @ [task.gain for task in self.tasks])
         found, classes = {}, max(len(task.classes) for task in self.tasks)
-        for key, values in self.values.items():
+        for key in self.keys:
+            design, values = self.of(key).design, self.of(key).values(key)
             tested = design.of_one_fit(values, classes) if self.deploys else design.utility(values)
             luck = round(tested.value - fair.get(key, tested.value), 12)
             found[key] = claim_of(
                 tested, error_rate, luck, self._untested, gain if key in rivals else 1.0
             )
         return found
+
+    def _without_luck(self, rivals: Collection[Key]) -> dict[Key, float]:
+        """Between configs that ran different episodes, those are luck too."""
+        parts, rows = {key: self.of(key) for key in rivals}, len(self._clusters)
+        differ = len(set(parts.values())) > 1
+        means, effects = (
+            np.empty(len(parts)),
+            np.zeros((len(parts), rows + differ * len(self._units))),
+        )
+        for at, (key, own) in enumerate(parts.items()):
+            design, values = own.design, own.values(key)
+            means[at] = values @ design.weights
+            effects[at, self._clusters.searchsorted(own._clusters)] = design.by_row(values)
+            if differ:
+                effects[at, rows + self._units.searchsorted(own._units)] = design.by_episode(values)
+        return dict(zip(parts, without_luck(means, effects).tolist(), strict=True))
 
 
 def recorded_answers(
@@ -233,7 +302,9 @@ def recorded_answers(
     # The predictions are line for line with the log. A gate's rows are its chosen actions'.
     for line, prediction in enumerate(results.predictions() if waiting else (), 1):
         for answers, key, at in waiting.get(line, ()):
-            answers.add(key, at, prediction.outputs)
+            # Scores are most of the file, and slow to read.
+            given = Predictions(prediction.labels) if answers.counts_hits else prediction.outputs
+            answers.add(key, at, given)
     return found
 
 
@@ -253,7 +324,15 @@ def _scored_rows(log: Log, panel: Panel) -> pd.DataFrame:
     frame = log.frame[(log.frame["task"] == panel.task) & (log.frame["split"] == "test")]
     names = ["episode", "method", "config", "status", "utility"]
     frame = frame[names].assign(unit=frame["round" if panel.by_episode else "episode"].astype(str))
-    return frame[frame["unit"].isin(panel.episodes)]
+    frame = frame[frame["unit"].isin(panel.episodes)]
+    if not panel.by_episode:
+        return frame
+    # A config may have stopped within a round.
+    own, whole = (
+        frame.groupby([*config, "unit"])["episode"].transform("nunique")
+        for config in (["method", "config"], [])
+    )
+    return frame[own == whole]
 
 
 def _recorded_trials(results: ResultsFolder, units: dict[Place, str]) -> dict[Place, AskedEpisode]:
@@ -261,7 +340,7 @@ def _recorded_trials(results: ResultsFolder, units: dict[Place, str]) -> dict[Pl
     tasks, files = results.manifest.tasks, (LOG, EXAMPLES, PREDICTIONS)
     if not results.lists(*files) or any(tasks[task].simulation for task, _ in units):
         return {}
-    results.require_unchanged(*files)
+    results.require_unchanged(*files, *filter(results.lists, [ROWS]))
     trials = {}
     for own in results.examples(split="test"):
         if (place := (own.task, str(own.index))) in units:

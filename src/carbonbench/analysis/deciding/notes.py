@@ -20,6 +20,7 @@ _BUSY = 1.5
 
 def notes_on(found: Recommendation, log: Log, manifest: Manifest) -> Iterator[str]:
     yield from _on_tasks(found, manifest)
+    yield from _on_counts(found)
     yield from _on_those_left_out(found, log, manifest)
     if choice := found.choice:
         if choice.failures:
@@ -72,12 +73,26 @@ def _on_tasks(found: Recommendation, manifest: Manifest) -> Iterator[str]:
         yield "Macro-F1 is taken within each episode, over the classes that occur in it."
 
 
+def _on_counts(found: Recommendation) -> Iterator[str]:
+    basis = found.basis
+    if fewer := [
+        f"{o.name} {o.episodes:,}" for o in found.candidates if o.episodes < basis.episodes
+    ]:
+        yield (
+            f"Of {counted(basis.episodes, basis.unit)}, some configs ran fewer: {joined(fewer)}. "
+            "Each gap is on those that both configs ran, so it need not be the scores' difference."
+        )
+    if basis.raced:
+        yield "The episodes were raced, so the intervals are widened to hold at any stop."
+
+
 def _on_those_left_out(found: Recommendation, log: Log, manifest: Manifest) -> Iterator[str]:
     if unknown := [other for other in found.others if other.standing == "unknown_cost"]:
         lacking = [c for c in found.goal.needs if any(c not in own.costs for own in unknown)]
+        way = "Another --cost or --budget" if manifest.protocol.metered else "Metering them"
         yield (
             f"Left out, since {joined(lacking, 'or')} is unknown for them: "
-            f"{joined(own.name for own in unknown)}. Another --cost or --budget may include them."
+            f"{joined(own.name for own in unknown)}. {way} may include them."
         )
     if failed := [other.name for other in found.others if other.standing == "failed"]:
         yield f"Left out, since they failed and scored 0: {joined(failed)}."
@@ -95,7 +110,7 @@ def _on_those_left_out(found: Recommendation, log: Log, manifest: Manifest) -> I
 
 def _on_offline_costs(found: Recommendation, choice: Candidate) -> Iterator[str]:
     """The study has paid them already. A deployment that must pay again may choose otherwise."""
-    if (bill := choice.costs.get(found.cost)) and bill.offline:
+    if (bill := found.bill(choice)) and bill.offline:
         yield (
             f"Its training, index or calibration took {quantity(found, found.cost, bill.offline)} "
             "once, which is not in the total."
@@ -120,7 +135,7 @@ def _on_costs(found: Recommendation, choice: Candidate, manifest: Manifest) -> I
             "Queries were answered together, and one at a time costs more. "
             "`protocol: {query_batch: 1}` measures that, with its latency."
         )
-    bills = [own.costs.get(found.cost) for own in (choice, *found.runners_up)]
+    bills = map(found.bill, (choice, *found.runners_up))
     if found.predictions and any(bill and (bill.per_prediction or 0) < 0 for bill in bills):
         yield (
             f"Some configs' {found.cost} a prediction is below 0, which is a sensor's noise. "

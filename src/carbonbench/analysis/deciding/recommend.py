@@ -2,13 +2,15 @@
 
 import math
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 from carbonbench.analysis.axes import label_of
 from carbonbench.analysis.deciding import result, words
+from carbonbench.analysis.deciding.best import Gaps
 from carbonbench.analysis.deciding.classes import on_classes, on_the_floor, weak_classes
 from carbonbench.analysis.deciding.evidence import (
     RowEvidence,
@@ -35,6 +37,7 @@ from carbonbench.policy.recommendation import Goal, Line, Option, ranking
 from carbonbench.results.folder import ResultsFolder
 from carbonbench.results.layout import CONFIG
 from carbonbench.stats.claims import Claim
+from carbonbench.stats.means import Mean
 from carbonbench.stats.new_rows import Estimate, growth_to_decide
 from carbonbench.stats.scores import reaches, within
 
@@ -84,10 +87,12 @@ class _Recommender:
         answers = recorded_answers(results, log, self._tasks, wanted.metric)
         self._evidence, self._infos = RowEvidence(answers), [own.info for own in answers]
         self._claims = self._claims_in(self._panel, self._evidence)
+        self._gaps = Gaps(self._evidence, len(contenders(self._panel)), self._error_rate)
+        self._possible = self._possibly_best(self._panel, self._claims, self._gaps)
 
     def recommendation(self) -> result.Recommendation:
         goal, workload = self._goal, self._workload
-        ranked = _ranked(self._panel, self._claims, goal)
+        ranked = _ranked(self._panel, self._claims, goal, self._possible)
         best = ranked[0] if ranked else None
         rest = [entry for entry in self._panel.entries if entry not in ranked]
         rest.sort(key=lambda entry: (entry.reference, -self._claims[entry.key].value))
@@ -115,7 +120,9 @@ class _Recommender:
         )
         if best and goal.target is not None and not reaches(meeting[0].utility.lo, goal.target):
             claim = self._claims[best.key]
-            found.remedy = self._remedy(claim.tested, claim.value - goal.target)
+            margin = claim.value - goal.target
+            found.remedy = self._remedy(claim.tested, margin, self._error_rate, best.key)
+        found.cheapest = self._cheapest(found)
         found.sure = _is_sure(found)
         return found
 
@@ -134,6 +141,31 @@ class _Recommender:
                 said += on_the_floor(answers, key, rate)
             yield from (f"On {task}: " * bool(found.by_task) + sentence for sentence in said)
 
+    def _possibly_best(self, panel: Panel, claims: Mapping[Key, Claim], gaps: Gaps) -> list[Key]:
+        """A config that may be within the budgets is out once one that surely is beats it."""
+        entries = sorted(contenders(panel), key=lambda entry: -claims[entry.key].value)
+
+        def fitting(bound: Callable[[Mean, float], float]) -> list[Key]:
+            return [
+                entry.key
+                for entry in entries
+                if all(
+                    cost in entry.costs
+                    and within(bound(entry.costs[cost], self._error_rate), limit)
+                    for cost, limit in self._goal.budgets.items()
+                )
+            ]
+
+        return gaps.unbeaten(fitting(Mean.lower), fitting(Mean.upper))
+
+    def _cheapest(self, found: result.Recommendation) -> result.Cheapest | None:
+        able = (own for own in found.candidates if own.standing in ("meets", "under_target"))
+        own = min((c for c in able if c.possibly_best), key=found.price, default=None)
+        if own is None or found.bill(own) is None:
+            return None
+        lost = self._gaps.most_lost((str(own.method), str(own.config)), self._possible)
+        return result.Cheapest(method=own.method, config=own.config, most_lost=lost)
+
     def _volumes(self) -> list[result.Volume]:
         if not (needs := set(self._goal.needs)) or not needs <= set(self._scalable):
             return []
@@ -146,10 +178,9 @@ class _Recommender:
         shown = (len(trial.shown) for task in evidence.tasks for trial in task.trials)
         return result.Basis(
             confidence=self._manifest.analysis.confidence,
-            rows=evidence.rows,
+            **_sizes(evidence),
             classes=evidence.classes,
-            clusters=evidence.rows and int(evidence.design.clusters.max()) + 1,
-            episodes=int(evidence.design.episodes.max()) + 1,
+            raced=evidence.design.raced,
             unit=self._panel.unit,
             hold_outs=evidence.deploys,
             learned_from=round(fmean(shown)) or None,
@@ -166,6 +197,8 @@ class _Recommender:
             knobs=entry.knobs,
             standing=self._goal.standing(_as_option(entry, claim), 0),
             failures=self._panel.failures[entry.key],
+            **_sizes(self._evidence.of(entry.key)),
+            possibly_best=entry.key in self._possible,
             utility=result.Interval(value=claim.value, lo=claim.low, hi=claim.high),
             weak_classes=[] if more else weak_classes(task, entry.key, self._error_rate),
             costs={cost: self._bill(entry, cost) for cost in entry.costs},
@@ -173,11 +206,11 @@ class _Recommender:
         if entry not in contenders(self._panel):
             found.standing = "reference" if entry.reference else "failed"
         if best and entry is not best:
-            gap = self._evidence.gap(best.key, entry.key)
-            low, high = gap.of_gap(self._error_rate)
+            gap, rate = self._gaps.between(best.key, entry.key), self._gaps.error_rate
+            low, high = gap.of_gap(rate)
             found.gap = result.Interval(value=gap.value, lo=low, hi=high)
             if low <= 0 <= high:
-                found.remedy = self._remedy(gap, abs(gap.value))
+                found.remedy = self._remedy(gap, abs(gap.value), rate, best.key, entry.key)
         return found
 
     def _bill(self, entry: ConfigResult, cost: str) -> result.Bill:
@@ -192,11 +225,11 @@ class _Recommender:
         }
         return result.Bill(value=mean.value, lo=low, hi=high, **known)
 
-    def _remedy(self, estimate: Estimate, margin: float) -> result.Remedy:
-        growth = growth_to_decide(estimate, margin, self._error_rate)
+    def _remedy(self, estimate: Estimate, margin: float, rate: float, *keys: Key) -> result.Remedy:
+        growth = growth_to_decide(estimate, margin, rate)
         if growth is None:
             return result.Remedy(more="neither")
-        counts = (len((panel.by_episode or panel).episodes) for panel in self._tasks)
+        counts = (len(task.of(*keys).trials) for task in self._evidence.tasks)
         episodes = _rounded_up(max(counts) * growth.factor)
         if growth.of == "episodes":
             return result.Remedy(more="episodes", episodes=episodes)
@@ -207,7 +240,9 @@ class _Recommender:
         return result.Remedy(more="rows", rows=rows, episodes=None if grows else episodes)
 
     def _task_choice(self, panel: Panel, answers: TaskAnswers) -> result.TaskChoice:
-        ranked = _ranked(panel, self._claims_in(panel, RowEvidence([answers])), self._goal)
+        claims = self._claims_in(panel, evidence := RowEvidence([answers]))
+        gaps = Gaps(evidence, len(contenders(panel)), self._error_rate)
+        ranked = _ranked(panel, claims, self._goal, self._possibly_best(panel, claims, gaps))
         method, config = ranked[0].key if ranked else (None, None)
         return result.TaskChoice(task=panel.task, method=method, config=config)
 
@@ -246,17 +281,29 @@ def _as_option(entry: ConfigResult, claim: Claim) -> Option:
     return Option(claim.value, {cost: Line(mean.value) for cost, mean in entry.costs.items()})
 
 
-def _ranked(panel: Panel, claims: Mapping[Key, Claim], goal: Goal) -> list[ConfigResult]:
+def _ranked(
+    panel: Panel, claims: Mapping[Key, Claim], goal: Goal, possibly_best: Collection[Key]
+) -> list[ConfigResult]:
     entries = contenders(panel)
-    return [entries[at] for at in ranking([_as_option(e, claims[e.key]) for e in entries], goal)]
+    ranked = [entries[at] for at in ranking([_as_option(e, claims[e.key]) for e in entries], goal)]
+    # A config that ran only easy episodes can have the highest mean, and be beaten on those.
+    first = next((e for e in ranked if goal.target is None and e.key in possibly_best), None)
+    return sorted(ranked, key=lambda entry: entry is not first)
+
+
+def _sizes(evidence: RowEvidence) -> dict[str, Any]:
+    clusters = evidence.rows and int(evidence.design.clusters.max()) + 1
+    episodes = int(evidence.design.episodes.max()) + 1
+    return {"rows": evidence.rows, "clusters": clusters, "episodes": episodes}
 
 
 def _is_sure(found: result.Recommendation) -> bool:
-    """That the choice meets the goal and, where there is no target, beats each runner-up."""
+    """That the choice meets the goal and, where there is no target, that no other may be best."""
     if (choice := found.choice) is None or found.remedy:
         return False
     affordable = all(within(choice.costs[c].hi, limit) for c, limit in found.budgets.items())
-    unbeaten = not any(rival.remedy for rival in found.runners_up)
+    alone = not any(own.possibly_best for own in found.candidates if own is not choice)
+    unbeaten = alone and not any(rival.remedy for rival in found.runners_up)
     return affordable and (found.target is not None or unbeaten)
 
 

@@ -15,6 +15,10 @@ from carbonbench.metering.costs import COSTS, TAIL_REQUESTS
 from carbonbench.policy.recommendation import MOST_PREDICTIONS, Goal
 from carbonbench.results.manifest import Manifest
 
+_TO_METER = (
+    "`protocol.metered` is 0. Set it to 30 or more, and run the study again, which measures that "
+    "many episodes."
+)
 _TO_MEASURE = {
     "usd": "Add prices to the study, as in `prices: {device_hour: 0.05}`, and run it again, which "
     "reruns no model.",
@@ -62,22 +66,38 @@ class Requirements:
         analysis = manifest.analysis
         logged = [*log.costs, *analysis.weighted_costs]
         known = [cost for cost in logged if log.frame[cost].notna().any()]
+        if not known:
+            return self._goal_without_costs(log, manifest)
         usable = known
         if self.workload:
             usable = [cost for cost in scalable_costs(log, manifest) if cost in known]
         for cost in filter(None, [*self.budgets, self.cost]):
             if cost not in known:
                 fix = _TO_MEASURE.get(cost) or suggest(cost, known)
+                if manifest.protocol.metered == 0:
+                    fix = _TO_METER
                 raise UserError(f"No config has the cost '{cost}'.", fix, log.path)
             if cost not in usable:
                 raise _has_no_parts(cost, log)
         leading = [*self.budgets, analysis.leaderboard.cost, *analysis.costs, *DEFAULT_AXES, *known]
         growing = [cost for cost in leading if cost in usable and cost not in FLAT]
-        if not known:
-            raise UserError("No config has any cost.", "Log one, such as `seconds`.", log.path)
         if self.workload and not growing:
             raise _has_no_parts(next((c for c in known if c not in FLAT), "seconds"), log)
         return Goal(self.cost or str([*growing, *usable][0]), self.budgets, self.target)
+
+    def _goal_without_costs(self, log: Log, manifest: Manifest) -> Goal:
+        options = {"budget": self.budgets, "cost": self.cost, "predictions": self.workload}
+        asked = [name for name, own in options.items() if own] + ["target"] * (
+            self.target is not None
+        )
+        if not asked:
+            return Goal(None)
+        fix = _TO_METER if manifest.protocol.metered == 0 else "Log one, such as `seconds`."
+        raise UserError(
+            f"--{asked[0]} needs a cost, and these results have none.",
+            f"{fix} With no such option, `recommend` names the most accurate config.",
+            log.path,
+        )
 
 
 def _limits(budget: Mapping[str, float]) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """A recommendation, as `recommend --json` prints it."""
 
+import math
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
@@ -58,11 +59,23 @@ class Candidate(Named):
     knobs: dict[str, Any]
     standing: Standing | Literal["reference", "failed"]
     failures: int
+    # What its utility rests on, as in `Basis`. A cap or a race may have left it fewer than others.
+    episodes: int
+    rows: int | None
+    clusters: int | None
+    # Whether it may have the highest utility within the budgets.
+    possibly_best: bool = False
     utility: Interval
     costs: dict[str, Bill]
     weak_classes: list[Recall] = []  # of which it does not surely get half right
     gap: Interval | None = None  # the choice's utility less this one's, paired
     remedy: Remedy | None = None  # where it is not known whether that gap is above 0
+
+
+class Cheapest(Named):
+    """Of the configs that are possibly best, and within the budgets."""
+
+    most_lost: float  # of utility, against whichever is the best
 
 
 class Volume(Named):
@@ -89,6 +102,7 @@ class Basis(BaseModel):
     classes: int | None  # the most in an episode
     episodes: int  # counted in `unit`
     unit: str  # episode, round or block
+    raced: bool = False  # so that the intervals allow for where the episodes stopped
     hold_outs: bool = False  # or else few-shot episodes
     learned_from: int | None = None  # the rows of a hold-out's support, on average
 
@@ -104,13 +118,14 @@ class Recommendation(Named):
     utility_name: str
     budgets: dict[str, float]
     target: float | None
-    cost: str  # what a target is reached for least
+    cost: str | None  # what a target is reached for least. None where there are no costs.
     predictions: int | None
     adaptations: int | None
     choice: Candidate | None
     remedy: Remedy | None = None  # where it is not known whether the choice reaches the target
     runners_up: list[Candidate]  # those that meet the goal too, the best first
     others: list[Candidate]
+    cheapest: Cheapest | None = None
     volumes: list[Volume]
     by_task: list[TaskChoice]
     basis: Basis
@@ -130,6 +145,13 @@ class Recommendation(Named):
     @property
     def candidates(self) -> list[Candidate]:
         return [own for own in (self.choice, *self.runners_up, *self.others) if own]
+
+    def bill(self, own: Candidate) -> Bill | None:
+        return own.costs.get(self.cost) if self.cost else None
+
+    def price(self, own: Candidate) -> float:
+        """Infinite where it is unknown."""
+        return bill.value if (bill := self.bill(own)) else math.inf
 
     def __str__(self) -> str:
         notes = (f"Note: {note}" for note in self.notes)

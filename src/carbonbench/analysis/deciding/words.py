@@ -17,7 +17,9 @@ _UNITS: dict[str, list[tuple[str, float]]] = {
 }
 
 
-def quantity(found: Recommendation, cost: str, value: float, like: float | None = None) -> str:
+def quantity(
+    found: Recommendation, cost: str | None, value: float, like: float | None = None
+) -> str:
     """With its unit. Times and sizes take the one that suits them, or that suits `like`."""
     unit = found.units[cost].unit if cost in found.units else ""
     steps = _UNITS.get(unit, [(unit, 1)])
@@ -33,12 +35,15 @@ def headline(found: Recommendation) -> str:
         aim = "is" if found.target is None else f"reaches {utility} {found.target:g}"
         return f"No config {aim}{budget}." if budget or found.target else "No config can be chosen."
     if found.target is None:
-        return f"Deploy {name}: it has the highest {utility}{budget or ', with no budget set'}."
+        unlimited = ", with no budget set" if found.cost else ""
+        return f"Deploy {name}: it has the highest {utility}{budget or unlimited}."
     return f"Deploy {name}: the least {found.cost} to reach {utility} {found.target:g}{budget}."
 
 
 def scope(found: Recommendation, log: Log) -> str:
     """What a cost, and so a budget, is the cost of."""
+    if found.cost is None:
+        return f"No cost was measured, so this goes by {found.utility_name} alone."
     subject = "Costs and budgets are" if found.budgets else "Costs are"
     if found.predictions is not None:
         adaptations = counted(found.adaptations or 0, "adaptation")
@@ -55,10 +60,10 @@ def scope(found: Recommendation, log: Log) -> str:
 
 def score_sentence(found: Recommendation, choice: Candidate) -> str:
     basis, subject = found.basis, found.utility_name
-    rests_on = counted(basis.episodes, basis.unit)
-    if basis.rows:
+    rests_on = counted(choice.episodes, basis.unit)
+    if choice.rows:
         subject += " of a few-shot episode" * (not basis.hold_outs) + " on new rows"
-        rests_on = f"{distinct_rows(basis.rows, basis.clusters or 0)} in {rests_on}"
+        rests_on = f"{distinct_rows(choice.rows, choice.clusters or 0)} in {rests_on}"
     return expectation(subject, choice.utility, basis.confidence, rests_on)
 
 
@@ -89,6 +94,7 @@ def verdict(found: Recommendation) -> Iterator[str]:
         return
     if found.target is None:
         yield from _against_runners_up(found, choice)
+        yield from _on_the_best_set(found, choice)
     else:
         yield from _against_target(found, choice, found.target)
     yield from _against_budgets(found, choice)
@@ -121,14 +127,24 @@ def _against_runners_up(found: Recommendation, choice: Candidate) -> Iterator[st
         )
     if len(open_) > _MOST_DOUBTS:
         yield f"Nor is it from {counted(len(open_) - _MOST_DOUBTS, 'other config')}."
-    cheapest = min(open_, key=lambda rival: _cost(found, rival), default=choice)
-    bills = [own.costs.get(found.cost) for own in (cheapest, choice)]
-    if bills[0] and bills[1] and bills[0].hi < bills[1].lo and cheapest.gap:
-        ours, theirs = (quantity(found, found.cost, _cost(found, c)) for c in (choice, cheapest))
-        yield (
-            f"If you can risk {share(cheapest.gap.hi)} of {found.utility_name}, {cheapest.name} "
-            f"costs {theirs} in place of {ours}."
-        )
+
+
+def _on_the_best_set(found: Recommendation, choice: Candidate) -> Iterator[str]:
+    if len(names := [own.name for own in found.candidates if own.possibly_best]) < 2:
+        return
+    budget = " within the budget" * bool(found.budgets)
+    yield f"The best config{budget} is one of {joined(names)}."
+    if (cheapest := found.cheapest) is None:
+        return
+    loses = f"loses at most {share(cheapest.most_lost)} of {found.utility_name}"
+    key = cheapest.method, cheapest.config
+    own = next(other for other in found.candidates if (other.method, other.config) == key)
+    if own is choice:
+        yield f"The choice is the cheapest of them, and {loses}."
+        return
+    theirs, ours = (quantity(found, found.cost, found.price(c)) for c in (own, choice))
+    instead = f" in place of {ours}" * bool(found.bill(choice))
+    yield f"Taking the cheapest of them, {own.name}, for {theirs}{instead}, {loses}."
 
 
 def _against_target(found: Recommendation, choice: Candidate, target: float) -> Iterator[str]:
@@ -141,11 +157,11 @@ def _against_target(found: Recommendation, choice: Candidate, target: float) -> 
             yield f"The cheapest that surely reaches it is {_priced(found, safe)}."
         else:
             yield "No config surely reaches it."
-    own = choice.costs[found.cost]
-    if alike := [r.name for r in found.runners_up if r.costs[found.cost].lo < own.hi]:
+    own = choice.costs[cost := str(found.cost)]
+    if alike := [r.name for r in found.runners_up if r.costs[cost].lo < own.hi]:
         yield f"It is not surely cheaper than {joined(alike, 'or', _MOST_DOUBTS)}."
     short = [other for other in found.others if other.standing == "under_target"]
-    maybe = [o for o in short if reaches(o.utility.hi, target) and _cost(found, o) < own.value]
+    maybe = [o for o in short if reaches(o.utility.hi, target) and found.price(o) < own.value]
     if maybe:
         cheaper = joined((_priced(found, other) for other in maybe), limit=_MOST_DOUBTS)
         yield f"Cheaper, and not surely under the target: {cheaper}."
@@ -201,12 +217,8 @@ def _advice(remedy: Remedy | None) -> str:
     return f"That is too close to decide, even with {MOST_GROWTH} times the data."
 
 
-def _cost(found: Recommendation, candidate: Candidate) -> float:
-    return candidate.costs[found.cost].value if found.cost in candidate.costs else float("inf")
-
-
 def _priced(found: Recommendation, own: Candidate) -> str:
-    cost = quantity(found, found.cost, _cost(found, own))
+    cost = quantity(found, found.cost, found.price(own))
     return f"{own.name}, with {share(own.utility.value)} for {cost}"
 
 

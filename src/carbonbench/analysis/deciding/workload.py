@@ -11,6 +11,7 @@ from carbonbench.analysis.reading.columns import CONFIG, is_timed
 from carbonbench.analysis.reading.log import Log
 from carbonbench.analysis.reading.panels import Panel, panels_of, pooled
 from carbonbench.metering.costs import COSTS, LATENCIES, PHASES
+from carbonbench.results.columns import METERED
 from carbonbench.results.manifest import Manifest
 from carbonbench.stats.settings import CostSettings
 
@@ -43,9 +44,11 @@ def panels_under(
 
     A failed episode stopped early, so it is given the mean cost of those that finished. So is one
     whose cost is unknown, as after a hosted reply without `usage`, if most of the others' is known.
+    Episodes that were not metered have no part in this.
     """
     frame, analysis = log.frame, manifest.analysis
-    finished, configs = frame["status"] == "ok", frame.groupby(CONFIG, sort=False).ngroup()
+    metered, configs = frame[METERED], frame.groupby(CONFIG, sort=False).ngroup()
+    finished = metered & (frame["status"] == "ok")
 
     def usual(values: pd.Series) -> pd.Series:
         known = values.notna().where(finished).astype(float).groupby(configs).transform("mean")
@@ -54,10 +57,10 @@ def panels_under(
     def filled(values: pd.Series) -> pd.Series:
         """Known values are spread about their mean, until its error is that of them alone."""
         known, mean = finished & values.notna(), usual(values)
-        counted = finished | (manifest.on_failure == "zero")
+        counted = metered if manifest.on_failure == "zero" else finished
         n, k = (rows.groupby(configs).transform("sum") for rows in (counted, known))
         spread = (n * (n - 1) / (k * (k - 1))).where(k > 1, 1.0) ** 0.5
-        return (values + (values - mean).fillna(0) * (spread - 1)).where(known, mean)
+        return (values + (values - mean).fillna(0) * (spread - 1)).where(known, mean).where(metered)
 
     def part(cost: str, phase: str) -> pd.Series:
         if terms := analysis.weighted_costs.get(cost):
