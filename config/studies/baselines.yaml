@@ -11,7 +11,7 @@ tasks:                                            # all three draw the same exam
     ways: 5
     shots: 2
     queries: 3
-    episodes: 60
+    episodes: 600                                 # cheap for frozen features. The rest stop at 60.
   typos: {<<: *banking, shift: {typos: 0.1}}
   permuted: {<<: *banking, shift: {labels: permuted}}   # no class keeps its own name
 
@@ -25,12 +25,12 @@ methods:                                          # the default encoder is all-M
   linear_probe: {tasks: &texts [banking, typos]}
 
   # Meta-learned, on a head over the frozen encoder.
-  protonet: &meta {tasks: [banking], meta_train: {episodes: 500}}
+  protonet: &meta {tasks: [banking], episodes: 60, meta_train: {episodes: 500}}
   maml: {<<: *meta, grid: {steps: [1, 5]}}
 
   # Tuned.
-  lora: {tasks: *texts, grid: {steps: [1, 4, 8]}}
-  finetune: &tuned {tasks: [banking], grid: {steps: [1, 4]}}
+  lora: {tasks: *texts, episodes: 60, grid: {steps: [1, 4, 8]}}
+  finetune: &tuned {tasks: [banking], episodes: 60, grid: {steps: [1, 4]}}
   adapter: *tuned
   ia3: *tuned
   bitfit: *tuned
@@ -38,22 +38,24 @@ methods:                                          # the default encoder is all-M
 
   # Retrieval, and a hybrid with each of its parts dropped.
   ridge: {tasks: *texts, grid: {retrieved: [0, 10]}}
-  hybrid: {tasks: [banking], grid: {retrieved: [0, 10], steps: [0, 2]}}
+  hybrid: {tasks: [banking], episodes: 60, grid: {retrieved: [0, 10], steps: [0, 2]}}
 
   # One language model, prompted and tuned.
-  icl: {backbone: &language_model HuggingFaceTB/SmolLM2-135M, grid: {demos: [0, 10]}}
-  lora_lm: {method: lora, tasks: [banking], backbone: *language_model, grid: {steps: [1, 4]}}
+  icl:
+    <<: &language_model {backbone: HuggingFaceTB/SmolLM2-135M, episodes: 60}
+    grid: {demos: [0, 10]}
+  lora_lm: {<<: *language_model, method: lora, tasks: [banking], grid: {steps: [1, 4]}}
   icl_ablated:                                    # not ranked, so that no order is picked on test
     method: icl
     role: reference
     tasks: [banking]
-    backbone: *language_model
+    <<: *language_model
     demos: 10
     grid:
       - {order: [interleaved, random, canonical], calibration: [none]}
       - {order: [interleaved], calibration: [contextual]}
 
-protocol: {shard_size: 60}
+protocol: {shard_size: 60, metered: 60}
 analysis:
   costs:
     joules: {budgets: [0.3, 3, 30], range: [0.1, 100]}

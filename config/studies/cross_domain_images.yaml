@@ -48,6 +48,7 @@ methods:
     backbone: facebook/dinov2-small
   lora:
     backbone: facebook/dinov2-small
+    episodes: 200  # it runs the model in each, while the others look up their embeddings
     grid: {steps: [5, 20]}
 protocol: {shard_size: 100}
 analysis:

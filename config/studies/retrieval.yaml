@@ -7,7 +7,7 @@ tasks:
     ways: 5
     shots: 1
     queries: 3
-    episodes: 100
+    episodes: 1000
 memories:
   labelled: {kind: labelled, index: hnsw}
   unlabelled: {kind: unlabelled, index: hnsw}
@@ -17,4 +17,5 @@ methods:
   similar_shots: {method: ridge, memory: labelled, retrieved: 10}
   diverse_shots: {method: ridge, memory: labelled, retrieved: 10, selector: logdet}
   random_shots: {method: ridge, memory: labelled, retrieved: 10, keys_from: none}
-protocol: {shard_size: 100}
+protocol: {metered: 30}
+analysis: {compare_to: similar_shots}

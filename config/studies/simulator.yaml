@@ -48,7 +48,7 @@ gates:
   alike_gate: {tasks: ["mixed:delta=1"], actions: [policies], score: loo, lambdas: *lambdas}
   linear_gate: {tasks: [linear], actions: [icl, peft], score: loo, lambdas: *lambdas}
   subspaces_gate: {tasks: [subspaces], actions: [icl, peft], score: loo, lambdas: *lambdas}
-protocol: {shard_size: 400}
+protocol: {shard_size: 400, metered: all}   # an episode costs no more to meter than to run
 analysis:
   proxy: {alpha: 1, gamma: 0.1, beta: 20}   # 1.1 L + 20 r
   costs:

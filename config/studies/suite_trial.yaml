@@ -2,7 +2,7 @@
 # try a machine before the whole suite. Its accuracies mean nothing.
 #
 #   carbonbench run config/studies/suite_trial.yaml
-extends: suite/v1
+extends: suite/v2
 
 tasks:
   text_in_domain: &one {episodes: 1}
