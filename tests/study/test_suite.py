@@ -125,7 +125,7 @@ def test_what_was_fixed_can_be_swept_and_what_was_swept_fixed():
 @pytest.mark.parametrize(
     ("text", "base", "message"),
     [
-        ("", "suite/v99", "mine.yaml:1: extends: There is no suite.*Did you mean 'suite/v'"),
+        ("", "suite/v99", "mine.yaml:1: extends: There is no suite.*Did you mean 'suite/v1'"),
         ("", "[a, b]", "names no suite or file"),
         ("", "mine.yaml", "would extend itself"),
         ("methods: {lorra: false}", "suite/v1", "mine.yaml:2.*Did you mean 'lora'"),
