@@ -218,6 +218,10 @@ def test_a_config_that_ran_only_easy_episodes_is_judged_on_those(ask):
     assert rival.gap.value == pytest.approx(0.05, abs=0.01)
     assert "some configs ran fewer: short 20." in " ".join(found.notes)
 
+    log.loc[log.method == "short", "utility"] += rival.gap.value - 0.0005
+    found = ask(cut(log, episodes={"short": 20}))
+    assert (found.method, found.runners_up[0].possibly_best) == ("long", True)
+
 
 def test_a_race_widens_the_intervals(ask):
     log = make_log({"a": (0.81, 9), "b": (0.8, 1)}, 200)

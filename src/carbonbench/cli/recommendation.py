@@ -20,7 +20,7 @@ _STANDINGS = {
 
 def print_recommendation(found: Recommendation) -> None:
     _answer(found)
-    if found.choice and found.choice.costs:
+    if found.choice and found.cost:
         _table(*_bill_rows(found, found.choice))
         _paragraph(*_service(found, found.choice))
     _table(*_config_rows(found))

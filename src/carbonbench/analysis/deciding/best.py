@@ -5,9 +5,12 @@ error rate is split over those alone, and not over all pairs (Gupta, 1965; Hsu, 
 """
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
+from itertools import chain
 
 from carbonbench.analysis.deciding.evidence import RowEvidence
 from carbonbench.analysis.reading.panels import Key
+from carbonbench.stats.gaps import NOISE
 from carbonbench.stats.new_rows import Estimate
 
 
@@ -21,14 +24,20 @@ class Gaps:
 
     def between(self, a: Key, b: Key) -> Estimate:
         if (a, b) not in self._found:
-            self._found[a, b] = self._evidence.gap(a, b)
+            self._found[a, b] = gap = self._evidence.gap(a, b)
+            self._found[b, a] = replace(gap, value=0.0 - gap.value)
         return self._found[a, b]
 
     def interval(self, a: Key, b: Key) -> tuple[float, float]:
-        if (b, a) in self._found and (a, b) not in self._found:
-            low, high = self.interval(b, a)
-            return -high, -low
         return self.between(a, b).of_gap(self.error_rate)
+
+    def leader(self, keys: Sequence[Key]) -> Key | None:
+        """The first that trails no other on the episodes that both ran, or else the first.
+
+        A config that ran few episodes may owe its mean to easy ones.
+        """
+        ahead = (a for a in keys if all(self.between(a, b).value > -NOISE for b in keys if b != a))
+        return next(chain(ahead, keys), None)
 
     def unbeaten(self, keys: Sequence[Key], rivals: Sequence[Key]) -> list[Key]:
         """Those that no rival surely beats. It is quickest with the best rivals first."""

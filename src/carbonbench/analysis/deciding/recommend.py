@@ -92,7 +92,7 @@ class _Recommender:
 
     def recommendation(self) -> result.Recommendation:
         goal, workload = self._goal, self._workload
-        ranked = _ranked(self._panel, self._claims, goal, self._possible)
+        ranked = _ranked(self._panel, self._claims, goal, self._gaps, self._possible)
         best = ranked[0] if ranked else None
         rest = [entry for entry in self._panel.entries if entry not in ranked]
         rest.sort(key=lambda entry: (entry.reference, -self._claims[entry.key].value))
@@ -242,7 +242,7 @@ class _Recommender:
     def _task_choice(self, panel: Panel, answers: TaskAnswers) -> result.TaskChoice:
         claims = self._claims_in(panel, evidence := RowEvidence([answers]))
         gaps = Gaps(evidence, len(contenders(panel)), self._error_rate)
-        ranked = _ranked(panel, claims, self._goal, self._possibly_best(panel, claims, gaps))
+        ranked = _ranked(panel, claims, self._goal, gaps, self._possibly_best(panel, claims, gaps))
         method, config = ranked[0].key if ranked else (None, None)
         return result.TaskChoice(task=panel.task, method=method, config=config)
 
@@ -282,13 +282,18 @@ def _as_option(entry: ConfigResult, claim: Claim) -> Option:
 
 
 def _ranked(
-    panel: Panel, claims: Mapping[Key, Claim], goal: Goal, possibly_best: Collection[Key]
+    panel: Panel,
+    claims: Mapping[Key, Claim],
+    goal: Goal,
+    gaps: Gaps,
+    possibly_best: Collection[Key],
 ) -> list[ConfigResult]:
     entries = contenders(panel)
     ranked = [entries[at] for at in ranking([_as_option(e, claims[e.key]) for e in entries], goal)]
-    # A config that ran only easy episodes can have the highest mean, and be beaten on those.
-    first = next((e for e in ranked if goal.target is None and e.key in possibly_best), None)
-    return sorted(ranked, key=lambda entry: entry is not first)
+    if goal.target is not None:
+        return ranked
+    first = gaps.leader([entry.key for entry in ranked if entry.key in possibly_best])
+    return sorted(ranked, key=lambda entry: entry.key != first)
 
 
 def _sizes(evidence: RowEvidence) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from carbonbench.analysis.reading.log import Log
 from carbonbench.core.errors import UserError, suggest
 from carbonbench.metering.costs import COSTS, TAIL_REQUESTS
 from carbonbench.policy.recommendation import MOST_PREDICTIONS, Goal
+from carbonbench.results.columns import METERED
 from carbonbench.results.manifest import Manifest
 
 _TO_METER = (
@@ -66,7 +67,9 @@ class Requirements:
         analysis = manifest.analysis
         logged = [*log.costs, *analysis.weighted_costs]
         known = [cost for cost in logged if log.frame[cost].notna().any()]
-        if not known:
+        # The proxy needs no meter, but it has no workload, and counts only if it is asked for.
+        unmetered = not log.frame[METERED].any()
+        if not known or (unmetered and (self.workload or not (self.budgets or self.cost))):
             return self._goal_without_costs(log, manifest)
         usable = known
         if self.workload:
@@ -86,7 +89,7 @@ class Requirements:
         return Goal(self.cost or str([*growing, *usable][0]), self.budgets, self.target)
 
     def _goal_without_costs(self, log: Log, manifest: Manifest) -> Goal:
-        options = {"budget": self.budgets, "cost": self.cost, "predictions": self.workload}
+        options = {"predictions": self.workload, "budget": self.budgets, "cost": self.cost}
         asked = [name for name, own in options.items() if own] + ["target"] * (
             self.target is not None
         )
@@ -94,7 +97,7 @@ class Requirements:
             return Goal(None)
         fix = _TO_METER if manifest.protocol.metered == 0 else "Log one, such as `seconds`."
         raise UserError(
-            f"--{asked[0]} needs a cost, and these results have none.",
+            f"--{asked[0]} needs a cost, and none was measured.",
             f"{fix} With no such option, `recommend` names the most accurate config.",
             log.path,
         )
