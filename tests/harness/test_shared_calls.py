@@ -81,7 +81,7 @@ def test_two_heads_are_billed_one_computation_as_if_each_were_alone(project, emb
     once = together.seconds.sum() - of(together, "ridge").seconds_embedding.sum()
     assert project.manifest()["totals"]["episodes"]["seconds"] == pytest.approx(once)
     stages.statistics(project.results)
-    assert not verify(project.results).mismatches
+    assert verify(project.results).passed
 
     for method, entry in list(project.study["methods"].items()):
         project.study["methods"] = {method: entry}

@@ -1,5 +1,6 @@
 """The most memory that a worker holds during an episode."""
 
+import ctypes
 import re
 import sys
 from contextlib import suppress
@@ -50,6 +51,12 @@ class PeakMemory:
         return dict(
             zip(PEAKS, (1024 * int(kilobytes[1]) + gpu if kilobytes else None, gpu), strict=True)
         )
+
+
+def release_freed() -> None:
+    """glibc keeps freed memory resident, where it would count in the next config's peak."""
+    with suppress(AttributeError):  # No other C library has it.
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _cuda() -> Any:

@@ -59,7 +59,7 @@ from carbonbench.harness.worker.messages import (
 from carbonbench.harness.worker.runner import OverLimit, Runner, make_runner
 from carbonbench.harness.worker.train_worker import Trainer
 from carbonbench.metering.ledger import BUFFER_BYTES, Ledger
-from carbonbench.metering.memory import PeakMemory
+from carbonbench.metering.memory import PeakMemory, release_freed
 from carbonbench.methods.common.indexing import Storing
 from carbonbench.methods.common.own_arithmetic import after_own_code, own_steps
 from carbonbench.study.specs import Cell, Training
@@ -122,6 +122,8 @@ class Session:
 
     def _ready(self, cell: Cell, call: Start) -> Any:
         """The backbone as this config is to meet it."""
+        if self._backbone is not None and call.metered:
+            release_freed()
         if self._backbone is None and cell.setup.backbone:
             self._backbone = self._new_backbone(cell, cell.setup.backbone)
         if isinstance(self._backbone, RecordedBackbone):
