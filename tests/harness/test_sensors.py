@@ -13,6 +13,7 @@ from itertools import pairwise
 import pytest
 from fake_hardware import Powercap, install_nvml
 from project import CHECKOUT, Project, wait_for
+from tiny_models import tiny_encoder
 
 from carbonbench.audit.costs import under_other_idle
 from carbonbench.audit.verify import verify
@@ -211,3 +212,19 @@ def test_codecarbons_estimate_is_called_modelled(project):
     assert set(log.energy_source) == {"modelled"} and log.energy_block.notna().all()
     assert list(log.joules) == list(log.joules_gross)
     assert "codecarbon's estimate" in project.manifest()["energy"]["host_model"]
+
+
+@pytest.mark.slow
+def test_configs_that_share_a_worker_share_its_measured_calls(project, powercap):
+    project.in_process = True
+    tiny_encoder(project.folder / "encoder")
+    project.study["methods"] = {name: {"backbone": "encoder"} for name in ("simpleshot", "ridge")}
+    project.study["protocol"] = {"shard_size": 1, "metered": 3}
+    log = project.run_jobs()
+    metered = log[log.metered]
+    assert set(metered.energy_source) == {"apportioned"} and len(metered) == 6
+    assert metered.seconds_embedding.round(9).nunique() == 3
+    assert metered.joules_startup.nunique() == 1 and (metered.joules_gross > 0).all()
+    assert project.manifest()["totals"]["unmetered"]["joules"] > 0
+    stages.statistics(project.results)
+    assert verify(project.results).passed
