@@ -6,6 +6,8 @@ from tiny_models import tiny_encoder
 
 from carbonbench.core.errors import UserError
 from carbonbench.core.store import Store
+from carbonbench.harness.jobs import variables
+from carbonbench.harness.launching import stamps
 from carbonbench.harness.launching.preparation import jobs_to_run
 from carbonbench.study import jobs
 from carbonbench.study.inventory import Inventory
@@ -187,6 +189,16 @@ def test_frozen_configs_share_jobs_and_a_tuned_one_shares_none(study, encoder, m
     monkeypatch.setattr(jobs, "_JOB_S", 0)
     first, *others = (job for job in planned_jobs(plan) if job.pool)
     assert others and all(job.needs == list(plan.pools) == first.makes[1:] for job in others)
+
+
+def test_the_merge_waits_for_a_shard_that_shows_late(study, monkeypatch):
+    store = Store()
+    with pytest.raises(UserError, match="raise --latency-wait"):
+        stamps.await_entries(["shards/late"], store)
+    monkeypatch.setenv(variables.LATENCY, "60")
+    monkeypatch.setattr(stamps.time, "sleep", lambda _: store.write("shards/late", {}))
+    stamps.await_entries(["shards/late"], store)
+    assert store.inspect("shards/late")
 
 
 def test_the_first_suite_meters_every_episode():

@@ -27,7 +27,13 @@ from carbonbench.harness.jobs import variables
 from carbonbench.harness.jobs.variables import REMEASURE
 from carbonbench.harness.launching import preparation
 from carbonbench.harness.launching.cluster import check_cluster
-from carbonbench.harness.launching.stamps import RULES, STAGES, current_stages, stamp_path
+from carbonbench.harness.launching.stamps import (
+    RULES,
+    STAGES,
+    await_entries,
+    current_stages,
+    stamp_path,
+)
 from carbonbench.metering.machine import detect_cpu, usable_cores, visible_gpus
 from carbonbench.study import specs
 from carbonbench.study.data_specs import Span, pool_address
@@ -152,6 +158,7 @@ class Launch:
 
     def start(self) -> None:
         """Runs when there is work to do, and never in a dry run."""
+        os.environ[variables.LATENCY] = str(self._workflow.execution_settings.latency_wait)
         with exit_on_mistake():
             if self._workflow.non_local_exec:
                 check_cluster(self._workflow.executor_settings, self.plan.study.hardware)
@@ -166,6 +173,7 @@ class Launch:
         self._announce_round()
 
     def _next_round(self) -> None:
+        await_entries(self._inventory.pending_shards, self._store)
         self._inventory = preparation.so_far(self.plan, self._store)
         self._schedule()
         self._prepare_round()
@@ -235,31 +243,28 @@ class Launch:
 
     def _schedule(self, redo: str | None = None) -> None:
         """Adds a round. Snakemake is spared the entries that are whole, and their time stamps."""
-        inventory, plan = self._inventory, self._inventory.plan
-        present = {*inventory.summaries, *inventory.damaged}
-        trainings = preparation.trainings_to_run(inventory, redo)
-        calibrations = (
-            a for a in plan.calibrations if a not in inventory.summaries or redo == REMEASURE
-        )
-        # By address, the output that stands for it.
-        outputs = {
-            a: self._path(a + _OUTDATED * (a in present)) for a in (*calibrations, *trainings)
-        }
+        inventory, whole = self._inventory, self._inventory.summaries
         self._jobs = preparation.jobs_to_run(inventory, redo)
+        trainings = preparation.trainings_to_run(inventory, redo)
+        calibrations = [
+            a for a in inventory.plan.calibrations if a not in whole or redo == REMEASURE
+        ]
+        outputs = {}  # by the address of each entry to make
+        for address in (*calibrations, *trainings):
+            is_there = address in whole or address in inventory.damaged  # only in a dry run
+            outputs[address] = self._path(address + _OUTDATED * is_there)
         for job in self._jobs:
             ended = self.ended("episodes" if job.pool else job.device, job.name)
-            outputs |= dict.fromkeys(job.makes, ended)
-        lacking = outputs.keys() - inventory.summaries.keys()
-        if lost := lacking & self._made:
+            outputs |= {address: ended for address in job.makes if redo or address not in whole}
+        if lost := outputs.keys() & self._made:  # or the race would never end
             cause = "This was stored in an earlier round of the race, and is gone or damaged."
             raise UserError(cause, "Run the same command again.", self._path(min(lost)))
-        self._made |= lacking
+        self._made.update(outputs)
         needs = {job.name: job.needs for job in self._jobs}
-        needs |= {t.key: [pool_address(t.pool)] for t in map(plan.trainings.__getitem__, trainings)}
+        for training in (inventory.plan.trainings[address] for address in trainings):
+            needs[training.key] = [pool_address(training.pool)]
         for name, addresses in needs.items():
-            self._waits_for[name] = list(
-                dict.fromkeys(outputs[a] for a in addresses if a in lacking or a in trainings)
-            )
+            self._waits_for[name] = sorted({outputs[a] for a in addresses if a in outputs})
         self._rounds.append(list(dict.fromkeys(outputs.values())))
 
     def _export_job_shape(self) -> None:

@@ -4,7 +4,9 @@ A stage's stamp is named by the plan and lists what the stage read and wrote, by
 stamps play no part.
 """
 
-from collections.abc import Callable
+import os
+import time
+from collections.abc import Callable, Iterable
 from itertools import dropwhile
 from pathlib import Path
 
@@ -14,6 +16,7 @@ from carbonbench.core.files import PARTIAL_PREFIX
 from carbonbench.core.hashing import file_sha256
 from carbonbench.core.locks import holding
 from carbonbench.core.store import Store
+from carbonbench.harness.jobs import variables
 from carbonbench.harness.jobs.isolation import claim_machine
 from carbonbench.study.inventory import Inventory
 from carbonbench.study.plan import Plan, own_store
@@ -49,10 +52,27 @@ def run_stages(
             events.emit("stage", stage=stage)
             for later in STAGES[STAGES.index(stage) :]:
                 state.remove(_address(plan_key, later))
-            inventory = Inventory.take(plan, Store()) if stage == "merge" else None
+            inventory = None
+            if stage == "merge":
+                await_entries(plan.shards, Store())
+                inventory = Inventory.take(plan, Store())
             shards, written = inventory and inventory.content, work(stage, plan, inventory)
             files = {path.relative_to(folder).as_posix(): file_sha256(path) for path in written}
             state.write(_address(plan_key, stage), {"shards": shards, "files": files})
+
+
+def await_entries(addresses: Iterable[str], store: Store) -> None:
+    """A network file system can show that a job has ended before it shows what the job stored."""
+    deadline = time.monotonic() + float(os.environ.get(variables.LATENCY, 0))
+    for path in map(store.path, addresses):
+        while not path.exists():
+            if time.monotonic() >= deadline:
+                raise UserError(
+                    "A job stored this, but it is not to be seen.",
+                    "Run the same command again. On a slow file system, raise --latency-wait.",
+                    path,
+                )
+            time.sleep(0.5)
 
 
 def current_stages(inventory: Inventory) -> list[str]:
