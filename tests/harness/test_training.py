@@ -252,6 +252,6 @@ def test_the_manuals_example(learner):
 def test_snakemake_trains_before_the_shards_and_only_once(learner):
     learner.study["methods"]["learner"]["grid"] = {"steps": [1, 5]}
     jobs = learner.snakemake("merge")
-    assert (jobs["train"], jobs["run"]) == (1, 2)
+    assert (jobs["train"], jobs["run"]) == (1, 1)
     assert set(learner.log().status) == {"ok"}
     assert states(learner) == ["cached"]

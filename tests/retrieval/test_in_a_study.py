@@ -250,7 +250,7 @@ def test_retrieving_needs_one_memory_by_name(project):
 def test_the_workflow_builds_an_index_once(project):
     project.study["methods"]["ridge"]["grid"] = {"selector": ["similarity", "logdet"]}
     jobs = project.snakemake()
-    assert (jobs["index"], jobs["run"]) == (1, 2)
+    assert (jobs["index"], jobs["run"]) == (1, 1)
     assert (project.results / "figures/recall.png").exists()
     project.study["memories"]["main"]["key_noise"] = 1
     assert "index" not in project.snakemake("--dry-run")
