@@ -20,7 +20,7 @@ from carbonbench.stats.settings import Analysis
 from carbonbench.stats.sweeps import Sweep
 
 OVERALL = "overall"  # the name of the mixture of all tasks
-LEAST_P_VALUE = 1e-9
+LEAST_P_VALUE = 1e-6
 Member = tuple["Ranking", tuple[str, str]]
 
 

@@ -1,6 +1,6 @@
 """The workflow's last three jobs. Each returns the files that it wrote.
 
-Each imports only what it needs, since every job is a process of its own.
+Each imports only what it needs, since it may run alone.
 """
 
 from pathlib import Path

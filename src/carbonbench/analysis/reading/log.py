@@ -94,7 +94,8 @@ def completed(log: Log, analysis: Analysis) -> Log:
     parts = [f"{cost}_{part}" for cost in costs for part in PARTS]
     for column in frame.columns.intersection(["utility", *costs, *parts]):
         frame[column] = frame[column].astype(float)
-        if column != "utility" and not (proxy and column == PROXY) and not metered.all():
+        kept = column == "utility" or (proxy and column == PROXY)
+        if not kept and (frame[column].notna() & ~metered).any():
             frame[column] = frame[column].where(metered)
     for name, terms in analysis.weighted_costs.items():
         frame[name] = sum(frame[cost] * (term.weight / term.scale) for cost, term in terms.items())

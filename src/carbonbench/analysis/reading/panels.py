@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from carbonbench.analysis.reading.columns import (
+    LABELS,
     PARTS,
     POSITION,
     STRATA,
@@ -145,8 +146,8 @@ def panels_of(log: Log, manifest: Manifest, on_failure: str) -> list[Panel]:
     # The first tables ranked such configs, and `verify` must make those tables again.
     broken = _broken(log.frame) if manifest.tables_version > 1 else {}
     splits = {
-        key: _panel(replace(log, frame=rows), manifest, on_failure, broken.get(key[0], frozenset()))
-        for key, rows in log.frame.groupby(["task", "split"], sort=False)
+        key: _panel(log, places, manifest, on_failure, broken.get(key[0], frozenset()))
+        for key, places in log.frame.groupby(["task", "split"], sort=False).indices.items()
     }
     tasks = _ordered([task for task, split in splits if split == "test"], list(manifest.tasks))
     return [
@@ -218,8 +219,12 @@ def _broken(frame: pd.DataFrame) -> dict[Any, frozenset[Key]]:
     }
 
 
-def _panel(log: Log, manifest: Manifest, on_failure: str, broken: frozenset[Key]) -> Panel:
-    rows, task = log.frame, log.frame["task"].iloc[0]
+def _panel(
+    log: Log, places: np.ndarray, manifest: Manifest, on_failure: str, broken: frozenset[Key]
+) -> Panel:
+    """Of the log's rows at these places. Its many costs are copied for the metered ones alone."""
+    rows = log.frame.filter([*LABELS, "utility", METERED, PROXY]).iloc[places]
+    task, is_metered = rows["task"].iloc[0], rows[METERED].to_numpy()
     codes, ids = pd.factorize(rows["episode"])
     failed = (rows["status"] != "ok").to_numpy()
     raced = manifest.task(task).raced and rows["split"].iloc[0] == "test"
@@ -238,12 +243,13 @@ def _panel(log: Log, manifest: Manifest, on_failure: str, broken: frozenset[Key]
         own = groups[key]
         failures[key] = len(np.unique(codes[own][failed[own]]))
         ran[key] = len(np.unique(codes[own]))
-        metered[key] = len(np.unique(codes[own][rows[METERED].to_numpy()[own]]))
+        metered[key] = len(np.unique(codes[own][is_metered[own]]))
         own = own[positions[own] >= 0]
         own = own[np.lexsort((repeats[own], positions[own]))]
         if len(own) and key not in broken:
-            sample = _Sample(rows.iloc[own], positions[own])
-            entries.append(_entry(log, sample, manifest, raced))
+            every, own = _Sample(rows.iloc[own], positions[own]), own[is_metered[own]]
+            costed = _Sample(log.frame.iloc[places[own]], positions[own])
+            entries.append(_entry(log, every, costed, manifest, raced))
     strata = {
         stratum: rows[stratum].groupby(codes).first().to_numpy(object, na_value="")[order]
         for stratum in STRATA
@@ -301,10 +307,6 @@ class _Sample:
         self._firsts = np.flatnonzero(np.diff(positions, prepend=-1))
         self.units = positions[self._firsts]
 
-    def metered(self) -> "_Sample":
-        kept = self.rows[METERED].to_numpy()
-        return self if kept.all() else _Sample(self.rows[kept], self._positions[kept])
-
     def averaged(self, values: Any) -> np.ndarray:
         repeats = np.diff(self._firsts, append=len(self._positions))
         return np.add.reduceat(np.asarray(values), self._firsts) / repeats
@@ -328,8 +330,10 @@ class _Sample:
         return pd.factorize(np.ravel_multi_index(codes, [own.max() + 1 for own in codes]))[0]
 
 
-def _entry(log: Log, ran: _Sample, manifest: Manifest, raced: bool) -> ConfigResult:
-    rows, metered, analysis = ran.rows, ran.metered(), manifest.analysis
+def _entry(
+    log: Log, ran: _Sample, metered: _Sample, manifest: Manifest, raced: bool
+) -> ConfigResult:
+    rows, analysis = ran.rows, manifest.analysis
     method, config = rows["method"].iloc[0], rows["config"].iloc[0]
     costs: dict[str, Mean] = {}
     for cost in (*log.costs, *analysis.weighted_costs):
@@ -353,7 +357,9 @@ def _entry(log: Log, ran: _Sample, manifest: Manifest, raced: bool) -> ConfigRes
         blocks = sample.blocks if is_energy(cost) else None
         costs[cost] = Mean(values, rule, sample.shards, blocks, units=sample.units)
     utility = ran.averaged(rows["utility"].where(rows["status"] == "ok", 0.0).clip(0, 1))
-    parts = [name for cost in log.costs for part in PARTS if (name := f"{cost}_{part}") in rows]
+    parts = [
+        name for cost in log.costs for part in PARTS if (name := f"{cost}_{part}") in log.frame
+    ]
     roles = {info.role for info in manifest.configs if info.method == method}
     return ConfigResult(
         method,

@@ -63,7 +63,7 @@ _PAIRS = [
     *_PAIR,
     Column("gap lo hi", float, "The score of a less that of b.", _OF_SCORE),
     _VERDICT,
-    Column("p_value", float, "The least error rate that decides it, with Holm's correction."),
+    Column("p_value", float, "With Holm's correction. It is rounded up, to 1e-6 at least."),
     GUARANTEE,
     Column("n", int, "The episodes, rounds or blocks that both ran."),
     Column("approx_t_lo approx_t_hi", float, "If undecided, an approximate t interval.", _OF_SCORE),

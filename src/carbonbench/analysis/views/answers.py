@@ -219,7 +219,7 @@ def _gaps(ranking: Ranking, own: str, utility: str) -> Iterator[str]:
             if ranking.verdicts[methods] == sign:
                 gap = with_interval(pair.gap(score), *pair.interval(score, ranking.error_rate))
                 p_value = ranking.p_value(*methods)
-                p = "" if p_value is None else f", p = {amount(p_value, 2)}"
+                p = "" if p_value is None else f", p <= {amount(p_value, 2)}"
                 rivals.append(f"{methods[1]} (gap {gap}{p})")
         if rivals:
             yield f"In {utility}, {own} {verb} {joined(rivals, 'and' if sign else 'or')}."

@@ -54,9 +54,13 @@ class Frame:
 
     def axes(self, left: float, up: float, width: float, height: float) -> Axes:
         wide, high = self.figure.get_size_inches()
-        return self.figure.add_axes(
+        axes = self.figure.add_axes(
             (left / wide, (self.bottom + up) / high, width / wide, height / high)
         )
+        # Or the ticks are measured to place labels that the axes do not have.
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_label_coords(0, 0)
+        return axes
 
     def write(self, x: float, up: float, text: str, size: float = LABEL, **style: Any) -> Text:
         place = self.inches

@@ -1,6 +1,7 @@
 """The figures' font, and the size of text in inches, so that a layout needs no trial drawing."""
 
 import re
+import unicodedata
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -24,6 +25,10 @@ def write_small_font(letters: str, path: Path) -> None:
     options = subset.Options(glyph_names=True, notdef_outline=True, name_IDs=["*"])
     options.layout_features = [name for name in options.layout_features if name != "liga"]
     options.drop_tables += ["FFTM", "MATH"]
+    if not any(c.isalpha() or unicodedata.combining(c) for c in letters if not c.isascii()):
+        # Plain letters need no shaping, whose tables are slow to cut. The old table kerns too.
+        options.drop_tables += ["GSUB", "GPOS", "GDEF"]
+        options.legacy_kern = True
     cutter = subset.Subsetter(options)
     cutter.populate(text=letters)
     with subset.load_font(findfont(FontProperties(family=FONT)), options) as font:

@@ -1,19 +1,14 @@
 """The figures that the page holds, within a number of bytes."""
 
 import base64
-import io
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from PIL import Image
 
 from carbonbench.analysis.summary import Chart, Drawing, Summary, WinChart
 from carbonbench.analysis.wording import utility_name
 from carbonbench.report.figures.files import figure_paths
-
-# Of WebP. Only a figure of the wins of very many methods is taller.
-_MOST_PIXELS = 16383
 
 
 @dataclass
@@ -42,19 +37,15 @@ def fitted_pictures(summary: Summary, folder: Path, room: float) -> list[Picture
     late = [isinstance(d, Chart) and place > 0 for d, place in zip(drawings, places, strict=True)]
     turns = sorted(range(len(pictures)), key=lambda at: (late[at], places[at]))
     for picture in (pictures[at] for at in turns if room > 0):
-        with Image.open(folder / picture.file) as image:
-            if max(image.size) > _MOST_PIXELS:
-                continue
-            few_colours = image.convert("RGB").quantize(method=Image.Quantize.FASTOCTREE)
-            source = data_url(few_colours, lossless=True, method=1, quality=0)
-            if (room := room - len(source)) > 0:
+        source = data_url((folder / picture.file).read_bytes(), "png")
+        if (room := room - len(source)) > 0:
+            with Image.open(folder / picture.file) as image:
                 picture.source, picture.size = source, image.size
     return pictures
 
 
-def data_url(image: Image.Image, **options: Any) -> str:
-    image.save(packed := io.BytesIO(), "WEBP", **options)
-    return f"data:image/webp;base64,{base64.b64encode(packed.getvalue()).decode()}"
+def data_url(content: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def _described(drawing: Drawing) -> tuple[str, str, str]:

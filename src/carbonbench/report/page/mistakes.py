@@ -1,5 +1,6 @@
 """Each config's confusions and worst examples as the page shows them, within a number of bytes."""
 
+import io
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -70,4 +71,5 @@ def _thumbnail(path: Path) -> str:
     except UserError:  # a clip
         return ""
     image.thumbnail(THUMBNAIL)
-    return data_url(image, quality=70)
+    image.save(packed := io.BytesIO(), "WEBP", quality=70)
+    return data_url(packed.getvalue(), "webp")
