@@ -137,10 +137,15 @@ def test_compare_to_tests_one_method_against_each_other_one(role):
 
 def test_fewer_comparisons_decide_a_smaller_gap():
     configs = {"mine": (0.813, 1.0)} | {f"m{i}": (0.8, 1.0) for i in range(7)}
-    log = make_log(configs, episodes=1200, noise=0.04).drop(columns="joules")
+    log = make_log(configs, episodes=1100, noise=0.04).drop(columns="joules")
     few, every = (Analysed(log, compare_to=own)["pairs"] for own in ("mine", None))
     assert (few["verdict"] == "a").all() and (every["verdict"] == "undecided").all()
     assert few["p_value"].max() <= 0.05 < every["p_value"].min()
+
+
+def test_an_older_folder_is_analysed_as_its_release_did():
+    found = Analysed(make_log(THREE, 10), {"tables_version": 2}, **FEW)
+    assert found.rows("scores", metric="auf") and not found.rows("scores", metric="utility")
 
 
 def test_compare_to_names_a_method():

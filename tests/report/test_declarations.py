@@ -62,11 +62,11 @@ def test_one_declaration_is_in_the_files_the_page_verify_and_the_reference(tmp_p
     ]
 
 
-@pytest.mark.parametrize(("version", "wrong"), [(1, ["mean"]), (2, ["worst", "mean"])])
+@pytest.mark.parametrize(("version", "wrong"), [(3, ["mean"]), (4, ["worst", "mean"])])
 def test_verify_spares_only_the_corrected_columns_of_an_older_folder(
     tmp_path, monkeypatch, version, wrong
 ):
-    monkeypatch.setitem(TABLES, WORST.name, replace(WORST, corrected=(2, "worst")))
+    monkeypatch.setitem(TABLES, WORST.name, replace(WORST, corrected=(4, "worst")))
     folder = analysed(tmp_path)
     path, manifest = WORST.csv_path(folder), folder / "manifest.json"
     path.write_text(path.read_text().replace("007,0.25,0.25", "007,0.75,0.75"))
