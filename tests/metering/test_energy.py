@@ -83,7 +83,7 @@ def test_a_job_that_lands_on_a_gpu_without_bf16_says_so(monkeypatch, tmp_path, c
     install_nvml(monkeypatch, tmp_path, "Old")
     for precision, flags in (("bf16", ["emulated_bf16"]), ("fp32", [])):
         profile = Profile(cpu_model="*", gpu_model="*", gpu_sensor="model", precision=precision)
-        with MeteredJob(profile) as job:
+        with MeteredJob(profile) as job, job.watched():
             assert job.flags == flags
     assert capsys.readouterr().err.count("only emulates bf16") == 1
 

@@ -70,5 +70,5 @@ class MeteredJob:
             flags=self.flags,
             unread=self.recording.unread,
             **vars(facts),
-            **({} if self.metered else {"metered": False}),
+            metered=self.metered,
         )
