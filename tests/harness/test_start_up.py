@@ -9,7 +9,10 @@ from project import CHECKOUT
 from carbonbench.core import source_hash
 from carbonbench.core.startup import collector_paused
 from carbonbench.core.store import Store
+from carbonbench.harness.jobs import variables
 from carbonbench.harness.launching import preparation
+from carbonbench.study.inventory import Inventory
+from carbonbench.study.specs import job_address
 
 
 @pytest.mark.parametrize("group", ["none", "auto"])
@@ -18,17 +21,14 @@ def test_the_jobs_before_a_worker_import_no_array_library(group, project):
     project.task["dataset"] = {"path": "tickets.csv", "group": group}
     plan = project.plan()
     preparation.freeze(plan, Store())
-    [(run, span)] = plan.shards.values()
-    jobs = {
-        "data": [run.cell.draws.pool],
-        "episodes": [run.cell.draws.key, span],
-        "shard": [run.cell.key, span],
-    }
-    for name, arguments in jobs.items():
+    project.environment[variables.RUN] = "run"
+    drawing, running = preparation.jobs_to_run(Inventory.take(plan, Store()))
+    for name, job in {"episodes": drawing, "shards": running}.items():
+        Store().write(job_address("run", job.name), job.model_dump(mode="json"))
         script = CHECKOUT / "workflow" / "scripts" / "job.py"
-        output = project.execute(sys.executable, "-X", "importtime", script, name, *arguments)
+        output = project.execute(sys.executable, "-X", "importtime", script, name, job.name)
         imported = {line.rpartition("|")[2].strip() for line in output.splitlines()}
-        searches = (name, group) == ("data", "auto")
+        searches = (name, group) == ("episodes", "auto")
         assert "pydantic" in imported
         assert bool(imported & {"numpy", "scipy", "pyarrow"}) is searches, name
 

@@ -20,6 +20,7 @@ from carbonbench.core.errors import UserError
 from carbonbench.core.files import SHIPPED
 from carbonbench.core.store import Store
 from carbonbench.harness.jobs import data_jobs, train_job
+from carbonbench.harness.jobs.data_jobs import read_pool
 from carbonbench.harness.launching import preparation
 from carbonbench.harness.merging.verdict import refuse_broken_configs
 from carbonbench.results.folder import ResultsFolder
@@ -41,7 +42,7 @@ class Learner(Method):
     @classmethod
     def dev_use(cls, knobs):
         shape = getattr(knobs, "shape", {})
-        return DevUse(getattr(knobs, "episodes", 6), shape, ignores=("steps",))
+        return DevUse(getattr(knobs, "draws", 6), shape, ignores=("steps",))
 
     def prepare(self, dev):
         state = {"draws": [], "seen": dev.examples().inputs, "knobs": vars(self.knobs)}
@@ -111,9 +112,10 @@ def test_one_training_on_dev_serves_a_grid_and_is_billed_once(learner):
     assert learner.calls() == list("012345")
     assert set(log.status) == {"ok"}
 
-    artefact, pools = stored_artefact(learner), Store().read(*learner.plan().pools)
-    assert artefact["seen"] == [item[1] for item in pools["dev"]]
-    assert not set(artefact["seen"]) & {item[1] for item in pools["test"]}
+    artefact, [pool] = stored_artefact(learner), learner.plan().pools.values()
+    dev, test = ([item.input for item in read_pool(Store(), pool.key, s)] for s in ("dev", "test"))
+    assert artefact["seen"] == dev
+    assert not set(artefact["seen"]) & set(test)
     assert artefact["knobs"] == {}
 
     assert set(log.flops_offline["learner"]) == {600}
@@ -186,7 +188,7 @@ def test_a_failed_training_fails_only_its_configs_and_is_retried_from_its_checkp
         ("task", {"shots": 1}, True),
         ("task", {"split": {"dev": 0.4}}, True),
         ("method", {"steps": 3}, False),
-        ("method", {"episodes": 7}, True),
+        ("method", {"draws": 7}, True),
         ("method", {"other": 1}, True),
         ("protocol", {"timeout_s": 5, "checkpoint_s": 9}, False),
         ("study", {"seed": 1}, True),
@@ -221,7 +223,7 @@ def test_tasks_with_one_source_share_a_training(learner):
         ({}, {"shape": {"shots": 9}}, "6 of them in the dev split, but an episode needs 11"),
         ({}, {"shape": {"ways": 9}}, "has 4 classes, but ways is 9"),
         ({}, {"shape": {"way": 2}}, "Did you mean 'ways'"),
-        ({}, {"episodes": -1}, "asks for -1 episodes"),
+        ({}, {"draws": -1}, "asks for -1 episodes"),
     ],
 )
 def test_a_training_that_cannot_be_served_is_refused_by_the_plan(learner, task, knobs, message):
