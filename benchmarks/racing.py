@@ -3,7 +3,8 @@
     python benchmarks/racing.py [--methods NAME ...] [--tasks NAME ...] [--max N] [--full]
 
 Times are the CPU time of the whole command, on one thread. The whole study (`--full`) takes many
-hours, so the default is a reduced form: its frozen configs, on the tasks `banking` and `typos`.
+hours, so the default is a reduced form: three frozen configs on the task `banking`.
+It has no dear config to drop, so it shows what the rounds cost. `--methods` can add `icl`.
 
 The fixed count is found with hindsight, which favours it. For each task it is the least at which
 the default interval rules out every config that the race did.
@@ -27,7 +28,7 @@ from carbonbench.stats.sweeps import Sweep
 from carbonbench.stats.units import episode_order
 
 STUDY = Path(__file__).parents[1] / "config" / "studies" / "baselines.yaml"
-FROZEN = ["ngrams", "simpleshot", "linear_probe", "ridge"]
+FROZEN = ["ngrams", "simpleshot", "linear_probe"]
 TOLERANCE, ERROR_RATE, COUNT_STEP, FLOOR = 0.01, 0.05, 20, 2
 
 
@@ -72,7 +73,7 @@ def least_count(utilities, allowed: set) -> int | None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--methods", nargs="+", default=FROZEN)
-    parser.add_argument("--tasks", nargs="+", default=["banking", "typos"])
+    parser.add_argument("--tasks", nargs="+", default=["banking"])
     parser.add_argument("--max", type=int, default=2000)
     parser.add_argument("--full", action="store_true")
     arguments, study = parser.parse_args(), YAML(typ="safe").load(STUDY)
