@@ -183,11 +183,13 @@ def test_costs_come_from_the_metered_episodes_and_utility_from_all(ask):
 
 
 def test_with_nothing_metered_it_names_the_most_accurate_and_refuses_a_budget(ask, capsys):
-    log, manifest = cut(parted(), metered=0), {"protocol": {"metered": 0}}
+    log, manifest = parted(), {"protocol": {"metered": 0}}
+    tunes = log.method == "tuned"  # and so is metered throughout
+    log = pd.concat([log[tunes].assign(metered=True), cut(log[~tunes], metered=0)])
     found = ask(log, manifest=manifest)
     assert (found.method, found.sure, found.cost, found.cheapest) == ("prompt", True, None, None)
     print_recommendation(found)
-    assert "No cost was measured" in (said := capsys.readouterr().out) and "unknown" not in said
+    assert "no costs to weigh" in (said := capsys.readouterr().out) and "unknown" not in said
     for options in ({"budget": {"joules": 1}}, {"target": 0}, {"predictions": 0}, {"cost": "usd"}):
         with pytest.raises(UserError, match=f"--{next(iter(options))} needs a cost.*metered"):
             ask(log, manifest=manifest, **options)

@@ -76,6 +76,7 @@ def test_utility_comes_from_all_episodes_and_costs_from_the_metered(study):
     assert {pair["a"]["method"]: pair["gap"]["n"] for pair in task["configs"]} == counts
 
 
+@pytest.mark.slow
 def test_a_study_of_accuracy_alone(study):
     study.study["protocol"]["metered"] = 0
     del study.study["analysis"], study.study["methods"]["simpleshot"]

@@ -89,10 +89,9 @@ def _on_counts(found: Recommendation) -> Iterator[str]:
 def _on_those_left_out(found: Recommendation, log: Log, manifest: Manifest) -> Iterator[str]:
     if unknown := [other for other in found.others if other.standing == "unknown_cost"]:
         lacking = [c for c in found.goal.needs if any(c not in own.costs for own in unknown)]
-        way = "Another --cost or --budget" if manifest.protocol.metered else "Metering them"
         yield (
             f"Left out, since {joined(lacking, 'or')} is unknown for them: "
-            f"{joined(own.name for own in unknown)}. {way} may include them."
+            f"{joined(own.name for own in unknown)}. Another --cost or --budget may include them."
         )
     if failed := [other.name for other in found.others if other.standing == "failed"]:
         yield f"Left out, since they failed and scored 0: {joined(failed)}."

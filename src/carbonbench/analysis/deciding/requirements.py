@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import compress
 from numbers import Real
 from typing import Self
 
@@ -67,9 +68,13 @@ class Requirements:
         analysis = manifest.analysis
         logged = [*log.costs, *analysis.weighted_costs]
         known = [cost for cost in logged if log.frame[cost].notna().any()]
-        # The proxy needs no meter, but it has no workload, and counts only if it is asked for.
-        unmetered = not log.frame[METERED].any()
-        if not known or (unmetered and (self.workload or not (self.budgets or self.cost))):
+        metered = log.frame[METERED]
+        if not metered.any() or (manifest.protocol.metered == 0 and not metered.all()):
+            # What tunes is metered even so, but the cheap configs could not compete with it.
+            known = [cost for cost in known if log.frame[cost][~metered].notna().any()]
+            asked = {*self.budgets, *filter(None, [self.cost])}
+            known = known if asked and asked <= set(known) and not self.workload else []
+        if not known:
             return self._goal_without_costs(log, manifest)
         usable = known
         if self.workload:
@@ -77,8 +82,6 @@ class Requirements:
         for cost in filter(None, [*self.budgets, self.cost]):
             if cost not in known:
                 fix = _TO_MEASURE.get(cost) or suggest(cost, known)
-                if manifest.protocol.metered == 0:
-                    fix = _TO_METER
                 raise UserError(f"No config has the cost '{cost}'.", fix, log.path)
             if cost not in usable:
                 raise _has_no_parts(cost, log)
@@ -89,15 +92,13 @@ class Requirements:
         return Goal(self.cost or str([*growing, *usable][0]), self.budgets, self.target)
 
     def _goal_without_costs(self, log: Log, manifest: Manifest) -> Goal:
-        options = {"predictions": self.workload, "budget": self.budgets, "cost": self.cost}
-        asked = [name for name, own in options.items() if own] + ["target"] * (
-            self.target is not None
-        )
+        given = self.workload, self.budgets, self.cost, self.target is not None
+        asked = list(compress(("predictions", "budget", "cost", "target"), given))
         if not asked:
             return Goal(None)
         fix = _TO_METER if manifest.protocol.metered == 0 else "Log one, such as `seconds`."
         raise UserError(
-            f"--{asked[0]} needs a cost, and none was measured.",
+            f"--{asked[0]} needs a cost, which these results lack.",
             f"{fix} With no such option, `recommend` names the most accurate config.",
             log.path,
         )

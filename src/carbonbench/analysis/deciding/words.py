@@ -43,7 +43,7 @@ def headline(found: Recommendation) -> str:
 def scope(found: Recommendation, log: Log) -> str:
     """What a cost, and so a budget, is the cost of."""
     if found.cost is None:
-        return f"No cost was measured, so this goes by {found.utility_name} alone."
+        return f"This goes by {found.utility_name} alone, as there are no costs to weigh."
     subject = "Costs and budgets are" if found.budgets else "Costs are"
     if found.predictions is not None:
         adaptations = counted(found.adaptations or 0, "adaptation")
@@ -130,21 +130,22 @@ def _against_runners_up(found: Recommendation, choice: Candidate) -> Iterator[st
 
 
 def _on_the_best_set(found: Recommendation, choice: Candidate) -> Iterator[str]:
-    if len(names := [own.name for own in found.candidates if own.possibly_best]) < 2:
+    if len(members := [own for own in found.candidates if own.possibly_best]) < 2:
         return
     budget = " within the budget" * bool(found.budgets)
-    yield f"The best config{budget} is one of {joined(names)}."
+    yield f"The best config{budget} is one of {joined(own.name for own in members)}."
     if (cheapest := found.cheapest) is None:
         return
     loses = f"loses at most {share(cheapest.most_lost)} of {found.utility_name}"
     key = cheapest.method, cheapest.config
     own = next(other for other in found.candidates if (other.method, other.config) == key)
+    them = "them" if all(map(found.bill, members)) else "those whose cost is known"
     if own is choice:
-        yield f"The choice is the cheapest of them, and {loses}."
+        yield f"The choice is the cheapest of {them}, and {loses}."
         return
     theirs, ours = (quantity(found, found.cost, found.price(c)) for c in (own, choice))
     instead = f" in place of {ours}" * bool(found.bill(choice))
-    yield f"Taking the cheapest of them, {own.name}, for {theirs}{instead}, {loses}."
+    yield f"Taking the cheapest of {them}, {own.name}, for {theirs}{instead}, {loses}."
 
 
 def _against_target(found: Recommendation, choice: Candidate, target: float) -> Iterator[str]:
