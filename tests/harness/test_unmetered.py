@@ -14,6 +14,7 @@ from carbonbench.core.store import Store
 from carbonbench.core.types import Support
 from carbonbench.harness.records import ShardLog
 from carbonbench.metering.ledger import Ledger
+from carbonbench.methods.simpleshot import SimpleShot
 
 PLUGINS = """
 from carbonbench import Method, Predictions
@@ -163,6 +164,22 @@ def test_words(project, loads):
     project.study["methods"] = {"ridge": {"backbone": "encoder"}}
     assert_as_computed(project)
     assert not loads
+
+
+@pytest.mark.parametrize(("fault", "status"), [(ValueError, "error"), (MemoryError, "oom")])
+def test_a_fault_in_a_batch_costs_one_episode(project, monkeypatch, fault, status):
+    project.study["methods"] = {"simpleshot": {"backbone": "tfidf"}}
+    whole, adapt = project.run_jobs(), SimpleShot.adapt
+
+    def failing(method, support, seed):
+        if seed == whole.seed[4]:
+            raise fault
+        return adapt(method, support, seed)
+
+    monkeypatch.setattr(SimpleShot, "adapt", failing)
+    log = project.run_jobs("remeasure")
+    assert list(log.status) == ["ok"] * 4 + [status, "ok"]
+    assert log.output_hash.drop(4).equals(whole.output_hash.drop(4))
 
 
 def test_tfidf_gives_the_same_rows_from_remembered_counts():

@@ -11,12 +11,11 @@ from carbonbench.core.episode import Episode
 from carbonbench.core.errors import UserError
 from carbonbench.core.hashing import digest
 from carbonbench.core.locks import holding
-from carbonbench.core.plugins import is_built_in
 from carbonbench.core.store import Store
 from carbonbench.harness.jobs.data_jobs import read_episodes
 from carbonbench.harness.jobs.entries import frozen
 from carbonbench.harness.jobs.metered_job import MeteredJob
-from carbonbench.harness.jobs.supervisor import Supervisor, WarmWorker
+from carbonbench.harness.jobs.supervisor import Hashed, Supervisor, WarmWorker, runs_only_our_code
 from carbonbench.harness.records import EpisodeRecord, ShardJob, ShardLog
 from carbonbench.harness.worker.messages import WorkerFacts
 from carbonbench.metering.raw import ShardRaw
@@ -65,12 +64,10 @@ def store_shards(store: Store, steps: Sequence[tuple[list[str], Span]]) -> None:
 def _company(cell: Cell, span: Span) -> Hashable:
     """Shards for which this is equal share a worker.
 
-    A user's code may keep or change anything in its process, so it always has its own. That
-    includes the score or template of a built-in method, and a memory's selector.
+    A user's code may keep or change anything in its process, so it always has its own.
     """
     setup, backbone = cell.setup, cell.setup.backbone
-    ours = is_built_in(setup.method) and not setup.memory and not setup.keyed.get("templates")
-    if not (setup.frozen and ours):
+    if not (setup.frozen and runs_only_our_code(setup)):
         return cell.key if setup.frozen else cell.address(span)
     # A method's own imports count in start-up and memory. Beside torch's they are next to nothing.
     method = setup.method if span.metered and not (backbone and backbone.uses_torch) else None
@@ -137,7 +134,7 @@ class _Group:
         cell: Cell,
         span: Span,
         warm_up: Episode,
-        episodes: list[tuple[Episode, str]],
+        episodes: list[Hashed],
         lends: bool,
     ) -> _Ran:
         address = cell.address(span)
@@ -150,11 +147,13 @@ class _Group:
         runs = Supervisor(cell, self._job, warm_up, self._worker, lends, self._shares)
         self._worker, reported = None, 0.0
         try:
-            for done, (episode, episode_hash) in enumerate(episodes, 1):
-                if episode.index not in records:
-                    records[episode.index] = runs.run(episode, episode_hash, job=len(jobs))
+            waiting = [own for own in episodes if own[0].index not in records]
+            while waiting:
+                made = runs.run(waiting, job=len(jobs))
+                records |= {record.episode: record for record in made}
+                del waiting[: len(made)]
                 if span.metered or time.monotonic() - reported > _REPORT_EVERY_S:
-                    events.emit("episode", shard=address, done=done)
+                    events.emit("episode", shard=address, done=len(records))
                     reported = time.monotonic()
             raw, self._worker = runs.finish()
         finally:

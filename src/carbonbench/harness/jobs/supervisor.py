@@ -2,11 +2,13 @@
 
 import time
 from base64 import b64decode
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from carbonbench.core.episode import WARM_UP, Episode
 from carbonbench.core.hashing import digest
+from carbonbench.core.plugins import is_built_in
 from carbonbench.core.source_hash import loaded_shared_code
 from carbonbench.core.store import Store
 from carbonbench.harness.jobs.metered_job import MeteredJob
@@ -19,6 +21,7 @@ from carbonbench.harness.worker.messages import (
     Failure,
     LoadModel,
     NeedsModel,
+    RunBatch,
     RunEpisode,
     Start,
     WorkerFacts,
@@ -27,7 +30,11 @@ from carbonbench.metering.costs import LATENCIES, PHASES, PROXY_PARTS, latencies
 from carbonbench.metering.ledger import COUNTERS, Ledger, cpu_time
 from carbonbench.metering.memory import PEAKS
 from carbonbench.metering.raw import BackboneCall, Meter, ShardRaw, Stage, StartUp
-from carbonbench.study.specs import Cell
+from carbonbench.study.specs import Cell, Setup
+
+Hashed = tuple[Episode, str]
+_MOST_IN_BATCH, _BATCH_S = 32, 0.2
+_UNNOTED = Ledger().notes()
 
 
 def method_seed(study_seed: int, episode: int, replicate: int = 0) -> int:
@@ -83,34 +90,55 @@ class Supervisor:
 
             self._gateway = Gateway(cell)
             self._environment |= self._gateway.without_key
+        # A failed batch runs again, which would hide a user's fault that comes only now and then.
+        self._batches, self._batch_size = not job.metered and runs_only_our_code(cell.setup), 1
         self._raw = ShardRaw(start_ups=[], meters=[], readings=[])
         self._noted: dict[str, dict[str, float]] = {}
         self._began: tuple[float, float] | None = None  # its first episode, by both clocks
 
-    def run(self, episode: Episode, episode_hash: str, job: int) -> EpisodeRecord:
+    def run(self, episodes: Sequence[Hashed], job: int) -> list[EpisodeRecord]:
+        """The first of them, or the first few where episodes are quick."""
+        began = time.monotonic()
+        batch = episodes[: self._batch_size]
+        records = self._run_batch(batch, job) if len(batch) > 1 else []
+        records = records or [self._run_one(*episodes[0], job)]
+        if self._batches:
+            each = (time.monotonic() - began) / len(records)
+            self._batch_size = min(
+                int(min(_BATCH_S, self._setup.timeout_s / 4) / each), _MOST_IN_BATCH
+            )
+        return records
+
+    def _run_batch(self, episodes: Sequence[Hashed], job: int) -> list[EpisodeRecord]:
+        """After any fault episodes go one by one, so that it costs only the one that caused it."""
+        calls = [self._call(episode) for episode, _ in episodes]
+        limits = self._setup.timeout_s, self._setup.memory_mb
+        reply = self._ready_worker().process.call(RunBatch(calls), *limits)
+        if isinstance(reply, Failure):
+            self._batches, self._batch_size = False, 1
+            return []
+        for (episode, _), notes in zip(episodes, reply.notes, strict=False):
+            self._note(notes, episode)
+        answered = zip(calls, episodes, reply.answers, strict=False)
+        return [_record(call, own, Answered(**answer), job) for call, (_, own), answer in answered]
+
+    def _run_one(self, episode: Episode, episode_hash: str, job: int) -> EpisodeRecord:
         worker = self._ready_worker()
         self._began = self._began or (time.monotonic(), self._cpu_seconds())
         if not episode.position:
             self._state = None
-        seed = self._seed(episode)
-        reply = self._send(worker.process, episode, seed, self._setup.timeout_s)
+        call = self._call(episode)
+        reply = self._send(worker.process, call, self._setup.timeout_s)
         if not worker.process.alive and len(worker.facts) > 1:
             # It may not be this config's fault, and the calls that it replayed died unbilled.
-            return self.run(episode, episode_hash, job)
+            return self._run_one(episode, episode_hash, job)
         if episode.position is not None and isinstance(reply, Answered):
             self._state = reply.state
         if self._metered:
             reply = self._meter(worker, episode, reply)
         else:
-            self._note(worker.process.ledger, episode)
-        record = partial(
-            EpisodeRecord, episode=episode.index, episode_hash=episode_hash, seed=seed, job=job
-        )
-        if isinstance(reply, Failure):
-            return record(status=reply.status, error=reply.error)
-        return record(
-            status="ok", labels=reply.labels, scores=reply.scores, artefacts=reply.artefacts
-        )
+            self._note(worker.process.ledger.notes(), episode)
+        return _record(call, episode_hash, reply, job)
 
     def finish(self) -> tuple[ShardRaw, WarmWorker | None]:
         """Its raw costs but for the readings, and its worker if that is fit for another config."""
@@ -160,11 +188,13 @@ class Supervisor:
             return Failure("timeout", f"It ran for more than {limit_s:g} s.")
         return reply
 
-    def _note(self, ledger: Ledger, episode: Episode) -> None:
+    def _note(self, notes: dict[str, float | None], episode: Episode) -> None:
         """Gates decide by the notes of every episode. Those at their defaults are left out."""
-        notes = ledger.notes().items()
-        own = {name: note for name, note in notes if note is not None and note != _UNNOTED[name]}
-        self._noted[str(episode.index)] = own
+        self._noted[str(episode.index)] = {
+            name: note
+            for name, note in notes.items()
+            if note is not None and note != _UNNOTED[name]
+        }
 
     def _costs(self, ledger: Ledger, reply: Answered | Failure) -> dict[str, float | None]:
         costs = ledger.read() | ledger.notes()
@@ -179,24 +209,22 @@ class Supervisor:
         costs.update(reply.memory or dict.fromkeys(PEAKS))
         return costs | (latencies(served) if served else dict.fromkeys(LATENCIES))
 
-    def _seed(self, episode: Episode) -> int:
-        return method_seed(self._cell.draws.seed, episode.index, self._cell.replicate)
-
     def _cpu_seconds(self) -> float:
         """Of the job so far. A worker that has ended counts as this process's child."""
         process = self._process
         return cpu_time() + (process.cpu_seconds() if process and process.alive else 0.0)
 
-    def _send(
-        self, process: WorkerProcess, episode: Episode, seed: int, limit_s: float
-    ) -> Answered | Failure:
+    def _call(self, episode: Episode) -> RunEpisode:
         packed = delivery.pack(episode, with_memory=bool(self._setup.memory))
         if episode.position:
             packed["layout"] = {**packed["layout"], "state": self._state}
-        index = WARM_UP if episode is self._warm_up else episode.index
+        seed = method_seed(self._cell.draws.seed, episode.index, self._cell.replicate)
+        return RunEpisode(packed, seed, WARM_UP if episode is self._warm_up else episode.index)
+
+    def _send(self, process: WorkerProcess, call: RunEpisode, limit_s: float) -> Answered | Failure:
         if self._gateway:
-            self._gateway.begin(index)
-        call, limits = RunEpisode(packed, seed, index), (limit_s, self._setup.memory_mb)
+            self._gateway.begin(call.index)
+        limits = limit_s, self._setup.memory_mb
         answer = self._gateway.answer if self._gateway else None
         while isinstance(reply := process.call(call, *limits, answer), NeedsModel):
             required(process, self._setup, LoadModel())
@@ -255,7 +283,7 @@ class Supervisor:
             # The first call may import and compile, so it gets longer than a tight limit allows.
             uses_torch = any(spec.uses_torch for spec in self._setup.models)
             limit_s = max(self._setup.timeout_s, 60 if uses_torch else 5)
-            self._send(process, episode, self._seed(episode), limit_s)
+            self._send(process, self._call(episode), limit_s)
 
     def _describe(self, process: WorkerProcess) -> WorkerFacts:
         facts = required(process, self._setup, Describe())
@@ -265,7 +293,20 @@ class Supervisor:
         return facts
 
 
-_UNNOTED = Ledger().notes()
+def runs_only_our_code(setup: Setup) -> bool:
+    """A built-in method's score or template, and a memory's selector, may be a user's."""
+    return is_built_in(setup.method) and not setup.memory and not setup.keyed.get("templates")
+
+
+def _record(
+    call: RunEpisode, episode_hash: str, reply: Answered | Failure, job: int
+) -> EpisodeRecord:
+    record = partial(
+        EpisodeRecord, episode=call.index, episode_hash=episode_hash, seed=call.seed, job=job
+    )
+    if isinstance(reply, Failure):
+        return record(status=reply.status, error=reply.error)
+    return record(status="ok", labels=reply.labels, scores=reply.scores, artefacts=reply.artefacts)
 
 
 def _scope(cell: Cell) -> str:

@@ -68,6 +68,14 @@ class Answered:
 
 
 @dataclass
+class AnsweredBatch:
+    """It ends before an episode that needs the model."""
+
+    answers: list[dict[str, Any]]  # the fields of each `Answered`
+    notes: list[dict[str, float | None]]
+
+
+@dataclass
 class Prepared:
     file: str
     index_facts: dict[str, Any]
@@ -120,6 +128,13 @@ class RunEpisode(Call[Answered | NeedsModel]):
 
 
 @dataclass
+class RunBatch(Call[AnsweredBatch]):
+    """Unmetered episodes, since passing one between processes takes as long as a quick head."""
+
+    episodes: list[RunEpisode]
+
+
+@dataclass
 class Prepare(Call[Prepared]):
     items: list[Any]
     done: int  # steps, by the checkpoint
@@ -160,12 +175,22 @@ class Ask(Protocol):
     def __call__(self, call: Call[Answer], /) -> Answer: ...
 
 
-_ANSWERS = (Done, Failure, WorkerFacts, Answered, NeedsModel, Prepared, MediaContent, Reply)
+_ANSWERS = (
+    Done,
+    Failure,
+    WorkerFacts,
+    Answered,
+    AnsweredBatch,
+    NeedsModel,
+    Prepared,
+    MediaContent,
+    Reply,
+)
 _KINDS = {kind.__name__: kind for kind in (*_ANSWERS, *Call.__subclasses__())}
 
 
 def encode(message: object) -> bytes:
-    if isinstance(message, RunEpisode):
+    if isinstance(message, RunEpisode | RunBatch):
         return pickle.dumps(message)
     return json.dumps([type(message).__name__, vars(message)]).encode()
 

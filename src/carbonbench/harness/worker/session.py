@@ -41,6 +41,7 @@ from carbonbench.harness.worker.building import (
 from carbonbench.harness.worker.messages import (
     Answer,
     Answered,
+    AnsweredBatch,
     Ask,
     Call,
     Describe,
@@ -50,6 +51,7 @@ from carbonbench.harness.worker.messages import (
     NeedsModel,
     Prepare,
     Prepared,
+    RunBatch,
     RunEpisode,
     Start,
     StartTrainer,
@@ -88,6 +90,7 @@ class Session:
             StartTrainer: self._start_trainer,
             Describe: self._describe,
             RunEpisode: self._episode,
+            RunBatch: self._batch,
             Prepare: self._prepare,
         }
 
@@ -163,6 +166,15 @@ class Session:
     def _prepare(self, call: Prepare) -> Prepared:
         file, method = self._trainer.run(self._method, call), self._method
         return Prepared(file, method.assess() if isinstance(method, Storing) else {})
+
+    def _batch(self, call: RunBatch) -> AnsweredBatch:
+        batch = AnsweredBatch([], [])
+        for answer in map(self._episode, call.episodes):
+            if isinstance(answer, NeedsModel):
+                break
+            batch.answers.append(vars(answer))
+            batch.notes.append(self._ledger.notes())
+        return batch
 
     def _episode(self, call: RunEpisode) -> Answered | NeedsModel:
         if isinstance(self._backbone, RecordedBackbone):
