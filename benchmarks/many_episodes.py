@@ -90,6 +90,7 @@ def plain_loop(rows_file: str) -> None:
         return (asked @ unit(np.eye(WAYS)[y].T @ x).T).argmax(1)
 
     def ridge(x: np.ndarray, y: np.ndarray, asked: np.ndarray) -> np.ndarray:
+        x, asked = x - x.mean(0), asked - x.mean(0)  # for the intercept
         return (asked @ x.T @ np.linalg.solve(x @ x.T + np.eye(len(x)), np.eye(WAYS)[y])).argmax(1)
 
     model, generator, means = SentenceTransformer(MODEL, device="cpu"), np.random.default_rng(0), {}
@@ -125,7 +126,7 @@ def check_agreement(folder: Path, loop_means: dict[str, dict[str, float]]) -> No
     points = Results(folder / "results" / "study").table("points")
     most = max(abs(p.utility - loop_means[p.task][p.method]) for p in points.itertuples())
     print(f"  its {len(points)} accuracies are within {most:.3f} of the loop's")
-    assert most < 0.02
+    assert most < 0.015
 
 
 def gain_is_decided(folder: Path) -> bool:
