@@ -67,6 +67,7 @@ class Ranking:
     sides: dict[str, Side]
     pairs: dict[tuple[str, str], Pair]
     error_rate: float
+    compare_to: str | None = None
     verdicts: dict[tuple[str, str], int] = field(default_factory=dict)
     holm_rate: float = 0.0  # of the first round
     family: "_Family | None" = None  # the pairs that share its correction, if there is one
@@ -83,7 +84,7 @@ class Ranking:
     @cached_property
     def ranks(self) -> dict[str, tuple[int, int]]:
         ranked = [method for method, side in self.sides.items() if not side.reference]
-        return ranks_among(ranked, self.wins)
+        return ranks_among(ranked, self.wins, self.compare_to)
 
     @cached_property
     def contenders(self) -> Contenders:
@@ -112,15 +113,12 @@ class Ranking:
 
 
 def ranks_among(
-    methods: Collection[str], wins: Iterable[tuple[str, str]]
+    methods: Collection[str], wins: Collection[tuple[str, str]], hub: str | None = None
 ) -> dict[str, tuple[int, int]]:
-    """Under `compare_to`, what beats that method also beats what that method beats."""
-    wins = set(wins)
-    for hub in set.intersection(*map(set, wins)) if wins else ():
-        wins |= {
-            (a, b) for (a, loser), (winner, b) in product(wins, wins) if loser == hub == winner
-        }
-    return rank_intervals(list(methods), (win for win in wins if set(win) <= set(methods)))
+    """What beats the `hub`, which may not be ranked itself, also beats what the hub beats."""
+    above, below = [a for a, b in wins if b == hub], [b for a, b in wins if a == hub]
+    every = {*wins, *product(above, below)}
+    return rank_intervals(list(methods), (win for win in every if set(win) <= set(methods)))
 
 
 def _contenders(
@@ -161,10 +159,10 @@ class Ranker:
 
     def rankings(self, questions: Sequence[ScoreQuestion]) -> list[Ranking]:
         """With no verdicts yet: `decide` gives them to a whole family at once."""
-        rankings, error_rate = [], self.analysis.error_rate
+        rankings, settings = [], (self.analysis.error_rate, self.analysis.compare_to)
         for question in questions:
             sides = self.sides(question.costs, question.score)
-            rankings.append(Ranking(self.panel, question, sides, self.pairs(sides), error_rate))
+            rankings.append(Ranking(self.panel, question, sides, self.pairs(sides), *settings))
         return rankings
 
     def sides(self, costs: tuple[str, ...], score: Score | None = None) -> dict[str, Side]:

@@ -50,7 +50,7 @@ def typed_column(cells: Sequence[str], kind: type) -> pd.Series:
         fitting = (
             t for t, form in _WRITTEN.items() if all(re.fullmatch(form, c, re.ASCII) for c in given)
         )
-        kind = next(fitting, str)
+        kind = next(fitting, str) if given else str
     parse, dtype = _TYPES[kind]
     return pd.Series([parse(cell) if cell else None for cell in cells], dtype=dtype)
 

@@ -292,7 +292,8 @@ _DECLARED = [
         "The change when one knob alone changes",
         "ablation, task, pair of values and quantity",
         [
-            *(TASK, METHOD, Column("knob from to", str, "The knob, and its two values.")),
+            *(TASK, METHOD, Column("knob", str, "The knob.")),
+            Column("from to", object, "Its two values."),
             Column("quantity", str, "`utility`, a cost or a score."),
             Column("change lo hi", float, "The paired change.", "the quantity's"),
             *(GUARANTEE, Column("split", str, "`test`, or `diagnostic` if the method ran on it.")),

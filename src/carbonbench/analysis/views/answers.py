@@ -6,7 +6,7 @@ from itertools import groupby
 
 from carbonbench.analysis.analysed import AnalysedLog
 from carbonbench.analysis.axes import UTILITY_ALONE, Axis, ScorePlan, ScoreQuestion
-from carbonbench.analysis.ranking import Contenders, Ranking
+from carbonbench.analysis.ranking import LEAST_P_VALUE, Contenders, Ranking
 from carbonbench.analysis.reading.panels import ConfigResult, Panel
 from carbonbench.analysis.summary import Answer, Board
 from carbonbench.analysis.tables.rows import Row
@@ -219,7 +219,8 @@ def _gaps(ranking: Ranking, own: str, utility: str) -> Iterator[str]:
             if ranking.verdicts[methods] == sign:
                 gap = with_interval(pair.gap(score), *pair.interval(score, ranking.error_rate))
                 p_value = ranking.p_value(*methods)
-                p = "" if p_value is None else f", p <= {amount(p_value, 2)}"
+                relation = "<=" if p_value == LEAST_P_VALUE else "="
+                p = "" if p_value is None else f", p {relation} {amount(p_value, 2)}"
                 rivals.append(f"{methods[1]} (gap {gap}{p})")
         if rivals:
             yield f"In {utility}, {own} {verb} {joined(rivals, 'and' if sign else 'or')}."
@@ -292,12 +293,12 @@ def _finding(ranking: Ranking, utility: str | None, short: bool = False) -> str:
         undecided += aside
         return f"{brief(name)} {text}{undecided}"
     text = f"{name} {text}"
-    if over := [method for method in beaten if method not in fits and not score.lower_wins]:
+    if over := [m for m in (*beaten, *behind) if m not in fits and not score.lower_wins]:
         text += f" No config of {joined(over, 'or')} fits."
     if beaten := [method for method in beaten if method not in over]:
         text += f" It beats {joined(beaten)}."
-    if behind:
-        text += f" The best is surely not {joined(behind, 'or')}."
+    if behind := [method for method in behind if method not in over]:
+        text += f" Surely not the best: {joined(behind)}."
     if level:
         rests = [f"{m} ({_prospect(ranking, leader, m)})" for m in level[:2]] + level[2:]
         text += f" It is not distinguished from {joined(rests, 'or')}."
