@@ -17,7 +17,7 @@ from carbonbench.audit.outcomes import check_episodes
 from carbonbench.audit.verification import Check
 from carbonbench.core.errors import UserError
 from carbonbench.results import layout
-from carbonbench.results.folder import ResultsFolder
+from carbonbench.results.folder import ResultsFolder, read_frame
 from carbonbench.results.frames import episodes_frame, predictions_frame
 from carbonbench.results.log_rows import DeclaredShots
 from carbonbench.results.writer import ResultsWriter
@@ -115,6 +115,17 @@ def test_another_tools_log_keeps_its_own_columns_and_types(tmp_path):
         episodes_frame(ResultsFolder(results_folder(tmp_path, log.assign(knobs="rank=8"))))
 
 
+@pytest.mark.parametrize("rows", [0, 7])
+@pytest.mark.parametrize("names", ["a", "b", "abcde"])
+def test_a_frame_is_read_in_pieces_as_arrow_reads_it_whole(rows, names, tmp_path, monkeypatch):
+    monkeypatch.setattr("carbonbench.results.folder._ROWS_A_BATCH", 3)
+    whole = pd.DataFrame({"a": [None, *range(6)], "b": "x", "c": range(7), "d": 0.5})
+    whole = whole.assign(e=pd.Categorical(list("uvwxyzu")))[list(names)][:rows]
+    whole.to_parquet(path := tmp_path / "log.parquet", row_group_size=2)
+    expected = pq.read_table(path).to_pandas(ignore_metadata=True).set_axis(range(1, rows + 1))
+    pd.testing.assert_frame_equal(read_frame(path), expected, check_column_type=False)
+
+
 def test_rows_are_selected_across_row_groups(results):
     assert pq.ParquetFile(results.path / layout.LOG).num_row_groups == 4
     rows = results.log_rows(["task", "episode"], episode=2)
@@ -141,7 +152,13 @@ def test_typed_records_give_back_the_json_that_the_first_release_wrote(first_rel
     dumped = first_release.manifest.model_dump(mode="json", exclude=added)
     for part in ("configs", "protocol", "hardware", "energy", "calibration", "carbon", "totals"):
         assert dumped[part] == stated[part]
-    assert episodes_frame(first_release)[NEW_COLUMNS].value_counts().index[0] == (2, 2, True)
+    log = episodes_frame(first_release)
+    assert log[NEW_COLUMNS].value_counts().index[0] == (2, 2, True) and log.metered.all()
+    answers = predictions_frame(first_release, task="tickets", method="ridge", split="test")
+    assert all(
+        max(row.scores, key=row.scores.get) == row.prediction for row in answers.itertuples()
+    )
+    assert len(answers) and answers.label[0] in answers.scores[0]
 
 
 @pytest.mark.parametrize(

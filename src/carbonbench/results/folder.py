@@ -12,6 +12,7 @@ from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Line = TypeVar("Line", bound=Record)
+_ROWS_A_BATCH = 4096
 _PREDICTED = ("task", "split", "method", "config", "episode", "repeat", "status", "error")
 
 
@@ -230,7 +232,7 @@ def read_frame(path: Path) -> "pd.DataFrame":
     """Any tool's Parquet file, indexed by its rows' numbers from 1."""
     try:
         with pq.ParquetFile(path) as file:
-            frame = file.read().to_pandas(ignore_metadata=True)
+            frame = _to_pandas(file)
     except (OSError, pa.ArrowException) as error:
         raise UserError(
             f"The file cannot be read as Parquet ({str(error).splitlines()[0]:.120}).",
@@ -239,3 +241,23 @@ def read_frame(path: Path) -> "pd.DataFrame":
         ) from None
     frame = frame.drop(columns=[name for name in frame if name.startswith("__index_level_")])
     return frame.set_axis(range(1, len(frame) + 1))
+
+
+def _to_pandas(file: pq.ParquetFile) -> "pd.DataFrame":
+    """Floats, most of a log, fill one block piece by piece. Arrow would hold them all twice."""
+    import pandas as pd
+
+    fields = list(file.schema_arrow)
+    reals = [at for at, field in enumerate(fields) if field.type == pa.float64()]
+    others = [at for at in range(len(fields)) if at not in reals]
+    block, start, rest = np.empty((len(reals), file.metadata.num_rows)), 0, []
+    for batch in file.iter_batches(_ROWS_A_BATCH, use_threads=False):
+        for column, at in zip(block, reals, strict=True):
+            column[start : start + len(batch)] = batch.column(at).to_numpy(zero_copy_only=False)
+        rest.append(batch.select(others))
+        start += len(batch)
+    frame = pd.DataFrame(block.T, columns=[fields[at].name for at in reals], copy=False)
+    table = pa.Table.from_batches(rest, pa.schema([fields[at] for at in others]))
+    for at, (name, values) in zip(others, table.to_pandas().items(), strict=True):
+        frame.insert(at, name, values, allow_duplicates=True)
+    return frame
