@@ -50,7 +50,7 @@ class Store:
         header = {"format": FORMAT, "address": address, "summary": summary or {}}
         content = f"{json.dumps(header)}\n{json.dumps(body)}\n".encode()
         with replacing(self.path(address)) as partial:
-            # Numbers are most of an entry. A higher level takes thrice as long, to save a tenth.
+            # Numbers are most of an entry, and a higher level saves little of them for its time.
             partial.write_bytes(gzip.compress(content, compresslevel=1, mtime=0))
 
     def read(self, address: str) -> Any:
