@@ -4,7 +4,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --use-pep517 --constraint constraints.txt
 PYTEST := $(BIN)/python -m pytest
 
-.PHONY: run test test-slow test-slurm test-conda lint format reference stored bench pins
+.PHONY: run test test-slow test-slurm test-conda lint format reference stored manual bench pins
 
 # Or a venv that failed for want of ensurepip, as on a bare Debian, would pass for a whole one.
 .DELETE_ON_ERROR:
@@ -39,9 +39,13 @@ reference: .venv/installed-dev
 	$(BIN)/python scripts/config_reference.py
 	$(BIN)/python scripts/table_reference.py
 
-# Keeps this version's manual, a store, a results folder and exports, to test later ones against.
+# Keeps a store, a results folder and exports of this version, which every later one must open.
 stored: .venv/installed-dev
 	PYTHONPATH=src:tests:scripts $(BIN)/python -m promises.storing
+
+# Keeps a release's manual, whose examples every later one must run.
+manual: .venv/installed-dev
+	PYTHONPATH=src:tests:scripts $(BIN)/python -m promises.storing manual
 
 # easyfsl asks for torchvision, which would replace the pinned torch. Its methods run without it.
 bench: .venv/installed-bench

@@ -1,8 +1,8 @@
-"""Keeps this version's manual and what it stores, for later versions' tests. Run `make stored`.
+"""Keeps what this version stores (`make stored`) or its manual (`make manual`), for later tests.
 
 The archive in stored/ is a user's working folder, made from synthetic rows and random tiny models:
 
-    study.yaml, tickets.csv, mine.py
+    study.yaml, tickets.csv, mine.py, encoder/
     results/store/, results/study/     less the figures and the page, which nothing reads back
     exports/NAME/                      one for each kind of state that a method has
     expected.json                      what the commands printed, and the exports' scores
@@ -82,6 +82,7 @@ STUDY = {
     "tasks": {
         "tickets": _SHAPE | {"split": {"dev": 0.3, "memory": 0.2}, "dev_episodes": 4},
         "blocks": _SHAPE | {"continual": {"block": 2}},
+        "raced": _SHAPE | {"episodes": {"max": 12, "tolerance": 0.1}},
         "clients": _SHAPE | {"federated": {"clients": 2}},
     },
     "memories": {"main": {"kind": "labelled"}},
@@ -90,9 +91,12 @@ STUDY = {
         "ridge": {"backbone": "tfidf", "grid": {"retrieved": [0, 2]}, **_ON_TICKETS},
         "reset": {"backbone": "tfidf", "tasks": ["blocks"]},
         "simpleshot": {"backbone": "tfidf", "tasks": ["clients"]},
+        # They share calls and a table of embeddings, and differ in their counts.
+        "means": {"method": "simpleshot", "backbone": "encoder", "tasks": ["raced"]},
+        "probe": {"method": "ridge", "backbone": "encoder", "tasks": ["raced"], "episodes": 8},
     },
     "gates": {"gate": {"actions": ["ridge"], "lambdas": [0.01], **_ON_TICKETS}},
-    "protocol": {"repeats": {"episodes": 2, "same_seed": 1, "new_seed": 0}},
+    "protocol": {"metered": 4, "repeats": {"episodes": 2, "same_seed": 1, "new_seed": 0}},
     # Declared, so that every machine finds the same keys.
     "hardware": {"device": "cpu", "cpu_model": "*", "sensor": "model", "cpu_watts": 5},
     "prices": {"device_hour": 1},
@@ -100,6 +104,12 @@ STUDY = {
         "costs": ["joules", "tokens"],
         "ablations": [{"method": "ridge", "knob": "retrieved"}],
     },
+}
+_SMALL = {
+    "hidden_size": 8,
+    "intermediate_size": 8,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
 }
 _TUNED, _BRIEFLY = {"steps": 2, "lr": 0.05}, {"meta_train": {"episodes": 2}}
 EXPORTS = {
@@ -144,9 +154,7 @@ def _store_the_study(project):
 
 
 def _store_the_exports(project, out):
-    small = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
-    tiny_encoder(project.folder / "encoder", num_attention_heads=2, **small)
-    tiny_lm(project.folder / "lm", num_attention_heads=2, **small)
+    tiny_lm(project.folder / "lm", **_SMALL)
     project.task["split"] = {"dev": 0.3, "memory": 0.2}
     project.study |= {"hardware": STUDY["hardware"], "memories": STUDY["memories"]}
     scores = {}
@@ -161,6 +169,7 @@ def _project(folder):
     project.in_process = True
     project.write_table(tickets(16))
     project.write("mine.py", PLUGIN)
+    tiny_encoder(project.folder / "encoder", **_SMALL)
     return project
 
 
@@ -206,9 +215,11 @@ def main():
         shutil.rmtree(kept.folder / "results" / "store" / "locks")
         _check_anonymous(kept.folder)
         pack(kept.folder, sorted(kept.folder.iterdir()), archive)
-    pack(CHECKOUT, pages(CHECKOUT), MANUALS / archive.name)
     print(f"Wrote {archive}: {archive.stat().st_size / 1000:.0f} kB.")
 
 
 if __name__ == "__main__":
-    main()
+    if sys.argv[1:] == ["manual"]:
+        pack(CHECKOUT, pages(CHECKOUT), MANUALS / f"{carbonbench.__version__}.tar.xz")
+    else:
+        main()

@@ -78,7 +78,7 @@ def test_every_store_entry_is_whole(expected):
     store = Store()
     assert [address for address in store.addresses("") if not store.inspect(address)] == []
     files = [path for path in (store.root / "artefacts").rglob("*") if path.is_file()]
-    assert len(files) == 2 and all(artefacts.decode(path.read_bytes()) for path in files)
+    assert len(files) >= 2 and all(artefacts.decode(path.read_bytes()) for path in files)
 
 
 def test_gc_takes_nothing_that_the_study_can_use(expected):

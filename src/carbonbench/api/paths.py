@@ -6,6 +6,7 @@ import shlex
 from pathlib import Path
 
 from carbonbench.core.errors import UserError, suggest
+from carbonbench.core.exits import explaining_os_errors
 from carbonbench.core.files import SHIPPED, user_path
 from carbonbench.core.store import RESULTS
 from carbonbench.results.layout import MANIFEST
@@ -22,6 +23,7 @@ def as_path(given: AnyPath, wanted: str) -> Path:
     return user_path(os.fspath(given))
 
 
+@explaining_os_errors()
 def check_study_file(path: Path) -> None:
     """Before anything is written in the working directory."""
     if path.is_dir():
