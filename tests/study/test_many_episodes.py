@@ -144,6 +144,16 @@ def test_a_gate_on_a_measured_cost_needs_metered_episodes(study):
     assert study.plan().gates
 
 
+@pytest.mark.parametrize("analysis", [{"portfolio": {"joules": 1}}, {"proxy": {"fit": "seconds"}}])
+def test_a_choice_by_a_measured_cost_needs_metered_episodes(study, analysis):
+    study.write_table(tickets(30))
+    study.task["dev_episodes"], study.study["analysis"] = 5, analysis
+    assert study.plan().calibration
+    study.study["protocol"]["metered"] = 0
+    with pytest.raises(UserError, match="metered: 0` measures none"):
+        study.plan()
+
+
 def test_a_cap_on_episodes_yields_to_a_knob_of_that_name(study, encoder):
     study.study["methods"]["simpleshot"]["episodes"] = 20
     study.study["methods"]["own"] = {

@@ -17,6 +17,7 @@ from carbonbench.core.store import Store
 from carbonbench.metering.profile import Profile, ProfileResolver
 from carbonbench.methods.common.score_job import ScoreJob, inspect_score
 from carbonbench.methods.registry import LoadedMethod
+from carbonbench.stats.settings import PROXY
 from carbonbench.study.advice import advise
 from carbonbench.study.configs import ConfigResolver, Configs
 from carbonbench.study.data_checks import plan_tasks
@@ -70,6 +71,7 @@ def make_plan(
     runs = [run for name in tasks for run in _runs(study, name, tasks[name], configs, caps)]
     check_hosted(study, runs, file)
     check_gates_are_metered(study, gates, runs, file)
+    _check_dev_is_metered(study, runs, file)
     with located(sensor):
         calibration = _calibration(study, profiles, runs)
     methods = {name: resolver.method(name) for name in study.methods}  # with the gates' scores
@@ -167,6 +169,23 @@ def _check_compare_to(study: Study, file: ConfigFile) -> None:
     if (own := study.analysis.compare_to) is not None and own not in known:
         place = file.place("analysis", "compare_to")
         raise UserError(f"Unknown method '{own}'.", suggest(own, known), place)
+
+
+def _check_dev_is_metered(study: Study, runs: list[Run], file: ConfigFile) -> None:
+    """Where something is chosen or fitted there by a measured cost."""
+    if any(run.metered_episodes for run in runs if run.split == "dev"):
+        return
+    analysis = study.analysis
+    uses = {("portfolio", cost): cost for cost in analysis.portfolio}
+    if analysis.proxy and analysis.proxy.fit:
+        uses[PROXY, "fit"] = analysis.proxy.fit
+    for location, cost in uses.items():
+        if set(analysis.weighted_costs.get(cost, [cost])) != {PROXY}:
+            raise UserError(
+                f"This needs '{cost}' on dev, and `protocol.metered: 0` measures none.",
+                "Meter some episodes, as in `metered: 30`, or remove this setting.",
+                file.place("analysis", *location),
+            )
 
 
 def _check_ablations(study: Study, by_task: Configs, file: ConfigFile) -> None:
