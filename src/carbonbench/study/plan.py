@@ -178,7 +178,8 @@ class Plan(BaseModel):
         ]
         # A copy would keep the cached addresses.
         fields: dict[str, Any] = {name: getattr(self, name) for name in Plan.model_fields}
-        return Plan.model_construct(**fields | {"runs": runs})
+        fields["runs"] = runs
+        return Plan.model_construct(**fields)
 
     def spans(self, run: Run) -> list[Span]:
         """The borders do not move with the counts, so raising one keeps every whole shard."""

@@ -55,6 +55,8 @@ def _called_for_each_job(function: _Function) -> _Function:
 
 
 class Launch:
+    _inventory: Inventory  # at the start of the latest round
+
     def __init__(self, workflow: Any) -> None:
         self._workflow, self._store = workflow, Store()
         methods = workflow.deployment_settings.deployment_method
