@@ -53,6 +53,7 @@ def test_a_pair_is_compared_on_the_episodes_that_both_ran():
         assert pair["verdict"] == "a"
     assert found.summary.boards[0].answers[0].gist[0].startswith("Within 5 J: long is best")
     assert "some configs ran only the first episodes" in found.remarks
+    assert [row[1] for row in found.summary.boards[0].rows] == ["long", "short"]
 
 
 def test_a_round_that_was_run_or_metered_in_part_is_left_out():

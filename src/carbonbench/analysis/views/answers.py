@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import cmp_to_key
 from itertools import groupby
 
 from carbonbench.analysis.analysed import AnalysedLog
@@ -60,6 +61,8 @@ def board_of(panel: Panel, info: TaskInfo, study: AnalysedLog) -> Board:
     costs = [axes[cost].title if cost in axes else cost] if cost else []
     alone = next((ranking for ranking in answered if ranking.question == UTILITY_ALONE), None)
     best = study.rankings.rankers[panel].contenders(plan.cost)
+    one = analysis.compare_to
+    tested = f" Only {one} is tested against the others, so ranks are wide." if one else ""
     return Board(
         task=panel.task,
         description=description,
@@ -70,7 +73,7 @@ def board_of(panel: Panel, info: TaskInfo, study: AnalysedLog) -> Board:
             *(_gaps(alone, analysis.compare_to, utility) if alone and analysis.compare_to else ()),
         ],
         caption=f"The score{subject}. Intervals and ranks at "
-        f"{percent(analysis.confidence)} confidence, {guarantee.replace('_', '-')}.",
+        f"{percent(analysis.confidence)} confidence, {guarantee.replace('_', '-')}.{tested}",
         header=["Rank", "Method", *columns, *costs, "Top config"],
         rows=[_board_row(leading, method, cost) for method in _best_first(leading)],
         answers=_answers(answered, axes, question, utility),
@@ -174,7 +177,17 @@ def _best_first(ranking: Ranking) -> list[str]:
         ]
         return ranking.sides[method].reference, value, costs or [math.inf]
 
-    return sorted(ranking.sides, key=standing)
+    def trails(a: str, b: str) -> int:
+        for methods, sign in (((a, b), -1), ((b, a), 1)):
+            if methods in ranking.pairs and standing(a)[0] == standing(b)[0]:
+                gap = sign * ranking.pairs[methods].gap(score) * (-1 if score.lower_wins else 1)
+                return int(gap > 0) - int(gap < 0)
+        return by_mean.index(a) - by_mean.index(b)
+
+    by_mean = sorted(ranking.sides, key=standing)
+    # Means over different episodes do not compare, so a pair is judged on those that both ran.
+    unequal = len({entry.utility.size for entry in ranking.panel.entries}) > 1
+    return sorted(by_mean, key=cmp_to_key(trails)) if unequal else by_mean
 
 
 def _scored(ranking: Ranking, method: str) -> str:
@@ -297,12 +310,11 @@ def _finding(ranking: Ranking, utility: str | None, short: bool = False) -> str:
         text += f" No config of {joined(over, 'or')} fits."
     if beaten := [method for method in beaten if method not in over]:
         text += f" It beats {joined(beaten)}."
-    if behind := [method for method in behind if method not in over]:
-        text += f" Surely not the best: {joined(behind)}."
     if level:
         rests = [f"{m} ({_prospect(ranking, leader, m)})" for m in level[:2]] + level[2:]
         text += f" It is not distinguished from {joined(rests, 'or')}."
-    return text + aside
+    behind = [method for method in behind if method not in over]
+    return text + aside + (f" Surely not the best: {joined(behind)}." if behind else "")
 
 
 def _prospect(ranking: Ranking, leader: str, rival: str) -> str:
