@@ -104,7 +104,7 @@ def main() -> int:
         if counts != longest:
             fixed, _ = run(root / "least", study, counts)
     print(f"The least fixed counts with that best set, {counts}: {fixed:.0f} s.")
-    print(f"The race takes {fixed / racing:.2f}x less CPU time (at least {FLOOR}x).")
+    print(f"That is {fixed / racing:.2f}x the race's CPU time (at least {FLOOR}x).")
     return int(fixed < FLOOR * racing)
 
 

@@ -128,6 +128,11 @@ def test_the_loss_is_the_most_by_which_a_member_may_lead_the_cheapest():
     assert found.loss == pytest.approx(best.minus(close).upper(0.05))
 
 
+def test_of_equally_cheap_configs_the_one_that_leads_on_shared_episodes_is_taken():
+    found = best_set(alone(Mean(easy_start(100), RULE), Mean(easy_start() + 0.01, RULE)), 0.05)
+    assert (found.members, found.cheapest) == ([0, 1], 1)
+
+
 def test_a_config_that_may_be_over_the_budget_rules_none_out():
     rng = np.random.default_rng(0)
     great, good, fair, poor = (Mean(around(m, 0.05, 99, rng), RULE) for m in (0.9, 0.7, 0.5, 0.2))

@@ -62,6 +62,21 @@ def test_references_dev_and_repeats_do_not_race(project):
     )
 
 
+@pytest.mark.parametrize("role", ["reference", "competitor"])
+def test_the_pairs_of_compare_to_race_although_a_third_config_dominates_them(project, role):
+    enter(project, best={}, mine={}, base={"role": role})
+    outcomes = {"best": (0.9, 1), "mine": (0.42, 1), "base": (0.4, 1)}
+    assert set(counts(project, outcomes).values()) == {48}
+    project.study["analysis"]["compare_to"] = "base"
+    found = counts(project, outcomes)
+    assert found["best"] == 48 < found["mine"] == found["base"] < MOST
+
+
+def test_a_lone_config_runs_until_its_mean_is_within_the_tolerance(project):
+    enter(project, alone={})
+    assert 48 < counts(project, {"alone": (0.8, 1)})["alone"] < MOST
+
+
 def test_a_gate_keeps_its_dominated_action_and_its_score_running(project):
     enter(project, a={}, b={})
     project.study["methods"]["ridge"] = {"backbone": "tfidf", "grid": {"normalise": [True, False]}}
@@ -75,7 +90,7 @@ def test_configs_that_always_raise_do_not_race_each_other(project):
     enter(project, a={}, b={}, fine={})
     outcomes = {"a": (0, None), "b": (0, None), "fine": (0.8, 1)}
     found = counts(project, outcomes, lambda method, _: "ok" if method == "fine" else "error")
-    assert set(found.values()) == {48}
+    assert found["a"] == found["b"] == 48
 
 
 def test_failures_count_as_the_protocol_says(project):

@@ -43,7 +43,7 @@ def best_set(
 ) -> BestSet:
     """Among the sweep's configs, or those whose mean costs are within `budget`.
 
-    `order` says which is cheaper; by default the first cost does, and then the higher utility.
+    `order` says which is cheaper; by default the first cost does. Ties go by the paired lead.
     """
     means, count = sweep.means, len(sweep.means)
     random_costs = max((sum(c.random for c in row) for row in sweep.cost_means), default=0)
@@ -67,6 +67,8 @@ def best_set(
     if not safe:
         return BestSet(members, None, 1.0)
     prices = order if order is not None else sweep.costs[:, :1].sum(axis=1)
-    cheapest = min(safe, key=lambda index: prices[index])
+    least = min(prices[index] for index in safe)
+    tied = [index for index in safe if prices[index] == least]
+    cheapest = max(tied, key=lambda i: min(means[i].lead_over(means[j]) for j in tied))
     leads = (means[cheapest].minus(means[j]).lower(each) for j in members if j != cheapest)
     return BestSet(members, cheapest, max(0.0, -min(leads, default=0.0)))

@@ -5,9 +5,10 @@ does not depend on the rule's being right.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
@@ -40,16 +41,26 @@ class Entrant:
     costs: dict[str, np.ndarray] = field(default_factory=dict)
 
 
+class _Doubt(NamedTuple):
+    """A mean that is settled once its margin, at this error rate, is about `room`."""
+
+    configs: tuple[int, ...]
+    mean: Mean
+    room: float
+    error_rate: float
+
+
 @dataclass(frozen=True)
 class RaceRule:
-    """`budget_costs` is the most costs that one budget limits, and `unit` the episodes in one
-    statistical unit."""
-
     ends: Sequence[int]
     tolerance: float
     error_rate: float
-    budget_costs: int = 1
-    unit: int = 1
+    budget_costs: int = 1  # the most costs that one budget limits
+    unit: int = 1  # episodes in a statistical unit
+    # Pairs that must be settled even if dominated, and the error rate of each.
+    asked: Sequence[tuple[int, int]] = ()
+    asked_rate: float = 0.0
+    unranked: Collection[int] = ()  # configs that run only for the sake of those
 
     def run(
         self, limits: Sequence[int], observe: Callable[[list[int]], list[Entrant] | None]
@@ -58,60 +69,66 @@ class RaceRule:
 
         `observe` gives the configs at these counts, or None if some have yet to run that far.
         """
-        counts = [min(self.ends[0], limit) for limit in limits]
-        if len(counts) < 2:
-            return counts
+        counts, no_dearer = [min(self.ends[0], limit) for limit in limits], None
         # As strict as the best set under a budget, so that what is settled here is so there.
-        each = rate_against_best(self.error_rate, len(limits), self.budget_costs)
-        no_dearer = None
+        ranked = len(limits) - len(self.unranked)
+        each = rate_against_best(self.error_rate, ranked, self.budget_costs)
         for _ in self.ends:
-            if (entrants := observe(counts)) is None:
+            if not counts or (entrants := observe(counts)) is None:
                 break
             # Costs are looked at once, at a count that was fixed beforehand.
             no_dearer = _no_dearer(entrants, each) if no_dearer is None else no_dearer
             doubts = self._doubts([entrant.utility for entrant in entrants], no_dearer, each)
             # More episodes help a pair only if both can run them.
-            helped = [pair for pair in doubts if all(counts[k] < limits[k] for k in pair)]
+            helped = [own for own in doubts if all(counts[k] < limits[k] for k in own.configs)]
             if not helped:
                 break
-            end = self._next_end(max(counts), [doubts[pair] for pair in helped], each)
-            going = {k for pair in helped for k in pair}
+            end = self._next_end(max(counts), helped)
+            going = {k for doubt in helped for k in doubt.configs}
             counts = [min(end, limits[k]) if k in going else n for k, n in enumerate(counts)]
         return counts
 
     def _doubts(
         self, means: Sequence[Mean], no_dearer: np.ndarray, each: float
-    ) -> dict[tuple[int, int], Mean]:
-        """The pairs of undominated configs that are neither surely apart nor surely close, each
-        with the lead of the one that is ahead."""
+    ) -> Iterator[_Doubt]:
+        """The pairs, undominated or asked for, that are neither surely apart nor surely close.
+        A config with no rival is in doubt of its own mean."""
         scored = [index for index, mean in enumerate(means) if mean.size]
-        best_first = sorted(scored, key=lambda index: -means[index].value)
+        if len(scored) == 1:
+            mean = means[scored[0]]
+            if (
+                max(abs(end - mean.value) for end in mean.interval(self.error_rate))
+                > self.tolerance
+            ):
+                yield _Doubt((scored[0],), mean, self.tolerance, self.error_rate)
+            return
+        best_first = sorted(set(scored) - set(self.unranked), key=lambda k: (-means[k].value, k))
 
-        def beats(i: int, j: int) -> bool:
-            return means[i].lead_over(means[j]) > 0 and means[i].minus(means[j]).lower(each) > NOISE
+        def beats(i: int, j: int, rate: float = each) -> bool:
+            return means[i].lead_over(means[j]) > 0 and means[i].minus(means[j]).lower(rate) > NOISE
 
         left = [
             j for j in best_first if not any(no_dearer[i, j] and beats(i, j) for i in best_first)
         ]
-        doubts = {}
-        for pair in combinations(left, 2):
+        pairs = [(pair, each) for pair in combinations(left, 2)]
+        pairs += [(pair, self.asked_rate) for pair in self.asked if set(pair) <= set(scored)]
+        for pair, rate in pairs:
             i, j = pair[::-1] if means[pair[0]].lead_over(means[pair[1]]) < 0 else pair
             gap = means[i].minus(means[j])
-            if not beats(i, j) and max(-gap.lower(each), gap.upper(each)) > self.tolerance:
-                doubts[i, j] = gap
-        return doubts
+            if not beats(i, j, rate) and max(-gap.lower(rate), gap.upper(rate)) > self.tolerance:
+                yield _Doubt(pair, gap, max(gap.value, self.tolerance - gap.value), rate)
 
-    def _next_end(self, reached: int, gaps: Sequence[Mean], each: float) -> int:
-        """The first at which some pair could be settled, with a standard error of luck. A round
+    def _next_end(self, reached: int, doubts: Sequence[_Doubt]) -> int:
+        """The first at which some doubt could be settled, with a standard error of luck. A round
         that can stop no config would only start more processes."""
         later = [end for end in self.ends if end > reached]
         units, hopeful = np.array(later) / self.unit, np.zeros(len(later), bool)
-        for gap in gaps:
-            if gap.size < 2:
+        for configs, mean, room, rate in doubts:
+            if mean.size < 2:
                 return later[0]
-            spread = Spread.of(gap.values)
-            room = max(spread.mean, self.tolerance - spread.mean) + spread.sd / math.sqrt(gap.size)
-            hopeful |= expected_margin(units, gap.rule, spread, each) <= room
+            spread = Spread.of(mean.values)
+            luck = spread.sd / math.sqrt(mean.size) if len(configs) > 1 else 0.0
+            hopeful |= expected_margin(units, mean.rule, spread, rate) <= room + luck
         return later[int(hopeful.argmax())] if hopeful.any() else later[-1]
 
 

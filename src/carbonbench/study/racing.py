@@ -4,7 +4,7 @@ A round sees only the episodes up to its end, and no time or energy. So the coun
 study alone, whatever else the store holds and however often the run was killed.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -59,14 +59,26 @@ def _task_counts(plan: Plan, runs: list[Run], read: ReadOutcome) -> list[int]:
     study, task, ends = plan.study, runs[0].task, runs[0].rounds
     race, analysis = study.tasks[task].race, study.analysis
     assert race, "only its runs have rounds"
-    rivals = [
-        run
-        for run in runs
-        if not is_score_entry(run.method) and study.methods[run.method].role != "reference"
-    ]
-    widths = map(len, analysis.joint_budgets.values())
+    ranked = {
+        name
+        for name, entry in study.methods.items()
+        if not is_score_entry(name) and entry.role != "reference"
+    }
+    rivals = [run for run in runs if run.method in {*ranked, analysis.compare_to}]
+    sizes = Counter(run.method for run in rivals)
+    tested = [at for at, run in enumerate(rivals) if run.method == analysis.compare_to]
     unit = plan.tasks[task].sizes["test"].unit
-    rule = RaceRule(ends, race.tolerance, analysis.error_rate, max(widths, default=1), unit)
+    rule = RaceRule(
+        ends,
+        race.tolerance,
+        analysis.error_rate,
+        max(map(len, analysis.joint_budgets.values()), default=1),
+        unit,
+        asked=[(own, at) for own in tested for at in range(len(rivals)) if at not in tested],
+        # As strict as Holm's first round on the gaps in utility.
+        asked_rate=analysis.error_rate / max(1, len(sizes) - 1) / max(sizes.values(), default=1),
+        unranked=[at for at in tested if analysis.compare_to not in ranked],
+    )
     counts = rule.run([run.episodes for run in rivals], _Observer(plan, rivals, read, unit))
     raced = {(run.method, run.config): n for run, n in zip(rivals, counts, strict=True)}
     # A gate may want an action that is poor alone, and needs its score on the same episodes.
