@@ -40,6 +40,7 @@ def test_a_release_keeps_its_store(archive, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     raise_versions(monkeypatch)
     plan, store = Plan.frozen(Path(storing.FOLDER)), Store()
+    assert plan.study.protocol.metered == "all" or archive.name != "0.1.0.tar.xz"
     assert Inventory.take(plan, store).summaries.keys() == set(addresses(plan))
     unused = garbage.unused_files(store, garbage.started_plans())
     assert [path for path in unused if "shards" in path.parts] == [store.path(storing.ORPHAN)]

@@ -164,6 +164,10 @@ def test_a_cap_on_episodes_yields_to_a_knob_of_that_name(study, encoder):
     capped, own = study.plan().runs
     assert (capped.episodes, "episodes" in capped.knobs) == (20, False)
     assert (own.episodes, own.knobs["episodes"]) == (250, 7)
+    study.study["methods"] = {"bare": {"method": "mine.py:Guess", "episodes": 7}}
+    assert [run.episodes for run in study.plan().runs] == [7]
+    study.after_adapting('getattr(self.knobs, "episodes", 1)')
+    assert [(run.episodes, run.knobs) for run in study.plan().runs] == [(250, {"episodes": 7})]
 
 
 @pytest.mark.parametrize(

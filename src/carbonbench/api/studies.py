@@ -52,7 +52,7 @@ def preview(study: Path | None, redo: str | None, half_width: float, gap: float)
     inventory = so_far(make_plan(study or default_config(), store), store)
     plan = inventory.plan
     shards, trainings = shards_to_run(inventory, redo), trainings_to_run(inventory, redo)
-    unfinished = (plan.shards[address][0] for address in shards)
+    unfinished = (plan.shards[address][0] for address in inventory.pending_shards)
     hosted = None
     if any(run.cell.setup.is_hosted for run in plan.runs):
         limit = plan.study.prices.limit_usd if plan.study.prices else None

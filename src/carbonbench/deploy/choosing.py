@@ -36,7 +36,7 @@ class ChosenConfig:
 
 
 def frozen_plan(folder: Path) -> Plan:
-    with suppress(ValidationError, KeyError):
+    with suppress(ValidationError):
         if plan := Plan.frozen(folder):
             return plan
     _ = ResultsFolder(folder).manifest  # which says so, if this is no results folder at all

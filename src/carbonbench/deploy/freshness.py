@@ -50,7 +50,7 @@ def check_data(found: Recommendation, folder: Path, manifest: Manifest) -> None:
 def _own_pools(folder: Path, tasks: Iterable[str]) -> dict[str, Pool]:
     """Without catalogue sets, which are pinned. Only a folder with its hidden files names them."""
     plan = None
-    with suppress(ValidationError, KeyError):
+    with suppress(ValidationError):
         plan = Plan.frozen(folder) if (folder / WORKFLOW_FOLDER).is_dir() else None
     pools = {task: plan.tasks[task].pool for task in tasks if plan and task in plan.tasks}
     # Many tasks can share one, which is read once.

@@ -1,5 +1,6 @@
 """Each method entry, checked and resolved into keyed setups."""
 
+import re
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import product
@@ -40,6 +41,7 @@ from carbonbench.study.suitability import Pairing
 from carbonbench.study.training import declared_use, knobs_for_training, plan_training
 
 _ENTRY_KEYS = (*MethodEntry.model_fields, BACKBONE)
+_READS_EPISODES = re.compile(rb"knobs\W{1,6}episodes\b")
 
 
 @dataclass(frozen=True)
@@ -86,8 +88,11 @@ class ConfigResolver:
 
     def most_episodes(self, name: str) -> int | None:
         """The entry's cap. Where the method has a knob of that name, the key is that knob."""
-        cls = self.method(name).cls
-        is_knob = cls.Knobs is not None and "episodes" in declared_knobs(cls)
+        method = self.method(name)
+        if method.cls.Knobs is None:  # Only its source tells which knobs it reads.
+            is_knob = any(map(_READS_EPISODES.search, method.sources.values()))
+        else:
+            is_knob = "episodes" in declared_knobs(method.cls)
         return None if is_knob else self._study.methods[name].episodes
 
     def configs(self, name: str, task: str, planned: PlannedTask) -> list[Config]:

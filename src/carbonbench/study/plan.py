@@ -265,8 +265,10 @@ class Plan(BaseModel):
         """The plan of the last run that was started for this results folder."""
         if not (body := own_store(folder).recall("plan")):
             return None
-        body["study"]["protocol"].setdefault("metered", "all")  # as 0.1.0 did
         plan = cls.model_validate(body)
+        if "metered" not in plan.study.protocol.model_fields_set:  # 0.1.0 metered every episode.
+            protocol = plan.study.protocol.model_copy(update={"metered": "all"})
+            plan.study = plan.study.model_copy(update={"protocol": protocol})
         for spec, written in plan._as_written(body):
             vars(spec)["key"] = written.get("key") or first_release_key(spec)
         return plan

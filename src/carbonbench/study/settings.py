@@ -61,7 +61,9 @@ class MethodEntry(BaseModel):
     role: Literal["competitor", "reference"] = "competitor"
     """A `reference` is drawn and not ranked."""
     episodes: PositiveCount | None = None
-    """It runs at most this many of a task's episodes, the first ones. Default: all."""
+    """It runs at most this many of a task's episodes, the first ones. For a plug-in whose
+    `Knobs` has `episodes`, or which has no `Knobs` and reads `knobs.episodes`, it is that knob
+    instead. Default: all."""
 
     @model_validator(mode="before")
     @classmethod

@@ -99,20 +99,21 @@ def expected_precision(
 ) -> list[Precision]:
     """A task's pilot has a column of utilities for each (method, config)."""
     analysis, expectations = plan.study.analysis, []
-    for name, task in plan.study.tasks.items():
+    for name in plan.tasks:
         methods = (r.method for r in plan.runs if (r.task, r.split, r.repeat) == (name, "test", 0))
         grids = Counter(method for method in methods if not is_score_entry(method))
         ranked = [method for method in grids if plan.study.methods[method].role != "reference"]
         grid, spread, gap_sd = max(grids.values()), planning.WIDEST, None
         size = plan.tasks[name].round_size  # the episodes in one statistical unit
-        units = task.most_episodes // size
+        episodes = max(run.episodes for run in _scored(plan) if run.task == name)
+        units = episodes // size
         if (pilot := pilots.get(name)) is not None:
             spread = planning.Spread.of(pilot[pilot.std().idxmax()].dropna())
             gap_sd = _gap_sd(pilot, ranked)
         expectations.append(
             Precision(
                 task=name,
-                episodes=task.most_episodes,
+                episodes=episodes,
                 pilot=pilot is not None,
                 half_width=planning.half_width(units, analysis, spread),
                 score_half_width=planning.half_width(units, analysis, spread, grid),
