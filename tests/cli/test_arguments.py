@@ -30,7 +30,7 @@ def test_the_help_lists_each_command_in_a_whole_sentence(project, monkeypatch):
     ("given", "message"),
     [
         ("study.yml", "There is no such file. Did you mean 'study.yaml'?"),
-        ("suite/v2", "Did you mean 'suite/v1'?"),
+        ("suite/v22", "Did you mean 'suite/v2'?"),
         ("config/studies/simulater.yaml", "Did you mean 'config/studies/simulator.yaml'?"),
         ("tickets.csv", "carbonbench init --data tickets.csv"),
         (".", "This is a folder."),
