@@ -11,6 +11,7 @@ from carbonbench.core import artefacts
 from carbonbench.core.errors import UserError
 from carbonbench.core.store import Store
 from carbonbench.core.types import Support
+from carbonbench.harness.jobs.data_jobs import read_pool
 from carbonbench.methods.simpleshot import SimpleShot
 
 KNOWN, ASKED = unit_rows(6, 5), unit_rows(4, 5, seed=1)
@@ -68,7 +69,7 @@ def test_the_dev_centre_is_the_mean_of_dev_alone_and_is_made_once(project):
     plan, store = project.plan(), Store()
     [training] = {run.cell.training.key: run.cell.training for run in plan.runs}.values()
     centre = artefacts.decode(training.files(store).read(store.read(training.address)["file"]))
-    dev = [item[1] for item in store.read(next(iter(plan.pools)))["dev"]]
+    dev = [item.input for item in read_pool(store, training.pool, "dev")]
     assert len(dev) < 24
     np.testing.assert_allclose(centre[:2], np.mean(dev, axis=0))
 

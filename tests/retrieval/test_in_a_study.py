@@ -16,6 +16,7 @@ from carbonbench.audit.episode_view import view_episode
 from carbonbench.audit.verify import verify
 from carbonbench.core.errors import UserError
 from carbonbench.core.store import Store
+from carbonbench.harness.jobs.data_jobs import read_pool
 from carbonbench.harness.trials.trial import try_config
 from carbonbench.report import stages
 from carbonbench.retrieval.settings import MemorySettings, Request
@@ -82,8 +83,8 @@ def test_retrieval_is_logged_and_costed(ran):
 
 
 def test_labels_follow_the_renaming_and_no_query_is_in_the_memory(ran):
-    pool = Store(ran.folder / "results/store").read(f"data/{ran.plan().tasks['tickets'].pool.key}")
-    true = {row[0]: row[2] for row in pool["memory"]}
+    store, pool = Store(ran.folder / "results/store"), ran.plan().tasks["tickets"].pool.key
+    true = {item.id: item.label for item in read_pool(store, pool, "memory")}
     for episode in range(4):
         view = view_episode(ran.results, None, None, episode)[1]
         assert view["classes"] != view["true_classes"]
@@ -209,8 +210,9 @@ def test_across_domains_a_gate_is_calibrated_on_a_memory_of_the_source(project):
     project.study["gates"] = {"g": {"actions": ["ridge"], "lambdas": [0.01]}}
     log = project.run_jobs().query("config == 'retrieved=3'")
     assert set(zip(log.split, log.proxy_retrieved, strict=True)) == {("dev", 3), ("test", 3)}
-    pools = Store(project.folder / "results/store").read(*project.plan().pools)
-    ids = {name: {row[0] for row in rows} for name, rows in pools.items()}
+    store, (pool,) = Store(project.folder / "results/store"), project.plan().pools.values()
+    splits = store.read(*project.plan().pools).keys() - {"file"}
+    ids = {name: {item.id for item in read_pool(store, pool.key, name)} for name in splits}
     assert len(set().union(*ids.values())) == sum(map(len, ids.values())) == 2 * len(table)
     for split, pool in (("dev", "dev_memory"), ("test", "memory")):
         view = view_episode(project.results, None, "ridge", 0, split)[1]

@@ -83,7 +83,7 @@ def test_comments_carbon_and_analysis_run_no_model(project):
     project.study["analysis"]["costs"] = {"seconds": {"budgets": [7]}}
     assert project.snakemake() == AFTER_SHARDS
     assert list(project.log().co2_g) == pytest.approx(list(before.co2_g / 10))
-    assert set(pd.read_csv(project.results / "tables" / "scores.csv").cost) == {"seconds"}
+    assert set(pd.read_csv(project.results / "tables" / "scores.csv").cost.dropna()) == {"seconds"}
     assert not list((project.results / "figures").glob("*joules*"))
     assert project.calls() == []
 

@@ -20,7 +20,7 @@ _SHORTEST = 1e-12  # the least length that torch's `normalize` divides by
 _CALLS = ("embed_tokens", "embed_sparse", "hidden", "score", "generate")
 
 
-class Embedded(NamedTuple):
+class Embedding(NamedTuple):
     rows: Matrix  # one, or one a word, and not yet at unit length
     truncated: bool
 
@@ -43,19 +43,19 @@ class EmbeddingTable:
         places = np.minimum(self.keys.searchsorted(wanted), len(self.keys) - 1)
         return np.where(self.keys[places] == wanted, places, -1)
 
-    def at(self, place: int) -> Embedded:
+    def at(self, place: int) -> Embedding:
         rows = self.vectors[self.starts[place] : self.starts[place + 1]]
-        return Embedded(rows, bool(self.truncated[place]))
+        return Embedding(rows, bool(self.truncated[place]))
 
 
 def as_numbers(keys: Sequence[bytes]) -> np.ndarray:
     return np.frombuffer(b"".join(keys), "<u8")
 
 
-def embedded(backbone: Backbone, call: str, inputs: list[Any]) -> list[Embedded]:
+def embedded(backbone: Backbone, call: str, inputs: list[Any]) -> list[Embedding]:
     found = getattr(backbone, call)(inputs, False)
     rows = found[:, None] if call == "embed" else found
-    return list(map(Embedded, rows, truncated(backbone, call, inputs)))
+    return list(map(Embedding, rows, truncated(backbone, call, inputs)))
 
 
 class ModelNeeded(BaseException):
@@ -71,7 +71,7 @@ class TableBackbone(StandIn):
         self._load, self._kept_bytes = load, 0
         self._model: Backbone | None = None
         self._table: EmbeddingTable | None = None
-        self._computed: dict[tuple[str, bytes], Embedded] = {}
+        self._computed: dict[tuple[str, bytes], Embedding] = {}
         self.model_needed = False  # It has raised `ModelNeeded`, which a method may have caught.
         super().__init__(spec, runtime, ledger)
 
@@ -132,7 +132,7 @@ class TableBackbone(StandIn):
             return rows
         return np.split(rows, np.cumsum([len(own.rows) for own in found[:-1]], dtype=int))
 
-    def _lacking(self, name: str, inputs: dict[bytes, Any]) -> dict[bytes, Embedded]:
+    def _lacking(self, name: str, inputs: dict[bytes, Any]) -> dict[bytes, Embedding]:
         found = {key: self._computed[name, key] for key in inputs if (name, key) in self._computed}
         if new := [key for key in inputs if key not in found]:
             made = embedded(self._backbone(), name, [inputs[key] for key in new])

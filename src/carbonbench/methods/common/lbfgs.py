@@ -18,7 +18,7 @@ ARMIJO = 1e-4
 WINDOW, LEAST_PROGRESS = 5, 1e-4
 
 
-class Step(NamedTuple):
+class CurvaturePair(NamedTuple):
     move: np.ndarray
     change: np.ndarray  # of the gradient
     curvature: float  # their product
@@ -33,7 +33,7 @@ class Minimum(NamedTuple):
 def minimise(objective: Objective, x: np.ndarray) -> Minimum:
     """A loss that is never negative. `x` is the start, and is overwritten."""
     room = int(np.clip(HISTORY_BYTES // (2 * x.nbytes), LEAST_HISTORY, MOST_HISTORY))
-    history, (loss, gradient) = deque[Step](), objective(x)
+    history, (loss, gradient) = deque[CurvaturePair](), objective(x)
     losses, evaluations, passes = [loss], 1, 0
     while len(losses) <= MOST_STEPS and gradient.any():
         move = _direction(gradient, history)
@@ -52,14 +52,14 @@ def minimise(objective: Objective, x: np.ndarray) -> Minimum:
             break  # rounding hides any further gain
         change, gradient = np.subtract(new, gradient, out=gradient), new
         if (curvature := float(move @ change)) > 0:
-            history.append(Step(move, change, curvature))
+            history.append(CurvaturePair(move, change, curvature))
         losses.append(loss)
         if len(losses) > WINDOW and losses[-1 - WINDOW] - loss < LEAST_PROGRESS * loss:
             break
     return Minimum(x, evaluations, passes * x.size)
 
 
-def _direction(gradient: np.ndarray, history: Sequence[Step]) -> np.ndarray:
+def _direction(gradient: np.ndarray, history: Sequence[CurvaturePair]) -> np.ndarray:
     """The two-loop recursion (Nocedal and Wright, 2006, algorithm 7.4)."""
     from scipy.linalg.blas import saxpy  # adds a multiple in place
 

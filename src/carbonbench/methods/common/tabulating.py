@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from carbonbench.backbones.stand_in import input_keys
-from carbonbench.backbones.table import Embedded, EmbeddingTable, as_numbers, embedded
+from carbonbench.backbones.table import Embedding, EmbeddingTable, as_numbers, embedded
 from carbonbench.core.errors import UserError
 from carbonbench.core.inputs import Media
 from carbonbench.core.settings import Settings
@@ -50,7 +50,7 @@ class Tabulating(Storing):
         described = backbone.describe(), list(backbone.notes())
         return vars(EmbeddingTable(call, keys[order], starts, vectors, cut[order], *described))
 
-    def _embedded(self, call: str, inputs: list[Any]) -> dict[bytes, Embedded]:
+    def _embedded(self, call: str, inputs: list[Any]) -> dict[bytes, Embedding]:
         """An input that the backbone refuses is left out, and fails only its own episodes."""
         backbone: Any = self.backbone
         keys = input_keys(inputs) or []
@@ -61,7 +61,7 @@ class Tabulating(Storing):
         return self._embedded(call, inputs[:half]) | self._embedded(call, inputs[half:])
 
 
-def _arrays(found: dict[bytes, Embedded]) -> dict[str, np.ndarray]:
+def _arrays(found: dict[bytes, Embedding]) -> dict[str, np.ndarray]:
     return {
         "keys": as_numbers(list(found)),
         "counts": np.array([len(own.rows) for own in found.values()]),
