@@ -63,7 +63,6 @@ bench: .venv/installed-bench
 	$(BIN)/python benchmarks/dry_run.py
 	$(BIN)/python benchmarks/harness_overhead.py
 	$(BIN)/python benchmarks/many_episodes.py
-	$(BIN)/python benchmarks/racing.py
 	$(BIN)/python benchmarks/stats_speed.py
 	$(BIN)/python benchmarks/large_table.py
 	$(BIN)/python benchmarks/near_duplicates.py
@@ -72,6 +71,7 @@ bench: .venv/installed-bench
 	$(BIN)/python benchmarks/stats_coverage.py
 	$(BIN)/python benchmarks/claims_coverage.py
 	$(BIN)/python benchmarks/retrieval_speed.py
+	$(BIN)/python benchmarks/racing.py
 
 # Records what .venv holds, after you have upgraded something in it.
 pins:
