@@ -176,7 +176,7 @@ def test_an_interrupt_stops_the_run_and_logs_no_failure(project, stop, on_sigint
 
 @pytest.mark.slow
 @pytest.mark.skipif(not psutil.LINUX or os.geteuid() != 0, reason="mounts a small disk, as root")
-@pytest.mark.parametrize("filled_after_calls", [0, 12, 20])
+@pytest.mark.parametrize("filled_after_calls", [0, 12, 18])  # of 16 episodes and 2 warm-ups
 def test_a_full_disk(tmp_path, filled_after_calls):
     project = Project(tmp_path / "work")
     widen(project, [0.3, 0.7], episodes=8, pause=0.2)
