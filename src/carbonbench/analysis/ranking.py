@@ -5,16 +5,17 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import combinations, product
+from typing import NamedTuple
 
 import numpy as np
 
 from carbonbench.analysis.axes import ScoreQuestion
 from carbonbench.analysis.reading.panels import ConfigResult, Panel, pooled
-from carbonbench.stats.best import best_set
+from carbonbench.stats.best import best_set, rate_against_best
 from carbonbench.stats.frontier import on_frontier
 from carbonbench.stats.gaps import Pair
 from carbonbench.stats.outlook import Outlook
-from carbonbench.stats.ranks import disjoint, holm, holm_p_values, rank_intervals
+from carbonbench.stats.ranks import disjoint, holm_p_values, holm_rounds, rank_intervals
 from carbonbench.stats.scores import Score
 from carbonbench.stats.settings import Analysis
 from carbonbench.stats.sweeps import Sweep
@@ -22,6 +23,12 @@ from carbonbench.stats.sweeps import Sweep
 OVERALL = "overall"  # the name of the mixture of all tasks
 LEAST_P_VALUE = 1e-6
 Member = tuple["Ranking", tuple[str, str]]
+
+
+class Gap(NamedTuple):
+    value: float
+    low: float
+    high: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +106,41 @@ class Ranking:
         """With its interval."""
         score, sweep = self.question.score, self.sides[method].sweep
         return sweep.value(score), *sweep.interval(score, self.error_rate)
+
+    def gap(self, a: str, b: str) -> Gap:
+        """a's score less b's, with the interval that the verdict rests on: it holds 0 exactly
+        where the pair is undecided."""
+        if (a, b) not in self.pairs:
+            value, low, high = self.gap(b, a)
+            return Gap(0.0 - value, 0.0 - high, 0.0 - low)
+        pair, score = self.pairs[a, b], self.question.score
+        if self.family:
+            low, high = pair.interval(score, self.family.rates[self, (a, b)])
+        else:
+            (_, *own), (_, *other) = self.score_of(a), self.score_of(b)
+            low, high = np.fmax(own[0] - other[1], -np.inf), np.fmin(own[1] - other[0], np.inf)
+        if not self.verdicts[a, b]:  # A lead that is mere rounding decides nothing.
+            low, high = min(low, 0.0), max(high, 0.0)
+        return Gap(pair.gap(score), float(low), float(high))
+
+    def episodes_to_decide(self, a: str, b: str) -> float:
+        """Of an undecided pair, in either order. Infinite where more are unlikely to."""
+        return self.prospect(*((a, b) if (a, b) in self.pairs else (b, a)))[2]
+
+    def fits(self, method: str) -> bool:
+        """Whether a config of it is within the budget, or reaches the target."""
+        sweep = self.sides[method].sweep
+        return self.question.score.feasible(sweep.costs, sweep.utilities)
+
+    def needs(self, method: str) -> dict[str, float]:
+        """Of a method that is over the budget: the mean costs of its config that comes nearest."""
+        costs, limits = self.question.costs, self.question.score.limits
+        if not limits or self.fits(method):
+            return {}
+        entries = having(self.panel.by_method()[method], costs)
+        bills = np.array([[entry.costs[cost].value for cost in costs] for entry in entries])
+        nearest = (bills / np.maximum(limits, 1e-100)).max(axis=1).argmin()
+        return dict(zip(costs, bills[nearest].tolist(), strict=True))
 
     def prospect(self, a: str, b: str) -> tuple[float, float, float]:
         """For an undecided pair: its paired t interval, and the episodes that would decide it."""
@@ -194,6 +236,12 @@ class Ranker:
         """Of all configs, whatever they cost."""
         return _contenders(self.panel.entries, self.analysis.error_rate, priced_by=priced_by)
 
+    def lead(self, a: ConfigResult, b: ConfigResult) -> Gap:
+        """In utility, paired, and widened for the number of configs as `contenders` is."""
+        rate, count = self.analysis.error_rate, sum(not e.reference for e in self.panel.entries)
+        gap = a.utility.minus(b.utility)
+        return Gap(gap.value, *gap.interval(min(rate, rate_against_best(rate, count))))
+
     def pair(self, a: Side, b: Side) -> Pair:
         if (a.sweep, b.sweep) not in self._pairs:
             self._pairs[a.sweep, b.sweep] = Pair(a.sweep, b.sweep)
@@ -239,7 +287,8 @@ class _Family:
     def __init__(self, members: list[Member], analysis: Analysis) -> None:
         self._members, self._analysis = members, analysis
         self._comparisons = [partial(r.pairs[own].verdict, r.question.score) for r, own in members]
-        self.verdicts = holm(self._comparisons, analysis.error_rate)
+        self.verdicts, rates = holm_rounds(self._comparisons, analysis.error_rate)
+        self.rates = dict(zip(members, rates, strict=True))
 
     @cached_property
     def p_values(self) -> dict[Member, float]:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from carbonbench.analysis.analysed import AnalysedLog
-from carbonbench.analysis.deciding.notes import hold_out_cautions
 from carbonbench.analysis.deciding.volumes import workload_answers
 from carbonbench.analysis.gates.plots import gate_plots
 from carbonbench.analysis.gates.words import gate_boards, gate_cautions
@@ -25,6 +24,7 @@ from carbonbench.analysis.tables.table import Table
 from carbonbench.analysis.views.answers import board_of
 from carbonbench.analysis.views.charts import chart_of
 from carbonbench.analysis.views.notes import cautions_of, notes_of
+from carbonbench.analysis.views.paper import paper_plots
 from carbonbench.analysis.views.phases import phase_plots
 from carbonbench.analysis.views.sweeps import ranking_plots, sweep_plots
 from carbonbench.analysis.wording import mixture_of
@@ -84,6 +84,7 @@ def _summary(study: AnalysedLog, tables: Tables) -> Summary:
         charts=[chart for chart in charts if chart.curves],
         plots=[
             *ranking_plots(tables["leaderboard"], manifest),
+            *paper_plots(tables["results"], study),
             *sweep_plots(panels, manifest),
             *gate_plots(tables, analysis.confidence),
             *phase_plots(panels, plan.axes),
@@ -100,7 +101,6 @@ def _summary(study: AnalysedLog, tables: Tables) -> Summary:
         gate_files=list(gates.files),
         cautions=[
             *cautions_of(study, tables["rule_changes"]),
-            *hold_out_cautions(manifest),
             *gate_cautions(gates, tables),
             *plan.notes,
             *manifest.cautions,

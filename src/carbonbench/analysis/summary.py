@@ -105,6 +105,7 @@ class Pane(_SummaryPart):
     # The series are shares, drawn on top of each other as bars.
     stacked: bool = False
     zero_line: bool = False
+    sideways: bool = False  # `ticks` name rows, and the values run across
 
 
 class Plot(_SummaryPart):
@@ -117,6 +118,7 @@ class Plot(_SummaryPart):
     # Labels in the order that gives them their colours, where several plots must agree.
     labels: list[str] = []
     section: Section = "figures"
+    column: bool = False  # as wide as one column of a paper
     board: str = ""  # the `task` of the section's board that it stands under, if any
 
 

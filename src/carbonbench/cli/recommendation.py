@@ -4,7 +4,13 @@ import math
 from collections.abc import Iterable, Iterator
 
 from carbonbench.analysis.deciding.result import Candidate, Recommendation
-from carbonbench.analysis.deciding.words import quantity, score_sentence, span, volume_sentence
+from carbonbench.analysis.deciding.words import (
+    billed,
+    quantity,
+    score_sentence,
+    span,
+    volume_sentence,
+)
 from carbonbench.cli.terminal import print_table, say
 from carbonbench.core.errors import counted
 from carbonbench.metering.costs import LATENCIES
@@ -23,7 +29,7 @@ def print_recommendation(found: Recommendation) -> None:
     _answer(found)
     if found.choice and found.cost:
         _table(*_bill_rows(found, found.choice))
-        _paragraph(*_service(found, found.choice))
+        _paragraph(*filter(None, [found.caveat]), *_service(found, found.choice))
     _table(*_config_rows(found))
     if any(volume.method for volume in found.volumes):
         adaptations = counted(1 if found.adaptations is None else found.adaptations, "adaptation")
@@ -50,16 +56,14 @@ def _answer(found: Recommendation) -> None:
 
 
 def _bill_rows(found: Recommendation, choice: Candidate) -> Iterator[list[str]]:
-    yield ["Cost", "Total", "Interval", "An adaptation", "A prediction"]
+    yield ["Cost", "Total", "Interval", "Learning once", "A prediction"]
     for cost in dict.fromkeys(filter(None, [*found.budgets, found.cost, *_USUAL_COSTS])):
         if bill := choice.costs.get(cost):
-            total, low, high = (
-                quantity(found, cost, value, bill.value) for value in (bill.value, bill.lo, bill.hi)
-            )
+            low, high = (quantity(found, cost, end, bill.value) for end in (bill.lo, bill.hi))
             interval = f"{low} to {high}" * (low != high and math.isfinite(bill.hi))
             parts = (bill.per_adaptation, bill.per_prediction)
             each = ("" if part is None else quantity(found, cost, part) for part in parts)
-            yield [found.units[cost].label, total, interval, *each]
+            yield [found.units[cost].label, billed(found, choice, cost), interval, *each]
 
 
 def _service(found: Recommendation, choice: Candidate) -> Iterator[str]:
@@ -79,14 +83,15 @@ def _service(found: Recommendation, choice: Candidate) -> Iterator[str]:
 
 def _config_rows(found: Recommendation) -> Iterator[list[str]]:
     configs = found.candidates
-    yield ["Config", found.utility_name, "Behind the choice" * found.feasible, found.cost or "", ""]
+    cost = found.units[found.cost].label if found.cost in found.units else found.cost or ""
+    yield ["Config", found.utility_name, "Behind the choice" * found.feasible, cost, ""]
     for own in _worth_showing(found):
         bill, standing = found.bill(own), _STANDINGS.get(own.standing, own.standing)
         yield [
             own.name,
             span(own.utility),
             span(own.gap) if own.gap else "",
-            quantity(found, found.cost, bill.value) if bill else "unknown" * bool(found.cost),
+            billed(found, own, found.cost) if bill else "unknown" * bool(found.cost),
             "chosen" if own is found.choice else standing or "may be best" * own.possibly_best,
         ]
     if (more := len(configs) - _MOST_CONFIGS) > 0:

@@ -88,6 +88,11 @@ class Pair:
                 wins.append(WinRange(sign, wins.pop().start if joins else float(start), float(end)))
         return sorted(wins, key=lambda win: win.start)
 
+    def both_fit_from(self, win: WinRange) -> float | None:
+        """Where in the range the loser too has a config within the budget, if anywhere."""
+        start = max(win.start, float(self.sides(win.winner)[1].costs.min(initial=math.inf)))
+        return start if start < win.end else None
+
     def sides(self, sign: int) -> tuple[Sweep, Sweep]:
         return (self.a, self.b) if sign > 0 else (self.b, self.a)
 

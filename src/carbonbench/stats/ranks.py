@@ -12,26 +12,36 @@ RATES_A_DECADE = 32
 
 
 def holm(comparisons: Sequence[Callable[[float], int]], error_rate: float) -> list[int]:
-    """Holm's correction, in rounds.
+    return holm_rounds(comparisons, error_rate)[0]
+
+
+def holm_rounds(
+    comparisons: Sequence[Callable[[float], int]], error_rate: float
+) -> tuple[list[int], list[float]]:
+    """Holm's correction, in rounds: the verdicts, and the error rate that each was judged at.
 
     A comparison takes a two-sided error rate, and gives the winner's sign or 0. Each has two
     directions. With k of P undecided, P + k one-sided hypotheses still stand.
     """
     pairs = len(comparisons)
     verdicts = [compare(error_rate / pairs) for compare in comparisons]
+    rates = [error_rate / pairs for _ in comparisons]
     if not any(verdicts):
-        return verdicts
+        return verdicts, rates
     # What the last possible round would leave open is not worth recomputing in any other.
     loosest = 2 * error_rate / (pairs + 1)
     hopeful = [i for i, compare in enumerate(comparisons) if not verdicts[i] and compare(loosest)]
     while hopeful:
         rate = 2 * error_rate / (pairs + verdicts.count(0))
         for index in hopeful:
-            verdicts[index] = comparisons[index](rate)
+            verdicts[index], rates[index] = comparisons[index](rate), rate
         if not any(verdicts[index] for index in hopeful):
             break
         hopeful = [index for index in hopeful if not verdicts[index]]
-    return verdicts
+    last = 2 * error_rate / (pairs + verdicts.count(0))
+    return verdicts, [
+        own if verdict else last for own, verdict in zip(rates, verdicts, strict=True)
+    ]
 
 
 def holm_p_values(

@@ -98,6 +98,13 @@ class Score:
             return self.at[0], self.at[1]
         return (0.0, self.at[0]) if self.metric == "hypervolume" and len(self.at) == 1 else None
 
+    @property
+    def limits(self) -> tuple[float, ...]:
+        """The most that a config may cost, and still count."""
+        return (
+            () if self.lower_wins else self.at[1:] if self.metric in ("auf", "auf_log") else self.at
+        )
+
     def of(self, costs: np.ndarray, utilities: np.ndarray) -> Any:
         if self.at_a_budget:
             return acc_at_budget(costs, utilities, self.at)
@@ -110,8 +117,7 @@ class Score:
     def feasible(self, costs: np.ndarray, utilities: np.ndarray) -> bool:
         if self.lower_wins:
             return bool(reaches(utilities, self.at[0]).any())
-        limits = self.at[1:] if self.metric in ("auf", "auf_log") else self.at
-        return bool(within(costs, np.array(limits)).all(axis=-1).any())
+        return bool(within(costs, np.array(self.limits)).all(axis=-1).any())
 
     def shares(self, costs: np.ndarray, utilities: np.ndarray) -> np.ndarray:
         """The share of the score's budgets at which each config is the one chosen.

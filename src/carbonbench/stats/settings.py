@@ -205,7 +205,8 @@ class Analysis(Settings):
     """Has `recommend` and the report choose as `fit` does: the cheapest config that is as good
     as the best. Default: they choose the best."""
     worst_examples: Annotated[int, Field(strict=True, ge=0, le=100)] = 5
-    """How many of each config's mistakes the report quotes."""
+    """How many of each config's mistakes go in tables/worst_examples.csv. The page lists them all,
+    and quotes none if this is 0."""
 
     _one_target = field_validator("targets", mode="before")(_as_list)
 

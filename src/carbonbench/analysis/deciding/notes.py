@@ -6,6 +6,7 @@ from carbonbench.analysis.deciding.evidence import rows_to_fit
 from carbonbench.analysis.deciding.result import Candidate, Recommendation
 from carbonbench.analysis.deciding.words import quantity
 from carbonbench.analysis.reading.log import Log
+from carbonbench.analysis.reading.waiting import is_hosted
 from carbonbench.analysis.wording import joined
 from carbonbench.core.errors import counted
 from carbonbench.metering.costs import LATENCIES
@@ -14,8 +15,6 @@ from carbonbench.results.manifest import Manifest
 
 # Hold-outs that learn from a smaller share of the rows were capped, or left some to dev.
 USUAL_SHARE = 0.75
-# On a CPU, this many times more wall-clock than CPU time means that the work waited its turn.
-_BUSY = 1.5
 
 
 def notes_on(found: Recommendation, log: Log, manifest: Manifest) -> Iterator[str]:
@@ -89,7 +88,7 @@ def _on_counts(found: Recommendation) -> Iterator[str]:
             "Each gap is on those that both configs ran, so it need not be the scores' difference."
         )
     if basis.raced:
-        yield "The episodes were raced, so the intervals are widened to hold at any stop."
+        yield "The study stopped once its results were clear, and the intervals allow for that."
 
 
 def _on_those_left_out(found: Recommendation, log: Log, manifest: Manifest) -> Iterator[str]:
@@ -146,16 +145,8 @@ def _on_costs(found: Recommendation, choice: Candidate, manifest: Manifest) -> I
             f"Some configs' {found.cost} a prediction is below 0, which is a sensor's noise. "
             "Choose by joules_gross or seconds."
         )
-    wall, busy = (choice.costs.get(clock) for clock in ("seconds", "cpu_seconds"))
     cpu, gpu = manifest.hardware.cpu, manifest.hardware.gpu
-    if gpu == "none" and wall and busy and wall.value > _BUSY * busy.value > 0:
-        yield (
-            f"It took {wall.value / busy.value:.1f} times its CPU time of "
-            f"{quantity(found, 'cpu_seconds', busy.value)}. If other work shared the machine, "
-            "its time, latency and price are too high: `run --remeasure` on an idle one."
-        )
-    own = (c for c in manifest.configs if (c.method, c.config) == (choice.method, choice.config))
-    if any(info.backbone and info.backbone.is_hosted for info in own):
+    if is_hosted(manifest, choice.method, choice.config):
         yield (
             "It is hosted, so its price is that of its tokens, and its time includes the network "
             "but no wait for a rate limit."
@@ -164,12 +155,3 @@ def _on_costs(found: Recommendation, choice: Candidate, manifest: Manifest) -> I
         machine = cpu if gpu in (None, "none") else f"{cpu} with {gpu}"
         priced = "" if manifest.prices else " Add `prices` to the study to see them in dollars."
         yield f"Costs are for the time spent working on {machine}, without idle hours.{priced}"
-
-
-def hold_out_cautions(manifest: Manifest) -> Iterator[str]:
-    """For the report, whose own advice is to add episodes."""
-    if any(info.hold_outs for info in manifest.tasks.values()):
-        yield (
-            "The benchmark's figures describe its episodes on the rows at hand, and no exported "
-            "model. For that, and to choose one, use `carbonbench recommend`."
-        )

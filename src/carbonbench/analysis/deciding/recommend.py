@@ -38,6 +38,7 @@ from carbonbench.analysis.gates.as_method import ranked_log
 from carbonbench.analysis.gates.findings import gate_findings
 from carbonbench.analysis.reading.log import Log, log_of
 from carbonbench.analysis.reading.panels import ConfigResult, Key, Panel, panels_of
+from carbonbench.analysis.reading.waiting import if_idle
 from carbonbench.core.errors import UserError, listed, suggest
 from carbonbench.policy.recommendation import Line, Option, ranking
 from carbonbench.results.folder import ResultsFolder
@@ -74,6 +75,7 @@ def recommend(
     found.headline, found.scope = words.headline(found), words.scope(found, log)
     found.expectation = words.score_sentence(found, found.choice) if found.choice else ""
     found.verdict = [*words.verdict(found), *recommender.on_classes(found)]
+    found.caveat = words.caveat(found)
     found.notes = list(notes_on(found, log, manifest))
     found.export = _export_command(results, found, metric)
     return found
@@ -262,7 +264,8 @@ class _Recommender:
         known = {
             name: own for name, own in parts.items() if own is not None and not math.isnan(own)
         }
-        return result.Bill(value=mean.value, lo=low, hi=high, **known)
+        idle = if_idle(entry, cost, self._manifest)
+        return result.Bill(value=mean.value, lo=low, hi=high, if_idle=idle, **known)
 
     def _remedy(self, estimate: Estimate, margin: float, rate: float, *keys: Key) -> result.Remedy:
         growth = growth_to_decide(estimate, margin, rate)

@@ -26,6 +26,7 @@ class Bill(Interval):
     # Paid once, and not in the total.
     startup: float | None = None
     offline: float | None = None
+    if_idle: float | None = None  # the total by CPU time, where the machine seems to have been busy
 
 
 class Remedy(BaseModel):
@@ -138,6 +139,7 @@ class Recommendation(Named):
     # Those of the verdict that say it may be no better than a constant answer.
     cautions: list[str] = Field(default_factory=list, exclude=True)
     scope: str = ""
+    caveat: str = ""  # why the choice's costs may be too high. It belongs right beside them.
     verdict: list[str] = []
     notes: list[str] = []
     export: str | None = None
@@ -159,7 +161,7 @@ class Recommendation(Named):
 
     def __str__(self) -> str:
         notes = (f"Note: {note}" for note in self.notes)
-        lines = [self.headline, self.expectation, *self.verdict, self.scope, *notes]
+        lines = [self.headline, self.expectation, *self.verdict, self.scope, self.caveat, *notes]
         return "\n".join(map(printable, filter(None, lines)))
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:

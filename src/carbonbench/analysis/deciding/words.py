@@ -29,6 +29,24 @@ def quantity(
     return f"{amount(value / size)} {unit or cost}"
 
 
+def billed(found: Recommendation, own: Candidate, cost: str | None) -> str:
+    """A config's total, with what it would be on an idle machine, where that is far less."""
+    bill = own.costs[str(cost)]
+    total = quantity(found, cost, bill.value)
+    if bill.if_idle is None:
+        return total
+    return f"{total} (about {quantity(found, cost, bill.if_idle)} on an idle machine)"
+
+
+def caveat(found: Recommendation) -> str:
+    if not (found.choice and (bill := found.choice.costs.get("seconds")) and bill.if_idle):
+        return ""
+    return (
+        f"It took {bill.value / bill.if_idle:.1f} times its CPU time. If other work shared the "
+        "machine, its time, latency and price are too high: `run --remeasure` on an idle one."
+    )
+
+
 def reason(found: Recommendation) -> str:
     """For the choice under `analysis.deploy`."""
     if not found.runners_up:
@@ -137,15 +155,14 @@ def _against_runners_up(found: Recommendation, choice: Candidate) -> Iterator[st
     elif not open_:
         rival = min(found.runners_up, key=lambda own: own.gap.lo if own.gap else 0)
         whom = "every runner-up, even " * (len(found.runners_up) > 1) + rival.name
-        yield (
-            f"It surely beats {whom}: by {span(rival.gap)}. That interval is approximate, and can "
-            "decide a pair that the report's stricter bounds leave open."
-        )
-    for rival in open_[:_MOST_DOUBTS]:
-        yield (
-            f"It is not distinguished from {rival.name}: its lead is {span(rival.gap)}. "
-            f"{_advice(rival.remedy)}"
-        )
+        yield f"It surely beats {whom}: by {span(rival.gap)}."
+    # Rivals' remedies differ, and would seem to contradict each other. So one rival gets one.
+    named = open_[:_MOST_DOUBTS]
+    decidable = (r for r in named if r.remedy and r.remedy.more != "neither")
+    advised = next(decidable, named[0] if named else None)
+    for rival in named:
+        doubt = f"It is not distinguished from {rival.name}: its lead is {span(rival.gap)}."
+        yield f"{doubt} {_advice(rival.remedy)}" if rival is advised else doubt
     if len(open_) > _MOST_DOUBTS:
         yield f"Nor is it from {counted(len(open_) - _MOST_DOUBTS, 'other config')}."
 
@@ -182,8 +199,8 @@ def _on_the_best_set(found: Recommendation, choice: Candidate) -> Iterator[str]:
     if own is choice:
         yield f"The choice is the cheapest of {them}, and {loses}."
         return
-    theirs, ours = (quantity(found, found.cost, found.price(c)) for c in (own, choice))
-    instead = f" in place of {ours}" * bool(found.bill(choice))
+    theirs = billed(found, own, found.cost)
+    instead = f" in place of {billed(found, choice, found.cost)}" if found.bill(choice) else ""
     yield f"Taking the cheapest of {them}, {own.name}, for {theirs}{instead}, {loses}."
 
 
@@ -258,12 +275,12 @@ def _advice(remedy: Remedy | None) -> str:
 
 
 def _priced(found: Recommendation, own: Candidate) -> str:
-    cost = quantity(found, found.cost, found.price(own))
-    return f"{own.name}, with {share(own.utility.value)} for {cost}"
+    price = f" for {billed(found, own, found.cost)}" if found.bill(own) else ""
+    return f"{own.name}, with {share(own.utility.value)}{price}"
 
 
 def _needs(found: Recommendation, own: Candidate) -> str:
-    return joined(quantity(found, cost, own.costs[cost].value) for cost in found.budgets)
+    return joined(billed(found, own, cost) for cost in found.budgets)
 
 
 def span(interval: Interval | None) -> str:

@@ -93,7 +93,10 @@ def _changes(
             )
             pair = ranker.pair(after, before)
             ends = pair.interval(score, error_rate)
-            yield row(_quantity(question), pair.gap(score), ends, pair.guarantee)
+            fits = all(score.feasible(own.costs, own.utilities) for own in pair.sides(1))
+            yield row(_quantity(question), pair.gap(score), ends, pair.guarantee) | {
+                "feasible": fits
+            }
 
 
 def _quantity(question: ScoreQuestion) -> str:
@@ -183,6 +186,6 @@ def _verdict(row: Row) -> str:
 
 def _caption(analysis: Analysis) -> str:
     return (
-        "Paired by episode, and averaged over the other knobs. Each interval stands alone, at "
-        f"{percent(analysis.confidence)} confidence."
+        "Paired by episode, and averaged over the other knobs. The intervals are at "
+        f"{percent(analysis.confidence)} confidence, and are not widened for their number."
     )

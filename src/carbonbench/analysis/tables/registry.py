@@ -12,7 +12,7 @@ from carbonbench.analysis import summary
 from carbonbench.analysis.analysed import AnalysedLog
 from carbonbench.analysis.gates import tables as gates
 from carbonbench.analysis.simulator import tables as simulator
-from carbonbench.analysis.tables import choices, costs, points, scores
+from carbonbench.analysis.tables import choices, costs, points, scores, words
 from carbonbench.analysis.tables.ablations import ablation_rows
 from carbonbench.analysis.tables.abstaining import abstaining_tables
 from carbonbench.analysis.tables.communication import communication_rows
@@ -20,6 +20,7 @@ from carbonbench.analysis.tables.files import read_csv, typed_column
 from carbonbench.analysis.tables.mistakes import mistake_tables
 from carbonbench.analysis.tables.positions import position_rows
 from carbonbench.analysis.tables.recall import recall_rows
+from carbonbench.analysis.tables.results import RESULTS
 from carbonbench.analysis.tables.rows import Tables
 from carbonbench.analysis.tables.table import (
     CONFIG,
@@ -39,7 +40,7 @@ _CONFIG = [TASK, METHOD, CONFIG]
 _COST = Column("cost", str, "The cost's name.")
 _N = Column("n", int, "The number of episodes, or of rounds or blocks where those are the unit.")
 _MEANS = [
-    interval("utility", "The mean utility. Each interval stands alone."),
+    interval("utility", "The mean utility. Its interval is not widened for the number of rows."),
     interval("<cost>", "The mean cost of an episode.", _OF_COST),
 ]
 _RANK = Column("rank_lo rank_hi", int, "The best and worst rank. Empty for a reference.")
@@ -51,25 +52,51 @@ _QUESTION = [
 _SCORES = [
     *(TASK, METHOD, *_QUESTION),
     Column("value lo hi", float, "The score.", _OF_SCORE),
-    Column("feasible", bool, "Whether any config fits the budget, or reaches the target."),
+    Column(
+        "feasible",
+        bool,
+        "Whether any config fits the budget, or reaches the target. If none does, `value` is 0 or "
+        "infinite.",
+        csv_only=True,
+    ),
     *(_RANK, GUARANTEE, _N),
     Column("config", str, "The configs that the value rests on."),
     Column("over_budget", float, "The share of that config's episodes that exceed the budget."),
     Column("limits", str, "The range of budgets, or the joint limits."),
+    Column("needs", str, "If no config fits the budget, what the nearest one costs."),
 ]
 _SCORES_HEADER = "task method cost metric at value lo hi feasible rank_lo rank_hi guarantee"
 _PAIR = [TASK, *_QUESTION, Column("method_a method_b", str, "The two methods.")]
-_VERDICT = Column("verdict", str, "Which is surely better: `a`, `b` or `undecided`.")
+_VERDICT = Column("verdict", str, "Which method is surely better: `a`, `b` or `undecided`.")
 _PAIRS = [
     *_PAIR,
-    Column("gap lo hi", float, "The score of a less that of b.", _OF_SCORE),
+    Column(
+        "gap verdict_lo verdict_hi",
+        float,
+        "The score of a less that of b, with the interval that the verdict rests on. It is widened "
+        "for the number of pairs, and holds 0 exactly where the pair is undecided.",
+        _OF_SCORE,
+    ),
+    Column("lo hi", float, "The interval if this were the only pair.", _OF_SCORE, csv_only=True),
     _VERDICT,
     Column("p_value", float, "With Holm's correction. It is rounded up, to 1e-6 at least."),
     GUARANTEE,
     Column("n", int, "The episodes, rounds or blocks that both ran."),
-    Column("approx_t_lo approx_t_hi", float, "If undecided, an approximate t interval.", _OF_SCORE),
+    Column(
+        "approx_t_lo approx_t_hi",
+        float,
+        "If undecided, an approximate t interval.",
+        _OF_SCORE,
+        csv_only=True,
+    ),
     Column("episodes_to_decide", float, "If undecided, about how many would decide it."),
     Column("flags", str, "Any of `across_backbones`, `across_runs` and `across_tokenizers`."),
+    Column(
+        "unfit",
+        str,
+        "`a`, `b` or `both`: which has no config within the budget, or none at the target.",
+        csv_only=True,
+    ),
 ]
 _FRONTIER = [
     *_CONFIG,
@@ -91,6 +118,7 @@ def _mistakes(study: AnalysedLog) -> Tables:
 
 
 _DECLARED = [
+    RESULTS,
     Table(
         "points",
         "Each config's mean utility and costs",
@@ -115,6 +143,7 @@ _DECLARED = [
         ],
         points.point_rows,
         always="task method config n failures utility utility_lo utility_hi pareto",
+        in_latex="task method config n utility",
     ),
     Table(
         "leaderboard",
@@ -127,6 +156,7 @@ _DECLARED = [
             Column("top_utility top_<cost>", float, "That config's means."),
         ],
         leaderboard_rows,
+        reword=words.leaderboard_row,
     ),
     Table(
         "scores",
@@ -134,6 +164,7 @@ _DECLARED = [
         "task, score and method",
         _SCORES,
         among(scores.task_scores, "scores"),
+        reword=words.score_row,
         always=_SCORES_HEADER,
     ),
     Table(
@@ -142,6 +173,7 @@ _DECLARED = [
         "task, score and pair of methods",
         _PAIRS,
         among(scores.task_scores, "pairs"),
+        reword=words.pair_row,
         always="task cost metric at method_a method_b gap lo hi verdict p_value",
     ),
     Table(
@@ -152,8 +184,17 @@ _DECLARED = [
             *(TASK, _COST, Column("winner loser", str, "The two methods.")),
             Column("from to", float, "From this budget up to, but not including, that.", _OF_COST),
             GUARANTEE,
+            Column(
+                "both_fit_from",
+                float,
+                "Where in that range the loser too has a config within the budget. Empty if it has "
+                "none, and so loses by its cost alone.",
+                _OF_COST,
+                csv_only=True,
+            ),
         ],
         among(scores.budget_ranges, "wins"),
+        reword=words.win_row,
     ),
     Table(
         "crossings",
@@ -220,6 +261,7 @@ _DECLARED = [
         "score and method",
         _SCORES,
         among(scores.task_scores, "overall"),
+        reword=words.score_row,
         always=_SCORES_HEADER,
     ),
     Table(
@@ -228,6 +270,7 @@ _DECLARED = [
         "score and pair of methods",
         _PAIRS,
         among(scores.task_scores, "overall_pairs"),
+        reword=words.pair_row,
     ),
     Table(
         "backbone_scores",
@@ -235,6 +278,7 @@ _DECLARED = [
         "task, backbone, score and method",
         [*_SCORES, _BACKBONE],
         among(scores.by_backbone, "backbone_scores"),
+        reword=words.score_row,
     ),
     Table(
         "backbone_pairs",
@@ -242,6 +286,7 @@ _DECLARED = [
         "task, backbone, score and pair of methods",
         [*_PAIRS, _BACKBONE],
         among(scores.by_backbone, "backbone_pairs"),
+        reword=words.pair_row,
     ),
     Table(
         "strata",
@@ -249,6 +294,7 @@ _DECLARED = [
         "level, score and method",
         [*_SCORES, *_STRATUM],
         among(scores.by_stratum, "strata"),
+        reword=words.score_row,
     ),
     Table(
         "strata_points",
@@ -298,8 +344,10 @@ _DECLARED = [
             Column("quantity", str, "`utility`, a cost or a score."),
             Column("change lo hi", float, "The paired change.", "the quantity's"),
             *(GUARANTEE, Column("split", str, "`test`, or `diagnostic` if the method ran on it.")),
+            Column("feasible", bool, "For a score, whether both values have one.", csv_only=True),
         ],
         ablation_rows,
+        reword=words.ablation_row,
         section="ablations",
         always="task method knob from to quantity change lo hi",
     ),
@@ -363,7 +411,9 @@ _DECLARED = [
         [
             *(*_CONFIG, _COST),
             Column("startup offline per_episode", float, "Paid once, and each time.", _OF_COST),
-            Column("worth_episodes", float, "What is paid once, over an episode.", "episodes"),
+            Column(
+                "worth_episodes", float, "What is paid once, over an episode's cost.", "episodes"
+            ),
             Column("pays_off_after", float, "When it overtakes the last rival.", "episodes"),
             Column("against_method against_config", str, "That rival, which is cheaper to start."),
         ],
@@ -428,6 +478,7 @@ _DECLARED = [
             Column("other_verdict other_rule", str, "The verdict under that `on_failure`."),
         ],
         scores.rule_change_rows,
+        reword=words.pair_row,
     ),
 ]
 TABLES = {table.name: table for table in _DECLARED}

@@ -13,6 +13,7 @@ from carbonbench.analysis.reading.columns import STRATA, is_timed
 from carbonbench.analysis.reading.panels import Panel, panels_of, pooled
 from carbonbench.analysis.tables.points import stratum_point_rows
 from carbonbench.analysis.tables.rows import Row, Tables
+from carbonbench.analysis.wording import amount
 from carbonbench.metering.costs import COSTS
 from carbonbench.stats.gaps import crossings
 from carbonbench.stats.means import aligned
@@ -22,6 +23,7 @@ from carbonbench.stats.settings import Analysis
 from carbonbench.stats.units import natural_key
 
 _VERDICTS = {1: "a", -1: "b", 0: "undecided"}
+_UNFIT = {(True, True): "", (False, True): "a", (True, False): "b", (False, False): "both"}
 
 
 def task_scores(study: AnalysedLog) -> Tables:
@@ -97,7 +99,7 @@ def _score_rows(rankings: Sequence[Ranking], **labels: str) -> Iterator[Row]:
                 "value": value,
                 "lo": low,
                 "hi": high,
-                "feasible": score.feasible(side.sweep.costs, side.sweep.utilities),
+                "feasible": ranking.fits(method),
                 "rank_lo": best_rank,
                 "rank_hi": worst_rank,
                 "guarantee": side.sweep.guarantee,
@@ -105,6 +107,7 @@ def _score_rows(rankings: Sequence[Ranking], **labels: str) -> Iterator[Row]:
                 "config": "; ".join(entry.config for entry in chosen),
                 "over_budget": over_budget,
                 "limits": ranking.question.limits,
+                "needs": ", ".join(f"{amount(v)} {c}" for c, v in ranking.needs(method).items()),
             }
 
 
@@ -135,6 +138,8 @@ def _pair_rows(rankings: Sequence[Ranking], analysis: Analysis, **labels: str) -
                 "approx_t_hi": t_high,
                 "episodes_to_decide": needed,
                 "flags": _flags(ranking.sides[a], ranking.sides[b], timed, tokens),
+                **dict(zip(("verdict_lo", "verdict_hi"), ranking.gap(a, b)[1:], strict=True)),
+                "unfit": _UNFIT[ranking.fits(a), ranking.fits(b)],
             }
 
 
@@ -162,6 +167,7 @@ def budget_ranges(study: AnalysedLog) -> Tables:
             for win in found:
                 winner, loser = order[win.winner]
                 span = {"from": win.start, "to": win.end, "guarantee": pair.guarantee}
+                span["both_fit_from"] = pair.both_fit_from(win)
                 wins.append({**where, "winner": winner, "loser": loser, **span})
             for before, after in crossings(found):
                 below, above = order[before.winner]

@@ -11,6 +11,7 @@ import numpy as np
 
 from carbonbench.analysis.analysed import AnalysedLog
 from carbonbench.analysis.tables.rows import Row, Tables
+from carbonbench.analysis.tables.words import as_it_is, heading_of, in_words
 
 Builder = Callable[[AnalysedLog], Iterable[Row]]
 _PLACEHOLDER = re.compile(r"<\w+>")
@@ -63,6 +64,8 @@ class Table:
     # `verify` does not hold older folders to those.
     corrected: tuple[int, str] | None = None
     see: str = ""  # a link to the manual's page on it
+    reword: Callable[[Row], Row | None] = as_it_is  # a stored row for a reader. None hides it.
+    in_latex: str = ""  # the columns that a paper gets beside the costs' axes. Default: all.
 
     def csv_path(self, folder: Path) -> Path:
         return folder / "tables" / f"{self.name}.csv"
@@ -90,6 +93,13 @@ class Table:
     def column(self, name: str) -> Column | None:
         return self._declaration(name)[0]
 
+    def heading(self, name: str) -> str:
+        return heading_of(name)
+
+    def shown(self, rows: Iterable[Row]) -> list[Row]:
+        """For a reader. An empty cell is None or an empty text, and a number may become a dash."""
+        return [in_words(own) for row in rows if (own := self.reword(row))]
+
     def layout(self, header: Sequence[str]) -> dict[str, Sequence[str]]:
         """The columns to show a reader, each with the two that share its cell as an interval.
 
@@ -99,9 +109,11 @@ class Table:
         for name in header:
             column, names = self._declaration(name)
             ends = names[-2:]
+            if column and column.csv_only:
+                continue
             if [end[-2:] for end in ends] == ["lo", "hi"] and set(ends) <= set(header):
                 shown[names[0] if len(names) > 2 else ends[0].removesuffix("_lo")] = ends
-            elif not (column and column.csv_only):
+            else:
                 shown.setdefault(name, ())
         return shown
 

@@ -43,7 +43,7 @@ def chart_of(ranker: Ranker, axis: Axis, info: TaskInfo) -> Chart:
             )
             for method, side in sides.items()
         ],
-        wins=_wins(pairs, error_rate),
+        wins=_wins(pairs, error_rate, where_both_fit=True),
     )
 
 
@@ -63,12 +63,14 @@ def _points(side: Side, cost: str, error_rate: float) -> list[Point]:
     ]
 
 
-def _wins(pairs: Pairs, error_rate: float) -> list[Win]:
+def _wins(pairs: Pairs, error_rate: float, where_both_fit: bool = False) -> list[Win]:
     wins = []
     for methods, pair in pairs.items():
         for win in pair.wins(error_rate):
             winner, loser = methods[:: win.winner]
-            wins.append(Win(winner=winner, loser=loser, start=win.start, end=win.end))
+            start = pair.both_fit_from(win) if where_both_fit else win.start
+            if start is not None:
+                wins.append(Win(winner=winner, loser=loser, start=start, end=win.end))
     return wins
 
 

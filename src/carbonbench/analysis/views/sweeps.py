@@ -31,13 +31,13 @@ def sweep_plots(panels: Sequence[Panel], manifest: Manifest) -> Iterator[Plot]:
     for knob, name in KNOBS.items():
         rows = [
             {"pane": panel.task, "line": name_without(entry, knob), "x": value}
-            | mean_columns("utility", entry.utility, analysis)
+            | _utility(entry, panel, manifest)
             for panel in panels
             for entry in panel.entries
             if (value := _number(entry.knobs.get(knob))) is not None
         ]
         yield from _plot(rows, knob, name, y, analysis)
-    yield from _plot(list(_by_severity(panels, analysis)), "severity", "severity", y, analysis)
+    yield from _plot(list(_by_severity(panels, manifest)), "severity", "severity", y, analysis)
 
 
 def ranking_plots(leaderboard: Sequence[Row], manifest: Manifest) -> Iterator[Plot]:
@@ -54,15 +54,16 @@ def ranking_plots(leaderboard: Sequence[Row], manifest: Manifest) -> Iterator[Pl
             ],
         )
         for task, rows in grouped((r for r in leaderboard if "utility" in r), "task").items()
+        if not manifest.task(task).hold_outs
     ]
     caption = (
-        f"Each method's best config, with {percent(manifest.analysis.confidence)} intervals that "
-        "each stand alone. Paired gaps are narrower, and are in tables/pairs.csv."
+        f"Each method's best config, with {percent(manifest.analysis.confidence)} intervals. "
+        "Two may overlap although the paired gap between them is certain."
     )
     yield from paged(Plot(name="ranking", title="Methods by utility", caption=caption, panes=panes))
 
 
-def _by_severity(panels: Sequence[Panel], analysis: Analysis) -> Iterator[Row]:
+def _by_severity(panels: Sequence[Panel], manifest: Manifest) -> Iterator[Row]:
     """The tasks of a grid that sweeps only the severity share a pane. So do those of no grid."""
     for panel in panels:
         for level in panel.levels("severity"):
@@ -73,14 +74,22 @@ def _by_severity(panels: Sequence[Panel], analysis: Analysis) -> Iterator[Row]:
             pane = " ".join([grid, *others]) if point else ""
             for entry in panel.where("severity", level).entries:
                 row = {"pane": pane, "line": brief(entry.name), "x": value}
-                yield row | mean_columns("utility", entry.utility, analysis)
+                yield row | _utility(entry, panel, manifest)
+
+
+def _utility(entry: ConfigResult, panel: Panel, manifest: Manifest) -> Row:
+    """A model of hold-outs has one interval, which is the recommendation's."""
+    if manifest.task(panel.task).hold_outs:
+        return dict.fromkeys(("utility", "utility_lo", "utility_hi"), entry.utility.value)
+    return mean_columns("utility", entry.utility, manifest.analysis)
 
 
 def _plot(rows: list[Row], file: str, name: str, y: str, analysis: Analysis) -> Iterator[Plot]:
     lines = grouped(rows, "pane", "line").values()
     swept = [row for own in lines if len(own) == len({r["x"] for r in own}) > 1 for row in own]
     labels, panes = list(grouped(swept, "line")), grouped(swept, "pane")
-    caption = f"Test episodes, with {percent(analysis.confidence)} intervals that each stand alone."
+    bars = any(row["utility_lo"] < row["utility_hi"] for row in swept)
+    caption = "Test episodes." + f" Bars are {percent(analysis.confidence)} intervals." * bars
     if len(labels) > MOST_LINES:
         caption += " Only some lines are drawn: tables/points.csv has every config."
     shown = [labels[i * len(labels) // MOST_LINES] for i in range(MOST_LINES) if labels]
@@ -89,7 +98,7 @@ def _plot(rows: list[Row], file: str, name: str, y: str, analysis: Analysis) -> 
             title=title,
             x=name.capitalize().replace("(l)", "(L)"),
             y=y,
-            log_x=_spans_doublings({row["x"] for row in own}),
+            log_x=spans_doublings({row["x"] for row in own}),
             series=[
                 series_of(label, line, "x", "utility", "utility")
                 for label, line in grouped(own, "line").items()
@@ -103,7 +112,7 @@ def _plot(rows: list[Row], file: str, name: str, y: str, analysis: Analysis) -> 
         yield from paged(Plot(name=f"utility-{file}", title=title, caption=caption, panes=drawn))
 
 
-def _spans_doublings(values: set[float]) -> bool:
+def spans_doublings(values: set[float]) -> bool:
     """As ranks of 1, 2, 4 and 8 do, but not 1 to 8 by ones."""
     positive = sorted(value for value in values if value > 0)
     return len(positive) > 2 and all(after >= 2 * before for before, after in pairwise(positive))

@@ -1,0 +1,85 @@
+"""Each method's best config on each task, whatever it costs: a paper's main table."""
+
+import math
+from collections.abc import Iterator
+
+from carbonbench.analysis.analysed import AnalysedLog
+from carbonbench.analysis.axes import UTILITY_ALONE
+from carbonbench.analysis.ranking import Gap, Ranking
+from carbonbench.analysis.tables.rows import Row
+from carbonbench.analysis.tables.table import (
+    CONFIG,
+    GUARANTEE,
+    METHOD,
+    TASK,
+    Column,
+    Table,
+    interval,
+)
+
+
+def result_rows(study: AnalysedLog) -> Iterator[Row]:
+    for panel in study.rankings.rankers:
+        tasks = study.rankings.scored if panel is study.rankings.mixture else [panel]
+        measure, *others = {study.manifest.task(own.task).utility for own in tasks}
+        for ranking in study.rankings.on(panel):
+            if ranking.question == UTILITY_ALONE:
+                yield from _rows(ranking, "utility" if others else measure, study)
+
+
+def _rows(ranking: Ranking, measure: str, study: AnalysedLog) -> Iterator[Row]:
+    ranker, declared = study.rankings.rankers[ranking.panel], ranking.compare_to
+    tops = {method: own[0] for method in ranking.sides if (own := ranking.chosen(method))}
+    # A config that a race dropped early may have the highest mean, and yet be surely beaten.
+    possible = {entry.method for entry in ranking.contenders.entries}
+    leader = max(
+        (m for m in tops if m in possible), key=lambda m: tops[m].utility.value, default=""
+    )
+    own = declared or leader
+
+    def lead(a: str, b: str) -> Gap:
+        return ranking.gap(a, b) if declared in (a, b) else ranker.lead(tops[a], tops[b])
+
+    for method, top in tops.items():
+        value, low, high = ranking.score_of(method)
+        standing = "reference" if top.reference else "worse"
+        if method in possible and math.isclose(value, tops[leader].utility.value, rel_tol=1e-12):
+            standing = "best"
+        elif not top.reference and (method in possible or lead(leader, method).low <= 0):
+            standing = "tied"
+        gain = lead(own, method) if own in tops and own != method and not top.reference else None
+        yield {
+            **{"task": ranking.panel.task, "method": method, "config": top.config},
+            **{"configs": len(ranking.sides[method].entries), "measure": measure},
+            **{"utility": value, "utility_lo": low, "utility_hi": high, "standing": standing},
+            **{"n": top.utility.size, "gain_of": own if gain else None},
+            **dict(zip(("gain", "gain_lo", "gain_hi"), gain or [None] * 3, strict=True)),
+            "level": study.analysis.confidence,
+            "guarantee": ranking.sides[method].sweep.guarantee,
+        }
+
+
+RESULTS = Table(
+    "results",
+    "Each method's best config on each task",
+    "task and method, and then for each method over all tasks",
+    [
+        *(TASK, METHOD, CONFIG),
+        Column("configs", int, "How many configs it is the best of."),
+        Column("measure", str, "The utility's name, such as `accuracy`."),
+        interval("utility", "The mean utility. The interval allows for the choice of config."),
+        Column(
+            "standing",
+            str,
+            "`best`, `tied` (not shown to be worse than the best), `worse` or `reference`.",
+        ),
+        Column(
+            "n", int, "The number of episodes, or of rounds or blocks where those are the unit."
+        ),
+        Column("gain_of", str, "The method of `analysis.compare_to`, or else the best."),
+        interval("gain", "Its paired gain over this one, widened for the number of rivals."),
+        Column("level", float, "The confidence of the intervals.", csv_only=True),
+        GUARANTEE,
+    ],
+    result_rows,
+)
