@@ -6,6 +6,11 @@ from collections.abc import Iterable, Mapping
 
 from carbonbench.core.errors import counted, listed
 
+_UNITS: dict[str, list[tuple[str, float]]] = {
+    "s": [("h", 3600), ("min", 60), ("s", 1), ("ms", 1e-3)],
+    "bytes": [("GB", 1e9), ("MB", 1e6), ("bytes", 1)],
+}
+
 
 def amount(value: float, digits: int = 3) -> str:
     """To significant digits, with whole numbers written out up to ten million."""
@@ -13,6 +18,13 @@ def amount(value: float, digits: int = 3) -> str:
         return f"{value:,.0f}"
     text = f"{value + 0.0:.{digits}g}"
     return text.replace("e+0", "e").replace("e+", "e").replace("e-0", "e-")
+
+
+def in_units(value: float, unit: str, like: float | None = None) -> str:
+    """Times and sizes take the unit that suits them, or that suits `like`."""
+    steps = _UNITS.get(unit, [(unit, 1)])
+    unit, size = next((step for step in steps if abs(like or value) >= step[1]), steps[-1])
+    return f"{amount(value / size)} {unit}".strip()
 
 
 def share(value: float) -> str:

@@ -33,6 +33,7 @@ from carbonbench.results.records import (
     LoggedTraining,
     RecordedEpisode,
     RecordedPrediction,
+    RowNames,
 )
 
 if TYPE_CHECKING:
@@ -101,6 +102,11 @@ class ResultsFolder:
         columns = [name for name in PREDICTIONS_SCHEMA.names if artefacts or name != "artefacts"]
         for row in self._rows(layout.PREDICTIONS, columns, equal):
             yield RecordedPrediction(row=row, **{name: row[name] for name in _PREDICTED})
+
+    def row_names(self, task: str) -> RowNames | None:
+        """None for a public data set, and in an older folder."""
+        lines = self._lines(layout.ROW_NAMES, RowNames) if self.lists(layout.ROW_NAMES) else ()
+        return next((own for own in lines if task in own.tasks), None)
 
     def jobs(self) -> Iterator[LoggedJob]:
         return self._lines(layout.JOBS, LoggedJob)

@@ -7,6 +7,7 @@ SUMMARY = "summary.json"  # It is there only while the tables are whole, and fol
 RECORDS = "records"
 CONFIG = "records/config.yaml"
 ROWS = "records/rows.parquet"  # a row's number is its line, from 0
+ROW_NAMES = "records/row_names.jsonl.gz"
 EXAMPLES = "records/examples.parquet"
 PREDICTIONS = "records/predictions.parquet"  # line for line with the log
 JOBS = "records/jobs.jsonl"

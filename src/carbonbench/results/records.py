@@ -117,6 +117,14 @@ class LoggedCalibration(CalibrationRecord):
     power: PowerModel
 
 
+class RowNames(Record):
+    """What the user calls the tested rows of their own data."""
+
+    tasks: list[str]
+    heading: str  # such as the name of their column of ids
+    names: dict[str, str]  # by a row's id in the records
+
+
 def example_row(task: str, split: str, episode: IndexedEpisode) -> dict[str, Any]:
     """Its rows' numbers must be the folder's."""
     head, rows, labels = episode.head, episode.rows, episode.labels

@@ -38,6 +38,7 @@ from carbonbench.results.records import (
     LoggedCalibration,
     LoggedJob,
     LoggedTraining,
+    RowNames,
     example_row,
 )
 
@@ -66,9 +67,9 @@ class ResultsWriter:
                     (layout.PREDICTIONS, PREDICTIONS_SCHEMA),
                 )
             )
-            self._trainings, self._jobs, self._readings = (
+            self._trainings, self._jobs, self._readings, self._row_names = (
                 files.enter_context(_writing_lines(self._path(name)))
-                for name in (layout.TRAININGS, layout.JOBS, layout.READINGS)
+                for name in (layout.TRAININGS, layout.JOBS, layout.READINGS, layout.ROW_NAMES)
             )
             files.push(self._outdate_tables)  # which runs first, before the log is replaced
             self._files = files.pop_all()
@@ -82,6 +83,9 @@ class ResultsWriter:
 
     def add_training(self, training: LoggedTraining) -> None:
         self._trainings(training)
+
+    def add_row_names(self, names: RowNames) -> None:
+        self._row_names(names)
 
     def add_job(self, job: LoggedJob, raw: ShardRaw) -> None:
         self._jobs(job)

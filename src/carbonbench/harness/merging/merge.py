@@ -18,6 +18,7 @@ from carbonbench.data.split_settings import DEV_MEMORY
 from carbonbench.harness.jobs.data_jobs import read_span
 from carbonbench.harness.merging.disclosure import build_manifest
 from carbonbench.harness.merging.incidents import Incidents, never_answered
+from carbonbench.harness.merging.row_names import named_rows
 from carbonbench.harness.records import EpisodeRecord, ShardJob, ShardLog, TrainLog
 from carbonbench.metering.accounts import Columns
 from carbonbench.metering.profile import Profile
@@ -60,6 +61,8 @@ def merge(plan: Plan, store: Store, inventory: Inventory | None = None) -> list[
             episodes = _TaskEpisodes(plan, task, store, writer)
             for run in runs:
                 merger.add_run(run, episodes)
+        for names in named_rows(plan, store):
+            writer.add_row_names(names)
     manifest = build_manifest(plan, merger.jobs, merger.account, incidents)
     manifest.trainings, manifest.embeddings = merger.trainings, merger.tables
     manifest.warnings[:0] = [*plan.warnings, *inventory.warnings()]
