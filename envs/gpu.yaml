@@ -12,6 +12,7 @@ dependencies:
       - accelerate==1.16.0
       - chardet==7.7.0
       - codecarbon==3.3.3
+      - datasets==5.2.0
       - filelock==4.7.0
       - fonttools==4.69.1
       - huggingface_hub==2.8.0

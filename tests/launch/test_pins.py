@@ -37,7 +37,9 @@ def test_the_dependencies_are_what_the_source_imports():
     modules -= {*sys.stdlib_module_names, "carbonbench", "pydantic_core"}  # pydantic pins its core
     providers = packages_distributions()
     imported = {canonicalize_name(name) for module in modules for name in providers[module]}
-    lines = PROJECT["dependencies"] + PROJECT["optional-dependencies"]["hosted"]
+    extras = PROJECT["optional-dependencies"]
+    for_users = (extras[name] for name in extras.keys() - {"dev", "bench"})
+    lines = PROJECT["dependencies"] + [line for extra in for_users for line in extra]
     declared = {canonicalize_name(Requirement(line).name) for line in lines}
     assert imported | {"pip", "snakemake-executor-plugin-slurm"} == declared
 

@@ -12,8 +12,7 @@ from carbonbench.core.errors import UserError, suggest
 from carbonbench.core.files import user_path
 from carbonbench.core.settings import Settings
 from carbonbench.data.examples import Data
-from carbonbench.data.loading import load
-from carbonbench.data.public.catalogue import catalogue
+from carbonbench.data.loading import is_local, load
 from carbonbench.data.settings import Dataset
 from carbonbench.families.registry import FAMILIES
 from carbonbench.study.task import Task
@@ -48,14 +47,14 @@ class FitRequest(Settings):
             if cost not in _COSTS:
                 raise UserError(f"`fit` has no budget for '{cost}'.", suggest(cost, _COSTS))
         folder = user_path(self.dataset.path).resolve()
-        if self.dataset.path not in catalogue() and self.out.resolve().is_relative_to(folder):
+        if is_local(self.dataset) and self.out.resolve().is_relative_to(folder):
             cause = "The model would lie within the data, and be taken for a part of it."
             raise UserError(cause, "Give --out a folder outside it.", self.out)
         data = load(self.dataset, self.family)
         self._check_task(data)
         paths = self.dataset.model_dump(include={"root", "descriptions", "unlabelled"})
         moved = {key: _absolute(path) for key, path in paths.items() if path}
-        if self.dataset.path not in catalogue():
+        if is_local(self.dataset):
             moved["path"] = _absolute(self.dataset.path)
             if data.columns and not self.dataset.root and _needs_this_folder(data, moved["path"]):
                 moved["root"] = str(Path.cwd())

@@ -24,6 +24,7 @@ from carbonbench.core.errors import UserError, counted, listed
 from carbonbench.core.files import user_path
 from carbonbench.core.store import RESULTS, Store
 from carbonbench.data.examples import Data
+from carbonbench.data.loading import is_local
 from carbonbench.deploy import exporting
 from carbonbench.deploy.destination import check_destination
 from carbonbench.deploy.manifest import ModelManifest
@@ -61,7 +62,7 @@ def fit_table(request: FitRequest, progress: Callable[[], Progress]) -> FitSumma
     metric = request.metric or FAMILIES[data.family].default_utility
     # The study names the columns that were found, and so cannot tell of those that were left out.
     of_data = data.warnings + (Results(results).warnings if found else [])
-    path = str(user_path(request.dataset.path))
+    path = str(user_path(request.dataset.path)) if is_local(asked.dataset) else asked.dataset.path
     as_given = (own.replace(asked.dataset.path, path) for own in of_data)
     if asked.is_frame:
         as_given = (own.replace(path, THE_TABLE) for own in as_given)

@@ -13,6 +13,8 @@ from pydantic import ValidationError
 from carbonbench.core.errors import UserError
 from carbonbench.core.files import replacing
 from carbonbench.data.examples import Data
+from carbonbench.data.loading import pinned
+from carbonbench.data.own.hugging_face import as_arrow, is_dataset
 from carbonbench.data.settings import Dataset
 from carbonbench.deploy.manifest import LabelType
 
@@ -32,7 +34,7 @@ def given_dataset(data: Any, folder: Path, name: str = ROWS, **keys: Any) -> Dat
         column for own in roles for column in (own if isinstance(own, list | tuple) else [own])
     ]
     try:
-        return Dataset(path=as_file(data, folder / name, wanted), **given)
+        return pinned(Dataset(path=as_file(data, folder / name, wanted), **given))
     except ValidationError as error:
         first = error.errors()[0]
         cause = f"`{first['loc'][0]}` cannot be {reprlib.repr(first['input'])}."
@@ -47,7 +49,8 @@ def as_frame(data: Any, columns: Callable[[], Sequence[str]] = tuple) -> "DataFr
     """Bare inputs, such as a list of texts or an array, get the names of the `columns`."""
     import pandas as pd
 
-    # polars, pyarrow and datasets all have this method.
+    data = as_arrow(data) if is_dataset(data) else data
+    # polars and pyarrow both have this method.
     table = data.to_pandas() if hasattr(data, "to_pandas") else data
     try:
         frame = pd.DataFrame(table)
@@ -64,7 +67,12 @@ def as_file(data: Any, file: Path, wanted: Collection[str] = ()) -> str:
     if is_path(data):
         return os.fspath(data)
     import pyarrow as pa
+    from pyarrow.parquet import write_table
 
+    if is_dataset(data):  # A frame would lose its features.
+        with replacing(file) as partial:
+            write_table(as_arrow(data), partial)
+        return str(file)
     frame = as_frame(data)
     if levels := [own for own in frame.index.names if own in wanted and own not in frame]:
         frame = frame.reset_index(levels)

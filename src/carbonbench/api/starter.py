@@ -18,7 +18,7 @@ from carbonbench.core.files import SHIPPED, write_text
 from carbonbench.core.text import printable
 from carbonbench.data.examples import Data
 from carbonbench.data.items import Item, Pools
-from carbonbench.data.loading import load
+from carbonbench.data.loading import credit, is_local, load
 from carbonbench.data.settings import Dataset
 from carbonbench.data.split_settings import Split
 from carbonbench.data.splits import Splitter
@@ -122,7 +122,8 @@ def write_starter(
 
 
 def name_of(dataset: Dataset) -> str:
-    name = re.sub(r"\W+", "_", Path(dataset.path).absolute().stem).strip("_")[:60] or "data"
+    path = Path(dataset.path if is_local(dataset) else credit(dataset)["name"].replace("/", "_"))
+    name = re.sub(r"\W+", "_", path.absolute().stem).strip("_")[:60] or "data"
     return "my_store" if name.lower() == "store" else name
 
 

@@ -80,6 +80,7 @@ def check_config(config: Path | None) -> None:
 @contextmanager
 def given_dataset(path: str, family: str | None, **keys: Any) -> Iterator["Dataset"]:
     """Where a message would have the user edit a study, it names the option instead."""
+    from carbonbench.data.loading import pinned
     from carbonbench.data.settings import Dataset
     from carbonbench.families.registry import FAMILIES
 
@@ -89,7 +90,7 @@ def given_dataset(path: str, family: str | None, **keys: Any) -> Iterator["Datas
     if family and family not in readable:
         raise UserError(f"Unknown family '{family}'.", suggest(family, readable))
     try:
-        yield Dataset(path=path, **{key: value for key, value in keys.items() if value})
+        yield pinned(Dataset(path=path, **{key: value for key, value in keys.items() if value}))
     except UserError as error:
         in_study = (
             rf"( in the study)?,? as in `dataset: {{path: \.\.\., ({'|'.join(keys)}): (\w+)}}`"

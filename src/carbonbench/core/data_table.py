@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from carbonbench.core.errors import Report, UserError, fail, listed
 from carbonbench.core.text import comparable
@@ -23,6 +23,7 @@ _NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?[.,]?\d[\d.,'\u2019\s]*(e[-+]?\d+)?\s?
 _PLAIN = "Write each as a bare number with a decimal point, and no unit or thousands separator."
 _MOST_FAULTS = 10
 T = TypeVar("T")
+Declared = Literal["class", "image", "audio"]
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ class DataTable:
     # By line, why a row could not be read. Its cells hold what there was.
     faults: Mapping[int, UserError] = field(default_factory=dict)
     arrow: Any = None  # the same rows as a `pyarrow.Table`, where the file was Parquet
+    # By column, what the file itself says that it holds. A blank class is an unlabelled row.
+    declared: Mapping[int, Declared] = field(default_factory=dict)
 
     def tidied(self, report: Report = fail) -> "DataTable":
         """Without blank rows, and without faulty ones, which are reported. Text is trimmed."""
@@ -70,6 +73,9 @@ class DataTable:
     def called(self, *names: str) -> list[int]:
         wanted = set(map(column_name, names))
         return [index for index, cell in enumerate(self.header) if column_name(cell) in wanted]
+
+    def declared_as(self, *kinds: Declared) -> list[int]:
+        return [column for column, kind in self.declared.items() if kind in kinds]
 
     def cells(self, column: int) -> list[Any]:
         return [row[column] for row in self.rows]
@@ -231,7 +237,7 @@ def twins_error(role: str, twins: tuple[str, str], where: str, place: object) ->
     )
 
 
-def refuse_if_it_unpacks_larger(path: Path, size: int) -> None:
+def refuse_if_it_unpacks_larger(path: Path | str, size: int) -> None:
     if size > LIMIT_MB * 1e6:
         cause = f"The file unpacks to {size / 1e6:,.0f} MB, over the limit of {LIMIT_MB:,} MB."
         raise UserError(cause, "Use a smaller file.", path)

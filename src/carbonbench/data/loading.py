@@ -7,11 +7,13 @@ from pathlib import Path
 from carbonbench.core.errors import UserError, suggest
 from carbonbench.core.files import user_path
 from carbonbench.core.hashing import digest
+from carbonbench.core.store import Store
 from carbonbench.core.text import comparable
 from carbonbench.data.descriptions import described
 from carbonbench.data.examples import Data
 from carbonbench.data.media_index import identified
 from carbonbench.data.own.changes import data_signatures, path_signatures
+from carbonbench.data.own.hub import HubAddress, is_on_hub
 from carbonbench.data.own.offered import with_unlabelled
 from carbonbench.data.own.reading import read_own
 from carbonbench.data.parts import PARTS
@@ -60,7 +62,22 @@ def fingerprint(dataset: Dataset) -> str:
     return digest([signatures, *map(path_signatures, others)])
 
 
+def is_local(dataset: Dataset) -> bool:
+    """Whether its path is one on this machine, and not the name of a public set."""
+    return dataset.path not in catalogue() and not is_on_hub(dataset.path)
+
+
+def pinned(dataset: Dataset, store: Store | None = None) -> Dataset:
+    """With a commit in each of the hub's addresses. A `store` keeps to the first that it met."""
+    paths = {"path": dataset.path, "unlabelled": dataset.unlabelled or ""}
+    on_hub = {key: HubAddress.parse(path) for key, path in paths.items() if is_on_hub(path)}
+    return dataset.model_copy(update={key: str(own.pinned(store)) for key, own in on_hub.items()})
+
+
 def credit(dataset: Dataset) -> dict[str, str]:
+    if is_on_hub(dataset.path):
+        address = HubAddress.parse(dataset.path)
+        return {"name": address.repository + address.within, "revision": address.revision}
     names = [dataset.path, dataset.lists]
     if (entry := catalogue().get(dataset.path)) and entry.lists_for:
         names.insert(0, entry.lists_for)

@@ -7,6 +7,7 @@ PARTS = {
     **dict.fromkeys(("validation", "val", "valid", "dev", "trial", "testa"), "validation"),
     **dict.fromkeys(("test", "testing", "novel", "testb"), "test"),
 }
+PART_COLUMNS = ("split", "part", "partition", "subset")
 
 
 def part_in(name: str) -> str:

@@ -24,14 +24,14 @@ Names = Annotated[
 
 
 class Dataset(Settings):
-    """`path` is a catalogue name, a file or a folder. `input` to `time` name its columns."""
+    """`path` says where the data is, and `input` to `time` name its columns."""
 
     # A column, class or domain may be called 2024.
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     path: Annotated[str, Field(min_length=1)]
-    """A catalogue name, a file or a folder. A catalogue name wins: write `./digits` for your
-    own."""
+    """A catalogue name, a file, a folder, or `hf://datasets/OWNER/NAME` with any of `@REVISION`,
+    `/CONFIG` and `/SPLIT` after it. A catalogue name wins: write `./digits` for your own."""
     input: Names = ()
     """The input's column, several, or a pattern such as `"pixel*"`. Default: found by its name."""
     label: str | tuple[str, ...] | None = None

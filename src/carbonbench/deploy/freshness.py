@@ -11,7 +11,7 @@ from carbonbench.analysis.wording import joined
 from carbonbench.core.errors import UserError
 from carbonbench.core.files import user_path
 from carbonbench.core.store import Store
-from carbonbench.data.public.catalogue import catalogue
+from carbonbench.data.loading import is_local
 from carbonbench.results.manifest import Manifest
 from carbonbench.study.data_specs import Pool
 from carbonbench.study.plan import WORKFLOW_FOLDER, Plan
@@ -48,14 +48,14 @@ def check_data(found: Recommendation, folder: Path, manifest: Manifest) -> None:
 
 
 def _own_pools(folder: Path, tasks: Iterable[str]) -> dict[str, Pool]:
-    """Without catalogue sets, which are pinned. Only a folder with its hidden files names them."""
+    """Without public sets, which are pinned. Only a folder with its hidden files names them."""
     plan = None
     with suppress(ValidationError):
         plan = Plan.frozen(folder) if (folder / WORKFLOW_FOLDER).is_dir() else None
     pools = {task: plan.tasks[task].pool for task in tasks if plan and task in plan.tasks}
     # Many tasks can share one, which is read once.
     distinct = {pool.model_dump_json(): (task, pool) for task, pool in pools.items()}.values()
-    return {t: p for t, p in distinct if p.dataset and p.dataset.path not in catalogue()}
+    return {t: p for t, p in distinct if p.dataset and is_local(p.dataset)}
 
 
 def _content(pool: Pool) -> str | None:

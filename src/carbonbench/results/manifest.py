@@ -63,6 +63,7 @@ class DatasetInfo(Record):
     licence: str | None = None
     credit: str | None = None
     citation: str | None = None
+    revision: str | None = None  # the commit of a set on Hugging Face's hub
     content_hash: str | None = None
     rows: int = 0
     source: "DatasetInfo | None" = None  # the second data set, which serves as dev

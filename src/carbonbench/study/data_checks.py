@@ -14,7 +14,7 @@ from carbonbench.core.source_hash import package_hash
 from carbonbench.core.store import Store
 from carbonbench.data.examples import Data
 from carbonbench.data.items import Item, Pools, inputs_with_several_labels
-from carbonbench.data.loading import credit, fingerprint
+from carbonbench.data.loading import credit, fingerprint, pinned
 from carbonbench.data.settings import Dataset
 from carbonbench.data.split_settings import Regime, Split
 from carbonbench.data.splits import Splitter
@@ -103,10 +103,14 @@ class _Loading(NamedTuple):
 def plan_tasks(
     study: Study, file: ConfigFile, store: Store, drawn: bool = True
 ) -> tuple[Study, dict[str, PlannedTask]]:
-    """The study with each task's family filled in, and its tasks."""
+    """The study with each task's family and its data's commit filled in, and its tasks."""
     checker, planned, tasks = DataChecker(store, study.seed, drawn), {}, {}
     for name, task in study.tasks.items():
         with located(task_place(file, name)):
+            given = {"dataset": task.dataset, "source": task.source}
+            task = task.model_copy(
+                update={k: pinned(own, store) for k, own in given.items() if own}
+            )
             planned[name] = checker.check(task)
         tasks[name] = task.model_copy(update={"family": planned[name].family})
     return study.model_copy(update={"tasks": tasks}), planned

@@ -43,8 +43,8 @@ def _count_or_race(given: Any, _: object) -> int | Race:
 
 class Task(Sampling, Simulation):
     dataset: Dataset | None = None
-    """A name from `carbonbench data list`, a file, a folder, or a map. Default: required, unless
-    there is a `simulator`."""
+    """A name from `carbonbench data list`, a file, a folder, `hf://datasets/OWNER/NAME`, or a map.
+    Default: required, unless there is a `simulator`."""
     source: Dataset | None = None
     """Under `cross_domain`, a second data set that serves as dev."""
     family: str = DEFAULT_FAMILY

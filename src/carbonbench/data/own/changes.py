@@ -6,7 +6,7 @@ from pathlib import Path
 from carbonbench.core.cache import Memo
 from carbonbench.core.data_table import LIMIT_MB
 from carbonbench.core.files import user_path
-from carbonbench.core.hashing import file_sha256
+from carbonbench.core.hashing import digest, file_sha256
 from carbonbench.core.text import refuse_if_larger
 from carbonbench.data.own.columns import expected_names
 from carbonbench.data.own.formats import read_table
@@ -25,11 +25,17 @@ def data_signatures(dataset: Dataset) -> list[str]:
     if dataset.root:
         found += path_signatures(Finder(user_path(dataset.root)).root)
     for table in tables:
-        refuse_if_larger(table.path, LIMIT_MB)
-        content = file_sha256(table.path)
+        content = _content(table.path)
         found += [content, table.part, table.domain]
         found += _signatures(_listed_files(table.path, content, dataset))
     return found
+
+
+def _content(table: Path) -> str:
+    if table.is_dir():
+        return digest(path_signatures(table))
+    refuse_if_larger(table, LIMIT_MB)
+    return file_sha256(table)
 
 
 def path_signatures(path: Path) -> list[str]:

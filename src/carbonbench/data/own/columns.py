@@ -45,7 +45,6 @@ _SHARED_INPUTS = (
     "sentence",
     "text",
 )
-PART_COLUMNS = ("split", "part", "partition", "subset")
 _IDS = re.compile(r"|id|.*_id|idx|index|row|no\.?|#|unnamed:_\d+|_index_level_\d+_|fold")
 _WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u9fff]{2}|(?<!\S)[^\W\d]")
 _LINK = re.compile(r"\S+[/@]\S+", re.ASCII)
@@ -111,6 +110,8 @@ def label_columns(
     for usual in (_label_names(family), ("label", "target"), LESSER_LABELS, _PLURAL_LABELS):
         if found := [column for column in table.called(*usual) if column not in taken]:
             return [_with_names(table, only(table, "label", found), family)]
+    if found := [column for column in table.declared_as("class") if column not in taken]:
+        return [only(table, "label", found)]
     shares = {column: _share_of_marks(table, column) for column in _free(table, taken)}
     clean = [column for column, share in shares.items() if share == 1]
     may_be_one_hot = clean[1:] and (not family or FAMILIES[family].one_class_each)
@@ -205,7 +206,8 @@ def _usual_inputs(table: DataTable, family: str | None, taken: set[int]) -> list
         return [only(table, "input", called(*WORDS) or called(*TEXTS), (*WORDS, *TEXTS))]
     files = [c for c in range(len(table.header)) if c not in taken and holds_media(table, c)]
     # A table of texts may also say which scan or page each came from.
-    if files := [c for c in files if c in called(*FILES)] or ([] if called(*TEXTS) else files):
+    named_so = [c for c in files if c in called(*FILES)] or ([] if called(*TEXTS) else files)
+    if files := [c for c in files if c in table.declared] or named_so:
         captions = called(*CAPTIONS) if holds_media(table, files[0]) == "image" else []
         return [only(table, "input", found) for found in (files, captions) if found]
     if pair := next((pair for pair in PAIRS if all(called(name) for name in pair)), None):

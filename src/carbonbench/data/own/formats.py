@@ -1,22 +1,16 @@
 """Opens a table by its file's suffix."""
 
-import json
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from carbonbench.core.data_table import (
-    LIMIT_MB,
-    DataTable,
-    column_name,
-    in_blocks,
-    refuse_if_it_unpacks_larger,
-)
+from carbonbench.core.data_table import LIMIT_MB, DataTable, column_name, in_blocks
 from carbonbench.core.delimited import delimited_blocks, with_rows
 from carbonbench.core.errors import Report, UserError, fail
 from carbonbench.core.text import TextFile, refuse_if_larger
+from carbonbench.data.own.arrow_tables import parquet_blocks
+from carbonbench.data.own.hugging_face import is_saved, saved_blocks
 from carbonbench.data.own.json_tables import json_blocks
 from carbonbench.data.own.tool_formats import is_fasttext, read_fasttext, read_rasa
 from carbonbench.data.own.workbooks import workbook_blocks
@@ -45,6 +39,8 @@ def read_blocks(
     report: Report = fail,
 ) -> Iterator[DataTable]:
     """The rows as they were written, `size` at a time or all in one. There is always a first."""
+    if is_saved(path):
+        return saved_blocks(path, size)
     suffix = path.suffix.lower()
     if suffix in _ARCHIVES:
         raise UserError("This is an archive.", "Unpack it, and name what it held.", path)
@@ -53,7 +49,7 @@ def read_blocks(
     if suffix in WORKBOOKS:
         return workbook_blocks(path, set(map(column_name, expected)), sheet, size)
     if suffix in PARQUET:
-        return _parquet_blocks(path, size)
+        return parquet_blocks(path, size)
     if suffix in JSON:
         return json_blocks(TextFile(path), size)
     if suffix in (".yml", ".yaml"):
@@ -76,48 +72,3 @@ def _text_blocks(
             yield DataTable(file.path, ["path", "label"], list(rows.values()), list(rows))
     else:
         yield from delimited_blocks(file, expected, size)
-
-
-def _parquet_blocks(path: Path, size: int | None) -> Iterator[DataTable]:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    try:
-        # Without a buffer's size, a whole group of rows is read at once.
-        with pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
-            if size and file.metadata.num_rows:
-                batches = file.iter_batches(size, use_threads=False)
-                tables = (pa.Table.from_batches([batch], file.schema_arrow) for batch in batches)
-            else:
-                groups = map(file.metadata.row_group, range(file.num_row_groups))
-                refuse_if_it_unpacks_larger(path, sum(group.total_byte_size for group in groups))
-                tables = (table for table in [file.read()])
-            done = 0
-            for table in tables:
-                rows = list(zip(*_parquet_columns(table), strict=True))
-                lines, done = range(done + 1, done + len(rows) + 1), done + len(rows)
-                yield DataTable(path, table.column_names, rows, lines, "row", arrow=table)
-    except (pa.ArrowException, OSError) as error:
-        cause = f"The Parquet file cannot be read ({str(error).strip().rstrip('.')})."
-        raise UserError(cause, "Write it again.", path) from None
-
-
-def _parquet_columns(table: Any) -> list[list[Any]]:
-    import pyarrow as pa
-
-    # Through the shortest decimals, so that a float32 is the number that a CSV file shows.
-    columns = [
-        (c.cast(pa.string()).cast(pa.float64()) if c.type == pa.float32() else c).to_pylist()
-        for c in table.columns
-    ]
-    # Hugging Face's data sets keep classes and tags as numbers, and their names here.
-    facts = json.loads((table.schema.metadata or {}).get(b"huggingface", "{}"))
-    for name, feature in facts.get("info", {}).get("features", {}).items():
-        inner = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
-        if inner.get("_type") == "ClassLabel" and name in table.column_names:
-            index, names = table.column_names.index(name), dict(enumerate(inner["names"]))
-            columns[index] = [
-                list(map(names.get, cell)) if isinstance(cell, list) else names.get(cell)
-                for cell in columns[index]
-            ]
-    return columns

@@ -1,4 +1,4 @@
-"""What a user's path holds: tables, CoNLL files, or class folders."""
+"""What a user's path holds: tables, a data set's splits, CoNLL files, or class folders."""
 
 import json
 import re
@@ -11,6 +11,8 @@ from carbonbench.core.files import user_path
 from carbonbench.core.media import SUFFIXES
 from carbonbench.core.text import read_text
 from carbonbench.data.own.formats import TABLES
+from carbonbench.data.own.hub import hub_splits, is_on_hub
+from carbonbench.data.own.hugging_face import saved_splits
 from carbonbench.data.own.walking import Relative, files_in, files_under, suffix_of
 from carbonbench.data.parts import PARTS, part_in
 from carbonbench.data.public.catalogue import catalogue
@@ -37,6 +39,9 @@ class DataLayout(NamedTuple):
 
 def layout_of(dataset: Dataset, by_domain: bool = False) -> DataLayout:
     path = user_path(dataset.path)
+    if splits := hub_splits(dataset.path) if is_on_hub(dataset.path) else saved_splits(path):
+        tables = [TableFile(file, part_in(name)) for name, file in splits.items()]
+        return DataLayout(dataset, sorted(tables, key=lambda file: file.part != "train"), [])
     if path.is_file():
         return DataLayout(dataset, [TableFile(path)], [])
     if not path.is_dir():

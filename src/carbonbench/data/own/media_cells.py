@@ -17,6 +17,8 @@ from carbonbench.data.sources import Source
 
 def holds_media(table: DataTable, column: int) -> MediaKind | None:
     """`image` or `audio`, if the column's first cells are such files."""
+    if (kind := table.declared.get(column)) and kind != "class":
+        return kind
     first = table.first(column)
     if isinstance(first, dict) and "bytes" in first:
         is_audio = SUFFIXES.get(suffix_of(first.get("path") or "")) == "audio"

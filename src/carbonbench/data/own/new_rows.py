@@ -21,6 +21,7 @@ from carbonbench.core.inputs import Modality
 from carbonbench.core.media import SUFFIXES
 from carbonbench.data.own import columns
 from carbonbench.data.own.formats import WORKBOOKS, read_blocks
+from carbonbench.data.own.hub import is_on_hub
 from carbonbench.data.own.layouts import layout_of
 from carbonbench.data.own.media_cells import Finder, holds_media
 from carbonbench.data.own.walking import files_under, suffix_of
@@ -70,7 +71,7 @@ class NewRows:
         path, dataset = self._path, self._dataset
         if path.is_dir() and self._modality in ("image", "audio") and self._media_files:
             return []
-        if not path.is_dir() and not path.is_file():
+        if not (path.is_dir() or path.is_file() or is_on_hub(dataset.path)):
             cause = "This is a pipe or a device." if path.exists() else "There is no such file."
             raise UserError(cause, "Name a file that holds a table.", path)
         if not (tables := [table.path for table in layout_of(dataset).tables]):
@@ -146,7 +147,7 @@ class NewRows:
 
     @cached_property
     def _finder(self) -> Finder:
-        beside = self._path if self._path.is_dir() else self._path.parent
+        beside = self._path if self._path.is_dir() else self.files[0].parent
         return Finder(user_path(self._dataset.root) if self._dataset.root else beside)
 
     def _numbers(self, rows: list[list[Any]], delimiter: str) -> Sequence[Sequence[float]]:

@@ -46,6 +46,8 @@ def read_own(dataset: Dataset, family: str | None, by_domain: bool) -> Data:
 
 def is_conll(path: Path) -> bool:
     suffix = path.suffix.lower()
+    if path.is_dir():
+        return False
     if suffix in (".txt", ".tsv", ".train", ".dev", ".test", ".testa", ".testb", ""):
         return conll.looks_tagged(read_text(path, LIMIT_MB)[:20_000])
     return suffix in CONLL

@@ -14,10 +14,10 @@ from carbonbench.data.own import columns, features
 from carbonbench.data.own.grouping import ties_in
 from carbonbench.data.own.media_cells import holds_media, sources_in
 from carbonbench.data.own.unlabelled import labelled, marked
-from carbonbench.data.parts import PARTS
+from carbonbench.data.parts import PART_COLUMNS, PARTS
 from carbonbench.data.settings import AUTO, Dataset
 from carbonbench.data.sources import Source
-from carbonbench.families.registry import FAMILIES
+from carbonbench.families.registry import DEFAULT_FAMILY, FAMILIES
 
 
 class Inputs(NamedTuple):
@@ -49,6 +49,8 @@ def table_data(
         )
     if not table.rows:
         return Data([], unlabelled=unlabelled)
+    if not family and labels[0] in table.declared_as("class") and not labels[1:]:
+        family = DEFAULT_FAMILY
     is_guessed, family = (
         not family,
         family or columns.natural_family(table, labels, dataset.classes),
@@ -116,8 +118,10 @@ def _context_columns(table: DataTable, dataset: Dataset, by_domain: bool) -> dic
     if dataset.languages and "language" not in found:
         usual = ("language", "lang")
         found["language"] = columns.only(table, "language", table.called(*usual), usual)
-    for column in table.called(*columns.PART_COLUMNS):
-        if all(text_of(cell).casefold() in PARTS for cell in table.cells(column)):
+    for column in table.called(*PART_COLUMNS):
+        # A `DatasetDict` may have splits that are no part, such as one without labels.
+        names = {text_of(cell).casefold() for cell in table.cells(column)}
+        if names - ({""} if column in table.declared else set()) <= PARTS.keys():
             found.setdefault("part", column)
     return found
 
@@ -127,8 +131,9 @@ def _context(table: DataTable, role: str, column: int) -> Sequence[Any]:
         return _times(table, column)
     if role != "part":
         return table.names(column, role, may_be_blank=role == "group")
-    parts = [PARTS.get(text.casefold()) for text in table.texts(column, role)]
-    unknown = [row for row, part in enumerate(parts) if not part]
+    texts = table.texts(column, role, may_be_blank=column in table.declared)
+    parts = [PARTS.get(text.casefold(), "") for text in texts]
+    unknown = [row for row, part in enumerate(parts) if texts[row] and not part]
     cause = f"The part column '{table.header[column]}' holds an unknown name"
     table.object_to(unknown, cause, "Write train, validation or test.")
     return parts

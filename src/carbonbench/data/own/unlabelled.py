@@ -27,6 +27,9 @@ def labelled(
 ) -> tuple[DataTable, Counter[str]]:
     """The rows that have a label, and what the others hold. `classes` are never placeholders."""
     texts = list(map(text_of, table.cells(column)))
+    if column in table.declared_as("class"):
+        rows = [row for row, text in enumerate(texts) if text]
+        return table.only(rows), +Counter({"": len(texts) - len(rows)})
     marks = _placeholders(set(texts))
     for name, reader in readers(table, [column], classes).items() if marks or "" in texts else ():
         if name == family or reader.suits():
