@@ -182,11 +182,11 @@ def test_clients_notes_and_artefacts_are_joined():
     assert [client["own"] for client in found.artefacts["clients"]] == [6, 5, 1]
 
 
-def retrieving(held_by, kind="labelled", key_noise=0.0, **knobs):
+def retrieving(held_by, kind="labelled", key_noise=0.0, key_attack=0.0, **knobs):
     backbone, (rows, _) = AsGiven(), features(60, seed=1)
     pairs = enumerate(zip(rows.inputs, rows.labels, strict=True))
     items = [Item(f"{at:02}", given, f"c{label}", "", at) for at, (given, label) in pairs]
-    settings = {"kind": kind, "held_by": held_by, "key_noise": key_noise}
+    settings = {"kind": kind, "held_by": held_by, "key_noise": key_noise, "key_attack": key_attack}
     memory = memory_of(items, backbone.ledger, **settings)
     return method_of(Ridge, backbone, memory=memory, **knobs)
 
@@ -196,6 +196,7 @@ def retrieving(held_by, kind="labelled", key_noise=0.0, **knobs):
     [
         {"penalty": 0.5},  # a knob that is no part of the request
         {"kind": "unlabelled", "key_noise": 0.5},
+        {"kind": "unlabelled", "key_attack": 0.5},
         {"keys_from": "queries", "realign": True},
         {"keys_from": "none"},
     ],

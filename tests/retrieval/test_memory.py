@@ -152,6 +152,35 @@ def test_noisy_keys_find_less_similar_items():
     assert noisy.mean() < clean.mean() - 0.01
 
 
+@pytest.mark.parametrize("index", ["flat", "hnsw", "ivfpq"])
+def test_an_attack_brings_classes_from_outside_the_episode_where_as_much_noise_does_not(index):
+    noisy, attacked = (
+        true_classes(retrieve({"kind": "unlabelled", "index": index, kind: 2}, retrieved=30))
+        for kind in ("key_noise", "key_attack")
+    )
+    assert np.isin(attacked, ASKED).mean() < 0.1 < np.isin(noisy, ASKED).mean()
+
+
+@pytest.mark.parametrize("kind", ["labelled", "unlabelled", "disjoint"])
+def test_an_attack_turns_each_key_by_its_size_and_is_not_billed(kind):
+    found, flops = [], []
+    for size in (0, 0.75):
+        with (ledger := Ledger()).phase("adapt"):
+            found.append(retrieve({"kind": kind, "key_attack": size}, ledger=ledger))
+        flops.append(ledger.read()["flops_adapt"])
+    clean, attacked = found
+    assert flops[0] == flops[1] > 0
+    assert (clean.keys * attacked.keys).sum(axis=1) == pytest.approx([0.8] * 3, abs=1e-5)
+    assert clean.inputs != attacked.inputs
+
+
+def test_without_another_class_an_attack_moves_a_key_from_its_neighbours():
+    support = keyed(Support(SUPPORT.inputs[:1], [0], SUPPORT.classes[:1]))
+    clean, attacked = (retrieve({"key_attack": size}, support=support) for size in (0, 0.5))
+    assert (attacked.keys @ clean.vectors.T).mean() < (clean.keys @ clean.vectors.T).mean() - 0.1
+    assert attacked.inputs != clean.inputs
+
+
 def test_irrelevant_items_keep_the_label_and_grow_with_the_share():
     clean = retrieve(retrieved=100)
     swapped = []

@@ -63,7 +63,7 @@ def on_server(search: Search, channel: Channel, settings: MemorySettings) -> Sea
             "labels": found.labels,
             "other_classes": found.other_classes,
             "vectors": found.vectors,
-            **({"keys": found.keys} if settings.key_noise else {}),
+            **({"keys": found.keys} if settings.perturbs_keys else {}),
         }
 
     return ask

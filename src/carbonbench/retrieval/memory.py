@@ -16,6 +16,7 @@ from carbonbench.metering.ledger import Ledger
 from carbonbench.retrieval import labelling
 from carbonbench.retrieval.central import Search, on_server
 from carbonbench.retrieval.corpus import Corpus
+from carbonbench.retrieval.perturbed_keys import attacked, noisy
 from carbonbench.retrieval.pool import sample_rows, search_pool
 from carbonbench.retrieval.retrieved import Retrieved, Vectors
 from carbonbench.retrieval.selection import greedy, select
@@ -115,7 +116,7 @@ class Memory:
             lookup, keys, pool = self._lookup(support, request, seed), None, 0
             if searched := request.keys_from != "none":
                 assert known is not None
-                keys = self._perturbed(known if asked is None else asked, seed)
+                keys = self._perturbed(lookup, known if asked is None else asked)
                 rows = self._search(lookup, keys)
                 pool = len(rows)
                 rows, groups, vectors = self._select(lookup, rows, keys, known)
@@ -150,13 +151,15 @@ class Memory:
     def _outside(self, classes: Container[int]) -> list[range]:
         return [rows for own, rows in enumerate(self._classes) if own not in classes]
 
-    def _perturbed(self, keys: np.ndarray, seed: int) -> np.ndarray:
-        """The noise has about `key_noise` times a key's length."""
-        if not (size := self.settings.key_noise):
-            return keys
-        noise = generator(seed, "keys").standard_normal(keys.shape, np.float32)
-        keys = keys + noise * (size / keys.shape[1] ** 0.5)
-        return keys / np.linalg.norm(keys, axis=1, keepdims=True)
+    def _perturbed(self, lookup: _Lookup, keys: np.ndarray) -> np.ndarray:
+        if size := self.settings.key_attack:
+            assert self._index
+            reach = self._classes if lookup.within is None else lookup.within
+            with self._ledger.unbilled():  # the adversary's work is not the method's
+                keys = attacked(keys, size, self._index, self._corpus, reach, lookup.places)
+        if size := self.settings.key_noise:
+            keys = noisy(keys, size, generator(lookup.seed, "keys"))
+        return keys
 
     def _search(self, lookup: _Lookup, keys: np.ndarray) -> np.ndarray:
         assert self._index

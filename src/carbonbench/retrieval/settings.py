@@ -59,6 +59,9 @@ class MemorySettings(IndexSettings):
     """The lists that are read, or HNSW's `efSearch`. Default: 16 for `ivfpq`, 64 for `hnsw`."""
     key_noise: Annotated[float, Field(strict=True, ge=0)] = 0.0
     """Adds Gaussian noise of this many times a key's length."""
+    key_attack: Annotated[float, Field(strict=True, ge=0)] = 0.0
+    """Moves each key by this many times its length, from its nearest rows towards the nearest of a
+    wrong class. It is the adversarial counterpart of `key_noise`."""
     irrelevant: Share = 0.0
     """The chance that a selected item is swapped for a row of another class."""
     permuted: StrictBool = False
@@ -76,6 +79,10 @@ class MemorySettings(IndexSettings):
                 "memory holds. Drop it, or set `kind: labelled`."
             )
         return self
+
+    @property
+    def perturbs_keys(self) -> bool:
+        return bool(self.key_noise or self.key_attack)
 
     @property
     def built(self) -> IndexSettings:
