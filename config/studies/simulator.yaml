@@ -44,10 +44,15 @@ methods:
     tasks: [logistic, softmax]
     grid: [{rank: 0, refit: [false, true]}, {rank: [1, 3], refit: false}]
 gates:
-  gate: {tasks: [mixed], actions: [policies], score: loo, lambdas: &lambdas [0.000075, 0.00025, 0.00075, 0.0015, 0.0025]}
-  alike_gate: {tasks: ["mixed:delta=1"], actions: [policies], score: loo, lambdas: *lambdas}
-  linear_gate: {tasks: [linear], actions: [icl, peft], score: loo, lambdas: *lambdas}
-  subspaces_gate: {tasks: [subspaces], actions: [icl, peft], score: loo, lambdas: *lambdas}
+  gate: &gate
+    kind: threshold
+    tasks: [mixed]
+    actions: [policies]
+    score: loo
+    lambdas: [0.000075, 0.00025, 0.00075, 0.0025, 0.005, 0.015]   # At the last, no rank is worth its cost.
+  alike_gate: {<<: *gate, tasks: ["mixed:delta=1"]}
+  linear_gate: {<<: *gate, tasks: [linear], actions: [icl, peft]}
+  subspaces_gate: {<<: *gate, tasks: [subspaces], actions: [icl, peft]}
 protocol: {shard_size: 400, metered: all}   # an episode costs no more to meter than to run
 analysis:
   proxy: {alpha: 1, gamma: 0.1, beta: 20}   # 1.1 L + 20 r
