@@ -4,6 +4,7 @@ import warnings
 from itertools import combinations
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.colors import to_hex, to_rgb
 from matplotlib.text import Text
@@ -97,12 +98,42 @@ def test_many_methods_have_a_band_each_and_the_best_of_all_are_named():
     legible_texts(figure)
 
 
-def test_among_many_methods_a_win_by_price_alone_has_no_bar():
-    configs = {f"m{index}": (0.8, 2.0**index) for index in range(14)} | {"poor": (0.1, 1)}
-    found = Analysed(make_log(configs, 60), costs={"joules": {"exact": True}})
-    figure = drawn(found, "wins")
-    assert len(found.rows("wins")) > 100 and len(figure.artists) == 1
-    assert "wherever both" in figure.words[-1] and figure.bare().height < 9
+def test_a_band_has_edges_and_a_method_over_the_budget_no_score_of_0():
+    log = make_log({"cheap": (0.8, 1), "dear": (0.82, 100)}, 60)
+    log["joules"] *= np.resize([0.5, 1.5], len(log))
+    axes = drawn(Analysed(log), "frontier").axes[0]
+    for band, colour in zip(axes.collections, COLOURS[:2], strict=True):
+        assert to_hex(band.get_edgecolor()[0]) == colour.lower() and band.get_linewidth()[0] > 0
+        assert band.get_paths()[0].vertices[:, 1].min() > 0.6
+    assert min(min(line.get_ydata()) for line in axes.lines) > 0.6
+
+
+@pytest.mark.parametrize("name", ["shots", "gain-t5"])
+def test_a_papers_figures_fit_a_column_and_show_the_results_table(name):
+    configs = {method: (0.3 + at / 30, None) for at, method in enumerate(METHODS)}
+    log = pd.concat([make_log(configs, 6, task=f"t{k}", shots=k) for k in (1, 5)])
+    found = Analysed(log, costs=["joules"], interval="t")
+    figure, rows = drawn(found, name), found.rows("results", method=METHODS[0])
+    legible_texts(figure)
+    assert figure.bare().width <= 3.25
+    if name == "shots":
+        assert figure.axes[0].lines[0].get_ydata().tolist() == [r["utility"] for r in rows[:2]]
+    else:
+        ends = figure.axes[0].collections[-1].get_segments()[0][:, 0]
+        assert ends.tolist() == [rows[1]["gain_lo"], rows[1]["gain_hi"]]
+
+
+@pytest.mark.parametrize(
+    ("values", "log", "names"),
+    [
+        ([1e5, 1e8], True, "1e5 1e6 1e7 1e8"),
+        ([1e-5, 1e-2], True, "1e-5 1e-4 1e-3 1e-2"),
+        ([0.1, 1000], True, "0.1 1 10 100 1,000"),
+        ([0.8, 1], False, "0.80 0.85 0.90 0.95 1.00"),
+    ],
+)
+def test_the_ticks_of_an_axis_have_one_notation(values, log, names):
+    assert list(scale_of(values, log).ticks.values()) == names.split()
 
 
 def test_intervals_at_one_value_stand_apart():
@@ -137,20 +168,17 @@ def test_without_title_and_caption_a_figure_keeps_all_else(crowded):
     assert all(body.count_contains(text.get_window_extent().corners()) == 4 for text in shown)
 
 
-def test_the_bars_of_sure_wins_are_the_tables_ranges():
+def test_a_bar_spans_only_the_budgets_that_the_loser_fits():
     log = make_log({"cheap": (0.5, 1), "good": (0.9, 10)})
     found = Analysed(log, costs={"joules": {"range": [0.1, 100], "exact": True}})
     assert [(r["winner"], r["from"], r["to"]) for r in found.rows("wins")] == [
         ("cheap", 1, 10),
         ("good", 10, np.inf),
     ]
-    axes = drawn(found, "wins").axes[0]
-    bars = {
-        to_hex(own.get_color()[0]): (*own.get_segments()[0][:, 0], own.get_color()[0][3])
-        for own in axes.collections[:2]
-    }
-    # Up to 10 J no config of `good` fits, so that bar is pale.
-    assert bars == {"#0072b2": (10, axes.get_xlim()[1], 1), "#d55e00": (1, 10, 0.3)}
+    figure = drawn(found, "wins")
+    (bar, _), end = figure.axes[0].collections, figure.axes[0].get_xlim()[1]
+    assert bar.get_segments()[0][:, 0].tolist() == [10, end]
+    assert "cheapbeats" not in legible_texts(figure)
 
 
 def test_phases_and_ablations_show_the_tables_numbers(crowded):

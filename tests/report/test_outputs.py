@@ -91,20 +91,22 @@ def test_the_leaderboards_table_is_the_pages(study):
     assert list(table)[:5] == ["task", "rank_lo", "rank_hi", "method", "auf_log"]
     shown = [[rank_range(*row[1:3]), row[3], with_interval(*row[4:7])] for row in table.to_numpy()]
     assert shown == [row[:3] for row in Summary.read(study[0]).boards[0].rows]
-    assert "$0.900$ & $9$" in (study[0] / "tables" / "leaderboard.tex").read_text()
+    assert "& $0.900$" in (study[0] / "tables" / "leaderboard.tex").read_text()
 
 
 def test_latex_names_a_task_once_and_a_cost_by_its_title():
-    rows = [{"task": task, "auf_log": 0.5, "top_joules": 2.0} for task in "aab"]
-    text = latex_text(TABLES["leaderboard"], rows, {"joules": "Energy, modelled (J)"})
+    rows = [{"task": task, "method": "m", "joules": 2.0, "joules_adapt": 1.0} for task in "aab"]
+    text = latex_text(TABLES["points"], rows, {"joules": "Energy, modelled (J)"})
     heading, first, second = text.split("\\midrule\n")
-    assert "Task & AUF (log) & " in heading and r"Energy, \\ modelled (J)" in heading
-    assert [row.split("&")[0] for row in first.splitlines()] == ["a ", " "] and second[0] == "b"
+    assert r"Energy, \\ modelled (J)" in heading and "adapt" not in heading
+    assert first.count("Task: a") == second.count("Task: b") == 1 and first.count("m & $2$") == 2
 
 
 def test_latex_escapes_names(study):
     table = (study[0] / "tables" / "scores.tex").read_text()
-    assert r"\$\textbackslash{}bad\_\{x\$ 5\% \& {[}/b] \textasciicircum{}" in table
+    assert r"\$\textbackslash{}bad\_\{x\$ 5\% \& {[}/b] \textasciicircum{}" in table.replace(
+        r" \\ ", " "
+    )
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
@@ -113,11 +115,10 @@ def test_latex_compiles(study, tmp_path):
     rows = [{"rank_lo": 1, "rank_hi": 2, "input": letter} for letter in letters]
     rows = [{"top_config": f"a_long_knob=1, another=2, {row['input']}"} | row for row in rows]
     rows = [{"t_lo": -1e-13, "t_hi": np.inf} | row for row in rows]
-    columns = [*TABLES["leaderboard"].columns, Column("input", str, "")]
+    table = replace(TABLES["leaderboard"], reword=lambda row: row)
+    columns = [*table.columns, Column("input", str, "")]
     texts = [path.read_text() for path in study[1] if path.suffix == ".tex"]
-    tables = "\n\n".join(
-        [*texts, latex_text(replace(TABLES["leaderboard"], columns=columns), rows, {})]
-    )
+    tables = "\n\n".join([*texts, latex_text(replace(table, columns=columns), rows, {})])
     assert r"1--2 & \'{e} \\" in tables and r"\else U+8A9E\fi" in tables
     preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
     shutil.copytree(study[0] / "figures", tmp_path, dirs_exist_ok=True)
@@ -125,7 +126,7 @@ def test_latex_compiles(study, tmp_path):
     (tmp_path / "all.tex").write_text(f"{preamble}\n{tables}\n\\end{{document}}")
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "all.tex"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True)
-    assert result.returncode == 0, result.stdout
+    assert result.returncode == 0 and rb"Overfull \hbox" not in result.stdout, result.stdout
 
 
 def test_the_terminal_fits_80_columns_and_shows_names_as_text(study, capsys, monkeypatch):

@@ -108,7 +108,7 @@ def test_the_track_is_logged_disclosed_and_verified(both):
         "forum posts (from data/posts.txt, licence CC0)" in Summary.read(both / "open").cautions[0]
     )
     notes = " ".join(Summary.read(both / "closed").notes)
-    assert "Closed track" in notes and "taken on its word: guess" in notes
+    assert "No outside resources" in notes and "taken on its word: guess" in notes
     assert verify(both / "open").passed
 
 

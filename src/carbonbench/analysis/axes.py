@@ -97,7 +97,9 @@ def plan_of(log: Log, panels: Sequence[Panel], manifest: Manifest) -> ScorePlan:
             derived += [] if settings.range else [f"the range of {cost}"]
             derived += [] if settings.budgets else [f"the budgets of {cost}"]
             if span[0] == 0:
-                notes.append(f"The range of {cost} starts at 0, so it has no `auf_log`.")
+                notes.append(
+                    f"The range of {cost} starts at 0, so it has no log scale (`auf_log`)."
+                )
     targets = analysis.targets or round_targets([entry.utility.value for entry in entries])
     if board.metric == "cost_at_utility" and board.at is not None:
         targets = [*targets, board.at]

@@ -48,17 +48,21 @@ def track_cautions(track: TrackInfo) -> Iterator[str]:
         for r in track.resources
     ]
     uses = "; ".join(resources) or "resources that the log does not list"
-    yield f"Open track, so not to be ranked with closed results. It uses {uses}."
+    yield (
+        "This study uses outside resources (the open track), so its results are not to be ranked "
+        f"with those that use none: {uses}."
+    )
 
 
 def track_notes(manifest: Manifest) -> Iterator[str]:
     if manifest.track.data is None:
-        yield "The log does not say whether it is of the closed or the open track."
+        yield "The log does not say whether its methods used outside resources (the open track)."
         return
     if manifest.track.data == "closed":
         yield (
-            "Closed track: a method may use its backbone, the task's own data and, to search a "
-            "memory, the default encoder. What a backbone was pretrained on is not checked."
+            "No outside resources: a method may use its backbone, the task's own data and, to "
+            "search a memory, the default encoder. What a backbone was pretrained on is not "
+            "checked."
         )
     classes = {c.method: c.implementation for c in manifest.configs if c.implementation}
     if plugins := [method for method, name in classes.items() if not name.startswith(_BUILT_IN)]:

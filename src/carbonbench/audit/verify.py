@@ -12,7 +12,7 @@ from carbonbench.results.manifest import this_writer
 _BEYOND_THE_RECORDS = [
     "that the predictions are the methods' own, and the examples the data set's: run the study",
     "that the clocks, counters and sensors read true, and the power model's Watts",
-    "what the study declares: its protocol, hardware, analysis, strata and shapes",
+    "what the study declares: its protocol, hardware and analysis, and how its tasks are drawn",
 ]
 
 
@@ -35,10 +35,10 @@ def verify(folder: Path) -> Verification:
     if manifest.protocol.analysed_log and not results.has(RECORDS):
         found.unchecked.append("episodes, utility and costs: `analyze` keeps no raw records")
     else:
-        with found.check("episodes, by their content and pairing") as check:
+        with found.check("episodes, and that all configs got the same") as check:
             outcomes.check_episodes(results, check)
         if any(task.continual for task in manifest.tasks.values()):
-            with found.check("blocks, by their classes, supports and state") as check:
+            with found.check("continual blocks, by their classes, examples and state") as check:
                 outcomes.check_blocks(results, check)
         with found.check("utilities, from the predictions") as check:
             outcomes.check_utilities(results, check)
@@ -46,7 +46,9 @@ def verify(folder: Path) -> Verification:
             costs.check_costs(results, check)
         found.unchecked += _BEYOND_THE_RECORDS
         if any(task.raced for task in manifest.tasks.values()):
-            found.unchecked.append("where a race stopped each config: its bounds hold at any count")
+            found.unchecked.append(
+                "where each config stopped early: its intervals hold at any count"
+            )
     with found.check("tables, from the log") as check:
         tables.check_tables(results, check)
     found.unchecked.append("the figures and report.html: `carbonbench analyze` draws them afresh")

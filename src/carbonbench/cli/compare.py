@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
+from carbonbench.analysis.tables.words import DASH, guarantee_name, score_name
 from carbonbench.analysis.wording import amount, brief, joined, percent, rank_range, with_interval
 from carbonbench.api.paths import results_folder
 from carbonbench.cli.options import AsJson, argument
@@ -16,7 +17,11 @@ from carbonbench.core.errors import counted, listed
 if TYPE_CHECKING:
     from carbonbench.audit.compare import findings
 
-_VERDICTS = {"a": "A", "b": "B", "undecided": "undecided", None: "not ranked"}
+_VERDICTS = {
+    **{"a": "A is better", "b": "B is better"},
+    **{"undecided": "not distinguished", None: "not ranked"},
+}
+_TRACKS = {"closed": " (no outside resources)", "open": " (with outside resources)"}
 _MOST_SWAPS = 10
 _say = partial(say, wrap=True)
 
@@ -41,7 +46,7 @@ def compare(
 
 def print_comparison(found: findings.Comparison) -> None:
     for letter, folder in (("A", found.a), ("B", found.b)):
-        _say(f"{letter}: {folder.path} ({folder.track or 'unstated'} track)")
+        _say(f"{letter}: {folder.path}{_TRACKS.get(folder.track or '', '')}")
     _say("\nDifferences between the studies" + ("" if found.differences else ": none"), "bold")
     _differences(found.differences)
     for task in found.tasks:
@@ -82,22 +87,21 @@ def _utilities(task: findings.TaskPair, confidence: float) -> None:
         gaps = [(pair, pair.gap) for pair in task.configs if pair.gap]
         differ = any(gap.n < task.n_paired for _, gap in gaps)
         print_table(
-            ("Config", "A", "B", "B - A", "Better", "Approximate t", *["Both ran"] * differ),
+            ("Config", "A", "B", "B - A", "Verdict", *["Both ran"] * differ),
             (
                 (
                     *(_name(pair), f"{pair.a.utility.value:.3f}", f"{pair.b.utility.value:.3f}"),
                     *(_estimate(gap), _better(gap)),
-                    f"[{gap.approx_t_lo:.3f}, {gap.approx_t_hi:.3f}]",
                     *[f"{gap.n:,}"] * differ,
                 )
                 for pair, gap in gaps
             ),
         )
         if gaps:
-            guarantee = gaps[0][1].guarantee.replace("_", "-")
+            guarantee = guarantee_name(gaps[0][1].guarantee)
             _say(
                 f"The intervals of B - A hold together at {percent(confidence)} ({guarantee}). "
-                "Each t interval stands alone. Undecided does not mean equal.",
+                "Not distinguished does not mean equal.",
                 "dim",
             )
         if apart := [_name(pair) for pair in task.configs if not pair.gap]:
@@ -109,7 +113,11 @@ def _utilities(task: findings.TaskPair, confidence: float) -> None:
 
 def _better(gap: findings.Gap) -> str:
     """The bounds are wide even so, since they allow for episodes that were not drawn."""
-    return "same in each" if gap.approx_t_lo == gap.approx_t_hi == 0 else _VERDICTS[gap.verdict]
+    return (
+        "same in each episode"
+        if gap.approx_t_lo == gap.approx_t_hi == 0
+        else _VERDICTS[gap.verdict]
+    )
 
 
 def _costs(pairs: list[findings.ConfigPair]) -> None:
@@ -136,11 +144,13 @@ def _ranks(ranks: findings.Ranks) -> None:
     def cells(standing: findings.MethodRank | None) -> tuple[str, str]:
         if standing is None:
             return "", ""
+        if not standing.feasible:
+            return DASH, f"needs {standing.needs}" if standing.needs else "misses the target"
         return rank_range(standing.rank_lo, standing.rank_hi), amount(standing.score)
 
-    scores = ranks.score_a
-    if ranks.score_a != ranks.score_b:
-        scores = f"different scores: {ranks.score_a} in A; {ranks.score_b} in B"
+    scores, other = _score(ranks.score_a), _score(ranks.score_b)
+    if scores != other:
+        scores = f"different scores: {scores} in A; {other} in B"
     _say(f"\nRanks within each study, by {scores}")
     print_table(
         ("Method", "Rank in A", "Score", "Rank in B", "Score"),
@@ -149,14 +159,23 @@ def _ranks(ranks: findings.Ranks) -> None:
             for p in ranks.methods
         ),
     )
-    for swap in sorted(ranks.swaps, key=lambda swap: not swap.certain)[:_MOST_SWAPS]:
+    # A method that is over a budget has no place to change.
+    placed = {p.a.method for p in ranks.methods if p.a and p.b and p.a.feasible and p.b.feasible}
+    swaps = [swap for swap in ranks.swaps if {swap.leads_in_a, swap.leads_in_b} <= placed]
+    for swap in sorted(swaps, key=lambda swap: not swap.certain)[:_MOST_SWAPS]:
         x, y = swap.leads_in_a, swap.leads_in_b
         how = "Both studies decide this pair." if swap.certain else "That may be chance."
         _say(f"{x} leads {y} in A, but trails it in B. {how}")
-    if len(ranks.swaps) > _MOST_SWAPS:
-        _say(f"{len(ranks.swaps) - _MOST_SWAPS:,} more pairs change places, which --json prints.")
-    if not ranks.swaps and sum(bool(p.a and p.b) for p in ranks.methods) > 1:
+    if len(swaps) > _MOST_SWAPS:
+        _say(f"{len(swaps) - _MOST_SWAPS:,} more pairs change places, which --json prints.")
+    if not swaps and len(placed) > 1:
         _say("No two methods change places.")
+
+
+def _score(named: str) -> str:
+    """Such as `auf_log of joules, 0.1 to 10`."""
+    metric, _, scope = named.partition(" of ")
+    return score_name(metric) + f" ({scope})" * bool(scope)
 
 
 def _name(pair: findings.ConfigPair) -> str:

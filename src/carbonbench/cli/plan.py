@@ -68,7 +68,7 @@ def print_runs(runs: list[Forecast]) -> None:
     for index, run in enumerate(runs):
         rows[run.method if by_method else index].append(run)
     print_table(
-        ("Task", "Method", "Config", "Cached", "To run", "Why", "Time", "Energy"),
+        ("Task", "Method", "Config", "Shards cached", "To run", "Why", "Time", "Energy"),
         map(_row, sorted(rows.values(), key=lambda own: not _to_run(own))),
     )
     if by_method:
@@ -143,8 +143,8 @@ def _print_precision(
     for task in tasks:
         alike[
             f"{counted(task.episodes, 'episode')}, "
-            f"{'by its cached shards' if task.pilot else 'at worst (a first run tells more)'}:\n"
-            f"    a config's mean +/- {task.half_width:.3f}, and a method's score +/- "
+            f"{'by its stored results' if task.pilot else 'at worst (a first run tells more)'}:\n"
+            f"    a config's mean +/- {task.half_width:.3f}, and a method's best in a budget +/- "
             f"{task.score_half_width:.3f};\n"
             f"    a mean +/- {half_width:g} takes {task.episodes_for_half_width:,} episodes, and "
             f"deciding a gap of {gap:g} takes {task.episodes_for_gap:,}."

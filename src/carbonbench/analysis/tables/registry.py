@@ -79,7 +79,11 @@ _PAIRS = [
     ),
     Column("lo hi", float, "The interval if this were the only pair.", _OF_SCORE, csv_only=True),
     _VERDICT,
-    Column("p_value", float, "With Holm's correction. It is rounded up, to 1e-6 at least."),
+    Column(
+        "p_value",
+        float,
+        "Corrected for the number of pairs (Holm), and rounded up, to 1e-6 at least.",
+    ),
     GUARANTEE,
     Column("n", int, "The episodes, rounds or blocks that both ran."),
     Column(
@@ -98,6 +102,9 @@ _PAIRS = [
         csv_only=True,
     ),
 ]
+_ASKED = "task backbone by level cost metric at limits guarantee"
+_SCORES_IN_LATEX = f"{_ASKED} method value rank config needs"
+_PAIRS_IN_LATEX = f"{_ASKED} method_a method_b gap verdict p_value flags"
 _FRONTIER = [
     *_CONFIG,
     Column("costs", str, "One cost, or the cost vector joined by `+`."),
@@ -128,7 +135,11 @@ _DECLARED = [
             Column("failures", int, "The episodes on which the config failed."),
             Column("excluded", int, "The units that `on_failure: exclude` left out for all."),
             *_MEANS,
-            Column("pareto", bool, "Whether it is on its method's frontier over the cost vector."),
+            Column(
+                "pareto",
+                bool,
+                "Whether no config of its method outdoes it in all costs and utility.",
+            ),
             Column("possibly_best", bool, "Whether it may have the task's highest utility."),
             Column("max_loss", float, "For the cheapest of those, the most that taking it loses."),
             Column("episodes", int, "How many episodes it ran."),
@@ -165,20 +176,22 @@ _DECLARED = [
         _SCORES,
         among(scores.task_scores, "scores"),
         reword=words.score_row,
+        in_latex=_SCORES_IN_LATEX,
         always=_SCORES_HEADER,
     ),
     Table(
         "pairs",
-        "Paired gaps between methods (a - b)",
+        "Paired gaps between methods",
         "task, score and pair of methods",
         _PAIRS,
         among(scores.task_scores, "pairs"),
         reword=words.pair_row,
+        in_latex=_PAIRS_IN_LATEX,
         always="task cost metric at method_a method_b gap lo hi verdict p_value",
     ),
     Table(
         "wins",
-        "Budget ranges on which one method surely beats another",
+        "Budgets at which one method beats another, with each pair judged alone",
         "task, cost, pair of methods and range",
         [
             *(TASK, _COST, Column("winner loser", str, "The two methods.")),
@@ -211,20 +224,20 @@ _DECLARED = [
     ),
     Table(
         "frontiers",
-        "Configs on a frontier",
+        "Configs on a frontier: those that no other outdoes",
         "frontier, and config on it",
-        [*_FRONTIER, Column("certified", bool, "Whether it is surely undominated.")],
+        [*_FRONTIER, Column("certified", bool, "Whether it is certain that no other outdoes it.")],
         among(points.frontier_tables, "frontiers"),
         always="task costs scope method config certified",
     ),
     Table(
         "dominance",
-        "Dominated configs",
+        "Configs that another outdoes, at no more cost and no less utility",
         "frontier, and config off it",
         [
             *_FRONTIER,
-            Column("by_method by_config", str, "A config that dominates it."),
-            Column("certified", bool, "Whether it is surely dominated."),
+            Column("by_method by_config", str, "A config that outdoes it."),
+            Column("certified", bool, "Whether that is certain."),
         ],
         among(points.frontier_tables, "dominance"),
     ),
@@ -262,6 +275,7 @@ _DECLARED = [
         _SCORES,
         among(scores.task_scores, "overall"),
         reword=words.score_row,
+        in_latex=_SCORES_IN_LATEX,
         always=_SCORES_HEADER,
     ),
     Table(
@@ -271,6 +285,7 @@ _DECLARED = [
         _PAIRS,
         among(scores.task_scores, "overall_pairs"),
         reword=words.pair_row,
+        in_latex=_PAIRS_IN_LATEX,
     ),
     Table(
         "backbone_scores",
@@ -279,6 +294,7 @@ _DECLARED = [
         [*_SCORES, _BACKBONE],
         among(scores.by_backbone, "backbone_scores"),
         reword=words.score_row,
+        in_latex=_SCORES_IN_LATEX,
     ),
     Table(
         "backbone_pairs",
@@ -287,6 +303,7 @@ _DECLARED = [
         [*_PAIRS, _BACKBONE],
         among(scores.by_backbone, "backbone_pairs"),
         reword=words.pair_row,
+        in_latex=_PAIRS_IN_LATEX,
     ),
     Table(
         "strata",
@@ -295,6 +312,7 @@ _DECLARED = [
         [*_SCORES, *_STRATUM],
         among(scores.by_stratum, "strata"),
         reword=words.score_row,
+        in_latex=_SCORES_IN_LATEX,
     ),
     Table(
         "strata_points",

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from carbonbench.analysis.analysed import AnalysedLog
 from carbonbench.analysis.axes import UTILITY_ALONE
-from carbonbench.analysis.ranking import Gap, Ranking
+from carbonbench.analysis.ranking import OVERALL, Gap, Ranking
 from carbonbench.analysis.tables.rows import Row
 from carbonbench.analysis.tables.table import (
     CONFIG,
@@ -19,7 +19,8 @@ from carbonbench.analysis.tables.table import (
 
 
 def result_rows(study: AnalysedLog) -> Iterator[Row]:
-    for panel in study.rankings.rankers:
+    named = any(panel.task == OVERALL for panel in study.panels)  # like the mixture
+    for panel in study.panels if named else study.rankings.rankers:
         tasks = study.rankings.scored if panel is study.rankings.mixture else [panel]
         measure, *others = {study.manifest.task(own.task).utility for own in tasks}
         for ranking in study.rankings.on(panel):

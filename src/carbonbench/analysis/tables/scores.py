@@ -13,7 +13,7 @@ from carbonbench.analysis.reading.columns import STRATA, is_timed
 from carbonbench.analysis.reading.panels import Panel, panels_of, pooled
 from carbonbench.analysis.tables.points import stratum_point_rows
 from carbonbench.analysis.tables.rows import Row, Tables
-from carbonbench.analysis.wording import amount
+from carbonbench.analysis.tables.words import costs_of
 from carbonbench.metering.costs import COSTS
 from carbonbench.stats.gaps import crossings
 from carbonbench.stats.means import aligned
@@ -107,7 +107,7 @@ def _score_rows(rankings: Sequence[Ranking], **labels: str) -> Iterator[Row]:
                 "config": "; ".join(entry.config for entry in chosen),
                 "over_budget": over_budget,
                 "limits": ranking.question.limits,
-                "needs": ", ".join(f"{amount(v)} {c}" for c, v in ranking.needs(method).items()),
+                "needs": costs_of(ranking.needs(method)),
             }
 
 

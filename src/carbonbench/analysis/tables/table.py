@@ -47,7 +47,12 @@ def interval(name: str, meaning: str, unit: str = "") -> Column:
 TASK = Column("task", str, "The task.")
 METHOD = Column("method", str, "The method.")
 CONFIG = Column("config", str, "The config's label.")
-GUARANTEE = Column("guarantee", str, "The weakest guarantee of the row's intervals.")
+GUARANTEE = Column(
+    "guarantee",
+    str,
+    "How far its intervals can be trusted: `finite_sample` (guaranteed), `approximate` or "
+    "`exploratory`.",
+)
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,25 @@
 """What a reader is shown in place of a table's stored names and values."""
 
-import re
+from __future__ import annotations
 
-from carbonbench.analysis.tables.rows import Row
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from carbonbench.analysis.wording import amount
+
+if TYPE_CHECKING:  # The figures' job needs no scipy.
+    from carbonbench.analysis.tables.rows import Row
 
 DASH = "\u2013"
 _SCORES = {
     "utility": "best utility",
-    "auf_log": "mean over budgets, log scale",
-    "auf": "mean over budgets",
+    "auf_log": "average over budgets, log scale",
+    "auf": "average over budgets",
+    "hypervolume": "hypervolume (share of cost and utility that it covers)",
     "acc_at_budget": "best within the budget",
     "cost_at_utility": "cost to reach the target",
-    "quantile_at_budget": "bad episodes within the budget",
+    "quantile_at_budget": "utility of bad episodes, within the budget",
 }
 _GUARANTEES = {"finite_sample": "guaranteed"}
 _HEADINGS = {
@@ -44,6 +52,10 @@ def score_name(metric: str) -> str:
 
 def guarantee_name(guarantee: str) -> str:
     return _GUARANTEES.get(guarantee, guarantee)
+
+
+def costs_of(means: Mapping[str, float]) -> str:
+    return ", ".join(f"{amount(mean)} {cost}" for cost, mean in means.items())
 
 
 def heading_of(column: str) -> str:

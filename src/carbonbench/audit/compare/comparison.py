@@ -36,8 +36,8 @@ def _folder(side: ComparedStudy, matched: set[str]) -> ComparedFolder:
 def _cautions(a: ComparedStudy, b: ComparedStudy, has_tasks: bool) -> Iterator[str]:
     if across_tracks(a, b):
         yield (
-            "Only one study is on the open track, and the tracks are never ranked together. "
-            "Differences are shown, but no verdict."
+            "Only one study may use outside resources (the open track), so the two are never "
+            "ranked together. Differences are shown, but no verdict."
         )
     if not has_tasks:
         yield "The studies share no task, by its episodes, its name, or its data and shape."

@@ -67,6 +67,8 @@ class MethodRank(_Model):
     score: float
     rank_lo: int
     rank_hi: int
+    feasible: bool = True  # that a config fits the budget, or reaches the target
+    needs: str = ""  # if none fits, what the nearest costs
 
 
 class RankPair(_Model):

@@ -10,6 +10,7 @@ import numpy as np
 from carbonbench.analysis.axes import ScoreQuestion
 from carbonbench.analysis.ranking import Ranker, Ranking, decide
 from carbonbench.analysis.reading.panels import ConfigResult, Panel
+from carbonbench.analysis.tables.words import costs_of
 from carbonbench.audit.compare import differences
 from carbonbench.audit.compare.differences import OTHER_RUNS, cost_flags
 from carbonbench.audit.compare.findings import (
@@ -256,6 +257,8 @@ def _standings(result: Ranking) -> dict[str, MethodRank]:
             score=result.sides[method].sweep.value(result.question.score),
             rank_lo=result.ranks[method][0],
             rank_hi=result.ranks[method][1],
+            feasible=result.fits(method),
+            needs=costs_of(result.needs(method)),
         )
         for method in sorted(result.ranks, key=lambda method: -_merit(result, method))
     }

@@ -11,7 +11,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.text import Text
 from PIL import Image
 
-from carbonbench.analysis.summary import Chart, Drawing, Summary, WinChart
+from carbonbench.analysis.summary import Chart, Drawing, Plot, Summary, WinChart
 from carbonbench.core.files import replacing, write_text
 from carbonbench.core.startup import collector_paused
 from carbonbench.report.figures.files import CAPTIONS, figure_paths, keep_only
@@ -52,7 +52,10 @@ def write_figures(summary: Summary, folder: Path) -> list[Path]:
             captions[pdf.name] = _write(figure_of(drawing, summary), font, png, pdf)
             # A figure is full of cycles, and is all that is young.
             gc.collect(0)
-    write_text(folder / CAPTIONS, latex_figures(captions))
+    narrow = [
+        n for n, own in zip(captions, drawings, strict=True) if isinstance(own, Plot) and own.column
+    ]
+    write_text(folder / CAPTIONS, latex_figures(captions, narrow))
     return [*written, index]
 
 

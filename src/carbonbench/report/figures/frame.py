@@ -21,6 +21,7 @@ from carbonbench.report.figures.palette import GREY
 from carbonbench.report.figures.scales import Scale
 
 WIDTH, MARGIN, DPI = 6.75, 0.1, 190
+COLUMN = 3.03  # of a paper in two columns: the narrowest of the usual venues'
 INNER = WIDTH - 2 * MARGIN
 TITLE, LABEL, SMALL = 12, 9, 8  # sizes of text, in points
 SAMPLE, _GAP = 0.42, 0.2  # in the key: before a name, and after it
@@ -76,32 +77,41 @@ class Frame:
         self.write(x + SAMPLE, top, name, size, va="top")
 
 
-def framed(title: str, subtitle: str, key: Mapping[str, Look], caption: str, room: float) -> Frame:
+def framed(
+    title: str,
+    subtitle: str,
+    key: Mapping[str, Look],
+    caption: str,
+    room: float,
+    width: float = WIDTH,
+) -> Frame:
     """A figure with `room` in height for its axes."""
-    words, title = [title, subtitle, caption], wrapped(title, INNER, TITLE)
-    subtitle, caption = wrapped(subtitle, INNER, LABEL), wrapped(caption, INNER, SMALL, 8)
-    entries = [(wrapped(name, INNER - SAMPLE - _GAP, LABEL, 4), key[name]) for name in key]
-    column = max((width_of(name, LABEL) for name, _ in entries), default=0) + SAMPLE + _GAP
-    count = max(1, int(INNER // column))
+    inner, words = width - 2 * MARGIN, [title, subtitle, caption]
+    large, size, gap = (TITLE, LABEL, _GAP) if width == WIDTH else (LABEL + 1, SMALL, _GAP / 4)
+    title, subtitle = wrapped(title, inner, large, 5), wrapped(subtitle, inner, LABEL)
+    caption = wrapped(caption, inner, SMALL, 8)
+    entries = [(wrapped(name, inner - SAMPLE - gap, size, 4), key[name]) for name in key]
+    column = max((width_of(name, size) for name, _ in entries), default=0) + SAMPLE + gap
+    count = max(1, int((inner + gap) // column))
     rows = [entries[start : start + count] for start in range(0, len(entries), count)]
-    heights = [max(height_of(name, LABEL) for name, _ in row) + 0.04 for row in rows]
+    heights = [max(height_of(name, size) for name, _ in row) + 0.04 for row in rows]
     above_key = room + 0.1 + sum(heights)
     above_subtitle = above_key + 0.08 + height_of(subtitle, LABEL)
-    top = above_subtitle + 0.04 + height_of(title, TITLE)
+    top = above_subtitle + 0.04 + height_of(title, large)
     bottom = MARGIN + height_of(caption, SMALL)
-    frame = Frame(Titled((WIDTH, bottom + top + MARGIN), dpi=DPI), bottom)
+    frame = Frame(Titled((width, bottom + top + MARGIN), dpi=DPI), bottom)
     FigureCanvasAgg(frame.figure)
     frame.figure.words = [part for part in words if part]
-    frame.figure.body = Bbox([[0, bottom], [WIDTH, bottom + above_key + 0.05]])
+    frame.figure.body = Bbox([[0, bottom], [width, bottom + above_key + 0.05]])
     frame.figure.surround = [
-        frame.write(MARGIN, top, title, TITLE, va="top"),
+        frame.write(MARGIN, top, title, large, va="top"),
         frame.write(MARGIN, above_subtitle, subtitle, va="top", color=GREY),
         frame.write(MARGIN, -0.04, caption, SMALL, va="top", color=GREY),
     ]
     for index, row in enumerate(rows):
         up = above_key - sum(heights[:index])
         for place, (name, look) in enumerate(row):
-            frame.write_entry(MARGIN + place * column, up, name, look)
+            frame.write_entry(MARGIN + place * column, up, name, look, size)
     return frame
 
 

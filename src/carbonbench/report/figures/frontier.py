@@ -5,9 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba
 from matplotlib.markers import CARETUPBASE
 
 from carbonbench.analysis.summary import Chart, Curve, Point
+from carbonbench.analysis.tables.words import guarantee_name
 from carbonbench.analysis.wording import brief, percent, utility_name, utility_title
 from carbonbench.report.figures.frame import (
     INNER,
@@ -27,6 +29,7 @@ from carbonbench.report.figures.point_labels import Label, place_labels
 from carbonbench.report.figures.scales import Scale, cost_scale, utility_scale
 
 COLUMNS = 4  # of the panes that methods get where their bands are too many
+MOST_FILLED = 4  # more bands have their edges alone
 # In inches.
 HEIGHT, OVERVIEW, PANE, BELOW, RIGHT, TICKS, BETWEEN = 3.5, 2.4, 0.85, 0.65, 0.25, 0.3, 0.16
 _BEST_OF_ALL: Look = {"color": "#b4b4b4", "zorder": 2}
@@ -54,7 +57,7 @@ class _Frontier:
         axes, lines = self._wide_axes(frame, BELOW, HEIGHT), []
         for curve in chart.curves:
             look = self._looks[curve.method]
-            _draw_band(axes, curve, costs, look["color"], 0.14)
+            _draw_band(axes, curve, costs, look["color"], 0.13 * (len(chart.curves) <= MOST_FILLED))
             lines.append(_draw_steps(axes, curve.points, costs, look))
         self._draw_named_points(axes, lines, with_methods=False)
         return frame.figure
@@ -89,9 +92,10 @@ class _Frontier:
             f"{chart.task}: the best {utility_name(chart.utility)} for a budget",
             "; ".join(filter(None, [chart.description, chart.counts])),
             key,
-            f"{layout}Bands: {percent(self._confidence)} confidence for each method, at all budgets"
-            f" at once ({chart.guarantee.replace('_', '-')}). Grey triangles: scored budgets."
-            + " Hollow: dominated within its method."
+            f"{layout}A line starts at its method's cheapest config. Bands: "
+            f"{percent(self._confidence)} confidence for each method, at all budgets at once "
+            f"({guarantee_name(chart.guarantee)}). Grey triangles: the budgets in the tables."
+            + " Hollow: outdone by another config of its method."
             * hollow,
             BELOW + height,
         )
@@ -161,10 +165,18 @@ def _point_name(curve: Curve, point: Point, with_method: bool) -> str:
 
 
 def _draw_band(axes: Axes, curve: Curve, costs: Scale, shade: str, opacity: float) -> None:
+    """Its edges are drawn, so that it can be followed where others cover it.
+
+    Where no config surely fits, it spans those that may: to be over a budget is no score of 0.
+    """
     worst, best = [p.worst for p in curve.points], [p.best for p in curve.points]
-    edges = np.unique(np.clip([*costs.ends, *(cost for cost, _ in (*worst, *best))], *costs.ends))
-    low, high = _best_within(worst, edges), _best_within(best, edges)
-    axes.fill_between(edges, low, high, step="post", color=shade, alpha=opacity, linewidth=0)
+    edges = np.unique(np.clip([costs.ends[1], *(cost for cost, _ in (*worst, *best))], *costs.ends))
+    possible = [(point.best[0], point.worst[1]) for point in curve.points]
+    sure = edges >= min(cost for cost, _ in worst)
+    least = -_best_within([(cost, -utility) for cost, utility in possible], edges)
+    low, high = np.where(sure, _best_within(worst, edges), least), _best_within(best, edges)
+    fill, edge = to_rgba(shade, opacity), to_rgba(shade, 0.8)
+    axes.fill_between(edges, low, high, step="post", facecolor=fill, edgecolor=edge, linewidth=0.6)
 
 
 def _draw_steps(axes: Axes, points: Sequence[Point], costs: Scale, look: Look) -> np.ndarray:
@@ -173,10 +185,6 @@ def _draw_steps(axes: Axes, points: Sequence[Point], costs: Scale, look: Look) -
     edges = np.unique(np.clip([ends[1], *(cost for cost, _ in means)], *ends))
     corners = np.column_stack([edges.repeat(2)[1:], _best_within(means, edges).repeat(2)[:-1]])
     axes.plot(*corners.T, **{"linewidth": 1.8, "zorder": 3, **look, "marker": ""})
-    # Below its cheapest config a method scores 0.
-    if corners[0, 0] > ends[0]:
-        axes.plot(corners[[0, 0], 0], [0, corners[0, 1]], color=look["color"], lw=0.8, ls=":")
-        corners = np.vstack([[corners[0, 0], 0], corners])
     return corners
 
 
@@ -194,4 +202,4 @@ def _spot(point: Point, costs: Scale) -> tuple[float, float]:
 
 def _best_within(points: Sequence[tuple[float, float]], budgets: np.ndarray) -> np.ndarray:
     costs, utilities = np.array(points).T
-    return np.where(costs <= budgets[:, None], utilities, 0).max(axis=1)
+    return np.where(costs <= budgets[:, None], utilities, -np.inf).max(axis=1)

@@ -13,10 +13,11 @@ from matplotlib.colors import to_rgba
 
 from carbonbench.analysis.summary import Pane, Plot, Series
 from carbonbench.report.figures.frame import (
-    INNER,
+    COLUMN,
     LABEL,
     MARGIN,
     SMALL,
+    WIDTH,
     Look,
     Titled,
     framed,
@@ -28,6 +29,7 @@ from carbonbench.report.figures.scales import Scale, linear_scale, named, scale_
 
 # In inches. RIGHT holds the overhang of the last tick's name.
 PANE_HEIGHT, RIGHT, TICK, PAD, LONGEST_NAME = 2.4, 0.25, 0.11, 0.07, 1.9
+COLUMN_HEIGHT, ROW, ROW_NAME = 1.9, 0.19, 1.15
 MOST_TICKS = 7
 _GREYS = ("#666666", "#a0a0a0", "#383838")
 # These tell the configs of one method apart. Their counts, and the markers', share no factor.
@@ -96,34 +98,65 @@ class _Names:
 
 def plot_figure(plot: Plot, methods: Sequence[str]) -> Titled:
     looks, key = Looks(plot, methods), dict[str, Look]()
+    if plot.panes[0].sideways:
+        return _sideways(plot, looks)
+    whole, height = (COLUMN, COLUMN_HEIGHT) if plot.column else (WIDTH, PANE_HEIGHT)
     for pane in plot.panes:
         for series in pane.series:
             key.setdefault(series.label, looks.of(series, pane.stacked))
     columns = 2 if len(plot.panes) == 4 else min(len(plot.panes), 3)
-    rows, step = math.ceil(len(plot.panes) / columns), INNER / columns
+    rows, step = math.ceil(len(plot.panes) / columns), (whole - 2 * MARGIN) / columns
     # Every pane gets the margins of the one that needs most.
     y_scales = [_y_scale(pane) for pane in plot.panes]
-    y_labels = [wrapped(pane.y, PANE_HEIGHT, LABEL, 2) for pane in plot.panes]
+    y_labels = [wrapped(pane.y, height, LABEL, 2) for pane in plot.panes]
     y_ticks = TICK + max(width_of(name, SMALL) for s in y_scales for name in s.ticks.values())
     left = _tallest(y_labels) + PAD + y_ticks
-    width = step - left - RIGHT
+    width = step - left - (PAD if plot.column else RIGHT)
     names = [_names(pane.ticks, width) for pane in plot.panes]
     titles = [wrapped(pane.title, width + RIGHT, LABEL) for pane in plot.panes]
     x_labels = [wrapped(pane.x, width + RIGHT, LABEL, 2) for pane in plot.panes]
     x_ticks = TICK + max(own.height for own in names) + PAD
     below = x_ticks + _tallest(x_labels) + PAD
-    cell = below + PANE_HEIGHT + 2 * PAD + _tallest(titles)
+    cell = below + height + 2 * PAD + _tallest(titles)
     aside = " Points at one value stand side by side." * any(map(_intervals_coincide, plot.panes))
-    frame = framed(plot.title, "", key, (plot.caption + aside).strip(), rows * cell)
+    frame = framed(plot.title, "", key, (plot.caption + aside).strip(), rows * cell, whole)
     for place, pane in enumerate(plot.panes):
         row, column = divmod(place, columns)
         x, up = MARGIN + column * step + left, (rows - 1 - row) * cell + below
-        axes = frame.axes(x, up, width, PANE_HEIGHT)
+        axes = frame.axes(x, up, width, height)
         _draw_pane(axes, pane, looks, y_scales[place], names[place])
-        frame.write(x, up + PANE_HEIGHT + PAD, titles[place], va="bottom")
+        frame.write(x, up + height + PAD, titles[place], va="bottom")
         frame.write(x + width / 2, up - x_ticks, x_labels[place], ha="center", va="top")
-        beside = x - y_ticks - PAD, up + PANE_HEIGHT / 2
+        beside = x - y_ticks - PAD, up + height / 2
         frame.write(*beside, y_labels[place], rotation=90, ha="right", va="center", ma="center")
+    return frame.figure
+
+
+def _sideways(plot: Plot, looks: Looks) -> Titled:
+    """One pane, with a row for each name, which is the key too."""
+    (pane,), whole = plot.panes, COLUMN if plot.column else WIDTH
+    names = [wrapped(name, ROW_NAME, SMALL) for name in pane.ticks]
+    left = MARGIN + max(width_of(name, SMALL) for name in names) + TICK
+    rows = np.array([max(ROW, height_of(name, SMALL) + 0.04) for name in names])
+    height, middles = float(rows.sum()), rows.cumsum() - rows / 2
+    label, ticks = wrapped(pane.y, whole - 2 * MARGIN, LABEL), TICK + height_of("0", SMALL) + PAD
+    below, width = ticks + height_of(label, LABEL) + PAD, whole - left - RIGHT
+    frame = framed(plot.title, "", {}, plot.caption, below + height, whole)
+    axes, scale = frame.axes(left, below, width, height), _y_scale(pane)
+    set_scale(axes, "x", scale)
+    axes.set_yticks(middles, names)
+    axes.set_ylim(height, 0)
+    if pane.zero_line:
+        axes.axvline(0, color=GREY, linewidth=0.8, zorder=1)
+    for series in pane.series:
+        look = looks.of(series, stacked=False) | {"markersize": 5}
+        places = middles[np.array(series.x, int)]
+        if series.lo:
+            low, high = (list(map(scale.place, own)) for own in (series.lo, series.hi))
+            axes.hlines(places, low, high, color=look["color"], linewidth=1.4)
+        axes.plot(series.y, places, zorder=3, clip_on=False, **look)
+    centre = min(left + width / 2, whole - MARGIN - width_of(label, LABEL) / 2)
+    frame.write(centre, below - ticks, label, ha="center", va="top")
     return frame.figure
 
 
@@ -151,7 +184,8 @@ def _x_scale(pane: Pane) -> Scale:
     is_sweep = all(series.style not in ("points", "hollow") for series in pane.series)
     short = all(x >= 0 and x == round(x, 2) for x in xs)
     if is_sweep and len(xs) <= MOST_TICKS and short:
-        return replace(scale, ticks={scale.place(x): name for x, name in named(xs).items()})
+        names = named(xs, even=not scale.log)
+        return replace(scale, ticks={scale.place(x): name for x, name in names.items()})
     return scale
 
 

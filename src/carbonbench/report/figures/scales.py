@@ -3,9 +3,11 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 
 from carbonbench.analysis.summary import Chart
-from carbonbench.analysis.wording import amount
+
+_PLAIN = 1e-3, 1e6  # an axis with a tick outside these has powers of ten
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,8 @@ def linear_scale(values: Sequence[float]) -> Scale:
     digit = next(digit for digit in (1, 2, 5, 10) if (high - low) / (digit * 10.0**power) <= 7)
     step = digit * 10.0**power
     counts = range(math.ceil(low / step), math.floor(high / step) + 1)
-    return Scale((low, high), named([float(f"{digit * count}e{power}") for count in counts]))
+    ticks = [float(f"{digit * count}e{power}") for count in counts]
+    return Scale((low, high), named(ticks, even=True))
 
 
 def log_scale(values: Sequence[float]) -> Scale:
@@ -74,13 +77,15 @@ def log_scale(values: Sequence[float]) -> Scale:
     return Scale((left, right), zero | inside, True, zero_at, break_at)
 
 
-def named(ticks: Sequence[float]) -> dict[float, str]:
-    """With as many digits as tell them apart."""
-    for digits in range(3, 16):
-        names = {tick: amount(tick, digits) for tick in ticks}
-        if all(math.isclose(float(name.replace(",", "")), tick) for tick, name in names.items()):
-            return names
-    return {tick: repr(tick) for tick in ticks}
+def named(ticks: Sequence[float], even: bool = False) -> dict[float, str]:
+    """All as plain numbers, or all with a power of ten. `even` ones have as many decimals."""
+    exact = {tick: Decimal(repr(float(tick) + 0.0)).normalize() for tick in ticks}
+    sizes = [abs(tick) for tick in ticks if tick]
+    if all(_PLAIN[0] <= size < _PLAIN[1] for size in sizes):
+        decimals = {tick: max(0, -int(own.as_tuple().exponent)) for tick, own in exact.items()}
+        most = max(decimals.values(), default=0) * even
+        return {tick: f"{own:,.{max(decimals[tick], most)}f}" for tick, own in exact.items()}
+    return {tick: f"{own:e}".replace("+", "") if tick else "0" for tick, own in exact.items()}
 
 
 def cost_scale(chart: Chart) -> Scale:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from matplotlib.axes import Axes
-from matplotlib.colors import to_rgba
 
 from carbonbench.analysis.summary import Chart, WinChart
 from carbonbench.analysis.wording import percent
@@ -23,17 +22,12 @@ from carbonbench.report.figures.scales import cost_scale
 
 # In inches. Bars get thinner as they get more, so that all of them fill ALL_BARS at most.
 THICKEST, ALL_BARS, WIDEST_NAME, PAD, BETWEEN, TICKS = 0.16, 5.5, 1.5, 0.06, 0.35, 0.3
-MOST_BARS = 40
 # The height of each winner's bar for each loser.
 Lanes = dict[tuple[str, str], float]
 
 
 def win_figure(wins: WinChart, methods: Sequence[str], confidence: float) -> Titled:
     pairs = {(win.winner, win.loser) for chart in wins.charts for win in chart.wins}
-    # Among many methods most bars would say only that one is cheaper, as the frontier does.
-    on_utility = {pair for chart in wins.charts for pair in _wins_on_utility(chart)}
-    thinned = len(pairs) > MOST_BARS and bool(on_utility) and on_utility != pairs
-    pairs = on_utility if thinned else pairs
     losers = {w: own for w in methods if (own := [m for m in methods if (w, m) in pairs])}
     names = {winner: wrapped(f"{winner} beats", WIDEST_NAME, LABEL) for winner in losers}
     lane = min(THICKEST, ALL_BARS / len(pairs))
@@ -56,11 +50,9 @@ def win_figure(wins: WinChart, methods: Sequence[str], confidence: float) -> Tit
             for index, method in enumerate(methods)
             if any(method in own for own in losers.values())
         },
-        f"Budgets are mean costs per {wins.charts[0].unit}, on log scales. Each pair holds at "
-        f"{percent(confidence)} confidence, at all budgets at once. Pale: no config of the beaten "
-        "method fits. With no bar either way, a pair is undecided"
-        + " wherever both have a config that fits" * thinned
-        + ".",
+        f"Budgets are mean costs per {wins.charts[0].unit}, on log scales. All bars hold at "
+        f"{percent(confidence)} confidence together, so a close pair may have none. A "
+        "method that is over the budget is not counted as beaten.",
         below + borders[-1],
     )
     for place, winner in enumerate(reversed(losers)):
@@ -77,28 +69,13 @@ def win_figure(wins: WinChart, methods: Sequence[str], confidence: float) -> Tit
     return frame.figure
 
 
-def _wins_on_utility(chart: Chart) -> set[tuple[str, str]]:
-    """Winners and losers, at a budget that a config of the loser fits."""
-    cheapest = {curve.method: min(p.cost for p in curve.points) for curve in chart.curves}
-    return {(win.winner, win.loser) for win in chart.wins if win.end > cheapest[win.loser]}
-
-
 def _draw_bars(axes: Axes, chart: Chart, methods: Sequence[str], lanes: Lanes, lane: float) -> None:
     scale, thick = cost_scale(chart), 72 * lane
     set_scale(axes, "x", scale)
-    for curve in chart.curves:
-        index, cheapest = methods.index(curve.method), min(p.cost for p in curve.points)
-        bars, starts = [], []
-        for win in (
-            w for w in chart.wins if w.loser == curve.method and (w.winner, w.loser) in lanes
-        ):
-            start, fits, end = map(scale.place, (win.start, cheapest, win.end))
-            y = lanes[win.winner, win.loser]
-            parts = [(start, min(fits, end), 0.3), (max(start, fits), end, 1.0)]
-            bars += [(y, a, b, to_rgba(colour(index), alpha)) for a, b, alpha in parts if a < b]
-            starts += [(start, y)] if start < end else []
-        if bars:
-            heights, lefts, rights, shades = zip(*bars, strict=True)
-            axes.hlines(heights, lefts, rights, colors=shades, linewidth=0.5 * thick, zorder=2)
-            look: Look = {"color": colour(index), "ms": 0.65 * thick, "mew": 0, "clip_on": False}
-            axes.plot(*zip(*starts, strict=True), marker(index), **look)
+    for loser in dict.fromkeys(win.loser for win in chart.wins):
+        index, lost = methods.index(loser), [win for win in chart.wins if win.loser == loser]
+        heights = [lanes[win.winner, loser] for win in lost]
+        lefts, rights = zip(*(map(scale.place, (win.start, win.end)) for win in lost), strict=True)
+        axes.hlines(heights, lefts, rights, colors=colour(index), linewidth=0.5 * thick, zorder=2)
+        look: Look = {"color": colour(index), "ms": 0.65 * thick, "mew": 0, "clip_on": False}
+        axes.plot(lefts, heights, marker(index), **look)
