@@ -1,6 +1,7 @@
 """Tiny random encoders of images and audio, and inputs for them. All is seeded."""
 
 from pathlib import Path
+from string import ascii_lowercase
 
 import numpy as np
 from PIL import Image
@@ -49,6 +50,22 @@ def tiny_audio_encoder(path, architecture="whisper") -> Path:
     """Its Whisper reads one second at a time."""
     config, processor, settings = AUDIO_MODELS[architecture]
     return _save(path, architecture, config, f"{processor}FeatureExtractor", settings)
+
+
+def tiny_two_towers(path, architecture="clip") -> Path:
+    """Each letter is a token. CLIP's tokenizer class serves both, as SigLIP's needs a training."""
+    import transformers
+
+    marks = ["<|startoftext|>", "<|endoftext|>"]
+    letters = [letter + end for letter in ascii_lowercase + "." for end in ("", "</w>")]
+    vocabulary = {token: number for number, token in enumerate(letters + marks)}
+    inputs = ["input_ids", "attention_mask"] if architecture == "clip" else ["input_ids"]
+    transformers.CLIPTokenizer(vocabulary, [], model_input_names=inputs).save_pretrained(path)
+    ids = {"bos_token_id": len(letters), "eos_token_id": len(letters) + 1, "pad_token_id": 0}
+    text = SIZES | ids | {"vocab_size": len(vocabulary), "max_position_embeddings": 40}
+    config = {"text_config": text, "vision_config": _PATCHES, "projection_dim": 16}
+    processor, settings = ("CLIP", _CROP) if architecture == "clip" else ("Siglip", _SQUASH)
+    return _save(path, architecture, config, f"{processor}ImageProcessorPil", settings)
 
 
 def tiny_joined(path) -> str:

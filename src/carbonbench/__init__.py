@@ -16,6 +16,7 @@ _EXPORTS = {
     "api.running": "run",
     "backbones.capabilities": "CanEmbed CanEmbedTokens CanGenerate CanPrompt CanScore "
     "Answers Matrix Primed",
+    "backbones.plugin": "BackbonePlugin",
     "core.errors": "UserError",
     "core.inputs": "Audio ImageText",
     "core.types": "Predictions Queries Support",
@@ -55,6 +56,7 @@ if TYPE_CHECKING:
     from carbonbench.backbones.capabilities import CanScore as CanScore
     from carbonbench.backbones.capabilities import Matrix as Matrix
     from carbonbench.backbones.capabilities import Primed as Primed
+    from carbonbench.backbones.plugin import BackbonePlugin as BackbonePlugin
     from carbonbench.core.errors import UserError as UserError
     from carbonbench.core.inputs import Audio as Audio
     from carbonbench.core.inputs import ImageText as ImageText

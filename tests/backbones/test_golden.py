@@ -2,7 +2,7 @@
 
 import pytest
 from model_bench import QUERIES, cost, episode, load, prepare, run
-from tiny_media import tiny_audio_encoder, tiny_image_encoder, tiny_joined
+from tiny_media import tiny_audio_encoder, tiny_image_encoder, tiny_joined, tiny_two_towers
 from tiny_models import tiny_encoder, tiny_lm
 from tiny_seq2seq import tiny_seq2seq
 from tiny_static import tiny_average, tiny_static
@@ -18,6 +18,7 @@ BUILDERS = {
     "image_encoder": tiny_image_encoder,
     "audio_encoder": tiny_audio_encoder,
     "joined": tiny_joined,
+    "two_towers": tiny_two_towers,
     "static": tiny_static,
     "averaged": tiny_average,
     "causal_lm": tiny_lm,
@@ -43,6 +44,8 @@ GOLDEN = {
     ("conv4", "embed"): (1, [0.91049, 0.8089, 0.84323], [225, 225, 1749057984, 0]),
     ("image_encoder", "embed"): (1, [0.9975, 0.93376, 0.92315], [153, 153, 5368032, 0]),
     ("image_encoder", "trainable"): (1, [0.98673, 0.84426, 0.84766], [357, 357, 20738880, 1888]),
+    ("two_towers", "embed"): (1, [0.95108, 0.85154, 0.95928], [153, 153, 7459056, 0]),
+    ("two_towers", "trainable"): (1, [0.75167, 0.48992, 0.81516], [357, 357, 31592352, 1840]),
     ("audio_encoder", "embed"): (1, [0.97245, 0.65102, 0.67927], [225, 225, 22638816, 0]),
     ("audio_encoder", "trainable"): (1, [0.93802, 0.45428, 0.55646], [525, 525, 98079936, 1760]),
     ("joined", "embed"): (1, [0.99292, 0.95648, 0.95351], [299, 299, 12171456, 0]),
@@ -59,6 +62,8 @@ GOLDEN = {
 # The simulator's are held to its theory, and a hosted model has no outputs of its own.
 # test_runtimes.py holds converted encoders to their torch models, which are pinned here.
 UNPINNED = {"simulated_bottleneck", "simulated_linear", "hosted", "onnx_text", "onnx_image"}
+# A plug-in's outputs are its own, and test_timm.py holds timm's to that library.
+UNPINNED |= {"plugin", "timm"}
 # The version, the replies to QUERIES, and COSTS.
 REPLIES = {
     "causal_lm": (3, ["M9 transfer", "+B+", "\ufffd\ufffd/"], [71, 75, 3097216, 0]),

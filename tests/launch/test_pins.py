@@ -35,7 +35,7 @@ def test_the_dependencies_are_what_the_source_imports():
     statement = re.compile(r"^ *(?:import (\w+)|from (\w+)[\w.]* import )", re.MULTILINE)
     modules = {a or b for file in files for a, b in statement.findall(file.read_text("utf-8"))}
     modules -= {*sys.stdlib_module_names, "carbonbench", "pydantic_core"}  # pydantic pins its core
-    providers = packages_distributions()
+    providers = {"timm": ["timm"], **packages_distributions()}  # `dev` does not install it
     imported = {canonicalize_name(name) for module in modules for name in providers[module]}
     extras = PROJECT["optional-dependencies"]
     for_users = (extras[name] for name in extras.keys() - {"dev", "bench"})

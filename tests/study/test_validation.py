@@ -65,7 +65,7 @@ MISTAKES = [
         r"^study.yaml:5: tasks.tickets.shot: Unknown key 'shot'. Did you mean 'shots'",
     ),
     ("methods:", "method:", r"^study.yaml:7: method: Unknown key 'method'. Did you mean 'methods'"),
-    ("shots: 2", "shots: 0", r"^study.yaml:5: .*0 is not allowed.*greater than or equal to 1"),
+    ("shots: 2", "shots: -1", r"^study.yaml:5: .*-1 is not allowed.*greater than or equal to 0"),
     ("shots: 2", "shots: true", r"^study.yaml:5: .*True is not allowed"),
     ("shots: 2", "shots: 9", r"^study.yaml:2: .*'billing' has 12 .* 8 .* needs 11.*Lower shots"),
     ("shots: 2", "shots: [2", r"^study.yaml:6: This is not valid YAML"),
@@ -126,7 +126,7 @@ def test_yaml_1_2_defaults_and_labels(project):
     planned = plan(project, "rate: 2e-3", "rate: 2e-3\n    country: NO")
     assert (planned.study.name, planned.study.seed) == ("study", 0)
     defaults = {"centre": "none", "normalise": True, "transductive": False, "pairs": False}
-    defaults |= {"whiten": "none", "damping": 3.0}
+    defaults |= {"whiten": "none", "damping": 3.0, "names": None}
     assert [(run.method, run.config, run.knobs) for run in planned.runs] == [
         ("simpleshot", "default", {"backbone": "tfidf", **defaults}),
         ("mine", "depth=1", {"rate": 0.002, "depth": 1, "country": "NO"}),

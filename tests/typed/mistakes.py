@@ -12,6 +12,23 @@ import carbonbench as cb
 from carbonbench import Matrix, Predictions, Queries, Support
 
 
+class Lengths(cb.BackbonePlugin[str]):
+    files = ("scale.npy",)
+
+    def load(self) -> None:
+        self.scale = np.load(self.path("scale.npy"))
+
+    def embed(self, inputs: list[str]) -> list[list[float]]:
+        return [[len(text) * self.scale, 1.0] for text in inputs]
+
+
+class Loudness(cb.BackbonePlugin[cb.Audio]):
+    modality = "sound"  # type: ignore[assignment]
+
+    def embed(self, inputs: list[str]) -> Matrix:  # type: ignore[override]
+        return np.ones((len(inputs), 2))
+
+
 class Slips(Centroids):
     def adapt(self, support: Support, seed: int) -> Matrix:
         print(self.knobs.temprature)  # type: ignore[attr-defined]

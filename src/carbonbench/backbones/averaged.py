@@ -34,7 +34,8 @@ class Averaged(LearnableByHead):
         return np.any([part.truncates(inputs) for part in self._parts], axis=0).tolist()
 
     def notes(self) -> dict[str, int]:
-        return {"truncated_inputs": max(part.notes()["truncated_inputs"] for part in self._parts)}
+        cut = (part.notes().get("truncated_inputs", 0) for part in self._parts)
+        return {"truncated_inputs": max(cut)}
 
     def forget_notes(self) -> None:
         for part in self._parts:

@@ -23,6 +23,10 @@ class Kind:
     # Of a kind that is fitted to each support, so that its features differ between episodes and
     # clients: what to use where they must not.
     fixed_alternative: str | None = None
+    # Its `embed` also takes a list of texts, whose rows can be compared with those of its inputs.
+    reads_names: bool = False
+    # The library that it needs, which is installed by the extra of the same name.
+    extra: str | None = None
 
     # A kind with no files: what a study calls it and, for `rotate`, the width of each block.
     names: tuple[str, ...] = ()
@@ -105,6 +109,22 @@ KINDS = {
         recognises=ModelFiles.is_image_encoder,
         loads=ModelFiles.with_processor,
     ),
+    "two_towers": Kind(
+        "image",
+        ".encoders.two_towers:TwoTowers",
+        _ENCODER,
+        reads_names=True,
+        recognises=ModelFiles.has_two_towers,
+        loads=ModelFiles.with_processor_and_tokenizer,
+    ),
+    "timm": Kind(
+        "image",
+        ".encoders.timm_encoder:TimmEncoder",
+        _ENCODER,
+        extra="timm",
+        recognises=ModelFiles.is_timm,
+        loads=ModelFiles.weights_and_settings,
+    ),
     "audio_encoder": Kind(
         "audio",
         ".encoders.audio_encoder:AudioEncoder",
@@ -125,6 +145,8 @@ KINDS = {
     "averaged": Kind("text", ".averaged:Averaged", {"embed": 1, "learnable": 1}, uses_torch=False),
     "joined": Kind("image_text", ".encoders.joined:Joined", _ENCODER),
     "hosted": Kind("text", ".hosted.model:HostedModel", {"generate": 2}, uses_torch=False),
+    # A user's class says for itself what it reads, and whether it needs the device.
+    "plugin": Kind("text", ".plugged:Plugged", {"embed": 1, "learnable": 1}, uses_torch=False),
     # The knob `runtime` makes these two from a text or an image encoder.
     "onnx_text": Kind(
         "text", ".onnx.encoders:OnnxTextEncoder", {"embed": 1, "embed_tokens": 1}, uses_torch=False

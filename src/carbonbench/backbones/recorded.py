@@ -11,12 +11,15 @@ from itertools import compress
 from typing import Any
 
 from carbonbench.backbones.base import Backbone
+from carbonbench.backbones.capabilities import Matrix
+from carbonbench.backbones.plugged import BEYOND_ROUNDING, check_loads_alike
 from carbonbench.backbones.stand_in import KEY_BYTES, Wrapper, input_keys, truncated
 from carbonbench.backbones.table import EmbeddingTable, LookingUp
 from carbonbench.core.types import Support
 from carbonbench.metering.ledger import CLOCKS, COUNTERS
 from carbonbench.metering.memory import PeakMemory, Peaks
 from carbonbench.metering.raw import BackboneCall
+from carbonbench.runtime.predict import unit_length
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class RecordedBackbone(Wrapper):
     def __init__(self, backbone: Backbone, memory: PeakMemory) -> None:
         self._real, self._memory, self._lends = backbone, memory, False
         self._adapting: LookingUp | None = None
+        self._unmatched: EmbeddingTable | None = None  # made by a plug-in in another process
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         self._places: dict[tuple[int, str], tuple[int, int]] = {}  # there, by episode and key
         self.begin_recording(0)
@@ -51,6 +55,7 @@ class RecordedBackbone(Wrapper):
         A `table` answers while it adapts, and never while it predicts.
         """
         self._adapting = LookingUp(self._real, [table], self._truncated) if table else None
+        self._unmatched = table if self.spec.plugins else None
         self._lends = lends and self.spec.has_model  # others may be fitted as they are called
         if not borrows:
             self._places.clear()
@@ -80,6 +85,8 @@ class RecordedBackbone(Wrapper):
         if keys is None:
             return result
         with ledger.unbilled():
+            if self._unmatched and name == "embed":
+                self._match(self._unmatched, keys, result)
             if made := earlier:
                 ledger.count(**made.counts)
                 self._memory.include(made.peaks)
@@ -90,6 +97,14 @@ class RecordedBackbone(Wrapper):
             call = {"key": key, "phase": phase, "at": at, "replayed": replayed, **made.clocks}
             self.calls.append(BackboneCall.model_validate(call))
         return result
+
+    def _match(self, table: EmbeddingTable, keys: list[bytes], rows: Matrix) -> None:
+        """A support from the table says nothing of queries that another model embeds."""
+        places = table.places(keys)
+        if (known := places >= 0).any():
+            stored = unit_length(table.vectors[places[known]])
+            check_loads_alike(self.name, unit_length(rows[known]), stored, BEYOND_ROUNDING)
+            self._unmatched = None
 
     def _key(self, name: str, inputs: list[bytes], options: tuple[bool, ...]) -> str:
         """A call that an episode repeats is another call each time."""

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from rapidfuzz.distance import OSA
@@ -12,6 +13,7 @@ from carbonbench.backbones.files import hub
 from carbonbench.backbones.files.model_files import ModelFiles, content_hash, files_in
 from carbonbench.backbones.files.prefixes import asked_prefix, family_prefix
 from carbonbench.backbones.kinds import KINDS
+from carbonbench.backbones.plugin import content_of, inspect_backbone
 from carbonbench.backbones.spec import OUTPUT, BackboneSpec, Runtime, rotated_block
 from carbonbench.core.errors import UserError
 from carbonbench.core.files import user_path
@@ -27,7 +29,7 @@ _PIN_FORMAT = 2  # raise it when a pin holds something new
 
 
 def resolve(name: str, store: Store, revisions: Mapping[str, str] | None = None) -> BackboneSpec:
-    """A built-in name, a folder, a Hugging Face `name[@revision]`, or several with `+` between."""
+    """A built-in name, a folder, a plug-in, a hub's `name[@revision]`, or several with `+`."""
     built_in = {known: kind for kind, entry in KINDS.items() for known in entry.names}
     if kind := built_in.get(name):
         return _spec(name, kind, {"name": name}, widths=KINDS[kind].widths)
@@ -42,8 +44,13 @@ def resolve(name: str, store: Store, revisions: Mapping[str, str] | None = None)
         # Its content covers its recipe.
         spec = replace(spec, identity={"content": content_hash(path, spec.files, store)})
         return _prefixed(spec, asked_prefix(model, path.resolve().name))
+    where, _, last = name.rpartition(":")
+    if where and last.isidentifier() and (JOIN not in name or user_path(where).is_file()):
+        return _plugged(name, store)
     if JOIN in name and not name.startswith(JOIN):
         return _joined(name, store, revisions)
+    if name.endswith(".py"):
+        raise UserError(f"'{name}' names no class.", f'Write a plug-in as "{name}:Class".')
     if path.is_file() or name.startswith((".", "/", "~")):
         raise UserError(
             f"'{name}' is not a folder.",
@@ -53,7 +60,8 @@ def resolve(name: str, store: Store, revisions: Mapping[str, str] | None = None)
     if OSA.distance(name.lower(), known) <= 2:
         raise UserError(f"There is no backbone '{name}'.", f"Did you mean '{known}'?")
     revision = (revisions or {}).get(name)
-    return replace(_pinned(f"{name}@{revision}" if revision else name, store), name=name)
+    pinned = f"{name.partition('@')[0]}@{revision}" if revision else name
+    return replace(_pinned(pinned, store), name=name)
 
 
 def resolve_hosted(service: "Service") -> BackboneSpec:
@@ -73,6 +81,18 @@ def _spec(
     offered = {key: n for key, n in known.capabilities.items() if widths or key != "rotate"}
     return BackboneSpec(
         name, kind, identity, offered, known.uses_torch, [*files], [known.modality], [*widths]
+    )
+
+
+def _plugged(reference: str, store: Store) -> BackboneSpec:
+    cls = (found := inspect_backbone(reference)).cls
+    identity = {"code": found.code, "content": digest([found.code, content_of(cls, store)])}
+    return replace(
+        _spec(reference, "plugin", identity),
+        uses_torch=bool(cls.needs_device),
+        modalities=[cls.modality],
+        plugin=reference,
+        paths={name: name for name in cls.files},
     )
 
 
@@ -121,9 +141,12 @@ def _joined(name: str, store: Store, revisions: Mapping[str, str] | None) -> Bac
         raise neither
     parts = [resolve(part, store, revisions) for part in names]
     if all(part.modalities == ["text"] for part in parts):
-        if unfit := [own.name for own in parts if not (own.files and "embed" in own.capabilities)]:
+        if unfit := [p.name for p in parts if not (p.has_model and "embed" in p.capabilities)]:
             raise UserError(f"'{unfit[0]}' is not a pretrained text encoder.", fix)
         return averaged(name, parts)
+    if own := next((part for part in parts if part.plugin), None):
+        cause = f"The plug-in '{own.name}' cannot be joined to a backbone of other inputs."
+        raise UserError(cause, 'Read both in one plug-in, with `modality = "image_text"`.')
     if len(parts) != 2:
         raise neither
     image, text = parts
@@ -187,7 +210,7 @@ def check_rotation(spec: BackboneSpec, rank: int, layer: int | str | None) -> No
 
 
 def is_edited(spec: BackboneSpec) -> bool:
-    """Whether a folder of its own no longer holds what its identity stands for."""
+    """Whether a folder or a plug-in no longer holds what its identity stands for."""
     folders = (part for part in spec.parts or [spec] if "content" in part.identity)
     return any(
         resolve(part.name, Store()).identity["content"] != part.identity["content"]
@@ -202,7 +225,13 @@ def is_fetched(spec: BackboneSpec) -> bool:
 
 
 def check_access(spec: BackboneSpec) -> None:
-    """Refuses a hosted model whose client or key is missing here."""
+    """Refuses a model whose library, or a hosted one whose client or key, is missing here."""
+    for part in spec.parts or [spec]:
+        if (extra := KINDS[part.kind].extra) and find_spec(extra) is None:
+            raise UserError(
+                f"'{part.name}' needs {extra}, which is not installed.",
+                f"Install the extra, from a checkout of CarbonBench: pip install '.[{extra}]'.",
+            )
     if spec.service:
         from carbonbench.backbones.hosted import client, settings
 

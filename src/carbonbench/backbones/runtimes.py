@@ -29,6 +29,7 @@ _GRAPHS = {
     "text_encoder": ("onnx_text", ["encoder.json", "model.onnx", "tokenizer.json"]),
     "image_encoder": ("onnx_image", ["encoder.json", "model.onnx"]),
 }
+_AS_THEY_ARE = ("plugin", "timm", "two_towers")
 _VECTORS = ["config.json", "model.safetensors", "tokenizer.json"]
 RUNTIMES = {
     "onnx": Target(_CONVERT, 2, _GRAPHS, {"runtime": "onnx"}),
@@ -49,7 +50,8 @@ def on_runtime(spec: BackboneSpec, runtime: object) -> BackboneSpec:
     if spec.kind not in target.makes:
         inputs = " or ".join(KINDS[kind].modality for kind in target.makes)
         raise UserError(
-            f"`runtime: {runtime}` needs a pretrained {inputs} encoder, and not '{spec.name}'.",
+            f"`runtime: {runtime}` needs a pretrained {inputs} encoder, and not '{spec.name}'."
+            + " It converts no plug-in, timm model or CLIP." * (spec.kind in _AS_THEY_ARE),
             "Remove `runtime`, or keep it to such encoders in a block of `grid` of their own.",
         )
     kind, files = target.makes[spec.kind]

@@ -29,11 +29,19 @@ class BackboneSpec:
     prefix: str = ""
     # The torch encoder that it is made from, where the knob `runtime` asks for that.
     source: "BackboneSpec | None" = None
+    # Of a user's class: `file.py:Class` or `module:Class`, and where each of its `files` lies.
+    plugin: str = ""
+    paths: dict[str, str] = field(default_factory=dict)
 
     @property
     def has_model(self) -> bool:
         """Whether it runs a model here, whose embeddings no support bears on."""
-        return bool(self.uses_torch or self.files or self.parts)
+        return bool(self.uses_torch or self.files or self.parts or self.plugin)
+
+    @property
+    def plugins(self) -> list[str]:
+        """The classes of a user's that loading it runs."""
+        return [*filter(None, [self.plugin]), *(own for p in self.parts for own in p.plugins)]
 
     @property
     def label(self) -> str:

@@ -38,7 +38,7 @@ class Support:
     further: list[tuple[Any, Any]] = field(default_factory=list)
     # Only for a method with a memory: what that knows each class by, however it was renamed.
     class_keys: list[str] = field(default_factory=list)
-    # By name, for the classes of a text task that its data describes.
+    # By name, for the classes of a text or image task that its data describes.
     descriptions: dict[str, str] = field(default_factory=dict)
 
     @property

@@ -23,7 +23,7 @@ from carbonbench.deploy.fitted import Fitted
 from carbonbench.deploy.inputs import made_up
 from carbonbench.deploy.machine import software
 from carbonbench.deploy.manifest import ServiceAddress, UsedBackbone
-from carbonbench.deploy.own_code import OwnCode, named_code
+from carbonbench.deploy.own_code import OwnCode, method_code, named_code
 from carbonbench.deploy.parts import Parts, is_included, service_of, single_models
 from carbonbench.deploy.probabilities import scores_of
 from carbonbench.deploy.restoring import SCOPE
@@ -89,6 +89,8 @@ class PortableFolder:
         setup = job.cell.setup
         if not setup.backbone or setup.is_hosted or (setup.backbone.uses_torch and not convert_to):
             return None
+        if setup.backbone.plugins:
+            return None
         job.stack.enter_context(forgetting_modules())
         kind = load_method(setup.method).cls
         if kind.explicit is Method.explicit or kind.is_transductive(build_knobs(kind, setup.knobs)):
@@ -136,7 +138,7 @@ class MethodFolder:
         """`seen` are the rows of its trainings, or None if no rows are to be held out."""
         rows, folder = job.rows, job.folder
         self._job, self._parts = job, (parts := Parts.gather(job.cell, folder, with_backbone))
-        self._is_plugin, self._keep_examples = bool(named_code(parts.setup)), keep_examples
+        self._is_plugin, self._keep_examples = bool(method_code(parts.setup)), keep_examples
         self.service, code = service_of(parts.setup), OwnCode(folder)
         job.stack.enter_context(code.active())
         self.built = built = parts.build(folder, parts.setup.hardware, code)
@@ -174,7 +176,7 @@ class MethodFolder:
             precision=parts.setup.hardware.precision,
             software=software(),
             examples=list(disclosures.examples_in(state, self.built, self._is_plugin)),
-            contains_code=self._is_plugin,
+            contains_code=bool(named_code(parts.setup)),
             differences=list(disclosures.on_the_prompt(state, sample, bool(self.service))),
         )
 

@@ -18,6 +18,11 @@ _MODULES_SHIPPED = "carbonbench."
 
 def named_code(setup: Setup) -> list[str]:
     """All that building it might import, beyond CarbonBench: `file.py:Name` or `module:Name`."""
+    return [*method_code(setup), *(own for spec in setup.models for own in spec.plugins)]
+
+
+def method_code(setup: Setup) -> list[str]:
+    """The part of `named_code` that is shown the examples' labels."""
     if setup.method not in BUILT_IN.values():
         return [setup.method]
     return list(plugin_knobs(setup).values())

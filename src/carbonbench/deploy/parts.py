@@ -14,6 +14,7 @@ from pydantic import BaseModel
 
 from carbonbench.backbones import registry as backbones
 from carbonbench.backbones.files import hub
+from carbonbench.backbones.plugin import files_under
 from carbonbench.backbones.spec import BackboneSpec
 from carbonbench.core import artefacts
 from carbonbench.core.files import user_path
@@ -32,7 +33,7 @@ from carbonbench.methods.registry import BUILT_IN, inspect_method, load_method
 from carbonbench.study.specs import Cell, Setup
 
 SETUP, ARTEFACT, MEMORY = "setup.json", "artefact.safetensors", "memory.safetensors"
-BACKBONES, KNOB_FILES = "backbones", "knobs"
+BACKBONES, KNOB_FILES, PLUGIN_FILES = "backbones", "knobs", "files"
 
 
 class Parts(BaseModel):
@@ -81,6 +82,10 @@ class Parts(BaseModel):
         """Set up, and not yet fitted. `code` must be active."""
 
         def located(spec: BackboneSpec) -> BackboneSpec:
+            if spec.plugin:
+                code.import_first(spec.plugin)
+                paths = {name: str(folder / path) for name, path in spec.paths.items()}
+                return replace(spec, plugin=_within(folder, spec.plugin), paths=paths)
             return replace(spec, name=str(folder / spec.name)) if is_included(spec) else spec
 
         setup = _with_backbones(self.setup, located)
@@ -89,7 +94,7 @@ class Parts(BaseModel):
         fetch_models([setup])
         for reference in (setup.method, *own_code.plugin_knobs(setup).values()):
             code.import_first(reference)
-        cls = load_method(f"{folder}/{setup.method}" if "/" in setup.method else setup.method).cls
+        cls = load_method(_within(folder, setup.method)).cls
         index = (folder / MEMORY).read_bytes() if setup.memory else None
         method = assemble_method(cls, setup, self.family, Ledger(), index)
         method.setup()
@@ -116,7 +121,11 @@ def service_of(setup: Setup) -> ServiceAddress | None:
 
 
 def is_included(spec: BackboneSpec) -> bool:
-    return bool(spec.files) and "commit" not in spec.identity
+    return bool(spec.files or spec.plugin) and "commit" not in spec.identity
+
+
+def _within(folder: Path, reference: str) -> str:
+    return f"{folder}/{reference}" if "/" in reference else reference
 
 
 def _with_backbones(setup: Setup, change: Callable[[BackboneSpec], BackboneSpec]) -> Setup:
@@ -133,6 +142,8 @@ def _with_backbones(setup: Setup, change: Callable[[BackboneSpec], BackboneSpec]
 def _copy_backbone(spec: BackboneSpec, folder: Path, from_the_hub: bool) -> BackboneSpec:
     """A local folder or a converted model always, since nothing else could pin it."""
     source: Any
+    if spec.plugin:
+        return _copy_plugin(backbones.resolve(spec.plugin, Store()), folder)
     if spec.source:
         source = hub.folder_of(spec)
     elif is_included(spec):
@@ -145,6 +156,18 @@ def _copy_backbone(spec: BackboneSpec, folder: Path, from_the_hub: bool) -> Back
     name = f"{BACKBONES}/{content}"
     files = [_copy_model_file(source, file, folder / name) for file in spec.files]
     return replace(spec, name=name, identity={"content": content}, files=files, source=None)
+
+
+def _copy_plugin(spec: BackboneSpec, folder: Path) -> BackboneSpec:
+    """Its files keep their own names, by which a loader may tell their format."""
+    paths = {}
+    for number, name in enumerate(spec.paths):
+        source = user_path(name)
+        paths[name] = f"{PLUGIN_FILES}/{spec.identity['content']}/{number}/{source.absolute().name}"
+        for file in files_under(source):
+            (target := folder / paths[name] / file).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source / file, target)
+    return replace(spec, plugin=own_code.copy_code(spec.plugin, folder), paths=paths)
 
 
 def _copy_model_file(source: Path, file: str, target: Path) -> str:

@@ -105,7 +105,8 @@ class Selection:
         taken: tuple[Units, Units] = ([], [])
         counts, placed = list(have), {}
         for unit in shuffled(units, rng):
-            filled = counts[SUPPORT] / wanted[SUPPORT], counts[QUERIES] / wanted[QUERIES]
+            shown = counts[SUPPORT] / wanted[SUPPORT] if wanted[SUPPORT] else 1.0
+            filled = shown, counts[QUERIES] / wanted[QUERIES]
             emptier = QUERIES if filled[QUERIES] < filled[SUPPORT] else SUPPORT
             if filled[emptier] >= 1:
                 break

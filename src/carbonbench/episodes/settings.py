@@ -64,9 +64,7 @@ class AtMost(Settings):
     shares."""
 
 
-Shots = Annotated[
-    PositiveCount | Literal["all"] | AtMost, _count_or("all"), BeforeValidator(_a_cap)
-]
+Shots = Annotated[Count | Literal["all"] | AtMost, _count_or("all"), BeforeValidator(_a_cap)]
 
 
 class Sampling(Settings):
@@ -74,7 +72,7 @@ class Sampling(Settings):
     """Classes in an episode."""
     shots: Shots = 5
     """Labelled examples of each class, or of each episode where there are no classes. `all` and
-    `{max: k}` draw hold-outs of the whole file."""
+    `{max: k}` draw hold-outs of the whole file. With 0, a method has only the classes' names."""
     queries: Annotated[PositiveCount | Literal["all", "natural"], _count_or("all", "natural")] = 5
     """Examples to predict, counted like `shots`. `natural` holds out a share of the whole file."""
     holdout: Annotated[float, Field(strict=True, gt=0, le=0.5)] = HOLDOUT

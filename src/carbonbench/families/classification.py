@@ -82,8 +82,8 @@ class Classification(ChoiceFamily):
 
     def guess(self, support: Support) -> Guess:
         """The commonest class, with the classes' shares as its probabilities."""
-        counts = Counter(support.labels)
-        shares = [counts[c] / len(support.labels) for c in range(len(support.classes))]
+        counts = Counter(support.labels or range(len(support.classes)))
+        shares = [counts[c] / counts.total() for c in range(len(support.classes))]
         scores = [math.log(share) if share else -math.inf for share in shares]
         return SameScores(scores)
 

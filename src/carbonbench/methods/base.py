@@ -142,6 +142,8 @@ class Method(ABC, Generic[BackboneT, StateT]):
     needs: ClassVar[tuple[str, ...]] = ()
     # It picks among classes, so it cannot serve regression or generation.
     needs_classes: ClassVar[bool] = False
+    # It can predict from an empty support, so it serves `shots: 0`.
+    zero_shot: ClassVar[bool] = False
     # It runs no model, so its tokens are 0 rather than unknown.
     model_free: ClassVar[bool] = False
     # It computes on `context.device` without a backbone, so it needs the study's GPU.

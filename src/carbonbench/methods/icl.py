@@ -110,6 +110,7 @@ class Icl(RetrievingMethod[CanPromptLocally], PromptingMethod[CanPromptLocally])
 
     version = 1
     needs = (PROMPTING,)
+    zero_shot = True
     main_knob = "demos"
     parts: ClassVar = {"votes": 1, "calibration": "none"}
     shows_other_classes = True
@@ -134,6 +135,8 @@ class Icl(RetrievingMethod[CanPromptLocally], PromptingMethod[CanPromptLocally])
 
     @classmethod
     def misfit(cls, knobs: KnobValues, situation: Situation) -> Obstacle:
+        if situation.sampling.shots == 0 and knobs["calibration"] == "temperature":
+            return "`calibration: temperature` is fitted to shots", "`calibration: contextual`"
         if situation.hosted:
             reason = f"needs scores of given labels, and '{situation.hosted}' only writes replies"
             if (name := knobs["calibration"]) != "none":

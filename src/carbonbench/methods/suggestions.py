@@ -3,6 +3,7 @@
 # What to use instead
 WITHOUT_FROZEN_FEATURES = "`icl` or `lora`"
 FOR_NUMBERS, FOR_TEXT, FOR_TUNING = "`ridge`", "`icl`", "`lora`"
+WITHOUT_SHOTS = "`simpleshot` or `icl`, which go by the classes' names"
 FOR_TRACK = {
     "federated": "an ordinary method, which runs on each client, or one such as `shared_means`",
     "independent": "a task of the method's own track",

@@ -12,7 +12,7 @@ State = tuple[Guess, Support]
 
 class Trivial(Method[None, State]):
     version = 1
-    model_free = True
+    model_free = zero_shot = True
 
     class Knobs(Settings):
         pass

@@ -6,6 +6,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from carbonbench.backbones.plugin import inspect_backbone
 from carbonbench.core import events
 from carbonbench.core.block_settings import whole_blocks
 from carbonbench.core.config_file import ConfigFile
@@ -141,7 +142,7 @@ def _round_ends(most: int, unit: int) -> list[int]:
 
 
 def _plugins(methods: Mapping[str, LoadedMethod], runs: list[Run]) -> dict[str, str]:
-    """The text of users' own methods, shift scores and selectors."""
+    """The text of users' own methods, backbones, shift scores and selectors."""
     plugins = {
         name: text for method in methods.values() for name, text in method.recorded().items()
     }
@@ -150,6 +151,9 @@ def _plugins(methods: Mapping[str, LoadedMethod], runs: list[Run]) -> dict[str, 
         plugins |= inspect_score(score).recorded()
     for memory in filter(None, (run.cell.setup.memory for run in runs)):
         plugins |= memory.plugins
+    models = (spec for run in runs for spec in run.cell.setup.models)
+    for reference in dict.fromkeys(own for spec in models for own in spec.plugins):
+        plugins |= inspect_backbone(reference).recorded()
     return plugins
 
 

@@ -62,6 +62,9 @@ class Pairing:
         if self.method.needs_classes and not self.family.has_classes:
             instead = suggestions.FOR_NUMBERS if self.family.head else suggestions.FOR_TEXT
             raise self.refusal(f"it picks a class, and {self.task.family} has none", instead)
+        if self.task.draws["test"].sampling.shots == 0 and not self.method.zero_shot:
+            reason = "there are no shots, and it does not set `zero_shot`"
+            raise self.refusal(reason, suggestions.WITHOUT_SHOTS)
         if "hidden" in self.method.needs and not self._own_model:
             reason = "it adapts a simulator's model, and this has none"
             raise self.refusal(reason, suggestions.FOR_TUNING)

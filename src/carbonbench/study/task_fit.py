@@ -32,6 +32,10 @@ def check_fit(task: Task, name: str, data: Data) -> list[str]:
     if family.label_sets and (task.continual or task.federated):
         cause = "Labels' thresholds are fitted on one whole support, which no block or client has."
         raise UserError(cause, "Remove `continual` and `federated`.")
+    needs_shots = task.continual or task.federated or task.out_of_scope
+    if task.shots == 0 and (needs_shots or not family.labels_are_classes):
+        cause = "`shots: 0` is for classification, with no blocks, clients or `out_of_scope`."
+        raise UserError(cause, "Give it 1 or more.")
     if task.out_of_scope and not family.ranking_utilities:
         raise UserError(f"`out_of_scope` is for classification, and this is {name}.", "Remove it.")
     if task.utility in family.ranking_utilities and not task.out_of_scope:
@@ -71,7 +75,7 @@ def check_renaming(kind: str | None, by_stratum: list[list[str]], data: Data) ->
     if kind == "permuted" and min(map(len, by_stratum)) < 2:
         raise UserError("A lone class cannot be permuted.", "Use `labels: abstract`.")
     names = sorted({name for classes in by_stratum for name in classes})
-    if kind in (None, "true") and data.modality == "text":
+    if kind in (None, "true") and data.modality in ("text", "image"):
         return {name: data.descriptions[name] for name in names if name in data.descriptions}
     if kind != "described":
         return {}

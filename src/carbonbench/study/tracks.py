@@ -139,7 +139,7 @@ def _outside(method: type[Method], setup: Setup) -> Iterator[tuple[str, str]]:
         return
     # The default encoders are the benchmark's own retrievers, which every entry may use.
     for part in encoder.parts or [encoder]:
-        if part.files and part.name not in DEFAULT_BACKBONES.values():
+        if (part.files or part.plugin) and part.name not in DEFAULT_BACKBONES.values():
             yield part.name, " as its memory's encoder, a second pretrained model"
 
 

@@ -5,18 +5,16 @@ from typing import final
 
 import torch
 import transformers
-from PIL import Image, ImageOps
+from PIL import Image
 from torch import Tensor
 
 from carbonbench.backbones.capabilities import Description
 from carbonbench.backbones.encoders.last_block import LastBlock
-from carbonbench.backbones.encoders.pixels import NOMINAL_RULE, PixelEncoder
+from carbonbench.backbones.encoders.pixels import NOMINAL_RULE, PixelEncoder, processed
 from carbonbench.backbones.files.model_files import CLASS_TOKEN_MODELS
 from carbonbench.backbones.neural.pretrained import LOCAL, Pretrained
 from carbonbench.core.errors import UserError
 
-# A recipe that scales the shorter side would blow a thin strip up to gigabytes before its crop.
-MAX_ASPECT = 64
 # Tokens beside the patches and any registers.
 _LEADING_TOKENS = {"deit": 2}
 
@@ -53,11 +51,7 @@ class ImageEncoder(Pretrained, PixelEncoder):
                     layer.inplace = True
 
     def pixels(self, image: Image.Image) -> Tensor:
-        most = MAX_ASPECT * min(image.size)
-        if max(image.size) > most and self.processor.size.get("shortest_edge"):
-            size = min(image.width, most), min(image.height, most)
-            image = ImageOps.fit(image, size, Image.Resampling.NEAREST)
-        return torch.from_numpy(self.processor(image)["pixel_values"][0])
+        return processed(image, self.processor)
 
     def size(self, prepared: Tensor) -> int:
         if not self._has_class_token:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from torch import Tensor
 
 from carbonbench.backbones.base import as_inputs
@@ -17,6 +17,21 @@ BATCH_TOKENS = {"cpu": 1024, "cuda": 16384}
 # A convolutional network has no tokens, so it counts what ViT-B/16 would cut from its input.
 NOMINAL_PATCH = 16
 NOMINAL_RULE = f"patches of {NOMINAL_PATCH} x {NOMINAL_PATCH} pixels"
+# A recipe that scales the shorter side would blow a thin strip up to gigabytes before its crop.
+MAX_ASPECT = 64
+
+
+def not_too_thin(image: Image.Image) -> Image.Image:
+    if max(image.size) <= (most := MAX_ASPECT * min(image.size)):
+        return image
+    size = min(image.width, most), min(image.height, most)
+    return ImageOps.fit(image, size, Image.Resampling.NEAREST)
+
+
+def processed(image: Image.Image, processor: Any) -> Tensor:
+    """By an image processor of transformers."""
+    image = not_too_thin(image) if processor.size.get("shortest_edge") else image
+    return torch.from_numpy(processor(image)["pixel_values"][0])
 
 
 def in_rgb(inputs: Iterable[Any]) -> list[Image.Image]:

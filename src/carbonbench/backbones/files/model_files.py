@@ -15,6 +15,7 @@ from carbonbench.core.store import Store
 # The architectures of other modalities, by `model_type`. Each needs a recipe and a token rule.
 CLASS_TOKEN_MODELS = ("deit", "dinov2", "dinov2_with_registers", "vit")
 CONVOLUTIONAL_MODELS = ("convnext", "convnextv2", "regnet", "resnet")
+TWO_TOWER_MODELS = ("clip", "siglip")
 AUDIO_MODELS = ("hubert", "wav2vec2", "whisper")
 
 # Sentence-transformers keeps each module in a folder such as `1_Pooling`.
@@ -69,6 +70,12 @@ class ModelFiles:
     def is_image_encoder(self) -> bool:
         return self.model_type in CLASS_TOKEN_MODELS + CONVOLUTIONAL_MODELS
 
+    def has_two_towers(self) -> bool:
+        return self.model_type in TWO_TOWER_MODELS
+
+    def is_timm(self) -> bool:
+        return "pretrained_cfg" in self.config
+
     def is_audio_encoder(self) -> bool:
         return self.model_type in AUDIO_MODELS
 
@@ -99,13 +106,15 @@ class ModelFiles:
         if not self._is_in_transformers():
             return UserError(
                 f"'{self.name}' is not of an architecture that transformers ships.",
-                "Choose another model: code that comes with a model is never run.",
+                "Choose another model, or load it in a plug-in: code that comes with a model is "
+                "never run.",
             )
+        known = CLASS_TOKEN_MODELS + CONVOLUTIONAL_MODELS + TWO_TOWER_MODELS + AUDIO_MODELS
         return UserError(
             f"'{self.name}' is not a text-only model, and there is no recipe for its architecture "
             f"({self.model_type}).",
             "For text, choose a text encoder or a language model. For images or audio, choose one "
-            f"of {', '.join(CLASS_TOKEN_MODELS + CONVOLUTIONAL_MODELS + AUDIO_MODELS)}.",
+            f"of {', '.join(known)}, or a timm model. A plug-in can load any other.",
         )
 
     def weights_and_settings(self) -> list[str]:
@@ -143,6 +152,9 @@ class ModelFiles:
             )
         return sorted([*files, *vocabulary, *filter(_TOKENIZER.fullmatch, self.listing)])
 
+    def with_processor_and_tokenizer(self) -> list[str]:
+        return sorted({*self.with_processor(), *self.with_tokenizer()})
+
     def with_vectors(self) -> list[str]:
         """A static model's. Torch's older format could not be read without torch."""
         files = [*filter(_STATIC.fullmatch, self.listing)]
@@ -153,9 +165,12 @@ class ModelFiles:
 
     def widths(self) -> list[int]:
         """The width of each block's output. Empty where the blocks cannot be told apart."""
-        if self.is_static():
+        if self.is_static() or self.is_timm():
             return []
         config = self.config.get("text_config") or self.config
+        if self.has_two_towers():  # A config leaves out what is at the base models' size.
+            base = {"num_hidden_layers": 12, "hidden_size": 768}
+            config = base | (self.config.get("vision_config") or {})
         if config.get("model_type") in CONVOLUTIONAL_MODELS:
             return config.get("hidden_sizes") or []
         depth, width = (next(filter(None, map(config.get, keys)), 0) for keys in (_DEPTH, _WIDTH))

@@ -66,7 +66,7 @@ class ProductCounter:
         self._bill, self._recording = bill, False
         self._outer: list[bool] = []  # for each module that is running, whether it was on before
         for module in model.modules():
-            if isinstance(module, PreTrainedModel):
+            if module is model or isinstance(module, PreTrainedModel):
                 self.switch(module, on=True)
 
     @property

@@ -66,7 +66,8 @@ class FlopMeter:
             self._is_blind = True
         elif self._counter is None:
             self._counter = ProductCounter(self._model, self.add)
-            output = self._model.get_output_embeddings()  # which also runs by itself
+            # A language model's output layer also runs by itself.
+            output = getattr(self._model, "get_output_embeddings", lambda: None)()
             for layer in filter(self._watched.__contains__, self._model.modules()):
                 if _is_quantised(layer):
                     self._counter.switch(layer, on=False)  # its kernel is its own: its hook counts

@@ -14,7 +14,8 @@ from PIL import Image
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
-from carbonbench.backbones.encoders.image_encoder import MAX_ASPECT, ImageEncoder
+from carbonbench.backbones.encoders.image_encoder import ImageEncoder
+from carbonbench.backbones.encoders.pixels import MAX_ASPECT
 from carbonbench.backbones.encoders.text_encoder import TextEncoder
 from carbonbench.backbones.neural import flop_counter, flops, kernels
 from carbonbench.backbones.onnx import graphs, probes

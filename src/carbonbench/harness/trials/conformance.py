@@ -1,4 +1,4 @@
-"""The rules that every method must keep, tried on two episodes, or on a block, in this process."""
+"""The rules for methods and users' backbones, tried on two episodes or a block, in this process."""
 
 import copy
 import hashlib
@@ -8,15 +8,20 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from carbonbench.backbones.plugged import Plugged, check_loads_alike
+from carbonbench.backbones.spec import BackboneSpec, Runtime
 from carbonbench.core.block_settings import Continual
+from carbonbench.core.errors import UserError
 from carbonbench.core.seeding import seed_global_generators
 from carbonbench.core.types import Predictions, Queries, Support
+from carbonbench.harness.worker.building import runtime_of
 from carbonbench.harness.worker.runner import IndependentRunner, Runner
 from carbonbench.harness.worker.runner_continual import ContinualRunner, KeptOutside
 from carbonbench.metering.costs import PHASES
 from carbonbench.metering.ledger import COUNTERS, Ledger
 from carbonbench.methods.base import Method
 from carbonbench.methods.common.tuning import TuningMethod
+from carbonbench.study.specs import Setup
 
 Case = tuple[Support, Queries]
 Build = Callable[[Ledger], Method]  # a new instance on a new backbone, set up for episodes
@@ -28,10 +33,12 @@ RESTORES = "It leaves the backbone changed"
 COUNTED = "A cost is not counted"
 # Each rule is named by the sentence that reports its breach.
 RULES = (DETERMINISTIC, FORGETS, INDEPENDENT, RESTORES, COUNTED)
+EMBEDS = "Its backbone is at fault"
 
 # How far rounding may move a score, as when a query is packed with other neighbours.
 TOLERANCE = {"fp32": 1e-3, "fp16": 5e-2, "bf16": 0.25}
 LEAST_BILLED = 0.9  # of the FLOPs that torch was seen to run
+MOST_EMBEDDED = 32  # inputs, on which a user's backbone is tried
 
 
 class Breach(NamedTuple):
@@ -75,6 +82,36 @@ def breaches(
     elif not used.method.is_transductive(used.method.knobs):
         found[INDEPENDENT] = next(_dependence(used, first, expected.predictions, tolerance), "")
     return [Breach(rule, evidence) for rule, evidence in found.items() if evidence]
+
+
+def backbone_breaches(setup: Setup, inputs: Sequence[Any]) -> list[Breach]:
+    """Of its plug-in backbones. They are tried first, since a method would get their blame."""
+    runtime, some = runtime_of(setup.hardware), list(inputs[:MOST_EMBEDDED])
+    for spec in (part for own in setup.models for part in own.parts or [own] if part.plugin):
+        try:
+            _try_backbone(spec, runtime, some)
+        except UserError as error:
+            return [Breach(EMBEDS, str(error))]
+    return []
+
+
+def _try_backbone(spec: BackboneSpec, runtime: Runtime, inputs: list[Any]) -> None:
+    seed_global_generators(0)
+    backbone, tolerance = Plugged(spec, runtime, Ledger()), TOLERANCE[runtime.precision]
+    rows = backbone.rows_of(inputs)
+    backbone.check_alone(inputs, rows, tolerance)
+    backbone.declared("tokens", inputs)
+    if (declared := backbone.declared("flops", inputs)) is not None and "torch" in sys.modules:
+        with _torch_counter() as counter:
+            backbone.rows_of(inputs)
+        if declared < LEAST_BILLED * (ran := counter.get_total_flops()):
+            raise UserError(
+                f"Torch ran {ran:.3g} FLOPs, but '{spec.name}' declares {declared:.3g}.",
+                "Count two for a multiply-add, or remove `flops` to leave them unknown.",
+            )
+    del backbone  # so that two are never in memory
+    seed_global_generators(1)  # Workers load it under no common seed.
+    check_loads_alike(spec.name, rows, Plugged(spec, runtime, Ledger()).rows_of(inputs), tolerance)
 
 
 def block_breaches(
@@ -199,10 +236,11 @@ def _dependence(
     subject: _Subject, case: TrialEpisode, expected: Predictions, tolerance: float
 ) -> Iterator[str]:
     """Queries keep their places, since a method may draw for each one in turn."""
-    support, inputs = case[0], case[1].inputs
+    inputs = case.queries.inputs
+    stand_in = (case.support.inputs or inputs)[0]
     trials = [([0], inputs[:1])]
     for kept in (range(0, len(inputs), 2), range(1, len(inputs), 2)):
-        others = [x if place in kept else support.inputs[0] for place, x in enumerate(inputs)]
+        others = [x if place in kept else stand_in for place, x in enumerate(inputs)]
         trials.append((list(kept), others))
     for places, asked in trials:
         found = subject.run(case._replace(queries=Queries(asked))).predictions

@@ -16,6 +16,7 @@ from carbonbench.harness.trials.conformance import (
     TOLERANCE,
     Breach,
     TrialEpisode,
+    backbone_breaches,
     block_breaches,
     breaches,
 )
@@ -40,6 +41,8 @@ def try_config(plan: Plan, run: Run, store: Store) -> list[Breach]:
     preparation.fetch_models([cell.setup])
     warm_up, episodes = first_episodes(plan, run, store)
     first, second = (_trial(cell, episode) for episode in (episodes[0], warm_up))
+    if found := backbone_breaches(cell.setup, first.support.inputs + first.queries.inputs):
+        return found
     stored = cell.training and artefacts.encode(_briefly_trained(cell.training, store))
     index = artefacts.encode(_briefly_trained(memory.index, store)) if memory else None
 

@@ -13,13 +13,13 @@ from carbonbench.core.settings import Count, Settings
 from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.families.base import FEATURES, Family
 from carbonbench.methods.base import KnobValues, Method, Obstacle, Situation
-from carbonbench.methods.common.class_names import named_examples
+from carbonbench.methods.common.class_names import has_text_tower, names_as_support, names_obstacle
 from carbonbench.methods.common.examples import BACKBONE, Examples, Solved, Vectors
 from carbonbench.methods.common.ngrams import FLOPS_PER_COUNT
 from carbonbench.methods.common.own_arithmetic import replaced_steps
 from carbonbench.methods.common.self_training import guess_labels
 from carbonbench.methods.common.sparse import SparseRows, features_of
-from carbonbench.runtime.predict import Embeds, Head, Rows, Sparse, Term
+from carbonbench.runtime.predict import Embeds, Head, Rows, Sparse, Term, unit_length
 
 State = tuple[Head, Support]
 
@@ -29,7 +29,7 @@ class ClosedFormKnobs(Settings):
     """With `balanced`, each class weighs the same however few its rows. It has no effect where a
     row may have several classes, or none."""
     names: StrictBool = True
-    """On text, each class's name and description is one more example of it."""
+    """On text or with a CLIP, each class's name and description is one more example of it."""
     self_training: Count = 0
     """Rounds of guessing labels for the unlabelled inputs, which then join the examples."""
 
@@ -37,6 +37,7 @@ class ClosedFormKnobs(Settings):
 class ClosedFormMethod(Method[CanEmbed, State]):
     version = 1
     needs = (FEATURES,)
+    zero_shot = True
 
     class Knobs(ClosedFormKnobs):
         pass
@@ -54,9 +55,18 @@ class ClosedFormMethod(Method[CanEmbed, State]):
         return None
 
     @classmethod
+    def misfit(cls, knobs: KnobValues, situation: Situation) -> Obstacle:
+        if situation.sampling.shots != 0:
+            return super().misfit(knobs, situation)
+        if knobs["self_training"] or not knobs["names"]:
+            return "with no shots, it goes by names alone", "`names: true` and no `self_training`"
+        return names_obstacle(situation) or super().misfit(knobs, situation)
+
+    @classmethod
     def params_vary(cls, situation: Situation) -> bool:
         """Each support has n-grams and names of its own."""
-        return situation.modality == "text" or situation.family.per_word
+        is_clip = has_text_tower(situation.backbone)
+        return situation.modality == "text" or situation.family.per_word or is_clip
 
     @classmethod
     def uses_unlabelled(cls, knobs: Any) -> bool:
@@ -67,6 +77,8 @@ class ClosedFormMethod(Method[CanEmbed, State]):
         return {FEATURES: {"normalise": True}}
 
     def adapt(self, support: Support, seed: int) -> State:
+        if not support.inputs:
+            return self._nearest_name(support), support
         return self.solve(self._examples(support), seed, None).head, support
 
     def adapt_leaving_out(
@@ -112,20 +124,27 @@ class ClosedFormMethod(Method[CanEmbed, State]):
             labelled=len(targets),
             balanced=self.knobs.class_weight == "balanced" and family.head == "class_means",
         )
-        if (
-            self.knobs.names
-            and is_text
-            and family.classifies
-            and (named := named_examples(support))
-        ):
-            texts, labels = [text for text, _ in named], [family.label_of([c]) for _, c in named]
-            targets = self._targets(replace(support, labels=labels))
+        reads_names = self.knobs.names and family.classifies and (is_text or self._captions)
+        if reads_names and (named := names_as_support(support, family, self._captions)).inputs:
+            texts, targets = named.inputs, self._targets(named)
             examples = examples.plus(self._features(texts), texts, targets, np.ones(len(texts)))
         if self._self_trains(support):
             features, rounds = self._features(support.unlabelled), self.knobs.self_training
             guessed = guess_labels(examples, features, rounds, self.context)
             examples = examples.plus(features, list(support.unlabelled), *guessed)
         return examples
+
+    def _nearest_name(self, support: Support) -> Head:
+        """There is nothing to solve for: a score is the cosine, as in CLIP."""
+        named = names_as_support(support, self.context.family, self._captions)
+        features, targets = self._features(named.inputs), self._targets(named)
+        self.context.declare(flops=(2 * len(targets) + 3) * features.shape[1] * targets.shape[1])
+        weights = unit_length(features.T @ targets, axis=0).astype(np.float32)
+        return Head([Term(BACKBONE, weights)], np.zeros(targets.shape[1]))
+
+    @property
+    def _captions(self) -> bool:
+        return has_text_tower(getattr(self.backbone, "spec", None))
 
     def _self_trains(self, support: Support) -> bool:
         return bool(self.knobs.self_training and support.unlabelled)

@@ -1,10 +1,11 @@
 """Making a table of embeddings. It runs as a `prepare`, so it is cached and resumed."""
 
-from contextlib import suppress
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 
+from carbonbench.backbones.plugged import BrokenBackbone
 from carbonbench.backbones.stand_in import input_keys
 from carbonbench.backbones.table import Embedding, EmbeddingTable, as_numbers, embedded, recalled
 from carbonbench.core.errors import UserError
@@ -12,7 +13,7 @@ from carbonbench.core.inputs import Media
 from carbonbench.core.settings import Settings
 from carbonbench.data.items import Item
 from carbonbench.episodes.shift_settings import Rotation
-from carbonbench.methods.common.class_names import as_words
+from carbonbench.methods.common.class_names import as_example, has_text_tower
 from carbonbench.methods.common.indexing import Storing
 
 # Texts of like length share a pass, so many are taken at once. Images and clips take more memory.
@@ -22,6 +23,7 @@ TEXTS_A_STEP, MEDIA_A_STEP = 1024, 64
 class Tabulating(Storing):
     version = 1
     model_free = False
+    _refusal: UserError | None = None  # of the last input that was left out
 
     class Knobs(Settings):
         rotate: Rotation | None = None
@@ -43,12 +45,14 @@ class Tabulating(Storing):
             inputs += self._class_names(rows.items) if step == 0 else []
             by_key = dict(zip(input_keys(inputs) or [], inputs, strict=True))
             found = recalled(rows.earlier, call, list(by_key))
-            if new := [own for key, own in by_key.items() if key not in found]:
-                found |= self._embedded(call, new)
+            new = [own for key, own in by_key.items() if key not in found]
+            # Beside images, names take a call of their own.
+            for _, alike in groupby(new, lambda own: isinstance(own, str)):
+                found |= self._embedded(call, list(alike))
             if found:
                 parts.append(_arrays(found))
         if not parts:
-            raise UserError("None of its inputs could be embedded.", "")
+            raise UserError("None of its inputs could be embedded.", str(self._refusal or ""))
         keys, counts, cut, vectors = (np.concatenate([p[name] for p in parts]) for name in parts[0])
         parts.clear()
         order = keys.argsort(kind="stable")
@@ -59,18 +63,24 @@ class Tabulating(Storing):
 
     def _class_names(self, items: list[Item]) -> list[str]:
         """Some methods take them as examples, and would load the model for these alone."""
-        family = self.context.family
-        if not (family.classifies and isinstance(items[0].input, str)):
+        backbone: Any = self.backbone
+        family, caption = self.context.family, has_text_tower(backbone.spec)
+        if not (family.classifies and (caption or isinstance(items[0].input, str))):
             return []
         classes = {name for item in items for name in family.classes_of(item)}
-        return sorted(set(map(as_words, classes)) - {"", *(item.input for item in items)})
+        names = {as_example(name, caption) for name in classes}
+        return sorted(names - {"", *(item.input for item in items)})
 
     def _embedded(self, call: str, inputs: list[Any]) -> dict[bytes, Embedding]:
         """An input that the backbone refuses is left out, and fails only its own episodes."""
         backbone: Any = self.backbone
         keys = input_keys(inputs) or []
-        with suppress(UserError):
+        try:
             return dict(zip(keys, embedded(backbone, call, inputs), strict=True))
+        except BrokenBackbone:
+            raise
+        except UserError as error:
+            self._refusal = error
         if (half := len(inputs) // 2) == 0:
             return {}
         return self._embedded(call, inputs[:half]) | self._embedded(call, inputs[half:])
