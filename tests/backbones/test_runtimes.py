@@ -199,8 +199,9 @@ def test_a_gates_score_follows_the_runtime_and_shares_only_its_passes(project, e
     project.task["dev_episodes"] = 2
     project.write_table(tickets(20))
     gate = project.plan().gates["gate"]
-    assert gate.score.knobs["runtime"] == "int8"
-    assert gate.sharing == [("simpleshot", "runtime=int8")]
+    assert gate.scores[0].knobs["runtime"] == "int8"
+    sharing = [own.config for own in gate.actions if own.first_pass == gate.scores[0].first_pass]
+    assert sharing == ["runtime=int8"]
 
 
 def test_three_runtimes_lie_in_one_study(study):

@@ -211,17 +211,17 @@ def test_a_gate_decides_once_and_the_folder_holds_its_action(tau, action, projec
     project.task["dev_episodes"] = 2
     project.write_table(tickets(20))
     project.study["methods"] = {"below": SIMPLE, "above": SIMPLE | {"method": "ridge"}}
-    project.study["gates"] = {"g": {"actions": ["below", "above"], "lambdas": [1]}}
-    members = planned(project).gates["g"].model_dump(include={"score", "actions"})
+    project.study["gates"] = {"g": {"actions": ["below", "above"], "lambdas": [1], "score": "loo"}}
+    members = planned(project).gates["g"].model_dump(include={"scores", "actions"})
     rules = {"lambda=1": Threshold(tau=tau, below=0, above=1)}
     gate = FrozenGate(name="g", kind="threshold", cost="proxy", rules=rules, **members)
     project.write("results/study/gates/g.json", gate.model_dump_json())
     scores = {"method": "g:score", "split": ["dev", "dev", "test"], "shift_score": [5.0, 6.0, 0.0]}
-    pd.DataFrame(scores).to_parquet(project.results / "episodes.parquet")
+    pd.DataFrame(scores).assign(config="default").to_parquet(project.results / "episodes.parquet")
     manifest = export(project.results, "g", Path("gate"), options=QUICK)
     export(project.results, action, Path("alone"), options=QUICK)
     assert manifest.gate.method == action and f"took {action}" in contents("gate").decode("latin-1")
-    assert "from 5 to 6, so this choice is an extrapolation" in str(manifest)
+    assert "from 5 to 6 when it was calibrated, so this choice is an extrapolation" in str(manifest)
     shutil.rmtree("results")
     gated, alone = (carbonbench.load(name).scores(["late parcel"]) for name in ("gate", "alone"))
     np.testing.assert_array_equal(gated, alone)

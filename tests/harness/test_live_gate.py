@@ -10,6 +10,7 @@ from tiny_models import tiny_encoder, tiny_lm
 
 from carbonbench.analysis.gates.as_method import ranked_log
 from carbonbench.analysis.gates.findings import gate_findings
+from carbonbench.analysis.gates.runs import Price
 from carbonbench.analysis.reading.log import log_of
 from carbonbench.core.errors import UserError
 from carbonbench.core.hashing import digest
@@ -22,17 +23,18 @@ from carbonbench.harness.worker.live_gate import build_live_gate
 from carbonbench.harness.worker.runner import IndependentRunner
 from carbonbench.metering.ledger import COUNTERS, Ledger
 from carbonbench.policy.frozen import FrozenGate
-from carbonbench.policy.rules import Threshold
+from carbonbench.policy.rules import Regression, Threshold
 from carbonbench.results.folder import ResultsFolder
 
 
 def episodes_of(plan, task):
     """The test episodes, as a method is given them."""
     run = next(run for run in plan.runs if (run.task, run.split) == (task, "test"))
-    [span] = plan.spans(run)
     data_jobs.store_pool(Store(), run.cell.draws.pool)
-    data_jobs.store_episodes(Store(), run.cell.draws.key, span)
-    episodes = data_jobs.read_episodes(Store(), run.cell.draws, span)[1]
+    episodes = []
+    for span in plan.spans(run):
+        data_jobs.store_episodes(Store(), run.cell.draws.key, span)
+        episodes += data_jobs.read_episodes(Store(), run.cell.draws, span)[1]
     return [delivery.unpack(delivery.pack(episode, with_memory=True)) for episode in episodes]
 
 
@@ -52,7 +54,8 @@ def test_every_kind_of_gate_does_what_its_replay_says(project):
         "tasks": {"shifted": simulated | {"episodes": 8, "dev_episodes": 12}},
         "methods": {"adapter": {"method": "reduced_rank", "grid": {"rank": [0, 4]}}},
         "gates": {
-            "threshold": gate | {"mean_budgets": [20]},
+            "threshold": gate | {"kind": "threshold", "mean_budgets": [20]},
+            "regression": gate | {"score": ["loo", "gain"], "mean_budgets": [20]},
             "analytic": gate | {"kind": "analytic"},
             "bound": gate | {"kind": "pac_bayes", "variance": 1000},
         },
@@ -78,6 +81,50 @@ def test_every_kind_of_gate_does_what_its_replay_says(project):
         assert chosen == {"rank=0", "rank=4"}, name
 
 
+def test_a_gate_among_backbones_pays_once_for_each_pass_and_fit(project, tmp_path):
+    """With rules that read each set of scores and take each action, as dev need not find."""
+    project.in_process, model = True, {"backbone": str(tiny_encoder(tmp_path / "encoder"))}
+    project.write_table(tickets(40))
+    project.task.update(episodes=3, dev_episodes=3, split={"dev": 0.2, "memory": 0.3})
+    project.study["memories"] = {"main": {"kind": "unlabelled"}}
+    project.study["methods"] = {
+        "ngrams": {"method": "simpleshot", "backbone": "tfidf"},
+        "lda": model,
+        "ridge": model | {"retrieved": 3},
+    }
+    project.study["gates"] = {"g": {"actions": list(project.study["methods"]), "lambdas": [0]}}
+    project.study["protocol"] = {"metered": 2}
+    project.run_jobs()
+    plan, ledger = project.plan(), Ledger()
+    log, manifest = log_of(results := ResultsFolder(plan.folder)), results.manifest
+    assert (log.frame["status"] == "ok").all() and not log.frame["metered"].all()
+    [replay], episodes = gate_findings(log, manifest).replays, episodes_of(plan, "tickets")
+    frozen, runs = replay.frozen(), replay.test
+    assert [score.of for score in frozen.scores] == [None, None, "ngrams", "lda", "ridge"]
+    # Five refits and the action's own fit, each of which retrieves.
+    assert set(log.frame["proxy_retrieved"].iloc[runs.scores[:, 4]]) == {6 * 3}
+    for read in ([], [0], [1, 3], [2, 3, 4], [0, 1, 2, 3, 4]):
+        for action in range(3):
+            fields = {"ranges": [(0, 1)] * len(read), "slopes": [[0.0]] * len(read)}
+            rule = Regression(
+                lam=0, actions=[action], costs=[0], scores=read, intercepts=[0], **fields
+            )
+            frozen.rules["made up"] = rule
+            live = build_live_gate(frozen, "made up", plan, "tickets", ledger)
+            for at in (0, 2):  # The second was not metered, and has no costs.
+                row = log.frame.iloc[runs.places[at, action]]
+                predicted, costs = metered(live, ledger, episodes[at], int(row.seed))
+                assert at or digest([predicted.labels, predicted.scores]) == row.output_hash
+                scores = list(predicted.artefacts["gate"]["scores"].values())
+                assert scores == pytest.approx(runs.score_values[at, read].tolist(), abs=1e-4)
+                for cost in () if at else ("tokens", "flops"):
+                    price = Price.of(log.frame, cost, manifest.analysis)
+                    assert costs[cost] == runs.trials(price).following(rule).cost[at], (
+                        read,
+                        action,
+                    )
+
+
 class Parts:
     """A gate's score and two actions, each alone on its own backbone, as in their jobs."""
 
@@ -86,6 +133,7 @@ class Parts:
         project.task.update(dev_episodes=2, split={"dev": 0.2, "memory": 0.3})
         project.study["methods"] = {"below": below, "above": above}
         project.study["gates"] = {"g": {"actions": ["below", "above"], "lambdas": [1]}}
+        project.study["gates"]["g"]["kind"] = "threshold"
         self.plan, self.ledger = project.plan(), Ledger()
         Store().mark_format()
         preparation.freeze(self.plan, Store())
@@ -97,7 +145,7 @@ class Parts:
         self.scoring = [costs for _, costs in score]
         tau = np.median([costs["shift_score"] for costs in self.scoring])
         planned, rules = self.plan.gates["g"], {"cut": Threshold(tau=tau, below=0, above=1)}
-        members = {"score": planned.score, "actions": planned.actions}
+        members = {"scores": planned.scores, "actions": planned.actions}
         self.gate = FrozenGate(name="g", kind="threshold", cost="proxy", rules=rules, **members)
         self.choices = [int(costs["shift_score"] > tau) for costs in self.scoring]
 
@@ -109,7 +157,9 @@ class Parts:
 
     def check_live(self, shares):
         """Twice through, so that each action follows the other. Returns the gate and its costs."""
-        assert [action.shares_score for action in self.gate.actions] == shares
+        assert [
+            own.first_pass == self.gate.scores[0].first_pass for own in self.gate.actions
+        ] == shares
         assert set(self.choices) == {0, 1}
         live, spent = build_live_gate(self.gate, "cut", self.plan, "tickets", self.ledger), []
         for seed, choice in 2 * list(enumerate(self.choices)):

@@ -6,7 +6,7 @@ from model_bench import SUPPORT, load, prepare, run
 from tiny_models import tiny_lm
 from tiny_seq2seq import tiny_seq2seq
 
-from carbonbench.methods.common.live_gate import shares_pass
+from carbonbench.methods.common.live_gate import pass_name
 from carbonbench.methods.icl import Icl
 from carbonbench.methods.prompt_score import PromptScore
 
@@ -86,7 +86,7 @@ def test_an_encoder_decoder_gives_each_labels_loss_as_a_querys(tmp_path):
 def test_only_the_same_prefix_is_shared(knobs, shared):
     score = {"backbone": "a", **PromptScore.Knobs().model_dump()}
     action = {"backbone": "a", **Icl.Knobs().model_dump(), **knobs}
-    assert shares_pass(PromptScore, score, Icl, action) is shared
+    assert (pass_name(PromptScore, score) == pass_name(Icl, action)) is shared
 
 
 @pytest.mark.parametrize(

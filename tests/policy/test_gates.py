@@ -26,7 +26,9 @@ def trials(score, loss, cost, weights=None, retrieved=0, rank=0, size=4, fits=(n
         return np.broadcast_to(np.array(values, dtype=float), loss.shape)
 
     sizes = np.broadcast_to(np.array(size, dtype=float), n)
-    evidence = Evidence(np.array(score, dtype=float), sizes, np.arange(n), *map(full, fits))
+    evidence = Evidence(
+        np.array(score, dtype=float).reshape(n, -1), sizes, np.arange(n), *map(full, fits)
+    )
     weights = np.ones(n) if weights is None else np.array(weights)
     costs = full(cost), 0.8 * full(cost)
     return Trials(evidence, weights / weights.sum(), loss, *costs, full(retrieved), full(rank))

@@ -54,10 +54,11 @@ def gate_log(episodes=60, seed=0):
 
 def with_gate(weights=None, **settings):
     actions = [{"name": name, "config": "default"} for name in ("icl", "lora")]
-    actions[0]["shares_score"] = True
-    gate = {"settings": {"actions": ["icl", "lora"], "lambdas": [0.001], **settings}}
+    actions[0]["first_pass"] = "prompt"
+    settings = {"kind": "threshold", "actions": ["icl", "lora"], "lambdas": [0.001], **settings}
+    gate = {"settings": settings, "actions": actions}
     gate |= {"weights": weights or {"clean": 1, "shifted": 1}, "shifted": ["shifted"]}
-    gate |= {"score": {"name": "g:score", "config": "default"}, "actions": actions}
+    gate |= {"scores": [{"name": "g:score", "config": "default", "first_pass": "prompt"}]}
     return {"gates": {"g": gate}}
 
 
@@ -105,6 +106,42 @@ def test_the_gate_beats_the_best_fixed_policy_where_tasks_differ(whole):
     assert optimist["objective"] < whole.row("gate", policy="split-half oracle", **at)["objective"]
     more = replayed(gate_log(episodes=int(1.3 * gate["episodes_to_decide"])))
     assert row_of(more, kind="gate")["verdict"] == "better"
+    assert "At lambda 0.001, the gate is surely better" in more.boards[0].headline
+
+
+def test_a_gates_gaps_hold_together_over_its_lambdas():
+    log, lambdas = gate_log(), [0.001, 0.002, 0.003, 0.004, 0.005]
+    swept = row_of(replayed(log, with_gate(lambdas=lambdas)), kind="gate", **{"lambda": 0.001})
+    plain, strict = (row_of(replayed(log, confidence=c), kind="gate") for c in (0.95, 0.99))
+    assert plain["gap_hi"] < swept["gap_hi"] == pytest.approx(strict["gap_hi"])
+
+
+def test_a_regression_gate_reads_its_score_only_where_that_pays():
+    found = replayed(gate_log(600), with_gate(kind="regression", lambdas=[0.001, 1]))
+    pays, idle = (row for row in found.tables["gate"] if row["kind"] == "gate")
+    assert (pays["verdict"], pays["scores"], pays["cost"]) == (
+        "better",
+        "g:score",
+        pytest.approx(20),
+    )
+    assert pays["share_of_split_half_gain"] > 0.8
+    assert (idle["verdict"], idle["scores"], idle["rule"]) == ("same", "", "always icl")
+    assert choices(found).groupby("gate_config")["score"].count().tolist() == [1200, 0]
+
+
+@pytest.mark.parametrize("kind", ["regression", "threshold"])
+def test_where_all_episodes_are_alike_a_gate_claims_no_gain(kind):
+    """The actions tie at the middle lambda, and the score and every loss are noise."""
+    log = gate_log(300)
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        halves = rng.binomial(5, np.where(log["method"] == "lora", 0.75, 0.7), (2, len(log))) / 5
+        log[["utility_even", "utility_odd"]], log["utility"] = halves.T, halves.mean(axis=0)
+        log["shift_score"] = rng.normal(size=len(log))
+        found = replayed(log, with_gate(kind=kind, lambdas=[0, 0.005, 0.1]))
+        verdicts = [row["verdict"] for row in found.tables["gate"] if row["kind"] == "gate"]
+        assert "better" not in verdicts and "surely better" not in found.boards[0].headline
+        assert kind == "threshold" or verdicts[::2] == ["same", "same"]
 
 
 @pytest.mark.parametrize(
@@ -195,12 +232,11 @@ def test_budgets_and_warnings(whole):
     assert "keeps on dev to the hard budget 5." in whole.remarks
 
 
-def test_an_undecided_gap_has_its_approximate_interval_beside_it(whole):
+def test_an_undecided_gap_says_what_would_decide_it(whole):
     [board], gate = whole.summary.gates, whole.row("gate", kind="gate", **{"lambda": 0.001})
-    low, high, times = gate["approx_t_lo"], gate["approx_t_hi"], gate["episodes_to_decide"] / 60
-    assert board.notes[0] == (
-        f"At lambda 0.001, the approximate paired t interval is [{low:.3g}, {high:.3g}]; "
-        f"about {times:.2g} times as many episodes would decide."
+    times = gate["episodes_to_decide"] / 60
+    assert (
+        board.notes[0] == f"At lambda 0.001, about {times:.2g} times as many episodes would decide."
     )
 
 
@@ -259,7 +295,13 @@ def test_the_figures(whole):
 
 
 @pytest.mark.parametrize(
-    "kind", [{"kind": "threshold"}, {"kind": "analytic"}, {"kind": "pac_bayes", "variance": 5}]
+    "kind",
+    [
+        {"kind": "regression"},
+        {"kind": "threshold"},
+        {"kind": "analytic"},
+        {"kind": "pac_bayes", "variance": 5},
+    ],
 )
 def test_changing_test_labels_changes_no_choice(kind):
     log, manifest = gate_log(30), with_gate(mean_budgets=[25], hard_budgets=[30], **kind)
@@ -272,7 +314,7 @@ def test_changing_test_labels_changes_no_choice(kind):
     frozen = FrozenGate.model_validate_json(before.files["gates/g.json"])
     for row in choices(before).itertuples():
         seen = {"seed": row.episode, "support_size": 10, "fits": [(None, None), (0.2, 1.0)]}
-        action = frozen.choose(row.gate_config, score=row.score, **seen)
+        action = frozen.choose(row.gate_config, scores={0: row.score}, **seen)
         assert frozen.actions[action].name == row.method
 
 
@@ -294,7 +336,7 @@ def test_a_gate_fails_where_its_score_does():
     assert gate["loss"] == pytest.approx(0.25 + 0.75 * rest["loss"])
     assert gate["cost"] == pytest.approx(0.25 * 10 + 0.75 * 20)
     assert choices(zero)["method"].isna().sum() == 10
-    assert "The gate 'g' has no score on 10 episodes, and fails on each." in zero.cautions
+    assert "The gate 'g' lacks 10 scores, and fails wherever it needs one." in zero.cautions
 
 
 def test_repeats_are_averaged_and_rounds_are_the_unit():
@@ -451,7 +493,7 @@ def test_analyze_replays_a_gate_on_any_log_and_verify_recomputes_it(tmp_path):
     log, config, out = tmp_path / "log.csv", tmp_path / "gates.yaml", tmp_path / "out"
     gate_log(8).drop(columns="severity").to_csv(log, index=False)
     study = {"analysis": {"costs": {"proxy": {"budgets": [15]}}, "targets": [0.5]}}
-    study["gates"] = {"g": {"actions": ["icl", "lora"], "lambdas": 0.001}}
+    study["gates"] = {"g": {"kind": "threshold", "actions": ["icl", "lora"], "lambdas": 0.001}}
     config.write_text(json.dumps(study))
     analyze(log, out, config, tables_only=True)
     table = pd.read_csv(out / "tables/gate.csv")

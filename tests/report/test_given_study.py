@@ -76,9 +76,9 @@ def test_a_gate_follows_a_weight_and_its_other_scores(analysed, tmp_path):
     def scores():
         return set(pd.read_csv(Path(tmp_path, "out/tables/gate_scores.csv"))["score"])
 
-    assert scores() == {"loo", "influence"}
+    assert scores() == {"loo", "gain", "influence"}
     analysed({"gates.g.other_scores": None, "gates.g.actions": ["guess", "near"]})
-    assert scores() == {"loo"}
+    assert scores() == {"loo", "gain"}
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ def test_a_gate_follows_a_weight_and_its_other_scores(analysed, tmp_path):
         ("hardware.cpu_watts", 9, "cpu_watts: The log was made"),
         ("hardware.idle_watts.host", 1, "idle_watts: The log was made"),
         ("gates.g.other_scores", "residual", "no runs of the score 'residual'"),
-        ("gates.g.actions", ["guess", "trivial"], "with this backbone"),
+        ("gates.g.actions", ["guess", "trivial"], "nothing to choose between"),
     ],
 )
 def test_what_the_log_cannot_give_is_refused(analysed, path, value, message):

@@ -207,8 +207,8 @@ def test_across_domains_a_gate_is_calibrated_on_a_memory_of_the_source(project):
     project.task.update(regime="cross_domain", source="source.csv", split={"memory": 0.3})
     project.task.update(shots=2, dev_episodes=2)
     project.study["methods"]["ridge"] = {"backbone": "identity", "grid": {"retrieved": [0, 3]}}
-    project.study["gates"] = {"g": {"actions": ["ridge"], "lambdas": [0.01]}}
-    log = project.run_jobs().query("config == 'retrieved=3'")
+    project.study["gates"] = {"g": {"actions": ["ridge"], "score": "loo", "lambdas": [0.01]}}
+    log = project.run_jobs().query("method == 'ridge' and config == 'retrieved=3'")
     assert set(zip(log.split, log.proxy_retrieved, strict=True)) == {("dev", 3), ("test", 3)}
     store, (pool,) = Store(project.folder / "results/store"), project.plan().pools.values()
     splits = store.read(*project.plan().pools).keys() - {"file"}

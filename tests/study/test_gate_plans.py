@@ -1,6 +1,7 @@
 import pandas as pd
 import pytest
 from project import Project
+from tiny_models import tiny_encoder
 
 from carbonbench.api.analyze import analyze
 from carbonbench.audit.episode_view import view_episode
@@ -22,7 +23,7 @@ def project(tmp_path):
 def test_a_gate_expands_into_runs_that_no_lambda_or_weight_changes(project):
     project.study["methods"]["raw"] = {"method": "ridge", "backbone": "tfidf", "normalise": False}
     gate = project.study["gates"]["g"]
-    gate |= {"actions": ["ridge", "raw"], "other_scores": ["influence"]}
+    gate |= {"actions": ["ridge", "raw"], "score": "loo", "other_scores": ["influence"]}
     plan = project.plan()
     scores = {(r.method, r.split, r.knobs["score"]) for r in plan.runs if "score" in r.knobs}
     assert scores == {
@@ -30,7 +31,8 @@ def test_a_gate_expands_into_runs_that_no_lambda_or_weight_changes(project):
         for method, score in (("g:score", "loo"), ("g:score:influence", "influence"))
         for split in ("dev", "test")
     }
-    assert [action.shares_score for action in plan.gates["g"].actions] == [True, True, False]
+    [score], actions = plan.gates["g"].scores, plan.gates["g"].actions
+    assert [action.first_pass == score.first_pass for action in actions] == [True, True, False]
     gate |= {"kind": "analytic", "lambdas": [], "mean_budgets": [3], "tasks": {"tickets": 2}}
     project.study["analysis"]["proxy"] = {"fit": "seconds"}
     assert project.plan().shards.keys() == plan.shards.keys()
@@ -52,6 +54,12 @@ def test_a_gate_expands_into_runs_that_no_lambda_or_weight_changes(project):
         ({"score": "lo"}, "g.score", "Did you mean 'loo'"),
         ({"score": {"name": "loo", "roh": 1}}, "g.score", "Did you mean 'rho'"),
         ({"kind": "analytic", "score": "influence"}, "g.score", "other units"),
+        ({"kind": "analytic", "score": "gain"}, "g.score", "other units"),
+        ({"kind": "threshold", "score": ["loo", "gain"]}, "g", "goes by one score"),
+        ({"score": "gian"}, "g.score", "Did you mean 'gain'"),
+        ({"score": []}, "g.score", "at least|empty"),
+        ({"score": {"name": "gain", "of": "rigde"}}, "g", "Did you mean 'ridge'"),
+        ({"score": {"name": "gain", "backbone": "tfidf"}}, "g", "has no `backbone`"),
     ],
 )
 def test_an_unusable_gate_is_refused_before_any_job(project, change, place, words):
@@ -59,6 +67,29 @@ def test_an_unusable_gate_is_refused_before_any_job(project, change, place, word
     with pytest.raises(UserError, match=words) as refusal:
         project.plan()
     assert refusal.value.place.endswith(f"gates.{place}")
+
+
+def test_the_default_scores_are_those_that_suit_the_actions(project, tmp_path):
+    model = {"backbone": str(tiny_encoder(tmp_path / "encoder"))}
+    project.study["methods"] = {"ridge": {"backbone": "tfidf"}, "lda": model, "lora": model}
+    gate = project.study["gates"]["g"] = {"actions": ["ridge", "lda", "lora"], "lambdas": [1]}
+
+    def titles():
+        return [score.title for score in project.plan().gates["g"].scores]
+
+    assert titles() == ["loo on tfidf", "loo on encoder", "gain of ridge", "gain of lda"]
+    scoring = [run for run in project.plan().runs if run.method.startswith("g:")]
+    assert all(run.cell.setup.frozen for run in scoring)
+    project.task["shots"] = 1
+    assert titles() == ["gain of lda"]
+    gate["score"] = "gain"
+    with pytest.raises(UserError, match="cannot score 'ridge' on tickets: with one shot"):
+        titles()
+    project.task["shots"], gate["kind"] = 2, "threshold"
+    with pytest.raises(UserError, match="Name two under `of`"):
+        titles()
+    gate["score"] = {"name": "gain", "of": ["lora", "lda"]}
+    assert titles() == ["gain of lora", "gain of lda"]
 
 
 def test_a_gate_needs_dev_episodes_a_choice_and_a_name_of_its_own(project):
@@ -87,7 +118,10 @@ def test_an_action_that_analyze_adds_shares_the_score_as_if_it_had_been_planned(
     config, out = project.folder / project.save(), project.folder / "again"
     analyze(project.results / "episodes.parquet", out, config, tables_only=True)
     added = FrozenGate.read(out / "gates/g.json").actions[0]
-    assert added.shares_score and added == project.plan().gates["g"].actions[0]
+    assert added.first_pass and added == project.plan().gates["g"].actions[0]
+    project.study["gates"]["g"]["score"] = "gain"
+    with pytest.raises(UserError, match="no runs of the score 'gain'"):
+        analyze(project.results / "episodes.parquet", out, project.folder / project.save())
 
 
 def test_a_gate_from_its_jobs_to_its_verified_table(project):
@@ -95,7 +129,11 @@ def test_a_gate_from_its_jobs_to_its_verified_table(project):
     project.study["tasks"] = {"sim": {"simulator": "bottleneck", "delta": 1, "shots": 16}}
     project.study["tasks"]["sim"] |= {"episodes": 4, "dev_episodes": 4}
     project.study["methods"] = {"reduced_rank": {"retrieved": 8, "grid": {"rank": [0, 2]}}}
-    project.study["gates"]["g"] = {"actions": "reduced_rank", "lambdas": [0, 1]}
+    project.study["gates"]["g"] = {
+        "kind": "threshold",
+        "actions": "reduced_rank",
+        "lambdas": [0, 1],
+    }
     log = project.run_jobs().query("split == 'test'")
     stages.statistics(project.results)
     table = pd.read_csv(project.results / "tables/gate.csv").query("kind == 'gate'")

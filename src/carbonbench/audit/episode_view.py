@@ -93,7 +93,7 @@ def _of_method(
 def _through_gate(
     results: ResultsFolder, task: str, gate: str, episode: int, split: str
 ) -> list[EpisodeView]:
-    """For each config of the gate, the action that it took; or its score's run, if that failed."""
+    """For each config of the gate, the action that it took; or a score's run, if that failed."""
     try:
         header, *rows = read_csv(results.path / FOLDER / f"{gate}.csv")
     except (OSError, ValueError):
@@ -110,8 +110,13 @@ def _through_gate(
         )
     views = []
     for choice in choices:
-        own = _of_method(results, task, choice["method"] or f"{gate}:score", episode, split)
-        view = next((view for view in own if view["config"] == choice["config"]), own[0])
+        if choice["method"]:
+            own = _of_method(results, task, choice["method"], episode, split)
+            view = next(view for view in own if view["config"] == choice["config"])
+        else:
+            entries = dict.fromkeys(score.name for score in results.manifest.gates[gate].scores)
+            own = [v for entry in entries for v in _of_method(results, task, entry, episode, split)]
+            view = next((view for view in own if view["status"] != "ok"), own[0])
         action = {name: choice[name] for name in ("method", "config")} if choice["method"] else None
         score = float(choice["score"]) if choice["score"] else None
         views.append(view | {"config": choice["gate_config"], "action": action, "score": score})

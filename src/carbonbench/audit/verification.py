@@ -60,17 +60,23 @@ class Verification:
 
 
 def _in_common(other: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
-    """`own`, less what `other` lacks, and less the sentences."""
-    kept = {}
+    """`own`, less what `other` lacks, the sentences and the number of its format."""
+    kept: dict[str, Any] = {}
     for name, value in own.items():
-        if name not in other:
+        if name not in other or name == "format":
             continue
         both = (value, other[name])
         if all(isinstance(each, dict) for each in both):
             kept[name] = _in_common(other[name], value)
+        elif all(map(_are_records, both)) and len(value) == len(other[name]):
+            kept[name] = list(map(_in_common, other[name], value))
         elif name.startswith(_USERS_NAMES) or not all(map(_is_sentence, both)):
             kept[name] = value
     return kept
+
+
+def _are_records(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, dict) for item in value)
 
 
 def _is_sentence(value: Any) -> bool:

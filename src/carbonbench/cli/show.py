@@ -57,7 +57,8 @@ def _print_outcome(view: "EpisodeView", words: "Wording") -> None:
     say(f"\n{view['config']}: {outcome}", "bold")
     if action := view.get("action"):
         taken = f"{action['method']} [{action['config']}]"
-        say(f"At a score of {view['score']:.3g}, the gate took {taken}.")
+        opening = "The" if (score := view["score"]) is None else f"At a score of {score:.3g}, the"
+        say(f"{opening} gate took {taken}.")
     if "state_bytes" in view:
         say(f"It carries {view['state_bytes']:,.0f} bytes of state.")
     if view["status"] != "ok":

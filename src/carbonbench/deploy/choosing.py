@@ -18,6 +18,7 @@ from carbonbench.families.registry import FAMILIES
 from carbonbench.methods.common.score_job import ScoreJob
 from carbonbench.methods.registry import inspect_method
 from carbonbench.policy.frozen import FOLDER, FrozenGate
+from carbonbench.policy.members import Score
 from carbonbench.policy.settings import is_score_entry
 from carbonbench.results.folder import ResultsFolder
 from carbonbench.results.layout import JOBS, LOG
@@ -30,9 +31,10 @@ class ChosenConfig:
     task: str
     method: str
     config: str
-    runs: list[Run]  # the config's own, or those of a gate's score and actions
+    runs: list[Run]  # the config's own, or those of a gate's scores and actions
     gate: FrozenGate | None = None
-    dev_scores: tuple[float, float] | None = None  # the least and the most that a gate saw
+    # For each of a gate's scores, the least and the most that it saw.
+    dev_scores: tuple[tuple[float, float] | None, ...] = ()
 
 
 def frozen_plan(folder: Path) -> Plan:
@@ -64,12 +66,11 @@ def choose(
         on_task = {(run.method, run.config): run for run in tested if run.task == task}
         if method in plan.gates:
             gate = FrozenGate.read(folder / FOLDER / f"{method}.json")
-            members = [(m.name, m.config) for m in (gate.score, *gate.actions) if m]
+            members = [(m.name, m.config) for m in (*gate.scores, *gate.actions)]
             runs = [on_task[member] for member in members if member in on_task]
             config = _config(config, gate.rules)
-            return ChosenConfig(
-                plan, task, method, config, runs, gate, _dev_scores(gate, ResultsFolder(folder))
-            )
+            seen = tuple(_on_dev(score, ResultsFolder(folder)) for score in gate.scores)
+            return ChosenConfig(plan, task, method, config, runs, gate, seen)
         own = {label: run for (name, label), run in on_task.items() if name == method}
         config = _config(_completed(config, own), own)
         _check_method(on_task[method, config])
@@ -102,10 +103,10 @@ def _completed(given: str | None, runs: Mapping[str, Run]) -> str | None:
     return fitting[0] if len(set(fitting)) == 1 else given
 
 
-def _dev_scores(gate: FrozenGate, results: ResultsFolder) -> tuple[float, float] | None:
-    if not (gate.score and results.has(LOG)):
+def _on_dev(score: Score, results: ResultsFolder) -> tuple[float, float] | None:
+    if not results.has(LOG):
         return None
-    rows = results.log_rows(["shift_score"], method=gate.score.name, split="dev")
+    rows = results.log_rows(["shift_score"], method=score.name, config=score.config, split="dev")
     scores = [row["shift_score"] for row in rows if row["shift_score"] is not None]
     return (min(scores), max(scores)) if scores else None
 

@@ -328,12 +328,18 @@ class _Export:
         live = build_live_gate(choice.gate, choice.config, plan, choice.task, Ledger())
         decision = live.decide(self._rows.part(rows), self._seed)
         member = choice.gate.actions[decision.action]
-        self._gate = GateDecision(
-            method=member.name,
-            config=member.config,
-            score=decision.score,
-            studied_scores=choice.dev_scores,
-        )
+        read = [
+            GateDecision(
+                method=member.name,
+                config=member.config,
+                score=value,
+                score_name=choice.gate.scores[at].title,
+                studied_scores=choice.dev_scores[at],
+            )
+            for at, value in decision.scores.items()
+        ]
+        unscored = GateDecision(method=member.name, config=member.config)
+        self._gate = max(read, key=lambda own: own.extrapolates, default=unscored)
         return next(r for r in self._runs if (r.method, r.config) == (member.name, member.config))
 
     def _batch_size(self, built: Method) -> int:

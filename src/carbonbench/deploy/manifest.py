@@ -48,18 +48,25 @@ class GateDecision(BaseModel):
 
     method: str
     config: str
-    score: float
-    studied_scores: tuple[float, float] | None  # the least and the most, on its dev episodes
+    # A score that it read, if any: one that lies beyond those of dev, or else the first.
+    score: float | None = None
+    score_name: str = "score"
+    studied_scores: tuple[float, float] | None = None  # the least and the most, on dev
+
+    @property
+    def extrapolates(self) -> bool:
+        studied = self.studied_scores
+        return bool(
+            studied and self.score is not None and not studied[0] <= self.score <= studied[1]
+        )
 
     def __str__(self) -> str:
-        text = (
-            f"At a score of {self.score:.3g} on these rows, the gate took {self.method} "
-            f"[{self.config}]. The folder holds only that."
-        )
-        if (studied := self.studied_scores) and not studied[0] <= self.score <= studied[1]:
+        text = f"On these rows the gate took {self.method} [{self.config}]. "
+        text += "The folder holds only that."
+        if self.extrapolates and (studied := self.studied_scores):
             text += (
-                f" The gate was calibrated on scores from {studied[0]:.3g} to {studied[1]:.3g}, so "
-                "this choice is an extrapolation."
+                f" Its {self.score_name} was {self.score:.3g}, and from {studied[0]:.3g} to "
+                f"{studied[1]:.3g} when it was calibrated, so this choice is an extrapolation."
             )
         return text
 

@@ -19,8 +19,8 @@ from carbonbench.policy.rules import (
     analytic_terms,
     least,
 )
-from carbonbench.policy.settings import Aim, Gate
-from carbonbench.policy.trials import Trials
+from carbonbench.policy.settings import Aim
+from carbonbench.policy.trials import Outcome, Trials
 from carbonbench.stats.scores import within
 
 
@@ -57,8 +57,11 @@ class Calibrator(ABC):
     def _fitted(self, actions: list[int]) -> list[int]:
         return []
 
+    def following(self, rule: Rule) -> Outcome:
+        return self.dev.following(rule)
+
     def _solution(self, lam: float) -> Solution[Pure]:
-        outcome = self.dev.following(rule := self.best(lam, self.actions))
+        outcome = self.following(rule := self.best(lam, self.actions))
         return Solution(rule, *(float(self.dev.mean(v)) for v in (outcome.cost, outcome.loss)))
 
 
@@ -148,9 +151,3 @@ class PacBayesCalibrator(Calibrator):
     def _fitted(self, actions: list[int]) -> list[int]:
         logged = ~np.isnan(self.dev.evidence.support_loss).all(axis=0)
         return [action for action in actions if logged[action]]
-
-
-def gate_calibrator(gate: Gate, dev: Trials, actions: Sequence[int]) -> Calibrator:
-    if gate.variance is not None:
-        return PacBayesCalibrator(dev, actions, gate.variance)
-    return (AnalyticCalibrator if gate.kind == "analytic" else ThresholdCalibrator)(dev, actions)

@@ -1,37 +1,21 @@
 """`gates/<name>.json`: a gate as dev left it, with all that is needed to run it live."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 from carbonbench.core.errors import UserError, suggest
 from carbonbench.core.store import refuse_newer
-from carbonbench.policy.rules import Evidence, Rule
+from carbonbench.policy.members import Member, Score, with_score_list
+from carbonbench.policy.rules import Evidence, Rule, is_read
 
-FORMAT = 1
+FORMAT = 2  # In 1, a gate had one score.
 FOLDER = "gates"
-GateKind = Literal["threshold", "analytic", "pac_bayes"]
-
-
-class Member(BaseModel):
-    """A config of the study, as a gate's score or one of its actions."""
-
-    name: str  # of its entry under `methods`
-    config: str
-    # module:Class or file.py:Class. Another tool's log does not say.
-    method: str | None = None
-    knobs: dict[str, Any] = {}  # the defaults and the backbone included
-    # Whether it begins with the score's own first pass, which is then made only once.
-    shares_score: bool = False
-    tunes: bool = False
-
-    @property
-    def label(self) -> str:
-        return self.name if self.config == "default" else f"{self.name} ({self.config})"
+GateKind = Literal["regression", "threshold", "analytic", "pac_bayes"]
 
 
 class FrozenGate(BaseModel):
@@ -39,10 +23,12 @@ class FrozenGate(BaseModel):
     name: str
     kind: GateKind
     cost: str
-    score: Member | None
+    scores: list[Score]
     actions: list[Member]
-    # By the gate's config, such as `lambda=0.01`. A rule's actions index `actions`.
+    # By the gate's config, such as `lambda=0.01`. A rule's numbers index these two lists.
     rules: dict[str, Annotated[Rule, Field(discriminator="kind")]]
+
+    _upgraded = model_validator(mode="before")(with_score_list)
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -60,20 +46,32 @@ class FrozenGate(BaseModel):
             raise UserError(cause, suggest(config, self.rules))
         return self.rules[config]
 
+    def reads(self, config: str, seed: int) -> list[int]:
+        """The scores that one episode needs."""
+        return np.flatnonzero(is_read(self.rule(config), self._evidence(seed, 0, {}, ()))).tolist()
+
     def choose(
         self,
         config: str,
         *,
         seed: int,
         support_size: int,
-        score: float | None = None,
+        scores: Mapping[int, float],
         fits: Sequence[tuple[float | None, float | None]] = (),
     ) -> int:
         """The action for one episode.
 
         For PAC-Bayes, `fits` holds each action's support loss and squared distance, or two Nones.
         """
+        return int(self.rule(config).choose(self._evidence(seed, support_size, scores, fits))[0])
+
+    def _evidence(
+        self,
+        seed: int,
+        support_size: int,
+        scores: Mapping[int, float],
+        fits: Sequence[tuple[float | None, float | None]],
+    ) -> Evidence:
         both = np.array(fits or [(None, None)] * len(self.actions), dtype=float).T[:, None]
-        sizes, seeds = np.array([support_size]), np.array([seed])
-        evidence = Evidence(np.array([score], dtype=float), sizes, seeds, *both)
-        return int(self.rule(config).choose(evidence)[0])
+        values = np.array([[scores.get(at) for at in range(len(self.scores))]], dtype=float)
+        return Evidence(values, np.array([support_size]), np.array([seed]), *both)

@@ -5,6 +5,7 @@ A rule sees only `Evidence`, which holds neither the task nor anything about the
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Annotated, Literal
 
 import numpy as np
@@ -19,16 +20,21 @@ TIE = 1e-12
 
 @dataclass(frozen=True)
 class Evidence:
-    """One entry an episode. The last two have a column for each action."""
+    """One entry an episode. The first has a column for each score, the last two for each action."""
 
-    score: np.ndarray
+    scores: np.ndarray
     support_size: np.ndarray
     seed: np.ndarray
     support_loss: np.ndarray
     weight_distance: np.ndarray
 
     def __len__(self) -> int:
-        return len(self.score)
+        return len(self.scores)
+
+    @property
+    def score(self) -> np.ndarray:
+        """For a rule that goes by one number. Two scores are those of `gain`, which subtracts."""
+        return self.scores[:, 0] - self.scores[:, 1:].sum(axis=1)
 
 
 def least(objectives: np.ndarray, costs: np.ndarray) -> np.ndarray:
@@ -150,7 +156,22 @@ class PacBayes(_Weighing):
         return loss + np.sqrt((divergence - math.log(PAC_BAYES_DELTA)) / (2 * size))
 
 
-Pure = Annotated[Fixed | Threshold | Analytic | PacBayes, Field(discriminator="kind")]
+class Regression(_Weighing):
+    """Each action's loss is a linear function of the scores that it reads, which may be none."""
+
+    kind: Literal["regression"] = "regression"
+    scores: list[int]
+    # Each one's least and greatest on dev. A value beyond them counts as that end.
+    ranges: list[tuple[float, float]]
+    intercepts: list[float]
+    slopes: list[list[float]]  # by score, and then by action
+
+    def losses(self, evidence: Evidence) -> np.ndarray:
+        values = evidence.scores[:, self.scores].clip(*np.reshape(self.ranges, (-1, 2)).T)
+        return self.intercepts + values @ np.reshape(self.slopes, (-1, len(self.actions)))
+
+
+Pure = Annotated[Fixed | Threshold | Analytic | PacBayes | Regression, Field(discriminator="kind")]
 
 
 class Mixture(_Rule):
@@ -161,13 +182,42 @@ class Mixture(_Rule):
     dear: Pure
     share: float
 
+    def is_dear(self, seeds: np.ndarray) -> np.ndarray:
+        return np.array([_coin(int(seed)) for seed in seeds]) < self.share
+
     def choose(self, evidence: Evidence) -> np.ndarray:
-        coins = [int(digest(["gate", int(seed)])[:12], 16) / 16**12 for seed in evidence.seed]
         choices = self.dear.choose(evidence), self.cheap.choose(evidence)
-        return np.where(np.array(coins) < self.share, *choices)
+        return np.where(self.is_dear(evidence.seed), *choices)
 
 
-Rule = Fixed | Threshold | Analytic | PacBayes | Mixture
+@lru_cache(2**16)
+def _coin(seed: int) -> float:
+    return int(digest(["gate", seed])[:12], 16) / 16**12
+
+
+Rule = Fixed | Threshold | Analytic | PacBayes | Regression | Mixture
+
+
+def read_by(rule: Rule, count: int) -> list[int]:
+    """Those of a gate's `count` scores that the rule may compute, and so pays for."""
+    if isinstance(rule, Mixture):
+        return sorted({*read_by(rule.cheap, count), *read_by(rule.dear, count)})
+    return rule.scores if isinstance(rule, Regression) else list(range(count))
+
+
+def is_read(rule: Rule, evidence: Evidence) -> np.ndarray:
+    """[episodes, scores]: whether the rule computes each."""
+    if isinstance(rule, Mixture):
+        sides = is_read(rule.dear, evidence), is_read(rule.cheap, evidence)
+        return np.where(rule.is_dear(evidence.seed)[:, None], *sides)
+    read = np.zeros_like(evidence.scores, bool)
+    read[:, read_by(rule, evidence.scores.shape[1])] = True
+    return read
+
+
+def fails(rule: Rule, evidence: Evidence) -> np.ndarray:
+    """The episodes in which a score that it reads has failed."""
+    return (is_read(rule, evidence) & np.isnan(evidence.scores)).any(axis=1)
 
 
 def fitted_by(rule: Rule) -> list[int]:

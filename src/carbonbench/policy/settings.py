@@ -9,16 +9,15 @@ from pydantic import (
     AfterValidator,
     BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
-    JsonValue,
     field_validator,
     model_validator,
 )
 
 from carbonbench.core.errors import UserError, suggest
 from carbonbench.core.settings import Positive, Settings
-from carbonbench.policy.frozen import GateKind, Member
+from carbonbench.policy.frozen import GateKind
+from carbonbench.policy.members import GAIN, Member, Score, ScoreChoice, with_score_list
 from carbonbench.stats.settings import PROXY, Amount
 
 Many = BeforeValidator(lambda given: given if isinstance(given, list) else [given])
@@ -51,32 +50,19 @@ class Aim(NamedTuple):
         return self.value if self.kind == "lambda" else 0.0
 
 
-class ScoreChoice(BaseModel):
-    """Every other key is a knob of the method that computes the score."""
-
-    model_config = ConfigDict(extra="allow", frozen=True, allow_inf_nan=False)
-    __pydantic_extra__: dict[str, JsonValue] = Field(init=False)
-
-    name: str | None = None
-    """A shift score, or your own as `file.py:Class`. Default: `prequential` on a language model,
-    else `loo`."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _bare_name(cls, given: Any) -> Any:
-        return {"name": given} if given is None or isinstance(given, str) else given
-
-
 class Gate(Settings):
-    kind: GateKind = "threshold"
-    """The rule that turns a score into an action."""
+    kind: GateKind = "regression"
+    """The rule that turns scores into an action. `regression` predicts each action's loss from
+    those scores that were worth their cost on dev. The others go by one score."""
     tasks: dict[str, Positive | None] = Field(default_factory=dict)
     """A list, or a map from task to its weight in the mixture. Each needs `dev_episodes`. Default:
     all."""
     actions: Annotated[list[str], Field(min_length=1), Many]
     """Entries of `methods`. Each of their configs is an action."""
-    score: ScoreChoice = ScoreChoice()
-    """The shift score that decides: its name, or a map of `name` and its knobs."""
+    score: Annotated[list[ScoreChoice], Many] = Field([ScoreChoice()], min_length=1)
+    """What it decides by: a score's name, or a map of `name` and its knobs. `regression` takes a
+    list too. Default: `loo`, or `prequential` on a language model; for `regression`, that on each
+    of the actions' backbones, and the `gain` of each action that neither tunes nor prompts."""
     other_scores: Annotated[list[ScoreChoice], Many] = Field(default_factory=list)
     """Scores that run too, for their AUC."""
     cost: str = PROXY
@@ -107,6 +93,13 @@ class Gate(Settings):
             raise ValueError("A PAC-Bayes gate needs its prior's variance. Add `variance`.")
         if self.kind != "pac_bayes" and self.variance is not None:
             raise ValueError("Only a PAC-Bayes gate has a `variance`. Remove it.")
+        if self.kind != "regression" and len(self.score) > 1:
+            raise ValueError(
+                f"The kind `{self.kind}` goes by one score. Keep one, or use `regression`."
+            )
+        for score in (*self.score, *self.other_scores):
+            if score.name == GAIN:
+                _check_gain(score, self.actions)
         if any(score.name is None for score in self.other_scores):
             raise ValueError("One of `other_scores` has no `name`. Add it.")
         for name, count in Counter(self.actions).items():
@@ -129,27 +122,34 @@ class Gate(Settings):
                 weights[task] = weight or own_weights[task]
         return weights
 
-    def score_entries(self, name: str) -> dict[str, ScoreChoice]:
-        """The method entries that compute its scores, the one that decides first."""
-        entries = {f"{name}:score": self.score}
-        for number, score in enumerate(self.other_scores, 2):
-            entry = f"{name}:score:{score.name}"
-            entries[f"{entry}:{number}" if entry in entries else entry] = score
-        return entries
+    def stands_for_all(self, score: ScoreChoice) -> bool:
+        """Whether it asks for every score that suits the actions, among which dev then chooses."""
+        return self.kind == "regression" and score == ScoreChoice()
+
+
+def _check_gain(score: ScoreChoice, actions: list[str]) -> None:
+    for key in (score.model_extra or {}).keys() - {"of"}:
+        raise ValueError(f"`{GAIN}` has no `{key}`: it runs each action as it is. Remove it.")
+    if score.of == []:
+        raise ValueError(f"The `of` of `{GAIN}` is empty. Name an action, or remove it.")
+    for name in set(score.of or ()) - set(actions):
+        raise ValueError(f"'{name}' is not one of the gate's actions. {suggest(name, actions)}")
 
 
 class PlannedGate(BaseModel):
     settings: Gate
     weights: dict[str, float]  # by task
     shifted: list[str]  # the tasks that a score should tell from the others
-    score: Member
+    scores: list[Score]  # those that it may decide by
     score_in_loss_units: bool = True
-    other_scores: list[Member] = []
+    other_scores: list[Score] = []
     actions: list[Member]
     # Shown as fixed policies, and open to neither the gate nor the oracles.
     references: list[Member] = []
-    # The method and config of all that share the score's pass, for `analyze` to make actions of.
-    sharing: list[tuple[str, str]] = []
+    # The method, config and pass of all that have one, for `analyze` to make actions of.
+    first_passes: list[tuple[str, str, str]] = []
+
+    _upgraded = model_validator(mode="before")(with_score_list)
 
     @property
     def members(self) -> list[Member]:
@@ -159,16 +159,39 @@ class PlannedGate(BaseModel):
         return self.model_copy(update={"references": []})
 
     def check_score(self) -> None:
-        if self.settings.kind != "threshold" and not self.score_in_loss_units:
+        kind = self.settings.kind
+        if kind in ("analytic", "pac_bayes") and not self.score_in_loss_units:
             raise UserError(
-                f"A gate of the kind `{self.settings.kind}` adds its score to a loss, and this "
-                "score is in other units.",
-                "Use `loo`, `residual` or `prequential`, or the kind `threshold`.",
+                f"A gate of the kind `{kind}` adds its score to a loss, and this score is in "
+                "other units.",
+                "Use `loo`, `residual` or `prequential`, or the kind `regression`.",
             )
+        if kind == "threshold" and len(self.scores) > 2:
+            raise UserError(
+                f"A threshold cuts the `{GAIN}` of one config over another, and there are "
+                f"{len(self.scores)}.",
+                "Name two under `of`, or use the kind `regression`.",
+            )
+
+
+def score_entry_name(gate: str, score: str | None, taken: Collection[str]) -> str:
+    """Of the method entry that computes a gate's next score, after those `taken`."""
+    if not taken:
+        return f"{gate}:score"
+    entry = f"{gate}:score:{score}"
+    return f"{entry}:{len(taken) + 1}" if entry in taken else entry
+
+
+def gain_entry_name(gate: str, action: str) -> str:
+    return f"{gate}:score:{GAIN}:{action}"
 
 
 def is_score_entry(method: str) -> bool:
     return "score" in method.split(":")[1:]
+
+
+def is_gain_entry(method: str) -> bool:
+    return method.split(":")[1:3] == ["score", GAIN]
 
 
 def most_shifted(severities: Mapping[str, float]) -> list[str]:

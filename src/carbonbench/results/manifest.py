@@ -27,7 +27,7 @@ from carbonbench.stats.settings import Analysis
 # episode held its inputs, and scores were JSON.
 FORMAT = 2
 # Raise it when a table is corrected, so that `verify` does not hold older folders to the new rule.
-TABLES_VERSION = 3
+TABLES_VERSION = 4
 
 
 def this_writer() -> str:

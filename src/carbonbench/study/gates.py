@@ -12,22 +12,16 @@ from carbonbench.metering.settings import Prices
 from carbonbench.methods import suggestions
 from carbonbench.methods.base import Method
 from carbonbench.methods.common.knobs import BACKBONE
-from carbonbench.methods.common.live_gate import shares_pass
-from carbonbench.methods.common.score_job import in_loss_units, score_entry
+from carbonbench.methods.common.live_gate import pass_name
+from carbonbench.methods.common.score_job import in_loss_units
 from carbonbench.methods.registry import BUILT_IN
-from carbonbench.policy.frozen import Member
-from carbonbench.policy.settings import (
-    Gate,
-    PlannedGate,
-    ScoreChoice,
-    is_score_entry,
-    most_shifted,
-)
+from carbonbench.policy.members import Member
+from carbonbench.policy.settings import Gate, PlannedGate, is_score_entry, most_shifted
 from carbonbench.stats.settings import PROXY
 from carbonbench.study.configs import Config, ConfigResolver, Configs
+from carbonbench.study.gate_scores import ScorePlanner
 from carbonbench.study.plan import PlannedTask, Run
-from carbonbench.study.settings import MethodEntry, Study
-from carbonbench.study.suitability import is_prompted
+from carbonbench.study.settings import Study
 
 
 def check_gates(study: Study, file: ConfigFile) -> None:
@@ -95,7 +89,7 @@ def check_gates_are_metered(
     unmetered = {(run.task, run.method) for run in runs if not run.metered_episodes}
     for name, gate in gates.items():
         cost = gate.settings.cost
-        members = product(gate.weights, (member.name for member in (gate.score, *gate.actions)))
+        members = product(gate.weights, (member.name for member in (*gate.scores, *gate.actions)))
         measured = set(study.analysis.weighted_costs.get(cost, [cost])) - {PROXY}
         if measured and unmetered.intersection(members):
             raise UserError(
@@ -135,40 +129,34 @@ class GatePlanner:
                     "Give it two or more configs that are not references, by `actions` or a grid.",
                 )
             self._check_logged(gate, members, actions)
-        scores = []
-        for index, (entry, choice) in enumerate(gate.score_entries(name).items()):
-            place = ("other_scores", index - 1) if index else ("score",)
-            try:
-                scores.append(self._score(entry, choice, actions, weights))
-            except UserError as error:
-                where = self._file.place("gates", name, *place)
-                raise UserError(error.cause, error.fix, where) from None
-        score = scores[0]
-        sharing = self._sharing(score, next(iter(weights)))
-        for action in actions:
-            action.shares_score = (action.name, action.config) in sharing
+        tasks = {task: self._tasks[task] for task in weights}
+        scoring = ScorePlanner(name, actions, self._study, tasks, self._resolver, self._configs)
+        scores = scoring.plan(gate.score, self._file.place("gates", name, "score"))
+        others = [
+            scoring.plan([choice], self._file.place("gates", name, "other_scores", index))
+            for index, choice in enumerate(gate.other_scores)
+        ]
         planned = PlannedGate(
             settings=gate,
             weights=weights,
             shifted=most_shifted({task: self._severity(task) for task in weights}),
-            score=score,
-            score_in_loss_units=in_loss_units(score.knobs["score"]),
-            other_scores=scores[1:],
+            scores=scores,
+            score_in_loss_units=not scores[0].of and in_loss_units(scores[0].knobs["score"]),
+            other_scores=[score for own in others for score in own],
             actions=actions,
             references=[member for member in members if methods[member.name].role == "reference"],
-            sharing=sharing,
+            first_passes=self._first_passes(next(iter(weights))),
         )
         with located(self._file.place("gates", name, "score")):
             planned.check_score()
         return planned
 
-    def _sharing(self, score: Member, task: str) -> list[tuple[str, str]]:
+    def _first_passes(self, task: str) -> list[tuple[str, str, str]]:
         return [
-            (name, config.label)
+            (name, config.label, first)
             for name in self._study.methods
             for config in self._configs.get((task, name), [])
-            if not is_score_entry(name)
-            and shares_pass(self._class(score.name), score.knobs, self._class(name), config.knobs)
+            if not is_score_entry(name) and (first := pass_name(self._class(name), config.knobs))
         ]
 
     def _check_logged(self, gate: Gate, members: list[Member], actions: list[Member]) -> None:
@@ -187,24 +175,8 @@ class GatePlanner:
         if gate.kind == "pac_bayes" and not any(may_tune):
             raise UserError(
                 "A PAC-Bayes gate weighs how far tuning moves the weights, and no action tunes.",
-                f"Add an action such as {suggestions.FOR_TUNING}, or use the kind `threshold`.",
+                f"Add an action such as {suggestions.FOR_TUNING}, or use another `kind`.",
             )
-
-    def _score(
-        self, entry: str, choice: ScoreChoice, actions: list[Member], tasks: Mapping[str, float]
-    ) -> Member:
-        for key in (choice.model_extra or {}).keys() & {*MethodEntry.model_fields, "score"}:
-            raise UserError(f"A score has no `{key}`.", "Remove it. A score is chosen by `name`.")
-        backbone = self._configs[next(iter(tasks)), actions[0].name][0].setup.backbone
-        written = score_entry(
-            choice.model_dump(),
-            [(self._class(action.name), action.knobs) for action in actions],
-            prompted=bool(backbone and is_prompted(backbone.capabilities)),
-        )
-        self._study.methods[entry] = MethodEntry.model_validate({**written, "tasks": list(tasks)})
-        for task in tasks:
-            self._configs[task, entry] = self._resolver.configs(entry, task, self._tasks[task])
-        return self._members(entry, tasks)[0]
 
     def _members(self, entry: str, tasks: Mapping[str, float]) -> list[Member]:
         first, *others = (self._configs[task, entry] for task in tasks)
@@ -216,7 +188,13 @@ class GatePlanner:
                     "Name the `backbone`, and give the gate tasks of one modality.",
                 )
         return [
-            Member(name=entry, config=config.label, method=config.setup.method, knobs=config.knobs)
+            Member(
+                name=entry,
+                config=config.label,
+                method=config.setup.method,
+                knobs=config.knobs,
+                first_pass=pass_name(self._class(entry), config.knobs),
+            )
             for config in first
         ]
 

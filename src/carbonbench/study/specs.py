@@ -85,6 +85,7 @@ class Setup(BaseModel):
     params_vary: bool = False  # even between episodes of one shape
     frozen: bool = False  # It only embeds, or runs no model, and keeps nothing between episodes.
     looks_up_support: bool = False  # in metered episodes too
+    scores_gain: bool = False  # It only estimates its own loss from the support, for a gate.
     # All that enters the key, under names that `plan` gives as the reason for a rerun.
     keyed: dict[str, Any] = {}
     memory: "MemorySpec | None" = None

@@ -15,7 +15,7 @@ from carbonbench.analysis.reading.log import Log
 from carbonbench.analysis.reading.proxy_cost import logged
 from carbonbench.core.errors import UserError
 from carbonbench.metering.costs import COSTS, LATENCIES
-from carbonbench.policy.rules import Rule, fitted_by, taken_by
+from carbonbench.policy.rules import Rule, fails, fitted_by, is_read, taken_by
 from carbonbench.policy.settings import Aim, is_score_entry
 from carbonbench.results.columns import METERED
 from carbonbench.results.manifest import Manifest
@@ -50,10 +50,12 @@ def _runs_by_split(log: Log, replay: GateReplay) -> Iterator[GateRuns]:
 def _rows(
     replay: GateReplay, runs: GateRuns, aim: Aim, rule: Rule, manifest: Manifest
 ) -> pd.DataFrame:
-    """Each is the chosen action's row, or the score's where that failed, at the gate's costs."""
-    log, frame, analysis, failed = replay.log, runs.frame, replay.analysis, runs.unscored
-    choices, fitted = rule.choose(runs.evidence), fitted_by(rule)
-    chosen = np.where(failed, runs.scores[:, 0], runs.places[np.arange(len(choices)), choices])
+    """Each is the chosen action's row, or a score's where that failed, at the gate's costs."""
+    log, frame, analysis, evidence = replay.log, runs.frame, replay.analysis, runs.evidence
+    choices, fitted, read = rule.choose(evidence), fitted_by(rule), is_read(rule, evidence)
+    failed, every = fails(rule, evidence), np.arange(len(choices))
+    broken = runs.deciding[every, (read & np.isnan(evidence.scores)).argmax(axis=1)]
+    chosen = np.where(failed, broken, runs.places[every, choices])
     backbone, *others = {action.knobs.get("backbone") for action in replay.planned.actions}
     knobs = {aim.kind: aim.value} | ({"backbone": backbone} if backbone and not others else {})
     changes: dict[str, Any] = {
@@ -61,26 +63,33 @@ def _rows(
         "status": np.where(failed & runs.ok[chosen], "invalid", frame["status"].iloc[chosen]),
         METERED: (metered := runs.metered),
     }
-    used = sorted({*taken_by(rule), *fitted})
+    scores = replay.scores_read(rule)
+    # An action that a score has fitted is loaded with that score.
+    used = [
+        at
+        for at in sorted({*taken_by(rule), *fitted})
+        if not any(replay.planned.scores[score].fits(replay.members[at]) for score in scores)
+    ]
     for cost in (*log.costs, *analysis.weighted_costs):
         if cost in LATENCIES:
             continue  # The chosen action alone answers requests.
         price = Price.of(frame, cost, analysis)
         if cost in COSTS and not COSTS[cost].additive:
-            ran = np.column_stack([chosen, runs.scores[:, 0], runs.places[:, fitted]])
+            scored = np.where(read, runs.deciding, chosen[:, None])
+            ran = np.column_stack([chosen, scored, runs.places[:, fitted]])
             changes[cost] = price.total[ran].max(axis=1)
             continue
-        changes[cost] = total = runs.gated_trials(price).taking(choices, fitted).cost
+        changes[cost] = total = runs.trials(price).under(rule).taking(choices, fitted).cost
         if cost in analysis.costs and (cap := analysis.costs[cost].cap):
             _check_cap(total, cap, cost, replay.name, log)
         if f"{cost}_infer" in frame:
             infer = np.where(failed, 0.0, logged(frame, f"{cost}_infer")[chosen])
             changes |= {f"{cost}_adapt": total - infer, f"{cost}_infer": infer}
         if (column := f"{cost}_startup") in frame:
-            changes[column] = _paid_once(runs, column, used).sum()
+            changes[column] = _paid_once(runs, column, used, scores).sum()
         if (column := f"{cost}_offline") in frame:
-            # Calibration needs every action's run on dev, and the score's.
-            on_dev = [replay.dev.places[:, replay.actions], replay.dev.scores[:, :1]]
+            # Calibration needs every action's run on dev, and every score's.
+            on_dev = [replay.dev.places[:, replay.actions], replay.dev.deciding]
             trained = _trained(replay, runs, cost, manifest)
             changes[column] = trained + _cost_of_all(price, np.hstack(on_dev), replay.dev)
     if {"energy_delay", "joules", "seconds"} <= changes.keys():
@@ -108,23 +117,25 @@ def _cost_of_all(price: Price, places: np.ndarray, runs: GateRuns) -> float:
 
 def _trained(replay: GateReplay, runs: GateRuns, cost: str, manifest: Manifest) -> float:
     """Each training and index once. Another tool's log does not say which are shared."""
-    if not manifest.trainings:
-        return _paid_once(runs, f"{cost}_offline", replay.actions).sum()
     gate = replay.planned
-    used = {(task, m.name, m.config) for task in gate.weights for m in (*gate.actions, gate.score)}
+    if not manifest.trainings:
+        own = [at for at, score in enumerate(gate.scores) if not score.of]
+        return _paid_once(runs, f"{cost}_offline", replay.actions, own).sum()
+    members = (*gate.actions, *gate.scores)
+    used = {(task, member.name, member.config) for task in gate.weights for member in members}
     jobs = (job for job in manifest.trainings.values() if used.intersection(job.serves))
     return np.array([job.costs.model_dump().get(cost) for job in jobs], float).sum()
 
 
-def _paid_once(runs: GateRuns, column: str, actions: Sequence[int]) -> np.ndarray:
-    places = np.column_stack([runs.places[:, actions], runs.scores[:, 0]])[runs.metered]
+def _paid_once(runs: GateRuns, column: str, actions: list[int], scores: list[int]) -> np.ndarray:
+    places = np.hstack([runs.places[:, actions], runs.deciding[:, scores]])[runs.metered]
     return logged(runs.frame, column)[places].mean(axis=0) if len(places) else np.array([np.nan])
 
 
 def _check_cap(values: np.ndarray, cap: float, cost: str, name: str, log: Log) -> None:
     if not within(np.nan_to_num(values), cap).all():
         raise UserError(
-            f"With its score, the gate '{name}' takes '{cost}' to {np.nanmax(values):g}, over its "
+            f"With its scores, the gate '{name}' takes '{cost}' to {np.nanmax(values):g}, over its "
             f"cap of {cap:g}.",
             f"Set `analysis.costs.{cost}.cap` to a limit that no episode can pass, or remove it.",
             log.path,

@@ -1,11 +1,13 @@
 """The gates of a config that is given to `analyze`, on the runs that a log already has."""
 
+from collections.abc import Iterator, Sequence
+
 import pandas as pd
 
 from carbonbench.analysis.reading.log import Log
 from carbonbench.core.errors import UserError, suggest
-from carbonbench.policy.frozen import Member
-from carbonbench.policy.settings import Gate, PlannedGate, ScoreChoice, most_shifted
+from carbonbench.policy.members import GAIN, Member, Score, ScoreChoice
+from carbonbench.policy.settings import Gate, PlannedGate, most_shifted, score_entry_name
 from carbonbench.results.manifest import Manifest
 from carbonbench.stats.units import natural_key
 
@@ -22,46 +24,21 @@ def planned_on(log: Log, manifest: Manifest, name: str, gate: Gate) -> PlannedGa
         raise UserError("The log has no `shift_score` column.", "Add it, or remove the gate.")
     order = [task for task in manifest.tasks if task in tasks]
     weights = gate.weights({t: manifest.task(t).weight for t in (*order, *tasks)})
-    backbones = {c.method: c.knobs.get("backbone") for c in reversed(manifest.configs)}
-
-    def has_same_backbone(known: PlannedGate, choice: ScoreChoice) -> bool:
-        """A score that names none takes it from the gate's actions."""
-        first, then = (
-            next(filter(None, map(backbones.get, own.actions)), None)
-            for own in (gate, known.settings)
-        )
-        named = "backbone" in (choice.model_extra or {})
-        return named or first in (then, known.score.knobs.get("backbone"))
-
-    earlier = next(
-        (
-            known
-            for known in (manifest.gates.get(name), *manifest.gates.values())
-            if known
-            and known.settings.score == gate.score
-            and has_same_backbone(known, gate.score)
-            and weights.keys() <= known.weights.keys()
-        ),
-        None,
-    )
-    if earlier is None and (name in manifest.gates or f"{name}:score" not in methods):
-        raise UserError(
-            "No gate of the log decides by this score, on these tasks and with this backbone.",
-            f"Run the study with this gate, or add rows of the method '{name}:score' with a "
-            "`shift_score`.",
-        )
-    sharing = earlier.sharing if earlier else []
+    # The gates whose scores ran on all of these tasks, with its namesake first.
+    ran = [manifest.gates.get(name), *manifest.gates.values()]
+    earlier = [known for known in ran if known and weights.keys() <= known.weights.keys()]
     known = {
         (c.method, c.config): Member(
             name=c.method,
             config=c.config,
             method=c.implementation,
             knobs=c.knobs,
-            shares_score=(c.method, c.config) in sharing,
         )
         for c in manifest.configs
     }
-    known |= {(m.name, m.config): m for m in (earlier.actions if earlier else ())}
+    known |= {
+        (m.name, m.config): m.model_copy() for planned in earlier[:1] for m in planned.actions
+    }
 
     def members(method: str) -> list[Member]:
         if method not in methods:
@@ -75,41 +52,84 @@ def planned_on(log: Log, manifest: Manifest, name: str, gate: Gate) -> PlannedGa
             for config in dict.fromkeys([*declared, *configs])
         ]
 
-    def other_score(entry: str, choice: ScoreChoice) -> Member:
-        for known in manifest.gates.values():
-            choices = known.settings.score_entries(name).values()
-            for ran, member in zip(choices, (known.score, *known.other_scores), strict=True):
-                alike = ran == choice and has_same_backbone(known, choice)
-                if alike and weights.keys() <= known.weights.keys():
-                    return member
-        if name in manifest.gates or entry not in methods:
-            raise UserError(
-                f"The log has no runs of the score '{choice.name}' on this gate's tasks.",
-                "Run the study with it, or remove it from `other_scores`.",
-            )
-        return members(entry)[0]
-
     references = {info.method for info in manifest.configs if info.role == "reference"}
     every = [member for action in gate.actions for member in members(action)]
     actions = [member for member in every if member.name not in references]
     if len(actions) < 2:
         raise UserError("The gate has nothing to choose between.", "Give it two or more configs.")
-    shifted = [task for task in earlier.shifted if task in weights] if earlier else None
+    entries: list[str] = []
+
+    def scores(choice: ScoreChoice) -> list[Score]:
+        entries.append(entry := score_entry_name(name, choice.name, entries))
+        if found := _scores_that_ran(choice, gate, actions, earlier):
+            return found
+        if name in manifest.gates or entry not in methods:
+            which = f"the score '{choice.name}'" if choice.name else "the default score"
+            raise UserError(
+                f"The log has no runs of {which} on this gate's tasks and with its backbones.",
+                f"Run the study with this gate, or add rows of the method '{entry}' with a "
+                "`shift_score`.",
+            )
+        return [Score(**dict(members(entry)[0]), choice=choice)]
+
+    deciding = list({(s.name, s.config): s for c in gate.score for s in scores(c)}.values())
+    source = next((own for own in earlier if deciding[0] in (*own.scores, *own.other_scores)), None)
+    first_passes = source.first_passes if source else []
+    passes = {(method, config): first for method, config, first in first_passes}
+    for action in actions:
+        action.first_pass = passes.get((action.name, action.config))
+    shifted = [task for task in earlier[0].shifted if task in weights] if earlier else None
     if shifted is None or len(shifted) == len(weights):  # The least shifted task is another now.
         shifted = most_shifted(_severities(frame, list(weights)))
     planned = PlannedGate(
         settings=gate,
         weights=weights,
         shifted=shifted,
-        score=earlier.score if earlier else members(f"{name}:score")[0],
-        score_in_loss_units=earlier.score_in_loss_units if earlier else True,
-        other_scores=[other_score(*item) for item in list(gate.score_entries(name).items())[1:]],
+        scores=deciding,
+        # A study says that only of its gates' first scores.
+        score_in_loss_units=not source
+        or (source.score_in_loss_units and source.scores[0] == deciding[0]),
+        other_scores=[score for choice in gate.other_scores for score in scores(choice)],
         actions=actions,
         references=[member for member in every if member.name in references],
-        sharing=sharing,
+        first_passes=first_passes,
     )
     planned.check_score()
     return planned
+
+
+def _scores_that_ran(
+    choice: ScoreChoice, gate: Gate, actions: Sequence[Member], earlier: Sequence[PlannedGate]
+) -> list[Score]:
+    """A shift score that names no backbone takes it from the gate's actions."""
+    ran = [(known, score) for known in earlier for score in (*known.scores, *known.other_scores)]
+
+    def gain_of(action: Member) -> Score | None:
+        return next((score for _, score in ran if score.fits(action)), None)
+
+    def following(backbone: str | None) -> Iterator[Score]:
+        for known, score in ran:
+            if not score.of and score.choice == choice:
+                # The default scores of a regression gate each follow a backbone of their own.
+                then = (
+                    [] if known.settings.stands_for_all(choice) else _backbones(known.actions)[:1]
+                )
+                named = "backbone" in (choice.model_extra or {})
+                if named or backbone in (score.knobs.get("backbone"), *then):
+                    yield score
+
+    if choice.name == GAIN:
+        gains = [
+            gain_of(action) for action in actions if action.name in (choice.of or gate.actions)
+        ]
+        return list(filter(None, gains)) if all(gains) else []
+    every, backbones = gate.stands_for_all(choice), _backbones(actions)
+    found = [next(following(own), None) for own in (backbones if every else backbones[:1])]
+    return list(filter(None, [*found, *map(gain_of, actions if every else ())]))
+
+
+def _backbones(actions: Sequence[Member]) -> list[str | None]:
+    return [*dict.fromkeys(filter(None, (own.knobs.get("backbone") for own in actions)))] or [None]
 
 
 def _severities(frame: pd.DataFrame, tasks: list[str]) -> dict[str, float]:

@@ -113,6 +113,7 @@ class Estimator:
             [units[rows].tolist() for rows in self._rows], analysis.interval == "anytime", raced
         )
         places = runs.paid_for
+        self._scores = list(range(runs.places.shape[1], places.shape[1]))  # among those columns
         self._exact = may_be_exact(self._cost, analysis, runs.frame).to_numpy()[places]
         self._moves = moves_of(runs.frame, self._cost, analysis)[places]
         self._shards = [self._numbered(places[rows, 0], "shard") for rows in self._rows]
@@ -169,8 +170,9 @@ class Estimator:
             else:
                 own = settings or CostSettings()
                 rule = cost_rule(values[rows], analysis, own, False, timed, self._raced)
-            # As far as the most disturbed of its actions, with the score.
-            moves = self._moves[rows][:, actions] + self._moves[rows][:, [-1]]
+            # As far as the most disturbed of its actions, with the scores.
+            moves = self._moves[rows]
+            moves = moves[:, actions] + moves[:, self._scores].sum(axis=1, keepdims=True)
             rule = replace(rule, leeway=leeway(moves))
             means.append(Mean(values[rows], rule, shards, blocks, self._value(values, rows)))
         return self._pooling.mean(means, self._weights)
@@ -186,7 +188,7 @@ class Estimator:
     def _is_exact(self, rows: np.ndarray, options: np.ndarray, actions: Sequence[int]) -> bool:
         own = options[rows][:, actions]
         constant = np.ptp(own, axis=0) <= 2 * TOLERANCE * np.abs(own[0])
-        return bool(self._exact[rows][:, [*actions, -1]].all() and constant.all())
+        return bool(self._exact[rows][:, [*actions, *self._scores]].all() and constant.all())
 
     def _among(self, options: np.ndarray) -> Rule:
         """A choice among fixed costs is bounded by the least and the greatest of them."""

@@ -10,6 +10,7 @@ from carbonbench.analysis.gates.runs import GateRuns, Price
 from carbonbench.analysis.reading.log import Log
 from carbonbench.analysis.tables.files import csv_text
 from carbonbench.policy.frozen import FOLDER
+from carbonbench.policy.rules import fails, is_read
 from carbonbench.policy.settings import PlannedGate
 from carbonbench.results.manifest import Manifest
 from carbonbench.stats.settings import Analysis
@@ -67,7 +68,7 @@ def _obstacle(dev: GateRuns, test: GateRuns, analysis: Analysis) -> str | None:
         if len(np.unique(runs.task)) < len(gate.weights):
             return "every dev or test episode of one of its tasks was excluded"
         for index in np.flatnonzero(~price.known[runs.paid_for[runs.metered]].all(axis=0)):
-            name = [*gate.members, gate.score][index].name
+            name = [*gate.members, *gate.scores][index].name
             return (
                 f"'{cost}' is unknown for {name}. Choose another `cost`, or let a "
                 "plug-in call its backbone and `declare` its own arithmetic"
@@ -77,9 +78,12 @@ def _obstacle(dev: GateRuns, test: GateRuns, analysis: Analysis) -> str | None:
                 f"it needs '{cost}' on dev and on test, and too few episodes were metered. Raise "
                 "`protocol.metered`, or use `cost: proxy`"
             )
-        if gate.settings.kind != "threshold" and np.isnan(runs.evidence.support_size).any():
+        needs_size = gate.settings.kind in ("analytic", "pac_bayes")
+        if needs_size and np.isnan(runs.evidence.support_size).any():
             return "it needs the support's size, and the log has no `n_support`"
-    if dev.unscored.all():
+    # A regression gate does without the scores that fail.
+    unscored = np.isnan(dev.evidence.scores)
+    if unscored.all() or (gate.settings.kind != "regression" and unscored.any(axis=1).all()):
         return "no dev episode has a `shift_score`"
     if gate.settings.kind == "pac_bayes" and np.isnan(dev.evidence.support_loss).all():
         return "none of its actions logs a `support_loss`, as tuning methods do"
@@ -87,17 +91,25 @@ def _obstacle(dev: GateRuns, test: GateRuns, analysis: Analysis) -> str | None:
 
 
 def _choice_text(replay: GateReplay) -> str:
-    """What the frozen gate chose on each test episode. It chose nothing where its score failed."""
-    runs, rows = replay.test, []
-    episodes = list(zip(*map(runs.labels, CHOICES[:3]), runs.score().tolist(), strict=True))
+    """What the frozen gate chose on each test episode. It chose nothing where a score failed.
+
+    Its `score` is empty where it went by none, or by several.
+    """
+    runs, evidence, rows = replay.test, replay.test.evidence, []
+    episodes = list(zip(*map(runs.labels, CHOICES[:3]), strict=True))
     order = sorted(range(len(episodes)), key=lambda i: (runs.task[i], natural_key(episodes[i][1])))
     for aim, policy in replay.gate.items():
-        if policy.rule is None:
+        if (rule := policy.rule) is None:
             continue
-        choices = policy.rule.choose(runs.evidence)
-        for index in order:
-            *names, score = episodes[index]
-            action = replay.members[choices[index]]
-            taken = (None, None) if runs.unscored[index] else (action.name, action.config)
-            rows.append(dict(zip(CHOICES, (*names, aim.label, score, *taken), strict=True)))
+        scores = evidence.score
+        if replay.planned.settings.kind == "regression":
+            read = is_read(rule, evidence)
+            scores = np.where(
+                read.sum(axis=1) == 1, evidence.scores.sum(axis=1, where=read), np.nan
+            )
+        taken = [(action.name, action.config) for action in replay.members]
+        choices, failed, label = rule.choose(evidence), fails(rule, evidence), aim.label
+        for at, score in zip(order, scores[order].tolist(), strict=True):
+            action = (None, None) if failed[at] else taken[choices[at]]
+            rows.append(dict(zip(CHOICES, (*episodes[at], label, score, *action), strict=True)))
     return csv_text(rows, CHOICES)

@@ -31,7 +31,7 @@ def _plots_of(name: str, tables: Tables, confidence: float) -> Iterator[Plot]:
     policies = list(grouped(rows, "policy"))
     frozen = (
         "Gates and fixed policies are tuned on dev, and scored on test. The gate's bars are "
-        f"{percent(confidence)} intervals that each stand alone."
+        f"{percent(confidence)} intervals. Those of its gaps hold all at once."
     )
 
     def plot(kind: str, title: str, caption: str, panes: Sequence[Pane]) -> Iterator[Plot]:
@@ -48,14 +48,15 @@ def _plots_of(name: str, tables: Tables, confidence: float) -> Iterator[Plot]:
 
     for aim, own in grouped(rows, "aim").items():
         x, label = ("lambda" if aim == "lambda" else "budget"), aim.replace("_", " ")
-        objective = f"J = loss + lambda x {cost}" if aim == "lambda" else "Loss (0 to 1)"
+        objective = f"Loss + lambda x {cost}" if aim == "lambda" else "Loss (0 to 1)"
         axis = _aim_title(aim, unit)
         gaps = [row for row in own if row["kind"] != "fixed" and row["gap_lo"] is not None]
         values, leads = _lines(own, x, "objective"), _lines(gaps, x, _GAP, "gap")
         yield from plot(
             aim,
             f"the objective against {label}",
-            f"{frozen} Lower is better. Oracles see the queries' labels, and are not ranked.",
+            f"{frozen} Lower is better. A fixed policy always takes one action. Oracles "
+            "choose with the queries' labels in hand, and are not ranked.",
             [
                 Pane(x=axis, y=objective, log_x=True, log_y=True, series=values),
                 Pane(x=axis, y=_GAP_TITLE, log_x=True, zero_line=True, series=leads),
@@ -98,7 +99,7 @@ def _plots_of(name: str, tables: Tables, confidence: float) -> Iterator[Plot]:
 def _side_by_side(rows: Sequence[Row]) -> Iterator[Plot]:
     """Gates on the same tasks at the same cost, such as one for each degradation of a memory."""
     own = [row for row in rows if row["kind"] == "gate" and row["feasible"]]
-    titles = {"objective": "J = loss + lambda x cost", _GAP: _GAP_TITLE}
+    titles = {"objective": "Loss + lambda x cost", _GAP: _GAP_TITLE}
     titles |= {"share_retrieving": "Share that retrieves", "share_tuned": "Share that tunes"}
     for alike in grouped(own, "tasks", "cost_name").values():
         if len(grouped(alike, "gate")) > 1:

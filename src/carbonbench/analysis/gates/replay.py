@@ -10,11 +10,14 @@ import numpy as np
 from carbonbench.analysis.gates.estimates import Estimator, PolicyMeans, SplitSum
 from carbonbench.analysis.gates.runs import GateRuns, Price
 from carbonbench.analysis.reading.log import Log
-from carbonbench.policy.calibration import FixedCalibrator, gate_calibrator
+from carbonbench.policy import calibration
+from carbonbench.policy.calibration import Calibrator, FixedCalibrator
 from carbonbench.policy.frozen import FrozenGate
+from carbonbench.policy.gated import GatedTrials
 from carbonbench.policy.oracles import oracle, split_half_oracle
-from carbonbench.policy.rules import Rule, fitted_by, taken_by
-from carbonbench.policy.settings import Aim
+from carbonbench.policy.regression import RegressionCalibrator
+from carbonbench.policy.rules import Rule, fails, fitted_by, read_by, taken_by
+from carbonbench.policy.settings import Aim, Gate
 from carbonbench.policy.trials import Outcome
 from carbonbench.results.columns import HALVES
 from carbonbench.stats.means import Mean, weighted_sum
@@ -64,14 +67,11 @@ class GateReplay:
         self.filled = filled = price.filled(self.usual)
         self.members, self.actions = dev.gate.members, list(range(len(dev.gate.actions)))
         self.estimator = Estimator(test, analysis, raced, test.priced(price))
-        self.on_dev = dev.trials(filled)
-        self.plain, self.gated = test.trials(filled), test.gated_trials(filled)
-        self._usual_plain, self._usual_gated = (
-            test.trials(self.usual),
-            test.gated_trials(self.usual),
-        )
+        tried = dev.trials(filled)
+        self.gated, self._usual = test.trials(filled), test.trials(self.usual)
+        self.on_dev, self.plain = tried.plain, self.gated.plain
         self._fixed = FixedCalibrator(self.on_dev, self.actions)
-        gated = gate_calibrator(settings, dev.gated_trials(filled), self.actions)
+        gated = _calibrator(settings, tried, self.actions)
         self.gate = {
             aim: self.following(name, "gate", gated.rule_for(aim)) for aim in settings.aims
         }
@@ -81,6 +81,14 @@ class GateReplay:
         }
         # On fewer episodes, where a reference did not run all of these.
         self.with_references: GateReplay | None = None
+
+    @property
+    def corrected_rate(self) -> float:
+        """The error rate of each of the gate's gaps, so that all hold together (Bonferroni)."""
+        return self.analysis.error_rate / len(self.gate)
+
+    def scores_read(self, rule: Rule) -> list[int]:
+        return read_by(rule, len(self.planned.scores))
 
     def at_price(self, price: Price) -> "GateReplay":
         return GateReplay(
@@ -110,7 +118,7 @@ class GateReplay:
             name=self.name,
             kind=self.planned.settings.kind,
             cost=self.planned.settings.cost,
-            score=self.planned.score,
+            scores=self.planned.scores,
             actions=[action.model_copy(update={"tunes": tunes}) for action, tunes in actions],
             rules={aim.label: policy.rule for aim, policy in self.gate.items() if policy.rule},
         )
@@ -153,7 +161,11 @@ class GateReplay:
         if policy.estimate is None or rival.estimate is None:
             return None
         own, other = (taken_by(side.rule) if side.rule else [] for side in (policy, rival))
-        same = len(own) == 1 and own == other and not self.test.unscored.any()
+        same = len(own) == 1 and own == other
+        if same and policy.kind == "gate" and policy.rule:
+            if not self.scores_read(policy.rule):  # It is that very policy, at the same cost.
+                return policy.estimate.minus(rival.estimate, same).loss
+            same = not fails(policy.rule, self.test.evidence).any()
         return self.objective(aim, policy.estimate.minus(rival.estimate, same))
 
     def objective(self, aim: Aim, estimate: PolicyMeans) -> Mean:
@@ -171,9 +183,9 @@ class GateReplay:
     @cached_property
     def _any_policy(self) -> PolicyMeans:
         """Those of a gate which may take every action."""
-        cheapest = self.gated.taking(self.gated.cost[:, self.actions].argmin(axis=1))
-        options = self.gated.cost, self._usual_gated.cost
-        return self.estimator.of_policy(cheapest, *options, self.actions)
+        gated, usual = self.gated.reading_all(), self._usual.reading_all()
+        cheapest = gated.taking(gated.cost[:, self.actions].argmin(axis=1))
+        return self.estimator.of_policy(cheapest, gated.cost, usual.cost, self.actions)
 
     def following(self, name: str, kind: Kind, rule: Rule | None) -> Policy:
         if rule is None:
@@ -186,11 +198,21 @@ class GateReplay:
         return self._with_means(policy, outcome, actions) if outcome else policy
 
     def _with_means(self, policy: Policy, outcome: Outcome, actions: Sequence[int]) -> Policy:
-        both = (self.plain, self._usual_plain)
-        both = (self.gated, self._usual_gated) if policy.kind == "gate" else both
+        rule = policy.rule if policy.kind == "gate" else None
         options, usual = (
-            own.cost_with(fitted_by(policy.rule) if policy.rule else ()) for own in both
+            own.under(rule).cost_with(fitted_by(rule)) if rule else own.plain.cost
+            for own in (self.gated, self._usual)
         )
         estimate = self.estimator.of_policy(outcome, options, usual, actions)
         spent = self.estimator.spread(outcome.cost, (outcome.shares * usual).sum(axis=1))
         return replace(policy, outcome=outcome, estimate=estimate, spent=spent)
+
+
+def _calibrator(gate: Gate, dev: GatedTrials, actions: Sequence[int]) -> Calibrator:
+    if gate.kind == "regression":
+        return RegressionCalibrator(dev, actions)
+    if gate.variance is not None:
+        return calibration.PacBayesCalibrator(dev.reading_all(), actions, gate.variance)
+    if gate.kind == "analytic":
+        return calibration.AnalyticCalibrator(dev.reading_all(), actions)
+    return calibration.ThresholdCalibrator(dev.reading_all(), actions)

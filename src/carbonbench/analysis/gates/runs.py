@@ -13,9 +13,10 @@ from carbonbench.analysis.reading.proxy_cost import logged
 from carbonbench.core.errors import UserError
 from carbonbench.core.hashing import digest
 from carbonbench.metering.costs import PROXY_PARTS
-from carbonbench.policy.frozen import Member
+from carbonbench.policy.gated import GatedTrials
+from carbonbench.policy.members import Member
 from carbonbench.policy.rules import Evidence
-from carbonbench.policy.settings import PlannedGate
+from carbonbench.policy.settings import PlannedGate, is_gain_entry
 from carbonbench.policy.trials import Trials
 from carbonbench.results.columns import METERED
 from carbonbench.stats.settings import Analysis
@@ -36,7 +37,11 @@ class Price:
                 cls.of(frame, c, analysis).adapt * t.weight / t.scale for c, t in terms.items()
             )
             return cls(total, np.sum(list(parts), axis=0))
-        return cls(total, logged(frame, early) if early in frame else total)
+        if early in frame:
+            return cls(total, logged(frame, early))
+        # The proxy has no phases. All of it comes first, but for the refits of `gain`.
+        refits = frame["method"].isin(list(filter(is_gain_entry, frame["method"].unique())))
+        return cls(total, np.where(refits, 0.0, total))
 
     @property
     def known(self) -> np.ndarray:
@@ -66,7 +71,7 @@ class GateRuns:
     gate: PlannedGate
     task: np.ndarray  # indexes the gate's tasks
     places: np.ndarray  # a column for each action, then for each reference
-    scores: np.ndarray  # a column for the score that decides, then for each other one
+    scores: np.ndarray  # a column for each score that it may decide by, then for each other one
 
     @classmethod
     def of(cls, log: Log, gate: PlannedGate, split: str, tasks: Sequence[str]) -> "GateRuns":
@@ -86,7 +91,7 @@ class GateRuns:
 
         blocks = []
         for task in tasks:
-            columns = [rows_of(task, m) for m in (*gate.members, gate.score, *gate.other_scores)]
+            columns = [rows_of(task, m) for m in (*gate.members, *gate.scores, *gate.other_scores)]
             ran = [episodes[column] for column in columns]
             shared, every = reduce(np.intersect1d, ran), np.concatenate(columns)
             # A round that one of them ran only in part is left out whole.
@@ -112,9 +117,12 @@ class GateRuns:
         return self.where(~broken.to_numpy()[self.places[:, 0]])
 
     @property
+    def deciding(self) -> np.ndarray:
+        return self.scores[:, : len(self.gate.scores)]
+
+    @property
     def paid_for(self) -> np.ndarray:
-        """`places`, and then the score that decides."""
-        return np.column_stack([self.places, self.scores[:, 0]])
+        return np.hstack([self.places, self.deciding])
 
     @property
     def metered(self) -> np.ndarray:
@@ -160,15 +168,11 @@ class GateRuns:
         """For each of the log's rows."""
         return (self.frame["status"] == "ok").to_numpy()
 
-    def score(self, column: int = 0) -> np.ndarray:
-        """NaN where it failed."""
-        places = self.scores[:, column]
-        return np.where(self.ok[places], logged(self.frame, "shift_score")[places], np.nan)
-
     @cached_property
-    def unscored(self) -> np.ndarray:
-        """Where the score that decides failed, and the gate with it."""
-        return np.isnan(self.score())
+    def score_values(self) -> np.ndarray:
+        """NaN where one failed."""
+        values = logged(self.frame, "shift_score")[self.scores]
+        return np.where(self.ok[self.scores], values, np.nan)
 
     def of_actions(self, column: str, absent: float = np.nan) -> np.ndarray:
         return logged(self.frame, column, absent)[self.places]
@@ -182,32 +186,23 @@ class GateRuns:
         if np.isnan(seeds).any():
             seeds = np.array([int(digest(name)[:8], 16) for name in self.labels("episode")])
         fits = (self.of_actions(name) for name in ("support_loss", "weight_distance"))
-        return Evidence(self.score(), self.of_actions("n_support")[:, 0], seeds, *fits)
+        scores = self.score_values[:, : len(self.gate.scores)]
+        return Evidence(scores, self.of_actions("n_support")[:, 0], seeds, *fits)
 
-    def trials(self, price: Price) -> Trials:
-        """As a fixed policy meets them."""
+    @cached_property
+    def _before_costs(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         retrieved, rank, steps = (
             np.nan_to_num(self.of_actions(PROXY_PARTS[part], 0.0))
             for part in ("retrieved", "rank", "steps")
         )
-        costs = price.total[self.places], price.adapt[self.places]
-        return Trials(
-            self.evidence, self.weights, self.loss(), *costs, retrieved, rank * (steps > 0)
-        )
+        return self.loss(), retrieved, rank * (steps > 0)
 
-    def gated_trials(self, price: Price) -> Trials:
-        """As the gate does: it pays for its score, and fails where that does."""
-        plain, failed = self.trials(price), self.unscored[:, None]
-        scoring = price.total[self.scores[:, :1]]
-        # What an action need not pay for again, since the score has done it.
-        shares = [member.shares_score for member in self.gate.members]
-        shared = np.where(shares, price.adapt[self.scores[:, :1]], 0.0)
-        return replace(
-            plain,
-            loss=np.where(failed, 1.0, plain.loss),
-            cost=scoring + np.where(failed, 0.0, plain.cost - shared),
-            fit_cost=np.where(failed, 0.0, (plain.fit_cost - shared).clip(0)),
-        )
+    def trials(self, price: Price) -> GatedTrials:
+        loss, *sizes = self._before_costs
+        costs = price.total[self.places], price.adapt[self.places]
+        plain, read = Trials(self.evidence, self.weights, loss, *costs, *sizes), self.deciding
+        gate = self.gate
+        return GatedTrials(plain, gate.members, gate.scores, price.total[read], price.adapt[read])
 
 
 def _units_of(frame: pd.DataFrame) -> np.ndarray:

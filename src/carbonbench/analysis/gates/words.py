@@ -13,15 +13,22 @@ from carbonbench.analysis.wording import amount, joined, mixture_of, percent, wh
 from carbonbench.core.errors import counted
 from carbonbench.policy.proxy import fit_prices
 from carbonbench.policy.rules import Analytic
-from carbonbench.stats.rules import weakest
+from carbonbench.stats.rules import GUARANTEES, weakest
 from carbonbench.stats.scores import within
+from carbonbench.stats.settings import PROXY
 
-_KINDS = {"threshold": "threshold", "analytic": "analytic", "pac_bayes": "PAC-Bayes, a heuristic"}
+_KINDS = {
+    "regression": "It predicts each action's loss",
+    "threshold": "It cuts a score at a threshold",
+    "analytic": "It follows a formula for the loss",
+    "pac_bayes": "It goes by a PAC-Bayes bound, as a heuristic",
+}
+# Each verdict in a sentence, and in a cell.
 _VERDICTS = {
-    "better": "beats the best fixed policy",
-    "worse": "loses to the best fixed policy",
-    "undecided": "is not distinguished from the best fixed policy",
-    "same": "takes the best fixed policy's action, and ties with it",
+    "better": ("is surely better than the best fixed policy", "better"),
+    "worse": ("is surely worse than the best fixed policy", "worse"),
+    "undecided": ("cannot be told from the best fixed policy", "not certain"),
+    "same": ("takes the best fixed policy's action every time", "the same"),
 }
 
 
@@ -56,74 +63,110 @@ def _board(replay: GateReplay, tables: Tables) -> Board:
     settings, own = replay.planned.settings, [r for r in tables["gate"] if r["kind"] == "gate"]
     best = {aim_name(row): row for row in tables["gate"] if row["best_fixed"]}
     findings = [
-        f"At {_at(rows)}, the gate {words}."
-        for verdict, words in _VERDICTS.items()
+        f"At {_at(rows)}, the gate {words}.{_gain_taken(rows) if verdict == 'better' else ''}"
+        for verdict, (words, _) in _VERDICTS.items()
         if (rows := [row for row in own if row.get("verdict") == verdict])
     ]
-    guarantee = weakest(row["guarantee"] for row in own if "guarantee" in row)
-    score = replay.planned.score.knobs.get("score", "logged")
-    tasks, kind = mixture_of(replay.planned.weights), _KINDS[settings.kind]
+    is_approximate = weakest(r["guarantee"] for r in own if "guarantee" in r) != GUARANTEES[0]
+    actions, tasks = (own.label for own in replay.planned.actions), replay.planned.weights
     return Board(
         task=replay.name,
-        description=f"{kind}, by the score {score}, against {settings.cost}; on {tasks}",
+        description=(
+            f"It chooses {joined(actions, 'or')} for each episode of {mixture_of(tasks)}. "
+            f"{_KINDS[settings.kind]}, and counts cost in {_unit(settings.cost)}"
+        ),
         headline=" ".join(findings) or "No budget can be met.",
         caption=(
-            "J is loss + lambda x cost, or the loss under a budget. The gap is the gate's J less "
-            "the best fixed policy's, so a negative one is better. Both are chosen on dev. Each "
-            f"interval stands alone, at {percent(replay.analysis.confidence)} confidence, "
-            f"{guarantee.replace('_', '-')}. The last column is the gate's share of what the "
-            "oracle gains: the optimistic oracle, and in brackets the split-half one."
+            "A fixed policy takes the same action in every episode. It and the gate were both set "
+            "on dev episodes. Lambda is the loss that one unit of cost is worth. The figures are "
+            "loss + lambda x cost, or under a budget the loss, so lower is better, and so is a "
+            "negative gap. The intervals hold all at once, at "
+            f"{'about ' * is_approximate}{percent(replay.analysis.confidence)} confidence. The "
+            "last column is the gate's share of what the split-half oracle gains, which chooses "
+            "with the answers to half of the queries in hand and is scored on the rest."
         ),
-        header=["Aim", "J", "Fixed J", "Gap", "Tunes", "Oracle's gain"],
+        header=["Setting", "Gate", "Best fixed", "Gap", "The gate is", "Oracle's gain"],
         rows=[_board_row(row, best.get(aim_name(row))) for row in own],
-        notes=[_prospect(row) for row in own if row.get("verdict") == "undecided"],
+        notes=list(_prospects([row for row in own if row.get("verdict") == "undecided"])),
         answers=[
             PlainAnswer(heading=heading, guarantee="", sentences=sentences)
             for heading, sentences in {
-                "The gate's rules": _rules(own),
+                "What the gate does": _rules(own),
                 "The best fixed policies": _rules(list(best.values())),
                 "The analytic model's own optima": list(_closed_forms(replay)),
-                "The scores": [_score_sentence(row) for row in tables["gate_scores"]],
+                "The scores": [
+                    *_scores_read(own),
+                    *_score_sentences(replay, tables["gate_scores"]),
+                ],
             }.items()
         ],
     )
 
 
+def _unit(cost: str) -> str:
+    return "units of the proxy cost" if cost == PROXY else cost
+
+
+def _gain_taken(rows: Sequence[Row]) -> str:
+    shares = [share for row in rows if (share := row.get("share_of_split_half_gain")) is not None]
+    if not shares:
+        return ""
+    ends = " to ".join(dict.fromkeys(map(whole_percent, (min(shares), max(shares)))))
+    return f" There it gains {ends} of what an oracle does that knows half of the answers."
+
+
 def _board_row(row: Row, best: Row | None) -> list[str]:
     if not (row["feasible"] and best):
-        return [aim_name(row), "over budget", *[""] * 4]
+        return [
+            aim_name(row),
+            "-",
+            amount(best["objective"]) if best else "-",
+            "-",
+            "over budget",
+            "-",
+        ]
     value, low, high = (amount(row[name], 2) for name in ("gap_to_best_fixed", "gap_lo", "gap_hi"))
-    optimistic, honest = (
-        "-" if (share := row.get(f"share_of_{name}_gain")) is None else whole_percent(share)
-        for name in ("oracle", "split_half")
-    )
+    gap = value if row["verdict"] == "same" else f"{value} [{low}, {high}]"
+    share = row.get("share_of_split_half_gain")
     objectives = amount(row["objective"]), amount(best["objective"])
-    shares = whole_percent(row["share_tuned"]), f"{optimistic} ({honest})"
-    return [aim_name(row), *objectives, f"{value} [{low}, {high}]", *shares]
+    taken = "-" if share is None else whole_percent(share)
+    return [aim_name(row), *objectives, gap, _VERDICTS[row["verdict"]][1], taken]
 
 
-def _prospect(row: Row) -> str:
-    needed, ends = row["episodes_to_decide"], (row["approx_t_lo"], row["approx_t_hi"])
-    more = "more episodes are unlikely to decide"
-    if np.isfinite(needed):
-        more = f"about {amount(needed / row['n'], 2)} times as many episodes would decide"
-    interval = ", ".join(map(amount, ends))
-    return f"At {aim_name(row)}, the approximate paired t interval is [{interval}]; {more}."
+def _prospects(rows: Sequence[Row]) -> Iterator[str]:
+    for row in rows:
+        if np.isfinite(needed := row["episodes_to_decide"]):
+            times = amount(needed / row["n"], 2)
+            yield f"At {aim_name(row)}, about {times} times as many episodes would decide."
+    if hopeless := [row for row in rows if not np.isfinite(row["episodes_to_decide"])]:
+        yield f"At {_at(hopeless)}, more episodes are unlikely to decide."
+
+
+def _scores_read(rows: Sequence[Row]) -> Iterator[str]:
+    for scores, own in grouped([row for row in rows if row["feasible"]], "scores").items():
+        read = joined(f"`{score}`" for score in scores.split("; "))
+        yield f"At {_at(own)}, " + (
+            f"it pays for {read}." if scores else "no score is worth its cost."
+        )
 
 
 def _rules(rows: Sequence[Row]) -> list[str]:
     return [f"At {_at(own)}: {rule}." for rule, own in grouped(rows, "rule").items() if rule]
 
 
-def _score_sentence(row: Row) -> str:
-    targets = {"shifted": "a shifted task", "tuning_pays": "an episode where tuning pays"}
-    found = [
-        f"{row[f'auc_{name}']:.2f} for {words}"
-        for name, words in targets.items()
-        if row[f"auc_{name}"] is not None
-    ]
-    measured = f"AUC {joined(found)}" if found else "no AUC, as there is nothing to tell apart"
-    return f"`{row['score']}` on {row['split']}: {measured}."
+def _score_sentences(replay: GateReplay, rows: Sequence[Row]) -> Iterator[str]:
+    scores = (*replay.planned.scores, *replay.planned.other_scores)
+    targets = {"shifted": "shifted tasks", "tuning_pays": "episodes in which tuning pays"}
+    for score, row in zip(scores, (row for row in rows if row["split"] == "test"), strict=True):
+        found = [
+            f"picks out {words} with an AUC of {area:.2f} (0.5 is chance)"
+            for name, words in targets.items()
+            if (area := row[f"auc_{name}"]) is not None
+        ]
+        if (correlation := row["correlation_with_gain"]) is not None:
+            found.append(f"has a correlation of {correlation:.2f} with the best action's lead")
+        if found:
+            yield f"On test, `{score.title}` {joined(found)}."
 
 
 def _closed_forms(replay: GateReplay) -> Iterator[str]:
@@ -173,12 +216,12 @@ def _cautions(replay: GateReplay, tables: Tables) -> Iterator[str]:
     outcomes = [policy.outcome for policy in replay.gate.values() if policy.outcome]
     for row, outcome in zip(own, outcomes, strict=True):
         taken = np.flatnonzero(outcome.shares.any(axis=0))
-        if len(taken) == 1 and row not in idle:
+        if len(taken) == 1 and row["scores"] and row not in idle:
             single.setdefault(replay.members[taken[0]].label, []).append(row)
     for action, found in single.items():
         yield f"{name} always takes {action} at {_at(found)}, so its score decides nothing."
     if found := [row for row in rows if row["kind"] == "gate" and not row["feasible"]]:
-        yield f"{name} has no action that, with its score, keeps on dev to the {_at(found)}."
+        yield f"{name} has no action that, with its scores, keeps on dev to the {_at(found)}."
     if found := [
         r for r in own if r["aim"] == "mean_budget" and not within(r["cost_lo"], r["budget"])
     ]:
@@ -193,7 +236,7 @@ def _cautions(replay: GateReplay, tables: Tables) -> Iterator[str]:
     if not np.ptp(replay.on_dev.mean(replay.on_dev.cost)[replay.actions]):
         yield f"{name} has actions of one cost, so lambda changes nothing. Choose another `cost`."
     if failures := sum(row["failures"] for row in tables["gate_scores"] if row["decides"]):
-        yield f"{name} has no score on {counted(failures, 'episode')}, and fails on each."
+        yield f"{name} lacks {counted(failures, 'score')}, and fails wherever it needs one."
     if replay.planned.settings.kind == "pac_bayes":
         yield f"{name} is a heuristic: at few-shot sizes its PAC-Bayes bound guarantees nothing."
 

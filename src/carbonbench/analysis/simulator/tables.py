@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from carbonbench.analysis.analysed import AnalysedLog
 from carbonbench.analysis.gates.replay import ORACLE
-from carbonbench.analysis.gates.tables import policy_rows
+from carbonbench.analysis.gates.rows import policy_rows
 from carbonbench.analysis.simulator.errors import Errors, errors_of
 from carbonbench.analysis.tables.rows import Row, grouped
 from carbonbench.analysis.tables.table import (

@@ -36,6 +36,11 @@ _HEADINGS = {
     **{"share_of_best": "least share of the best cover", "other_rule": "under on_failure"},
     **{"measurement_sd": "spread of measuring", "seed_sd": "spread of seeds"},
     **{"episode_sd": "spread of episodes", "comm_rounds": "rounds", "comm_bytes": "bytes sent"},
+    **{"objective": "loss + lambda x cost", "gap_to_best_fixed": "gap to the best fixed policy"},
+    **{"objective_if_not_recalibrated": "the same, if the gate is not set again"},
+    **{"gap_to_split_half": "gap to the split-half oracle", "aim": "kind of setting"},
+    **{"share_of_split_half_gain": "share of the split-half oracle's gain"},
+    **{"auc_shifted": "AUC for shifted tasks", "auc_tuning_pays": "AUC for where tuning pays"},
     **{"comm_bytes_up": "bytes sent by clients", "retr": "retrieval's term"},
 }
 _WORDED = {

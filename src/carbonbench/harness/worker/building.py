@@ -19,6 +19,7 @@ from carbonbench.harness.worker.messages import AskService
 from carbonbench.metering.ledger import Ledger
 from carbonbench.metering.profile import Profile
 from carbonbench.methods.base import Context, Method
+from carbonbench.methods.common.gain_score import GainScore
 from carbonbench.methods.common.indexing import Indexing
 from carbonbench.methods.common.knobs import build_knobs, resources_hash
 from carbonbench.methods.registry import LoadedMethod, load_method
@@ -76,7 +77,7 @@ def assemble_method(
         method.context = replace(method.context, memory=memory)
     if hardware.device == "cuda":
         ledger.synchronize = _synchronize_cuda
-    return method
+    return GainScore(method) if setup.scores_gain else method
 
 
 def changed_parts(setup: Setup, loaded: LoadedMethod) -> list[str]:

@@ -11,10 +11,10 @@ from carbonbench.harness.worker.building import assemble_method, stored_artefact
 from carbonbench.metering.ledger import Ledger
 from carbonbench.methods.base import Method
 from carbonbench.methods.common.live_gate import LiveGate
-from carbonbench.methods.common.score_job import ScoreJob
 from carbonbench.methods.registry import load_method
-from carbonbench.policy.frozen import FrozenGate, Member
-from carbonbench.policy.rules import fitted_by, taken_by
+from carbonbench.policy.frozen import FrozenGate
+from carbonbench.policy.members import Member
+from carbonbench.policy.rules import fitted_by, read_by, taken_by
 from carbonbench.study.plan import Plan
 from carbonbench.study.specs import Cell
 
@@ -24,27 +24,32 @@ def build_live_gate(
 ) -> LiveGate:
     """With the artefacts and memories that the study stored for this task.
 
-    An action that shares the score's pass runs on the score's backbone. Any other has its own, so
-    that no adapter is ever in another action's way. Equal frozen weights are held once.
+    Frozen parts that share a pass share a backbone. Any other has its own, so that no adapter is
+    ever in another part's way. Equal frozen weights are held once.
     """
-    rule = gate.rule(config)
-    score = _ready(_cell(gate, gate.score, plan, task), ledger)
-    assert isinstance(score, ScoreJob)
+    rule, backbones = gate.rule(config), dict[str, Backbone]()
     seen: dict[tuple[str, str], Any] = {}
-    _share_weights(score.backbone, seen)
-    actions = {}
-    for action in sorted({*taken_by(rule), *fitted_by(rule)}):
-        member = gate.actions[action]
+
+    def ready(member: Member) -> Any:
         cell = _cell(gate, member, plan, task)
         frozen = "trainable" not in load_method(cell.setup.method).cls.needs
-        reused = score.backbone if member.shares_score and frozen else None
-        actions[action] = _ready(cell, ledger, reused)
-        _share_weights(actions[action].backbone, seen)
-    return LiveGate(gate, config, score, actions)
+        name = member.first_pass if frozen else None
+        method = _ready(cell, ledger, backbones.get(name or ""))
+        if name:
+            backbones[name] = method.backbone
+        _share_weights(method.backbone, seen)
+        return method
+
+    scores = {at: ready(gate.scores[at]) for at in read_by(rule, len(gate.scores))}
+    actions = {}
+    for at in sorted({*taken_by(rule), *fitted_by(rule)}):
+        own = (job.action for s, job in scores.items() if gate.scores[s].fits(gate.actions[at]))
+        actions[at] = next(own, None) or ready(gate.actions[at])
+    return LiveGate(gate, config, scores, actions, next(iter(actions.values())).context)
 
 
-def _cell(gate: FrozenGate, member: Member | None, plan: Plan, task: str) -> Cell:
-    if member is None or member.method is None:
+def _cell(gate: FrozenGate, member: Member, plan: Plan, task: str) -> Cell:
+    if member.method is None:
         cause = f"The gate '{gate.name}' was calibrated on a log that does not name its methods."
         raise UserError(cause, "Run it as a study.")
     for run in plan.runs:
