@@ -4,13 +4,12 @@ from contextlib import nullcontext
 from pathlib import Path
 from unittest.mock import patch
 
-from carbonbench.core import artefacts
 from carbonbench.core.store import Store
 from carbonbench.deploy.exporting import Options, export
 from carbonbench.deploy.folders import PortableFolder
 from carbonbench.harness.launching import preparation
 from carbonbench.harness.records import TrainLog
-from carbonbench.harness.trials.trial import _briefly_trained
+from carbonbench.harness.trials.foreground import trained
 
 
 def planned(project, entry=None):
@@ -20,7 +19,7 @@ def planned(project, entry=None):
     plan, store = project.plan(), Store()
     preparation.freeze(plan, store)
     for training in plan.trainings.values():
-        file = training.files(store).write(artefacts.encode(_briefly_trained(training, store)))
+        file = training.files(store).write(trained(training, store, most_episodes=3))
         store.write(training.address, TrainLog(file=file, finished=True).model_dump())
     return plan
 

@@ -10,6 +10,7 @@ from carbonbench.core.version import __version__ as __version__
 
 # Every job imports this module, so each name is imported only when it is asked for.
 _EXPORTS = {
+    "api.episodes": "episodes DrawnEpisode Episodes",
     "api.fit": "fit",
     "api.results": "Results",
     "api.review": "review",
@@ -44,6 +45,9 @@ _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.s
 __all__ = [*_HOMES, "__version__"]
 
 if TYPE_CHECKING:
+    from carbonbench.api.episodes import DrawnEpisode as DrawnEpisode
+    from carbonbench.api.episodes import Episodes as Episodes
+    from carbonbench.api.episodes import episodes as episodes
     from carbonbench.api.fit import fit as fit
     from carbonbench.api.results import Results as Results
     from carbonbench.api.review import review as review
@@ -95,6 +99,9 @@ if TYPE_CHECKING:
     from carbonbench.retrieval.shift_scores import Embedded as Embedded
     from carbonbench.retrieval.shift_scores import ShiftScore as ShiftScore
 else:  # A type checker that saw this would accept any name.
+    # A package's first import binds its name here, which would hide the function of that name.
+    import_module("carbonbench.episodes")
+    del globals()["episodes"]
 
     def __getattr__(name: str) -> Any:
         if name not in _HOMES:

@@ -84,7 +84,7 @@ def test_an_interrupt_an_edit_and_a_thread_in_one_kernel(project):
         assert len(kept) == 1 and len(jobs) > 2
 
         hold.unlink()
-        assert "1 shard to run (2 episodes), 1 cached." in execute("first = cb.run(study)")
+        assert "2 episodes to run, in 1 part. 2 episodes kept" in execute("first = cb.run(study)")
         assert kept.items() < project.shards().items()
         assert execute("print(*first.episodes.status)") == "ok ok ok ok\n"
         assert execute("first.predictions().prediction.nunique() > 1") == "True"

@@ -41,8 +41,8 @@ def test_a_dict_may_hold_what_a_notebook_has_at_hand():
 @pytest.mark.parametrize(
     ("study", "message"),
     [
-        ({"tasks": {"a": {"dataset": pd.DataFrame()}}}, "tasks.a.dataset: .* DataFrame.*its path"),
-        ({"methods": {"m": {"method": cb.Method}}}, "methods.m.method: Method is code.*file.py"),
+        ({"tasks": {"a": {"shots": pd.DataFrame()}}}, "tasks.a.shots: A table cannot stand here"),
+        ({"methods": {"m": {"method": len}}}, "methods.m.method: len is code.*Name a class"),
         ({"methods": {"m": {"grid": {"k": [1, {2}]}}}}, r"methods.m.grid.k.1: .* set\."),
         (["study.yaml"], "is not a path. Give a study's file, or a dict"),
         ("study.yml", "Did you mean 'study.yaml'"),

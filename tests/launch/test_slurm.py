@@ -129,7 +129,7 @@ def test_edit_requeue_cancel_and_resume(project, cluster, tmp_path):
     assert project.shards() == first
 
     hold.unlink()
-    assert "1 shard to run (4 episodes), 1 cached" in finish(
+    assert "4 episodes to run, in 1 part. 4 episodes kept" in finish(
         submit(project, cluster, "--until", "merge")
     )
     assert {call.split()[0] for call in project.calls()} == {"0.7"}

@@ -50,7 +50,7 @@ def test_a_track_that_is_not_whole_is_refused(track, message, project):
 )
 def test_what_a_plugin_declares_must_be_listed_in_an_open_study(hook, returned, project):
     declaring(project, hook, returned)
-    with pytest.raises(UserError, match=r"study.yaml:\d+: methods.guess: .* a closed study allows"):
+    with pytest.raises(UserError, match=r"study.yaml:\d+: methods.guess: .* is closed: it allows"):
         project.plan()
     project.study["track"] = open_track({"name": "other", "source": "x", "licence": "MIT"})
     with pytest.raises(UserError, match="which the study does not list"):

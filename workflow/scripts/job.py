@@ -51,7 +51,7 @@ def results_job(rule: str, written: str, plan_key: str) -> Callable[[], object]:
             from carbonbench.report import stages
 
         reading = {"stats": stages.statistics, "figures": stages.figures, "report": stages.page}
-        return reading.get(stage, refuse_broken_configs)(folder)
+        return reading[stage](folder) if stage in reading else refuse_broken_configs(plan)
 
     return lambda: run_stages(rule, folder, plan_key, work)
 

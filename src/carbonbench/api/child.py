@@ -80,29 +80,29 @@ def run_child(
 
 def as_json(given: Mapping[str, Any]) -> str:
     """With paths, tuples, ranges and NumPy's values as a YAML file would hold them."""
-    return json.dumps(_plain(given))
+    return json.dumps(as_json_value(given))
 
 
-def _plain(value: Any, *keys: object) -> Any:
+def as_json_value(value: Any, *keys: object) -> Any:
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, Mapping):
-        return {str(key): _plain(item, *keys, key) for key, item in value.items()}
+        return {str(key): as_json_value(item, *keys, key) for key, item in value.items()}
     if isinstance(value, list | tuple | range):
-        return [_plain(item, *keys, at) for at, item in enumerate(value)]
+        return [as_json_value(item, *keys, at) for at, item in enumerate(value)]
     place = ".".join(map(str, keys))
     if callable(value):
         raise UserError(
-            f"{getattr(value, '__name__', 'This')} is code, which other processes cannot reach.",
-            "Put it in a file, as `%%writefile` does, and name it as 'file.py:Name'.",
+            f"{getattr(value, '__name__', 'This')} is code, and only a class can enter a study.",
+            "Name a class, such as a `Method`, and call this from there.",
             place,
         )
     if hasattr(value, "tolist"):
-        return _plain(value.tolist(), *keys)
+        return as_json_value(value.tolist(), *keys)
     raise UserError(
         f"This is a value of type {type(value).__name__}.",
-        "Give a number, a string, a path, a list or a dict. Save a table, and give its path.",
+        "Give a number, a string, a path, a list or a dict.",
         place,
     )

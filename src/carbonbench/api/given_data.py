@@ -3,7 +3,7 @@
 import os
 import re
 import reprlib
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 ROWS, THE_TABLE = "rows.parquet", "The table"
+_ROLES = ("label", "input", "group", "domain", "part", "language", "topic", "time")
 _IN_A_STUDY = r"( in the study)?,? as in `dataset: \{path: \.\.\., (\w+): (\w+)\}`"
 
 
@@ -29,16 +30,19 @@ def given_dataset(data: Any, folder: Path, name: str = ROWS, **keys: Any) -> Dat
     """`keys` are a `Dataset`'s, and None stands for a default."""
     given = {key: os.fspath(v) if isinstance(v, os.PathLike) else v for key, v in keys.items()}
     given = {key: value for key, value in given.items() if value is not None}
-    roles = (given.get(role, ()) for role in ("label", "input", "group", "domain"))
-    wanted = [
-        column for own in roles for column in (own if isinstance(own, list | tuple) else [own])
-    ]
+    wanted = named_columns(given)
     try:
         return pinned(Dataset(path=as_file(data, folder / name, wanted), **given))
     except ValidationError as error:
         first = error.errors()[0]
         cause = f"`{first['loc'][0]}` cannot be {reprlib.repr(first['input'])}."
         raise UserError(cause, f"{first['msg']}.") from None
+
+
+def named_columns(keys: Mapping[str, Any]) -> list[str]:
+    """By a `Dataset`'s keys."""
+    roles = (keys.get(role, ()) for role in _ROLES)
+    return [column for own in roles for column in (own if isinstance(own, list | tuple) else [own])]
 
 
 def is_path(data: object) -> bool:

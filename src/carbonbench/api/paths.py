@@ -9,7 +9,7 @@ from carbonbench.core.errors import UserError, suggest
 from carbonbench.core.exits import explaining_os_errors
 from carbonbench.core.files import SHIPPED, user_path
 from carbonbench.core.store import RESULTS
-from carbonbench.results.layout import MANIFEST
+from carbonbench.results.layout import CONFIG, MANIFEST, rerun_name, study_folder
 
 AnyPath = str | os.PathLike[str]
 
@@ -27,7 +27,8 @@ def as_path(given: AnyPath, wanted: str) -> Path:
 def check_study_file(path: Path) -> None:
     """Before anything is written in the working directory."""
     if path.is_dir():
-        raise UserError("This is a folder.", "Name a study's YAML file.", path)
+        rerun = f" To run these results again, that is {path / CONFIG}." * (path / CONFIG).exists()
+        raise UserError("This is a folder.", f"Name a study's YAML file.{rerun}", path)
     if path.is_file() and path.suffix.lower() in _DATA_ENDINGS:
         fix = f"Write a study for it with: carbonbench init --data {shlex.quote(str(path))}"
         raise UserError("This is data, not a study.", fix, path)
@@ -52,7 +53,8 @@ def results_folder(given: Path) -> Path:
         from carbonbench.core.config_file import ConfigFile
 
         # A name is never inherited, so what the file extends does not matter.
-        folder = RESULTS / str(ConfigFile.read(file).data.get("name") or given.stem)
+        name = str(ConfigFile.read(file).data.get("name") or given.stem)
+        folder = RESULTS / (rerun_name(first) if (first := study_folder(file)) else name)
         if not (folder / MANIFEST).exists():
             fix = f"Run it first: carbonbench run {shlex.quote(str(given))}"
             raise UserError(f"This study has no results in {folder}.", fix, given)

@@ -16,16 +16,16 @@ with ExitStack() as restoring:
     from rich.console import Console
 
 _STAGES = {
-    "calibrate": "Calibrating",
+    "calibrate": "Calibrating the energy meter",
     "episodes": "Drawing the episodes",
-    "merge": "Merging the shards",
+    "merge": "Gathering the results",
     "stats": "Computing the statistics",
     "figures": "Drawing the figures",
     "report": "Writing the report",
 }
 # By the folder of a training's address: how it is announced, under way, done and failed.
 _TRAININGS = {
-    "trainings": ("To train on dev", "Training", "Trained", "Failed to train"),
+    "trainings": ("To train on the dev split", "Training", "Trained", "Failed to train"),
     "indexes": ("To build", "Building", "Built", "Failed to build"),
     "embeddings": ("To make", "Making", "Made", "Failed to make"),
 }
@@ -123,12 +123,12 @@ class Progress:
     ) -> None:
         """A race starts again with each round."""
         count = sum(stop - start for _, start, stop in shards.values())
-        work = f"{counted(len(shards), 'shard')} to run ({counted(count, 'episode')})"
+        work = f"{counted(count, 'episode')} to run, in {counted(len(shards), 'part')}"
         if self.started:
             racing = counted(len({label for label, _, _ in shards.values()}), "config")
             self._detail(f"Another round, for {racing} in doubt: {work}.")
         else:
-            self._detail(f"{work}, {cached:,} cached.")
+            self._detail(f"{work}. {counted(cached, 'episode')} kept from earlier runs.")
         self.started, self._total = True, self._total + count
         self._shards |= shards
         self._trainings |= trainings

@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from carbonbench.api.child import Crash, as_json, run_child
+from carbonbench.api.own_classes import in_any_process
 from carbonbench.api.paths import AnyPath, as_path, check_study_file
 from carbonbench.api.progress import Progress
 from carbonbench.api.results import Results
+from carbonbench.api.study_objects import as_written
 from carbonbench.core.errors import UserError
 from carbonbench.core.exits import explaining_os_errors
 from carbonbench.core.files import SHIPPED, write_text
@@ -32,15 +34,25 @@ def run(
     remeasure: bool = False,
     snakemake: str | Sequence[str] | None = (),
     progress: bool = True,
+    trust_code: bool = False,
 ) -> Results:
     """Runs a study on all cores, reusing finished work.
 
-    `study` is the path of its file, or a dict with that file's keys. `snakemake` holds arguments
-    for Snakemake, such as `"--cores 4"`. An interrupt stops the jobs, and the same call resumes.
+    `study` is the path of its file, or a dict with that file's keys. In a dict, a `dataset` may be
+    a DataFrame or a `datasets.Dataset`, and a plug-in may be the class itself, even from a
+    notebook's cell. `snakemake` holds arguments for Snakemake, such as `"--cores 4"`.
+    `trust_code` lets the `records/config.yaml` of a results folder run that folder's plug-ins.
+    An interrupt stops the jobs, and the same call resumes.
     """
-    if not isinstance(study, Mapping):
+    if isinstance(study, Mapping):
+        with explaining_os_errors():
+            study = as_written(study, in_any_process)
+    else:
         check_study_file(study := as_path(study, "a study's file, or a dict with its keys"))
     redo, shown = redo_mode(retry_failed, remeasure), Progress(CHECKING, progress)
+    if trust_code:
+        for power in trust(study):
+            shown.handle("note", message=power)
     workflow = Workflow(study, _words(snakemake), redo, shown)
     workflow.run()
     if not workflow.results:
@@ -53,6 +65,16 @@ def run(
     for warning in results.warnings:
         workflow.progress.handle("note", message=f"Warning: {warning}")
     return results
+
+
+@explaining_os_errors()
+def trust(study: Path | Mapping[str, Any]) -> list[str]:
+    """Lets the study of a results folder run that folder's code. Returns what that allows."""
+    from carbonbench.study.reading import read_config
+    from carbonbench.study.received import Received
+
+    file = read_config(study, (received := Received(Store())).adopt)
+    return [f"Trusted to {power}" for power in received.trust(file.data)]
 
 
 def _words(given: str | Sequence[str] | None) -> list[str]:

@@ -1,28 +1,34 @@
 """What can be asked of a study without running it: `plan`, `check` and `gc`."""
 
 import traceback
-from collections.abc import Iterable, Iterator
+from bdb import BdbQuit
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
-from carbonbench.core.errors import UserError, suggest
+from carbonbench.core.errors import UserError
 from carbonbench.core.files import PACKAGE
 from carbonbench.core.locks import holding
+from carbonbench.core.plugins import forgetting_modules
 from carbonbench.core.store import Store
 from carbonbench.families.base import InvalidPredictions
+from carbonbench.harness.jobs.data_jobs import drawing
 from carbonbench.harness.jobs.spending import spent_usd
 from carbonbench.harness.jobs.variables import REMEASURE
 from carbonbench.harness.launching.preparation import shards_to_run, so_far, trainings_to_run
+from carbonbench.harness.trials.foreground import Foreground
 from carbonbench.harness.trials.hosted_forecast import HostedForecast, forecast_hosted
 from carbonbench.harness.trials.pilot import Precision, expected_precision, pilots
 from carbonbench.harness.trials.trial import try_config
 from carbonbench.methods.registry import inspect_method
+from carbonbench.results.log_rows import utility_of
 from carbonbench.study import garbage
 from carbonbench.study.advice import undeclared
 from carbonbench.study.forecast import Forecast, TrainingForecast, forecast, forecast_trainings
 from carbonbench.study.plan import Plan, Run
 from carbonbench.study.planner import default_config, make_plan
+from carbonbench.study.rerunning import matching
 
 
 @dataclass(frozen=True)
@@ -77,14 +83,13 @@ class MethodChecks:
     warnings: list[str]
 
 
-def check_methods(study: Path | None, method: str | None) -> MethodChecks:
+def check_methods(study: Path | None, asked: Mapping[str, object]) -> MethodChecks:
+    """`asked` may hold a `method`, a `task` and a `config`."""
     plan = make_plan(study or default_config(), Store())
-    if method is not None and method not in plan.study.methods:
-        raise UserError(f"The study has no method '{method}'.", suggest(method, plan.study.methods))
-    runs = [run for run in plan.runs if method in (None, run.method)]
+    runs = matching(plan, asked)
     places = {run.method: run.cell.setup.method for run in runs}
     return MethodChecks(
-        ((run.label, _faults(plan, run)) for run in runs if run.split == "test" and not run.repeat),
+        ((run.label, _faults(plan, run)) for run in runs),
         undeclared({name: inspect_method(place) for name, place in places.items()}),
     )
 
@@ -94,12 +99,47 @@ def _faults(plan: Plan, run: Run) -> list[str]:
         return [f"{rule}. {evidence}" for rule, evidence in try_config(plan, run, Store())]
     except (UserError, InvalidPredictions) as error:
         return [f"It fails. {error}"]
+    except BdbQuit:
+        raise
     except Exception as error:  # the method's own, so its author needs to see where
-        shown = traceback.TracebackException.from_exception(error)
-        ours = [Path(frame.filename).is_relative_to(PACKAGE / "harness") for frame in shown.stack]
-        if any(ours) and not ours[-1]:
-            del shown.stack[: -ours[::-1].index(True)]  # the frames that lead to the method
-        return ["It fails.", *"".join(shown.format()).splitlines()]
+        return ["It fails.", *_traceback(error)]
+
+
+def _traceback(error: BaseException) -> list[str]:
+    shown = traceback.TracebackException.from_exception(error)
+    ours = [Path(frame.filename).is_relative_to(PACKAGE / "harness") for frame in shown.stack]
+    if any(ours) and not ours[-1]:
+        del shown.stack[: -ours[::-1].index(True)]  # the frames that lead to the method
+    return "".join(shown.format()).splitlines()
+
+
+@dataclass(frozen=True)
+class EpisodeCheck:
+    label: str
+    faults: list[str]
+    score: str = ""
+
+
+@forgetting_modules()
+def check_episode(study: Path | None, asked: Mapping[str, object], index: int) -> EpisodeCheck:
+    """Runs it in this process. `asked` holds what `rerunning.command` gives as options."""
+    plan = make_plan(study or default_config(), store := Store())
+    (run,) = matching(plan, asked, only_one=True)
+    if not 0 <= index < run.episodes:
+        cause = f"{run.label} has no episode {index}."
+        raise UserError(cause, f"Choose from 0 to {run.episodes - 1}.")
+    draw = drawing(store, plan.tasks[run.task].pool, run.cell.draws)
+    episode, label, task = draw(index), f"{run.label}, episode {index}", plan.study.tasks[run.task]
+    try:
+        predictions = Foreground(run.cell, store, draw).predict(episode)
+    except InvalidPredictions as error:
+        return EpisodeCheck(label, [f"Its predictions are invalid. {error}"])
+    except BdbQuit:
+        raise
+    except (Exception, SystemExit, KeyboardInterrupt) as error:  # Ctrl-C shows where it hangs.
+        return EpisodeCheck(label, _traceback(error))
+    utility = utility_of(task.family, task.utility_name, episode, predictions)
+    return EpisodeCheck(label, [], f"{task.utility_name} {utility:.3f}")
 
 
 def collect_garbage(keep: Iterable[Path], delete: bool) -> dict[Path, int] | None:

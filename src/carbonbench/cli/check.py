@@ -1,31 +1,64 @@
 """`carbonbench check`."""
 
+import faulthandler
+import sys
+from bdb import BdbQuit
 from typing import Annotated
 
 import typer
 
-from carbonbench.cli.options import Config, check_config, option
+from carbonbench.cli.options import Config, TrustCode, check_config, option
 from carbonbench.cli.terminal import print_warnings
+from carbonbench.core.errors import UserError
 from carbonbench.core.text import printable
 
 
 def check(
     config: Config = None,
     method: Annotated[str | None, option("NAME", "Only this entry of `methods`.")] = None,
+    task: Annotated[str | None, option("NAME", "Only this task.")] = None,
+    label: Annotated[str | None, option("LABEL", "Only this config of a grid.", "--config")] = None,
+    episode: Annotated[
+        int | None, option("N", "Run just this episode, where a breakpoint() works.")
+    ] = None,
+    split: Annotated[str | None, option("NAME", "That episode's split. Default: test.")] = None,
+    repeat: Annotated[
+        int | None, option("N", "That episode's repeat, under `protocol.repeats`.")
+    ] = None,
+    trust_code: TrustCode = False,
 ) -> None:
-    """Check that a method keeps the rules, on two episodes.
+    """Check that a method keeps the rules, or run one episode again to debug it.
 
-    It must be deterministic for a seed, keep nothing from an episode, answer a query without the
-    others, leave the backbone unchanged, and have its costs counted. Exits with 1 on a breach.
+    On two episodes, it must be deterministic for a seed, keep nothing from an episode, answer a
+    query without the others, leave the backbone unchanged, and have its costs counted.
+
+    With --episode, one config meets that episode in this process, with the seed that it had in the
+    study, and with no limit on time or memory. Ctrl-C shows where it is. No result is stored.
+
+    Exits with 1 on a breach or a failure.
     """
-    check_config(config)
-    from carbonbench.api.studies import check_methods
+    if episode is None and (split, repeat) != (None, None):
+        raise UserError("--split and --repeat belong to an episode.", "Add --episode N.")
+    check_config(config, trust_code)
+    from carbonbench.api.studies import check_episode, check_methods
 
-    checks, passed = check_methods(config, method), True
-    for label, faults in checks.faults:
-        print("FAIL" if faults else "ok  ", printable(label), flush=True)
-        for fault in faults:
-            print("     ", printable(fault))
-        passed = passed and not faults
-    print_warnings(checks.warnings)
-    raise typer.Exit(int(not passed))
+    asked = {"method": method, "task": task, "config": label, "split": split, "repeat": repeat}
+    faulthandler.enable(sys.__stderr__ or 2)  # A crash in native code gets a traceback too.
+    try:
+        if episode is None:
+            checks = check_methods(config, asked)
+            passed = [_report(*found) for found in checks.faults]
+            print_warnings(checks.warnings)
+        else:
+            found = check_episode(config, asked, episode)
+            passed = [_report(": ".join(filter(None, [found.label, found.score])), found.faults)]
+    except BdbQuit:  # `q` in the debugger
+        raise typer.Exit(1) from None
+    raise typer.Exit(int(not all(passed)))
+
+
+def _report(label: str, faults: list[str]) -> bool:
+    print("FAIL" if faults else "ok  ", printable(label), flush=True)
+    for fault in faults:
+        print("     ", printable(fault))
+    return not faults

@@ -13,6 +13,7 @@ import typer
 
 from carbonbench.api.paths import check_study_file
 from carbonbench.core.errors import UserError, suggest
+from carbonbench.core.text import printable
 
 if TYPE_CHECKING:
     from carbonbench.data.settings import Dataset
@@ -46,6 +47,10 @@ RetryFailed = Annotated[bool, switch("--retry-failed", "Run failed trainings and
 Remeasure = Annotated[
     bool, switch("--remeasure", "Discard this study's results, and run it afresh.")
 ]
+TrustCode = Annotated[
+    bool,
+    switch("--trust-code", "Let a results folder's records/config.yaml run its plug-ins."),
+]
 AsJson = Annotated[bool, switch("--json", "Print JSON.")]
 Keep = Annotated[
     float | None, option("SHARE", "The share of in-scope inputs to answer. Default: 0.95.")
@@ -69,9 +74,14 @@ Root = Annotated[str | None, option("DIR", "The folder of the files that a table
 Family = Annotated[str | None, option("NAME", "The kind of task, such as tagging or regression.")]
 
 
-def check_config(config: Path | None) -> None:
+def check_config(config: Path | None, trust_code: bool = False) -> None:
     if config:
         check_study_file(config)
+        if trust_code:
+            from carbonbench.api.running import trust
+
+            for power in trust(config):
+                print(printable(power), file=sys.stderr)
     elif STARTER.exists():
         note = f"Note: No study is named, so this is the quick start, and not {STARTER}."
         print(note, file=sys.stderr)

@@ -8,7 +8,15 @@ from typing import TYPE_CHECKING, Annotated
 
 from carbonbench.analysis.wording import percent
 from carbonbench.api.progress import duration
-from carbonbench.cli.options import AsJson, Config, Remeasure, RetryFailed, check_config, option
+from carbonbench.cli.options import (
+    AsJson,
+    Config,
+    Remeasure,
+    RetryFailed,
+    TrustCode,
+    check_config,
+    option,
+)
 from carbonbench.cli.terminal import print_json, print_table, print_warnings
 from carbonbench.core.errors import counted, listed
 from carbonbench.core.text import printable
@@ -34,12 +42,13 @@ def plan(
         float, option("X", "Count the episodes that decide a gap of X.", min=0.001, max=0.99)
     ] = 0.1,
     as_json: AsJson = False,
+    trust_code: TrustCode = False,
 ) -> None:
     """Say what would run, at what cost, and how precise it will be.
 
     It checks the whole study and its data, and runs no model.
     """
-    check_config(config)
+    check_config(config, trust_code)
     from carbonbench.api.running import redo_mode
     from carbonbench.api.studies import preview
 

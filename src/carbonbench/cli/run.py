@@ -12,7 +12,7 @@ import typer
 from typer.core import TyperCommand
 
 from carbonbench.cli.leaderboard import print_leaderboard
-from carbonbench.cli.options import Config, Remeasure, RetryFailed, check_config
+from carbonbench.cli.options import Config, Remeasure, RetryFailed, TrustCode, check_config
 from carbonbench.cli.terminal import print_warnings
 from carbonbench.core.errors import UserError
 
@@ -40,8 +40,11 @@ def run(
     config: Config = None,
     retry_failed: RetryFailed = False,
     remeasure: Remeasure = False,
+    trust_code: TrustCode = False,
 ) -> None:
     """Run a study, reusing finished work.
+
+    The records/config.yaml of a results folder runs that study again, into results/FOLDER-rerun.
 
     It uses all cores. Arguments after -- go to Snakemake, as in:
 
@@ -54,13 +57,13 @@ def run(
 
     passed_on: list[str] = context.obj
     if config or not any(word.startswith("--configfile") for word in passed_on):
-        check_config(config)
+        check_config(config, trust_code)
     workflow = Workflow(config, passed_on, redo_mode(retry_failed, remeasure))
     try:
         with stopping_on_signals():
             workflow.run()
     except KeyboardInterrupt:
-        print("Stopped. Finished shards are kept: the same command resumes.", file=sys.stderr)
+        print("Stopped. Finished work is kept: the same command resumes.", file=sys.stderr)
         raise typer.Exit(INTERRUPTED) from None
     except UserError as error:
         if workflow.results:

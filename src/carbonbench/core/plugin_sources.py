@@ -4,7 +4,7 @@ import ast
 import re
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec, resolve_name
@@ -43,6 +43,16 @@ def local_modules(module: ModuleType) -> dict[str, LocalModule]:
 
 def local_sources(module: ModuleType) -> dict[str, bytes]:
     return {name: found.source for name, found in local_modules(module).items()}
+
+
+def importable(sources: Mapping[str, bytes], main: str) -> dict[str, bytes]:
+    """Modules by their paths in one folder. The dots of the file `main` make no packages."""
+    files = {}
+    for name, source in sources.items():
+        is_package = any(other.startswith(f"{name}.") for other in sources)
+        steps = [name] if main == f"{name}.py" else [*name.split("."), *["__init__"] * is_package]
+        files["/".join(filter(None, steps)) + ".py"] = source
+    return files
 
 
 def is_users(name: str) -> bool:

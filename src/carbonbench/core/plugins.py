@@ -12,7 +12,6 @@ from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import filterfalse
-from pathlib import Path
 from types import ModuleType
 from typing import Generic, TypeVar
 
@@ -126,11 +125,12 @@ def import_module(where: str) -> ModuleType:
             f"The file '{where}' does not exist.",
             "Mend the path, which is relative to the working directory.",
         )
-    sys.path.insert(0, str(path.parent if path else Path.cwd()))
+    folder, _, dotted = where.rpartition("/")  # as in src/lab.methods
+    sys.path.insert(0, str(path.parent if path else user_path(folder).absolute()))
     importlib.invalidate_caches()
     with _importing(where):
         if not path:
-            return importlib.import_module(where)
+            return importlib.import_module(dotted)
         # A file called random.py or json.py must not replace the module of that name.
         name = f"{path.stem}_plugin" if path.stem in sys.modules else path.stem
         spec = importlib.util.spec_from_file_location(name, path)

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
 
-from carbonbench.core.plugin_sources import is_users, local_sources
+from carbonbench.core.plugin_sources import importable, is_users, local_sources
 from carbonbench.core.plugins import forgetting_modules, import_module
 from carbonbench.methods.common.knobs import BACKBONE
 from carbonbench.methods.registry import BUILT_IN
@@ -46,17 +46,15 @@ def copy_code(reference: str, folder: Path) -> str:
         module = import_module(where)
         found = local_sources(module).items()
         sources = {n: s for n, s in found if not n.startswith(_MODULES_SHIPPED)}
-        if not (where.endswith(".py") or is_users(where)):
+        if not (where.endswith(".py") or is_users(module.__name__)):
             return reference  # an installed package, which must be installed there too
-    if where.endswith(".py"):
-        sources[Path(where).stem] = sources.pop(module.__name__)
-        where = f"{FOLDER}/{Path(where).name}"
-    for own, source in sources.items():
-        is_package = any(other.startswith(f"{own}.") for other in sources)
-        steps = [own] if where == f"{FOLDER}/{own}.py" else own.split(".")
-        path = folder.joinpath(FOLDER, *steps, *["__init__"] * is_package)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.with_name(f"{path.name}.py").write_bytes(source)
+    main = where = Path(where).name
+    if main.endswith(".py"):
+        sources[Path(main).stem] = sources.pop(module.__name__)
+        where = f"{FOLDER}/{main}"
+    for file, source in importable(sources, main).items():
+        (path := folder / FOLDER / file).parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(source)
     return f"{where}:{name}"
 
 

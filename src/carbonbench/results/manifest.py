@@ -269,6 +269,8 @@ class Manifest(BaseModel):
     on_failure: Literal["zero", "exclude"] = "zero"
     tasks: dict[str, TaskInfo] = {}
     configs: list[ConfigInfo] = []
+    plugins: dict[str, str] = {}  # by reference, each one's folder in records/plugins
+    resources: dict[str, str] = {}  # by method, a hash of the templates and files that it reads
     gates: dict[GateName, PlannedGate] = {}
     trainings: dict[str, TrainingInfo] = {}  # by key
     embeddings: dict[str, TrainingInfo] = {}  # tables of them, which no config is billed

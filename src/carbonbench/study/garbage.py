@@ -12,6 +12,7 @@ from carbonbench.core.media_files import MediaFiles
 from carbonbench.core.store import RESULTS, Store
 from carbonbench.study.data_specs import DATA_CHECKS
 from carbonbench.study.hosted import REPLIES, kept_replies
+from carbonbench.study.kept_files import KEPT
 from carbonbench.study.plan import Plan, own_store
 from carbonbench.study.specs import (
     ARTEFACTS,
@@ -48,7 +49,7 @@ def started_plans() -> list[Plan]:
 
 
 def unused_files(store: Store, plans: Iterable[Plan]) -> list[Path]:
-    addresses, keys = set[str](), set[str]()
+    addresses, keys, named = set[str](), set[str](), ""
     for plan in plans:
         addresses.update(plan.pools, plan.episode_files, plan.shards, plan.calibrations)
         addresses.update(map(retry_address, plan.shards), map(spec_address, plan.specs))
@@ -57,6 +58,7 @@ def unused_files(store: Store, plans: Iterable[Plan]) -> list[Path]:
         addresses.update(job.data_check for run in plan.runs for job in run.cell.offline)
         addresses.update(kept_replies(plan, store), map(derived_address, plan.derived))
         keys.update(plan.specs, [plan.key])
+        named += plan.study.model_dump_json()
     entries = [address for kind in _KINDS for address in store.addresses(kind)]
     unused = [store.path(address) for address in entries if address not in addresses]
     with_files = [*store.addresses("data"), *store.addresses("episodes")]
@@ -66,6 +68,8 @@ def unused_files(store: Store, plans: Iterable[Plan]) -> list[Path]:
     )
     for folder in (store.root / ARTEFACTS).glob("*/"):
         unused += [] if folder.name in keys else MediaFiles(folder).others(set())
+    for folder in (store.root / KEPT).glob("*/"):
+        unused += [] if folder.name in named else filter(Path.is_file, folder.rglob("*"))
     for log in (store.root / "logs").glob("*.log"):
         if not keys.issuperset(re.findall(f"[0-9a-f]{{{KEY_LENGTH}}}", log.name)):
             unused.append(log)

@@ -15,6 +15,7 @@ from carbonbench.backbones.hosted.settings import label_of
 from carbonbench.core.config_file import ConfigFile
 from carbonbench.core.errors import UserError, located
 from carbonbench.methods.common.knobs import BACKBONE
+from carbonbench.study.kept_files import is_kept
 from carbonbench.study.settings import MethodEntry, Values
 from carbonbench.study.task import Task
 
@@ -52,11 +53,15 @@ def expand(entry: MethodEntry) -> list[GridPoint]:
     backbones = {str(_named(one)) for block in entry.grid for one in block.get(BACKBONE, [])}
     tails = Counter(_tail(name) for name in backbones)
     short = {name: _tail(name) for name in backbones if tails[_tail(name)] == 1}
+    kept = {str(one) for block in entry.grid for own in block.values() for one in own}
+    kept = set(filter(is_kept, kept))
+    files = Counter(map(_tail, kept))
+    plain = {name: _tail(name) for name in kept if files[_tail(name)] == 1}
     points = []
     for number, block in enumerate(entry.grid):
         for values in product(*block.values()):
             swept = dict(zip(block, values, strict=True))
-            shown = dict(swept)
+            shown = {knob: plain.get(str(value), value) for knob, value in swept.items()}
             if BACKBONE in swept:
                 name = _named(swept[BACKBONE])
                 shown[BACKBONE] = short.get(str(name), name)

@@ -60,7 +60,7 @@ class Inventory:
             for library, version in summary.versions:
                 versions[library].add(version)
         warnings = [
-            f"Shards ran with different versions of {library}: {listed(sorted(found))}. "
+            f"Episodes ran with different versions of {library}: {listed(sorted(found))}. "
             "`run --remeasure` runs them all with the installed one."
             for library, found in sorted(versions.items())
             if len(found) > 1

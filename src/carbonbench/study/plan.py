@@ -1,5 +1,6 @@
 """A study with everything resolved: its labels on one side, keyed work on the other."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import count, pairwise, takewhile
@@ -11,12 +12,13 @@ from pydantic import BaseModel
 from carbonbench.backbones.spec import BackboneSpec
 from carbonbench.core.block_settings import whole_blocks
 from carbonbench.core.errors import listed
+from carbonbench.core.hashing import digest
 from carbonbench.core.inputs import Modality
 from carbonbench.core.store import RESULTS, Store
 from carbonbench.data.split_settings import DEV_MEMORY
 from carbonbench.episodes.shift_settings import Rotation
 from carbonbench.families.registry import FAMILIES
-from carbonbench.policy.settings import PlannedGate
+from carbonbench.policy.settings import PlannedGate, is_score_entry
 from carbonbench.results.manifest import DatasetInfo, SuiteStanding
 from carbonbench.study.data_specs import (
     UNDER_STORED_NAMES,
@@ -145,6 +147,7 @@ class Run(BaseModel):
 
 class Plan(BaseModel):
     study: Study
+    file: str | None = None  # that holds all of it
     suite: SuiteStanding | None = None
     tasks: dict[str, PlannedTask]
     runs: list[Run]
@@ -154,6 +157,8 @@ class Plan(BaseModel):
     advice: list[str]  # on what the methods' grids leave untried
     resource_users: dict[str, list[str]] = {}  # the methods seen to use each of the track's
     plugins: dict[str, str]  # source text, by `<code hash>/<module>.py`
+    plugin_folders: dict[str, str] = {}  # by reference, that hash
+    differences: list[str] = []  # from the results folder whose study it runs again
     # The hash of all the above and of CarbonBench itself. What follows the shards is cheap, so
     # it is made again whenever this changes.
     key: str = ""
@@ -168,7 +173,29 @@ class Plan(BaseModel):
 
     @property
     def warnings(self) -> list[str]:
-        return list(dict.fromkeys(w for task in self.tasks.values() for w in task.warnings))
+        of_data = (warning for task in self.tasks.values() for warning in task.warnings)
+        return list(dict.fromkeys([*self.differences, *of_data]))
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """The study as its file would say it, with every default, and each hub model's commit."""
+        # The gates' scores are added again when the config is read.
+        scores = {"methods": set(filter(is_score_entry, self.study.methods))}
+        config = self.study.model_dump(mode="json", by_alias=True, exclude=scores)
+        models = (spec for run in self.runs for spec in run.cell.setup.models)
+        for model in (part.source or part for spec in models for part in spec.parts or [spec]):
+            if commit := model.identity.get("commit"):
+                config["revisions"][model.name] = commit
+        return config
+
+    @property
+    def resources(self) -> dict[str, str]:
+        """By method, a hash of the files that its configs read, where they read any."""
+        hashes = defaultdict(set)
+        for run in self.runs:
+            if own := run.cell.setup.keyed.get("templates"):
+                hashes[run.method].add(own)
+        return {method: digest(sorted(own)) for method, own in hashes.items()}
 
     def with_episodes(self, counts: Sequence[int]) -> "Plan":
         """With these counts for its runs, as a race has cut them, and the same key."""

@@ -28,6 +28,7 @@ from carbonbench.study.hosted import allowance_for, check_hosted
 from carbonbench.study.metered import give_tables
 from carbonbench.study.plan import Plan, PlannedTask, Run
 from carbonbench.study.reading import read_config, read_study
+from carbonbench.study.received import Received
 from carbonbench.study.settings import Study
 from carbonbench.study.specs import Calibration, Cell
 from carbonbench.study.suites import standing
@@ -49,7 +50,8 @@ def make_plan(
     drawn: bool = True,
 ) -> Plan:
     """A plan whose episodes are never `drawn` serves an export, where none can be."""
-    file = read_config(given)
+    file = read_config(given, (received := Received(store)).adopt)
+    received.admit(file.data)
     study = read_study(file, overrides)
     suite = standing(file, study)
     check_gates(study, file)
@@ -81,8 +83,10 @@ def make_plan(
         calibration = _calibration(study, profiles, runs)
     methods = {name: resolver.method(name) for name in study.methods}  # with the gates' scores
     classes = {name: method.cls for name, method in methods.items()}
+    plugins = _plugins(methods, runs)
     plan = Plan(
         study=study,
+        file=_as_typed(given) if isinstance(given, Path) and not overrides else None,
         suite=suite,
         tasks=tasks,
         runs=runs,
@@ -91,8 +95,10 @@ def make_plan(
         sensors={part: str(choice) for part, choice in profiles.sensors.items() if calibration},
         advice=[*advise(study, file, runs, methods, gates), *on_privacy],
         resource_users=check_resources(study.track, runs, classes, file),
-        plugins=_plugins(methods, runs),
+        plugins={name: text for files in plugins.values() for name, text in files.items()},
+        plugin_folders={own: min(files).partition("/")[0] for own, files in plugins.items()},
     )
+    plan.differences = received.differences(plan)
     _refuse_too_many(sum(len(plan.spans(run)) for run in runs), file)
     give_tables(plan)
     plan.key = digest([plan.model_dump_json(), package_hash("")])
@@ -141,20 +147,24 @@ def _round_ends(most: int, unit: int) -> list[int]:
     return round_ends(most, unit)
 
 
-def _plugins(methods: Mapping[str, LoadedMethod], runs: list[Run]) -> dict[str, str]:
-    """The text of users' own methods, backbones, shift scores and selectors."""
-    plugins = {
-        name: text for method in methods.values() for name, text in method.recorded().items()
-    }
+def _plugins(methods: Mapping[str, LoadedMethod], runs: list[Run]) -> dict[str, dict[str, str]]:
+    """By reference, the files of users' own methods, backbones, shift scores and selectors."""
+    found = {run.cell.setup.method: methods[run.method].recorded() for run in runs}
     scoring = (run for run in runs if issubclass(methods[run.method].cls, ScoreJob))
     for score in dict.fromkeys(run.knobs["score"] for run in scoring):
-        plugins |= inspect_score(score).recorded()
-    for memory in filter(None, (run.cell.setup.memory for run in runs)):
-        plugins |= memory.plugins
+        found[score] = inspect_score(score).recorded()
+    for run in runs:
+        if (memory := run.cell.setup.memory) and memory.plugins:
+            found[run.knobs["selector"]] = memory.plugins
     models = (spec for run in runs for spec in run.cell.setup.models)
     for reference in dict.fromkeys(own for spec in models for own in spec.plugins):
-        plugins |= inspect_backbone(reference).recorded()
-    return plugins
+        found[reference] = inspect_backbone(reference).recorded()
+    return {reference: files for reference, files in found.items() if files}
+
+
+def _as_typed(path: Path) -> str:
+    """Snakemake gives its own --configfile in full."""
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
 def _calibration(study: Study, profiles: ProfileResolver, runs: list[Run]) -> Calibration | None:
@@ -231,7 +241,8 @@ def _check_size(study: Study, file: ConfigFile) -> None:
 def _refuse_too_many(shards: int, file: ConfigFile) -> None:
     if shards > MAX_SHARDS:
         raise UserError(
-            f"The study has {shards:,} shards or more, over the limit of {MAX_SHARDS:,}.",
+            f"The study has {shards:,} shards (batches of one config's episodes) or more, over "
+            f"the limit of {MAX_SHARDS:,}.",
             "Raise protocol.shard_size, or use fewer episodes or configs.",
             file.place(),
         )

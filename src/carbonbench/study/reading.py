@@ -1,6 +1,6 @@
 """A study's file, laid over what it `extends`, and checked for names that refer to nothing."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -94,15 +94,19 @@ def study_file(path: Path) -> Path:
     return SHIPPED / path if shipped else path
 
 
-def read_config(given: Path | Mapping[str, Any], _extended_by: tuple[Path, ...] = ()) -> ConfigFile:
-    """With all that it extends."""
-    file = (
+def read_config(
+    given: Path | Mapping[str, Any],
+    adopt: Callable[[ConfigFile], ConfigFile] = lambda file: file,
+    _extended_by: tuple[Path, ...] = (),
+) -> ConfigFile:
+    """With all that it extends. `adopt` may change each file as it is read."""
+    file = adopt(
         ConfigFile.of(given) if isinstance(given, Mapping) else ConfigFile.read(study_file(given))
     )
     if "extends" not in file.data:
         return file
     chain = (*_extended_by, file.path.resolve()) if file.path else ()
-    base = read_config(_base_path(file, chain), chain)
+    base = read_config(_base_path(file, chain), adopt, chain)
     return replace(file, data=_laid_over(file, base), base=base)
 
 

@@ -159,6 +159,7 @@ def _unlisted(track: Track, use: str, used: str) -> UserError:
     if track.data == "open":
         return UserError(f"{use}, which the study does not list.", f"Add {entry} to its resources.")
     return UserError(
-        f"{use}, but a closed study allows only a method's backbone and the task's own data.",
-        f"Leave it out, or enter the open track: `track: {{data: open, resources: [{entry}]}}`.",
+        f"{use}, but by default a study is closed: it allows only a method's backbone and the "
+        "task's own data.",
+        f"Leave it out, or declare it: `track: {{data: open, resources: [{entry}]}}`.",
     )

@@ -1,5 +1,7 @@
 """The jobs that store a task's pool and its episodes."""
 
+import json
+from collections import ChainMap
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cache, partial
@@ -22,6 +24,7 @@ from carbonbench.episodes.shift_settings import Shift
 from carbonbench.episodes.shifts import Shifter
 from carbonbench.harness.jobs.entries import frozen, once
 from carbonbench.study.data_specs import UNLABELLED, Draws, Pool, Span, pool_address
+from carbonbench.study.specs import spec_address
 from carbonbench.study.summary import EntrySummary
 
 if TYPE_CHECKING:
@@ -83,6 +86,14 @@ def store_episodes(store: Store, key: str, *spans: Span) -> None:
         once(store, draws.address(span), partial(make, span))
 
 
+def drawing(store: Store, pool: Pool, draws: Draws) -> Callable[[int], Episode]:
+    """Gives any episode by its number, and stores only the pool."""
+    store.mark_format()
+    store.write(spec_address(draws.pool), pool.model_dump(mode="json"))
+    store_pool(store, draws.pool)
+    return _Source(store, draws).episode
+
+
 class _Source:
     """A split of a pool, loaded once for all the spans that are drawn from it."""
 
@@ -90,7 +101,8 @@ class _Source:
         pool = store.read(pool_address(draws.pool))
         items, rows = _items(store, pool, draws.split)
         unlabelled, further = _items(store, pool, UNLABELLED)
-        self._indexer = Indexer(rows | further)
+        self._rows = rows | further
+        self._indexer = Indexer(self._rows)
         self._file: str | None = pool.get(_FILE)
         if "simulation" in pool:
             # A shard's supervisor imports this module, and needs no NumPy.
@@ -103,6 +115,12 @@ class _Source:
             draw = _drawer(store, draws, items, unlabelled)
             self._draw = lambda index: replace(draw(index), range=draws.range)
             self._code = ["episodes/", "core/episode", "families/"]
+
+    def episode(self, index: int) -> Episode:
+        """As a job would read it back."""
+        stored = json.dumps(self._indexer.index(self._draw(index)).to_json())
+        rows = ChainMap(self._indexer.take_own(), self._rows)
+        return IndexedEpisode.from_json(json.loads(stored)).episode(rows)
 
     def entry(self, span: Span) -> tuple[object, EntrySummary]:
         indexer = self._indexer

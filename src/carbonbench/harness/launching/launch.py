@@ -169,6 +169,8 @@ class Launch:
                 _link_package()
             preparation.give_up_set_aside(self._store)
         plan = self._inventory.plan
+        for difference in plan.differences:  # now too, since the run may be long
+            events.note(f"Warning: {difference}")
         if any(plan.shards[address][1].metered for address in self._inventory.pending_shards):
             for part, choice in plan.sensors.items():
                 events.note(f"Sensor for the {part}: {choice}")
@@ -203,7 +205,9 @@ class Launch:
             "started",
             shards={a: [run.label, span.start, span.stop] for a, (run, span) in shards.items()},
             trainings={a: plan.trained_for(plan.trainings[a]) for a in trainings},
-            cached=len(plan.shards) - len(pending),
+            cached=sum(
+                len(span.episodes) for a, (_, span) in plan.shards.items() if a not in shards
+            ),
         )
 
     def _open_study(self) -> None:

@@ -42,6 +42,8 @@ def build_manifest(
         on_failure=study.protocol.on_failure,
         tasks={name: _task(plan, name) for name in dict.fromkeys(run.task for run in plan.runs)},
         configs=[_config(plan, run, described[run.cell.key]) for run in a_run_each],
+        plugins=plan.plugin_folders,
+        resources=plan.resources,
         gates=plan.gates,
         protocol=_protocol(plan, jobs),
         hardware=_hardware(plan, jobs),

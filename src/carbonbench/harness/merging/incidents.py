@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from statistics import median
 
@@ -14,6 +14,7 @@ from carbonbench.metering.curve import curves_of
 from carbonbench.metering.raw import CalibrationRecord, ShardRaw
 from carbonbench.metering.settings import IdleWatts
 from carbonbench.results.records import JobRecord
+from carbonbench.study.rerunning import TO_DEBUG
 
 # A job whose probe took this many times the study's median ran on an unusually slow machine.
 SLOW_FACTOR = 1.5
@@ -94,7 +95,8 @@ class _Requests:
 class Incidents:
     def __init__(self, usual_probe_s: float) -> None:
         self._usual_probe_s = usual_probe_s
-        self._errors: dict[str, list[str]] = defaultdict(list)
+        self._failed: Counter[str] = Counter()  # by label
+        self._first_failures: dict[str, str] = {}
         self._shortfalls: Counter[tuple[str, str]] = Counter()
         self._flagged: dict[str, list[str]] = defaultdict(list)
         self._requests: dict[str, _Requests] = defaultdict(_Requests)
@@ -137,10 +139,16 @@ class Incidents:
             own.waited += request.waited
             own.models.update(filter(None, [request.model]))
 
-    def add_episode(self, label: str, record: EpisodeRecord) -> None:
+    def add_episode(self, label: str, record: EpisodeRecord, command: Callable[[int], str]) -> None:
+        """`command` gives the one that runs an episode again."""
         if record.status != "ok":
             self.failures[record.status] += 1
-            self._errors[label].append(f"{record.status}: {record.error}")
+            self._failed[label] += 1
+            if label not in self._first_failures:
+                self._first_failures[label] = (
+                    f"The first was episode {record.episode}, with {record.status}: {record.error}"
+                    f"\n{TO_DEBUG}{command(record.episode)}"
+                )
         for kind in filter((record.artefacts or {}).get, _SHORTFALLS):
             self._shortfalls[label, kind] += 1
 
@@ -151,13 +159,13 @@ class Incidents:
     def warnings(self) -> Iterator[str]:
         for label in self._retrained:
             yield (
-                f"{label} ran on an artefact that was lost since, and training again gave another. "
-                "`run --remeasure` runs all its shards on one."
+                f"{label} ran on trained weights that were lost since, and training again gave "
+                "others. `run --remeasure` runs all its episodes on the same."
             )
         for (label, shortfall), episodes in self._shortfalls.items():
             yield f"{label} {_SHORTFALLS[shortfall]}, in {counted(episodes, 'episode')}."
-        for label, errors in self._errors.items():
-            yield f"{label} failed in {counted(len(errors), 'episode')}. The first was {errors[0]}"
+        for label, count in self._failed.items():
+            yield f"{label} failed in {counted(count, 'episode')}. {self._first_failures[label]}"
         for label, requests in self._requests.items():
             yield from requests.warnings(label)
         for reason in self._unread:

@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from functools import partial
 from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
@@ -24,7 +25,6 @@ from carbonbench.metering.accounts import Columns
 from carbonbench.metering.profile import Profile
 from carbonbench.metering.raw import CalibrationRecord
 from carbonbench.metering.sensors.model import PowerModel, power_model
-from carbonbench.policy.settings import is_score_entry
 from carbonbench.results import log_rows
 from carbonbench.results.accounting import StudyAccount
 from carbonbench.results.log_rows import AnswerKey
@@ -42,6 +42,7 @@ from carbonbench.study.data_specs import Span
 from carbonbench.study.hosted import service_of
 from carbonbench.study.inventory import Inventory
 from carbonbench.study.plan import Plan, Run
+from carbonbench.study.rerunning import command
 from carbonbench.study.specs import Training, derived_address
 
 
@@ -66,10 +67,7 @@ def merge(plan: Plan, store: Store, inventory: Inventory | None = None) -> list[
     manifest = build_manifest(plan, merger.jobs, merger.account, incidents)
     manifest.trainings, manifest.embeddings = merger.trainings, merger.tables
     manifest.warnings[:0] = [*plan.warnings, *inventory.warnings()]
-    # The gates' scores are added again when the config is read.
-    scores = {"methods": set(filter(is_score_entry, plan.study.methods))}
-    config = plan.study.model_dump(mode="json", by_alias=True, exclude=scores)
-    return writer.finish(manifest, config, plan.plugins, MediaFiles.of(store))
+    return writer.finish(manifest, plan.config, plan.plugins, MediaFiles.of(store))
 
 
 class _Scored(NamedTuple):
@@ -247,7 +245,7 @@ class _Merger:
             record.labels, answer and answer.scores, record.artefacts, record.ranked
         )
         self._writer.add_result(row, given)
-        self._incidents.add_episode(run.label, record)
+        self._incidents.add_episode(run.label, record, partial(command, self._plan, run))
         if run.cell.training and answer:
             stored = self.trainings[run.cell.training.key].artefact
             self._incidents.compare_artefacts(run.label, self.jobs[row["job"]].artefact, stored)

@@ -4,25 +4,26 @@ from pathlib import Path
 
 from carbonbench.core.errors import UserError
 from carbonbench.results.folder import ResultsFolder
+from carbonbench.study.plan import Plan
+from carbonbench.study.rerunning import OPTIONS, TO_DEBUG, command, matching
 
 
-def refuse_broken_configs(folder: Path) -> list[Path]:
-    first_errors, working = dict[str, str](), set[str]()
-    for row in ResultsFolder(folder).log_rows(["task", "method", "config", "status", "error"]):
+def refuse_broken_configs(plan: Plan) -> list[Path]:
+    first_errors, working = {}, set[str]()
+    for row in ResultsFolder(plan.folder).log_rows([*OPTIONS, "episode", "status", "error"]):
         config = f"{row['method']} [{row['config']}] on {row['task']}"
-        if row["status"] == "error":
-            first_errors.setdefault(config, row["error"])
-        else:
+        if row["status"] != "error":
             working.add(config)
-    broken = [
-        f"{config} failed on every episode: {error}"
-        for config, error in first_errors.items()
-        if config not in working
-    ]
+        elif config not in first_errors:
+            first_errors[config] = row
+    broken = {config: row for config, row in first_errors.items() if config not in working}
     if broken:
+        lines = [f"{name} failed on every episode: {row['error']}" for name, row in broken.items()]
+        first = next(iter(broken.values()))
         raise UserError(
-            "\n".join(broken[:10]) + "\nThe other results are complete.",
+            "\n".join(lines[:10]) + "\nThe other results are complete.",
             "Mend the method or its knobs and run again; if the cause lay elsewhere, add "
-            "--retry-failed. The tracebacks are in results/store/logs.",
+            f"--retry-failed.\nThe first was episode {first['episode']}. {TO_DEBUG}"
+            + command(plan, matching(plan, first)[0], first["episode"]),
         )
     return []
