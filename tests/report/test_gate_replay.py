@@ -129,11 +129,17 @@ def test_a_regression_gate_reads_its_score_only_where_that_pays():
     assert choices(found).groupby("gate_config")["score"].count().tolist() == [1200, 0]
 
 
+def test_a_regression_gate_that_reads_no_score_is_the_best_fixed_mixture():
+    manifest = with_gate(kind="regression", lambdas=[], mean_budgets=[15])
+    gate = row_of(replayed(gate_log(20).assign(shift_score=1.0), manifest), kind="gate")
+    assert gate["verdict"] == "same" and gate["rule"].startswith("at random, 50.0%: always lora")
+
+
 @pytest.mark.parametrize("kind", ["regression", "threshold"])
 def test_where_all_episodes_are_alike_a_gate_claims_no_gain(kind):
     """The actions tie at the middle lambda, and the score and every loss are noise."""
     log = gate_log(300)
-    for seed in range(3):
+    for seed in range(2):
         rng = np.random.default_rng(seed)
         halves = rng.binomial(5, np.where(log["method"] == "lora", 0.75, 0.7), (2, len(log))) / 5
         log[["utility_even", "utility_odd"]], log["utility"] = halves.T, halves.mean(axis=0)

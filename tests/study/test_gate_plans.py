@@ -80,6 +80,7 @@ def test_the_default_scores_are_those_that_suit_the_actions(project, tmp_path):
     assert titles() == ["loo on tfidf", "loo on encoder", "gain of ridge", "gain of lda"]
     scoring = [run for run in project.plan().runs if run.method.startswith("g:")]
     assert all(run.cell.setup.frozen for run in scoring)
+    assert not any("g:score" in sentence for sentence in project.plan().advice)
     project.task["shots"] = 1
     assert titles() == ["gain of lda"]
     gate["score"] = "gain"
@@ -90,6 +91,14 @@ def test_the_default_scores_are_those_that_suit_the_actions(project, tmp_path):
         titles()
     gate["score"] = {"name": "gain", "of": ["lora", "lda"]}
     assert titles() == ["gain of lora", "gain of lda"]
+
+
+def test_gain_does_not_stand_in_for_a_fit_that_also_sets_a_threshold(project):
+    project.study["gates"]["g"]["score"] = "gain"
+    for strays, shared in ((0, True), (0.2, False)):
+        project.task |= {"ways": 2, "out_of_scope": strays} if strays else {}
+        gate = project.plan().gates["g"]
+        assert gate.scores[0].fits(gate.actions[0]) is shared
 
 
 def test_a_gate_needs_dev_episodes_a_choice_and_a_name_of_its_own(project):

@@ -48,11 +48,16 @@ class Member(BaseModel):
 
 class Score(Member):
     choice: ScoreChoice = ScoreChoice()  # as the gate asked for it
-    # For a part of `gain`: the entry whose config it is, and which it fits on the way.
-    of: str | None = None
+    of: str | None = None  # for a part of `gain`: the entry whose loss it estimates
+    # False where the action's own fit also sets thresholds, which the score's does not.
+    leaves_fit: bool = True
+
+    def is_of(self, action: Member) -> bool:
+        return (self.of, self.config) == (action.name, action.config)
 
     def fits(self, action: Member) -> bool:
-        return (self.of, self.config) == (action.name, action.config)
+        """Whether the action is ready for its queries once this score is known."""
+        return self.leaves_fit and self.is_of(action)
 
     @property
     def title(self) -> str:

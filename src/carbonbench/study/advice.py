@@ -10,7 +10,7 @@ from carbonbench.methods.base import Method
 from carbonbench.methods.common.knobs import BACKBONE, build_knobs
 from carbonbench.methods.common.own_arithmetic import own_steps
 from carbonbench.methods.registry import LoadedMethod
-from carbonbench.policy.settings import PlannedGate
+from carbonbench.policy.settings import PlannedGate, is_gain_entry
 from carbonbench.study.hosted import hosted_advice
 from carbonbench.study.plan import Run
 from carbonbench.study.settings import Study
@@ -25,6 +25,9 @@ def advise(
     loaded: Mapping[str, LoadedMethod],
     gates: Mapping[str, PlannedGate],
 ) -> Iterator[str]:
+    # What holds of an action's `gain` is said of the action.
+    runs = [run for run in runs if not is_gain_entry(run.method)]
+    loaded = {name: method for name, method in loaded.items() if not is_gain_entry(name)}
     methods = {name: method.cls for name, method in loaded.items()}
     yield from _unused_revisions(study, file, runs)
     yield from _untried(runs, methods)

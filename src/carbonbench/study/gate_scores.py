@@ -120,7 +120,7 @@ class ScorePlanner:
         pairings = [Pairing(action, cls, task, planned) for task, planned in self._tasks.items()]
         for pairing in pairings:
             for config in found[pairing.task_name]:
-                if obstacle := gain_score.obstacle(cls, pairing.situation(config.setup.backbone)):
+                if obstacle := gain_score.obstacle(cls, pairing.situation(None), config.setup.is_hosted):
                     raise UserError(
                         f"`{GAIN}` cannot score '{action}' on {pairing.task_name}: {obstacle[0]}.",
                         f"Use {obstacle[1]}.",
@@ -129,12 +129,15 @@ class ScorePlanner:
         changes = {"method": written.method or action, "tasks": list(found)}
         self._study.methods[entry] = written.model_copy(update=changes)
         self._configs |= {(task, entry): list(map(_as_gain, own)) for task, own in found.items()}
+        tasks = self._study.tasks
+        plain = not any(p.family.label_sets or tasks[p.task_name].out_of_scope for p in pairings)
         scores = []
         for config in found[pairings[0].task_name]:
             knobs, backbone = config.knobs, config.setup.backbone
             shares = gain_score.first_pass(cls, knobs, backbone, pairings[0].family)
             first = pass_name(cls, knobs) if shares else None
-            scores.append(_score(entry, config, first, choice, action))
+            score = _score(entry, config, first, choice)
+            scores.append(score.model_copy(update={"of": action, "leaves_fit": plain}))
         return scores
 
     def _config(self, member: Member) -> Config:
@@ -152,9 +155,7 @@ def _as_gain(config: Config) -> Config:
     return replace(config, setups=setups)
 
 
-def _score(
-    entry: str, config: Config, first_pass: str | None, choice: ScoreChoice, of: str | None = None
-) -> Score:
+def _score(entry: str, config: Config, first_pass: str | None, choice: ScoreChoice) -> Score:
     return Score(
         name=entry,
         config=config.label,
@@ -162,5 +163,4 @@ def _score(
         knobs=config.knobs,
         first_pass=first_pass,
         choice=choice,
-        of=of,
     )

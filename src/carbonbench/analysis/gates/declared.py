@@ -105,7 +105,7 @@ def _scores_that_ran(
     ran = [(known, score) for known in earlier for score in (*known.scores, *known.other_scores)]
 
     def gain_of(action: Member) -> Score | None:
-        return next((score for _, score in ran if score.fits(action)), None)
+        return next((score for _, score in ran if score.is_of(action)), None)
 
     def following(backbone: str | None) -> Iterator[Score]:
         for known, score in ran:

@@ -162,10 +162,11 @@ class GateReplay:
             return None
         own, other = (taken_by(side.rule) if side.rule else [] for side in (policy, rival))
         same = len(own) == 1 and own == other
-        if same and policy.kind == "gate" and policy.rule:
-            if not self.scores_read(policy.rule):  # It is that very policy, at the same cost.
-                return policy.estimate.minus(rival.estimate, same).loss
-            same = not fails(policy.rule, self.test.evidence).any()
+        if policy.kind == "gate" and policy.rule and policy.outcome and rival.outcome:
+            is_free = rival.kind == "fixed" and not self.scores_read(policy.rule)
+            if is_free and np.array_equal(policy.outcome.shares, rival.outcome.shares):
+                return policy.estimate.minus(rival.estimate, True).loss  # It is that very policy.
+            same = same and not fails(policy.rule, self.test.evidence).any()
         return self.objective(aim, policy.estimate.minus(rival.estimate, same))
 
     def objective(self, aim: Aim, estimate: PolicyMeans) -> Mean:

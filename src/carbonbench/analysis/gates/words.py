@@ -28,7 +28,7 @@ _VERDICTS = {
     "better": ("is surely better than the best fixed policy", "better"),
     "worse": ("is surely worse than the best fixed policy", "worse"),
     "undecided": ("cannot be told from the best fixed policy", "not certain"),
-    "same": ("takes the best fixed policy's action every time", "the same"),
+    "same": ("does just what the best fixed policy does", "the same"),
 }
 
 
@@ -83,7 +83,8 @@ def _board(replay: GateReplay, tables: Tables) -> Board:
             "negative gap. The intervals hold all at once, at "
             f"{'about ' * is_approximate}{percent(replay.analysis.confidence)} confidence. The "
             "last column is the gate's share of what the split-half oracle gains, which chooses "
-            "with the answers to half of the queries in hand and is scored on the rest."
+            "with the answers to half of the queries in hand and is scored on the rest. "
+            "That oracle errs too, so the share can pass 100%."
         ),
         header=["Setting", "Gate", "Best fixed", "Gap", "The gate is", "Oracle's gain"],
         rows=[_board_row(row, best.get(aim_name(row))) for row in own],
@@ -111,8 +112,9 @@ def _gain_taken(rows: Sequence[Row]) -> str:
     shares = [share for row in rows if (share := row.get("share_of_split_half_gain")) is not None]
     if not shares:
         return ""
-    ends = " to ".join(dict.fromkeys(map(whole_percent, (min(shares), max(shares)))))
-    return f" There it gains {ends} of what an oracle does that knows half of the answers."
+    least, most = (whole_percent(min(share, 1)) for share in (min(shares), max(shares)))
+    part = "all" if min(shares) >= 1 else " to ".join(dict.fromkeys([least, most]))
+    return f" There it gains {part} of what an oracle gains that knows half of the answers."
 
 
 def _board_row(row: Row, best: Row | None) -> list[str]:
@@ -165,6 +167,8 @@ def _score_sentences(replay: GateReplay, rows: Sequence[Row]) -> Iterator[str]:
         ]
         if (correlation := row["correlation_with_gain"]) is not None:
             found.append(f"has a correlation of {correlation:.2f} with the best action's lead")
+        if np.isfinite(row["cost"]):
+            found.append(f"costs {amount(row['cost'])} {_unit(replay.planned.settings.cost)}")
         if found:
             yield f"On test, `{score.title}` {joined(found)}."
 

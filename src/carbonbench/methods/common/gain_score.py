@@ -138,11 +138,11 @@ def first_pass(
     return (action.first_pass(knobs) or {}).get(FEATURES)
 
 
-def obstacle(action: type[Method], situation: Situation) -> Obstacle:
+def obstacle(action: type[Method], situation: Situation, hosted: bool) -> Obstacle:
     family, sampling = situation.family, situation.sampling
     if not (family.classifies or family.has_range):
         return "it is for classes and for numbers", "another score"
-    if situation.hosted:
+    if hosted:
         return "each refit would send its own requests to the hosted model", "`of` without it"
     shots = max(sampling.shot_range) if sampling.natural else min(sampling.shot_range)
     if shots < 2 and action.adapt_leaving_out is Method.adapt_leaving_out:
