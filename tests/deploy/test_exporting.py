@@ -16,6 +16,7 @@ from carbonbench.cli.app import app
 from carbonbench.core.errors import UserError
 from carbonbench.deploy.choosing import _config
 from carbonbench.deploy.exporting import Options, export
+from carbonbench.deploy.gate_choice import like_the_studys
 from carbonbench.deploy.probabilities import fit_by_class, fit_temperature, probabilities
 from carbonbench.deploy.rows import TaskRows
 from carbonbench.deploy.trimming import Probes
@@ -221,6 +222,7 @@ def test_a_gate_decides_once_and_the_folder_holds_its_action(tau, action, projec
     manifest = export(project.results, "g", Path("gate"), options=QUICK)
     export(project.results, action, Path("alone"), options=QUICK)
     assert manifest.gate.method == action and f"took {action}" in contents("gate").decode("latin-1")
+    assert (manifest.gate.votes, manifest.gate.supports) == (15, 15)
     assert "from 5 to 6 when it was calibrated, so this choice is an extrapolation" in str(manifest)
     shutil.rmtree("results")
     gated, alone = (carbonbench.load(name).scores(["late parcel"]) for name in ("gate", "alone"))
@@ -283,3 +285,16 @@ def test_a_hold_out_keeps_groups_whole_and_skips_what_was_seen(project):
     seen = next(item for item in rows.items if item.label == "login")
     units = [[rows.items[at] for at in unit] for fold in rows.folds([seen]) for unit in fold]
     assert len(units) == 23 and all(a.unit == b.unit != seen.unit for a, b in units)
+
+
+def test_a_gate_chooses_on_supports_of_the_shape_that_it_was_calibrated_on(project):
+    project.task |= {"ways": 2, "shots": 3, "unlabelled": 1}
+    project.write_table(tickets(20))
+    task = project.plan().tasks["tickets"]
+    rows = TaskRows(task, 0, None)
+    whole, supports = rows.support, list(like_the_studys(rows, task.draws["test"].sampling, 0))
+    names = dict(zip(whole.inputs, (whole.classes[at] for at in whole.labels), strict=True))
+    assert len({tuple(own.inputs) for own in supports}) == 15
+    for own in supports:
+        assert own.labels == [0, 0, 0, 1, 1, 1] and len({*own.inputs, *own.unlabelled}) == 8
+        assert [names[text] for text in own.inputs] == [own.classes[at] for at in own.labels]

@@ -14,7 +14,6 @@ from carbonbench.backbones import runtimes
 from carbonbench.backbones.spec import BackboneSpec
 from carbonbench.core import events
 from carbonbench.core.errors import UserError, listed, located, suggest
-from carbonbench.core.plugins import forgetting_modules
 from carbonbench.core.seeding import seed_global_generators
 from carbonbench.core.settings import PositiveCount, Settings
 from carbonbench.core.store import Store
@@ -34,6 +33,7 @@ from carbonbench.deploy.destination import check_destination, replacing_folder
 from carbonbench.deploy.estimating import from_its_own_rows, from_the_study
 from carbonbench.deploy.folders import Fitting, MethodFolder, PortableFolder
 from carbonbench.deploy.freshness import working_folder
+from carbonbench.deploy.gate_choice import gates_choice
 from carbonbench.deploy.holding_out import FullFit
 from carbonbench.deploy.inputs import made_up
 from carbonbench.deploy.learning_curve import more_labels
@@ -50,8 +50,6 @@ from carbonbench.families.thresholds import Thresholds
 from carbonbench.harness.jobs.train_job import training_items
 from carbonbench.harness.launching.preparation import fetch_models
 from carbonbench.harness.worker.building import changed_parts
-from carbonbench.harness.worker.live_gate import build_live_gate
-from carbonbench.metering.ledger import Ledger
 from carbonbench.methods.base import Method
 from carbonbench.methods.common.knobs import RUNTIME
 from carbonbench.methods.registry import inspect_method
@@ -62,8 +60,6 @@ from carbonbench.study.plan import Run
 
 # The most inputs that are held and predicted at once. A decoded photo can take 50 MB.
 BATCH_SIZES = {"text": 256, "features": 1024, "image": 16, "audio": 16, "image_text": 16}
-# A shift score takes time as the cube of its rows.
-GATE_ROWS = 2000
 
 
 class Options(Settings):
@@ -316,31 +312,10 @@ class _Export:
         }
         return run.model_copy(update={"cell": run.cell.model_copy(update=parts)})
 
-    @forgetting_modules()
     def _gates_action(self) -> Run:
-        """A gate decides by the support alone, so in a deployment it decides once."""
-        choice = self._choice
-        assert choice.gate
-        rows = self._rows.sample(GATE_ROWS)
-        events.note(f"Running the gate on {len(rows):,} rows.")
         fetch_models(run.cell.setup for run in self._runs)
-        plan = choice.plan.model_copy(update={"runs": self._runs})
-        live = build_live_gate(choice.gate, choice.config, plan, choice.task, Ledger())
-        decision = live.decide(self._rows.part(rows), self._seed)
-        member = choice.gate.actions[decision.action]
-        read = [
-            GateDecision(
-                method=member.name,
-                config=member.config,
-                score=value,
-                score_name=choice.gate.scores[at].title,
-                studied_scores=choice.dev_scores[at],
-            )
-            for at, value in decision.scores.items()
-        ]
-        unscored = GateDecision(method=member.name, config=member.config)
-        self._gate = max(read, key=lambda own: own.extrapolates, default=unscored)
-        return next(r for r in self._runs if (r.method, r.config) == (member.name, member.config))
+        self._gate = taken = gates_choice(self._choice, self._runs, self._rows)
+        return next(r for r in self._runs if (r.method, r.config) == (taken.method, taken.config))
 
     def _batch_size(self, built: Method) -> int:
         """Where the queries bear on each other, as many as in the episodes."""

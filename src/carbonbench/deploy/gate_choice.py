@@ -24,7 +24,8 @@ MOST_ROWS = 2000  # A score takes time as the cube of its rows.
 @forgetting_modules()
 def gates_choice(choice: ChosenConfig, runs: Sequence[Run], rows: TaskRows) -> GateDecision:
     """The action that the live gate takes most often. `runs` are its parts, as deployed."""
-    assert (gate := choice.gate)
+    gate = choice.gate
+    assert gate
     seed, plan = choice.plan.study.seed, choice.plan.model_copy(update={"runs": list(runs)})
     supports = list(like_the_studys(rows, runs[0].cell.draws.sampling, seed))
     events.note("Running the gate on these rows.")
@@ -58,10 +59,9 @@ def like_the_studys(rows: TaskRows, sampling: Sampling, seed: int) -> Iterator[S
     least = min(max(sampling.shot_range), max(map(len, by_class.values())))
     known = [label for label, own in by_class.items() if len(own) >= least]
     known = known if len(known) > 1 else list(by_class)
-    span = sampling.variable and sampling.variable.ways
     for _ in range(SUPPORTS):
-        ways = rng.randint(*span) if span else sampling.ways
-        classes = rng.sample(known, len(known) if ways == "all" else min(ways, len(known)))
+        ways = rng.randint(*sampling.way_range) if sampling.way_range else len(known)
+        classes = rng.sample(known, min(ways, len(known)))
         shots = rng.randint(*sampling.shot_range)
         drawn = [rng.sample(by_class[label], len(by_class[label])) for label in classes]
         more = (at for own in drawn for at in own[shots : shots + sampling.unlabelled])

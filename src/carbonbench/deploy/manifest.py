@@ -44,11 +44,13 @@ class ServiceAddress(BaseModel):
 
 
 class GateDecision(BaseModel):
-    """The action that a gate took on all rows."""
+    """The action that a gate took most often, on supports that were drawn from the rows."""
 
     method: str
     config: str
-    # A score that it read, if any: one that lies beyond those of dev, or else the first.
+    votes: int = 1
+    supports: int = 1
+    # The median of a score that it read, if any: one that lies beyond dev's, or else the first.
     score: float | None = None
     score_name: str = "score"
     studied_scores: tuple[float, float] | None = None  # the least and the most, on dev
@@ -61,8 +63,10 @@ class GateDecision(BaseModel):
         )
 
     def __str__(self) -> str:
-        text = f"On these rows the gate took {self.method} [{self.config}]. "
-        text += "The folder holds only that."
+        text = "On these rows"
+        if self.supports > 1:
+            text = f"On {self.votes} of {self.supports} supports like the study's, from these rows,"
+        text += f" the gate took {self.method} [{self.config}]. The folder holds only that."
         if self.extrapolates and (studied := self.studied_scores):
             text += (
                 f" Its {self.score_name} was {self.score:.3g}, and from {studied[0]:.3g} to "

@@ -120,7 +120,9 @@ class ScorePlanner:
         pairings = [Pairing(action, cls, task, planned) for task, planned in self._tasks.items()]
         for pairing in pairings:
             for config in found[pairing.task_name]:
-                if obstacle := gain_score.obstacle(cls, pairing.situation(None), config.setup.is_hosted):
+                if obstacle := gain_score.obstacle(
+                    cls, pairing.situation(None), config.setup.is_hosted
+                ):
                     raise UserError(
                         f"`{GAIN}` cannot score '{action}' on {pairing.task_name}: {obstacle[0]}.",
                         f"Use {obstacle[1]}.",

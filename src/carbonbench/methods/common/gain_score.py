@@ -145,6 +145,8 @@ def obstacle(action: type[Method], situation: Situation, hosted: bool) -> Obstac
     if hosted:
         return "each refit would send its own requests to the hosted model", "`of` without it"
     shots = max(sampling.shot_range) if sampling.natural else min(sampling.shot_range)
+    if not shots:
+        return "without shots there is no example to score it on", "more shots"
     if shots < 2 and action.adapt_leaving_out is Method.adapt_leaving_out:
         return "with one shot it has no example to leave out", "more shots, or `of` without it"
     return None
