@@ -319,9 +319,10 @@ def one_contest(case: Contest, analysis: Analysis, rng: np.random.Generator) -> 
     lost = 0 if found.cheapest is None else case.truth[case.best] - case.truth[found.cheapest]
     # The best against each other one, as under `compare_to`.
     own, *others = (Sweep([mean], [[]], width=0) for mean in means)
-    comparisons = [partial(Pair(own, other).verdict, UTILITY) for other in others]
-    verdicts = np.array(holm(comparisons, ERROR_RATE))
-    p_values = np.array(holm_p_values(comparisons, verdicts.tolist(), ERROR_RATE))
+    pairs = [Pair(own, other) for other in others]
+    verdicts = np.array(holm([partial(pair.verdict, UTILITY) for pair in pairs], ERROR_RATE))
+    margins = [partial(pair.margin, UTILITY) for pair in pairs]
+    p_values = np.array(holm_p_values(margins, verdicts.tolist(), ERROR_RATE))
     right = np.sign(case.truth[0] - case.truth[1:])
     events = {
         "Best missed": case.best not in found.members,

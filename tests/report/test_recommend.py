@@ -17,6 +17,7 @@ from carbonbench.core.errors import UserError
 
 # Utility, then Joules to adapt and for each prediction.
 CONFIGS = {"prompt": (0.9, 1, 0.5), "tuned": (0.85, 100, 0.01), "tiny": (0.6, 0.1, 0.001)}
+PARTS = ("", "_adapt", "_infer")
 
 
 def parted(configs=CONFIGS, **columns):
@@ -59,6 +60,27 @@ def test_a_workload_reverses_the_ranking(ask):
         "To reach 0.7 or 0.8: prompt up to 202 predictions, then tuned.",
         "To reach 0.99: no config at any volume.",
     ]
+
+
+@pytest.mark.parametrize(("gpu", "hours"), [("none", 4), ("H100", None)])
+def test_a_busy_machines_time_has_its_cpu_time_beside_it(ask, capsys, gpu, hours):
+    log = parted({"only": (0.9, 0, 0.036)})
+    for clock, share in (("seconds", 1), ("cpu_seconds", 0.4)):
+        log = log.assign(**{clock + part: log[f"joules{part}"] * share for part in PARTS})
+    found = ask(log, manifest={"hardware": {"gpu": gpu}}, predictions=1e6, cost="seconds")
+    assert found.choice.costs["seconds"].if_idle == (hours and pytest.approx(3600 * hours))
+    assert ("2.5 times its CPU time" in found.caveat) == bool(hours)
+    print_recommendation(found)
+    printed = capsys.readouterr().out
+    assert printed.count("10 h (about 4 h on an idle machine)") == 2 * bool(hours)
+
+
+def test_several_close_rivals_get_one_piece_of_advice(ask):
+    log = make_log({"a": (0.8, 1), "b": (0.7999, 1), "c": (0.79, 1), "d": (0.788, 1)}, 40)
+    found = ask(log)
+    assert [rival.remedy.more for rival in found.runners_up] == ["neither", "episodes", "episodes"]
+    [advice] = [sentence for sentence in found.verdict if "decide" in sentence]
+    assert advice.startswith("It is not distinguished from c") and "run more episodes" in advice
 
 
 def test_a_short_table_keeps_the_cheap_alternative(ask, capsys):

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pytest
@@ -150,9 +149,11 @@ def test_a_p_value_is_that_of_the_test_rounded_up():
     pair = Pair(
         alone(Mean(values + 0.5, replace(RULE, kind="t"))), alone(Mean(np.full(100, 0.5), RULE))
     )
-    compare = [partial(pair.verdict, UTILITY)]
-    ratio = holm_p_values(compare, holm(compare, 0.05), 0.05)[0] / stats.ttest_1samp(values, 0)[1]
-    assert 1 <= ratio < 1.08
+    tried = []
+    margins = [lambda rate: tried.append(rate) or pair.margin(UTILITY, rate)]
+    [p_value] = holm_p_values(margins, [pair.verdict(UTILITY, 0.05)], 0.05)
+    assert 1 <= p_value / stats.ttest_1samp(values, 0)[1] < 1.08
+    assert len(set(tried)) <= 6, "a bisection tries 9"
 
 
 def test_p_values_agree_with_holms_verdicts():

@@ -286,8 +286,8 @@ class _Family:
 
     def __init__(self, members: list[Member], analysis: Analysis) -> None:
         self._members, self._analysis = members, analysis
-        self._comparisons = [partial(r.pairs[own].verdict, r.question.score) for r, own in members]
-        self.verdicts, rates = holm_rounds(self._comparisons, analysis.error_rate)
+        comparisons = [partial(r.pairs[own].verdict, r.question.score) for r, own in members]
+        self.verdicts, rates = holm_rounds(comparisons, analysis.error_rate)
         self.rates = dict(zip(members, rates, strict=True))
 
     @cached_property
@@ -295,7 +295,8 @@ class _Family:
         """They take several times the work of the verdicts, and only some tables have them."""
         analysis = self._analysis
         finest = 2 / analysis.resamples if analysis.interval == "bootstrap" else LEAST_P_VALUE
-        found = holm_p_values(self._comparisons, self.verdicts, analysis.error_rate, finest)
+        margins = [partial(r.pairs[own].margin, r.question.score) for r, own in self._members]
+        found = holm_p_values(margins, self.verdicts, analysis.error_rate, finest)
         return dict(zip(self._members, found, strict=True))
 
 

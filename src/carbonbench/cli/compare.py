@@ -18,8 +18,10 @@ if TYPE_CHECKING:
     from carbonbench.audit.compare import findings
 
 _VERDICTS = {
-    **{"a": "A is better", "b": "B is better"},
-    **{"undecided": "not distinguished", None: "not ranked"},
+    "a": "A is better",
+    "b": "B is better",
+    "undecided": "not distinguished",
+    None: "not ranked",
 }
 _TRACKS = {"closed": " (no outside resources)", "open": " (with outside resources)"}
 _MOST_SWAPS = 10
@@ -111,7 +113,7 @@ def _utilities(task: findings.TaskPair, confidence: float) -> None:
             _say(f"Only in {letter}: {listed(map(brief, names), 10)}.")
 
 
-def _better(gap: findings.Gap) -> str:
+def _better(gap: findings.StudyGap) -> str:
     """The bounds are wide even so, since they allow for episodes that were not drawn."""
     return (
         "same in each episode"

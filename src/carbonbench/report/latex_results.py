@@ -86,7 +86,7 @@ def _note(rows: Sequence["Row"], mixed: bool, has_gaps: bool) -> str:
     measure = "utility" if mixed else utility_name(rows[0]["measure"])
     chosen = " of each method's best config" * any(row["configs"] > 1 for row in rows)
     kinds = {row["guarantee"] for row in rows} - {"finite_sample"}
-    confidence = " ".join([*sorted(kinds), percent(rows[0]["level"])])
+    confidence = " ".join([*sorted(kinds), percent(rows[0]["confidence"])])
     return (
         f"Mean {measure}{chosen}, with {confidence} intervals over episodes. Bold: the best."
         + " \u2020: not shown to be worse than the best, in a paired comparison."

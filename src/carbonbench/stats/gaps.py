@@ -67,14 +67,18 @@ class Pair:
 
     def verdict(self, score: Score, error_rate: float) -> int:
         """1 if a is surely better, -1 if b is, and 0 if the interval does not exclude 0."""
+        if self.margin(score, error_rate) <= 0:
+            return 0
+        return 1 if (self.gap(score) > 0) != score.lower_wins else -1
+
+    def margin(self, score: Score, error_rate: float) -> float:
+        """By how much the interval clears 0, which is above 0 exactly where there is a verdict."""
         gap = self.gap(score)
         if gap == 0 or math.isnan(gap):
-            return 0
+            return -math.inf
         # An interval holds its estimate, so only one of its ends can exclude 0.
-        sign = 1 if gap > 0 else -1
-        if self._least(sign, score, error_rate) <= (0 if score.lower_wins else NOISE):
-            return 0
-        return -sign if score.lower_wins else sign
+        least = self._least(1 if gap > 0 else -1, score, error_rate)
+        return least - (0 if score.lower_wins else NOISE)
 
     def wins(self, error_rate: float) -> list[WinRange]:
         """The budget ranges of one cost on which either side is surely better, in order."""

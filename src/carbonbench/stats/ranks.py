@@ -3,12 +3,16 @@
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import cache
 from typing import TypeVar
 
 Name = TypeVar("Name", bound=Hashable)
 # P-values are sought among this many error rates a decade. Comparisons that try the same rates
 # share their bounds.
 RATES_A_DECADE = 32
+_MOST_SECANTS = (
+    4  # A margin jumps where a cost's bound passes a budget, and then bisection is quicker.
+)
 
 
 def holm(comparisons: Sequence[Callable[[float], int]], error_rate: float) -> list[int]:
@@ -45,32 +49,34 @@ def holm_rounds(
 
 
 def holm_p_values(
-    comparisons: Sequence[Callable[[float], int]],
+    margins: Sequence[Callable[[float], float]],
     verdicts: Sequence[int],
     error_rate: float,
     finest: float = 1e-9,
 ) -> list[float]:
     """For each of `holm`'s `verdicts`, the least error rate at which it would be reached, rounded
-    up. None is below `finest`, and each is at most `error_rate` exactly if its pair is decided."""
-    pairs = len(comparisons)
+    up. None is below `finest`, and each is at most `error_rate` exactly if its pair is decided.
+
+    A margin takes an error rate, and is above 0 where that rate decides its pair.
+    """
+    pairs = len(margins)
     steps = math.ceil(RATES_A_DECADE * math.log10(pairs / finest))
     rates = [10 ** (-step / RATES_A_DECADE) for step in range(steps, -1, -1)]
     # Beyond these, even the last round would give 1.
     useful = rates[: bisect_left(rates, 2 / (pairs + 1)) + 1]
-    first_undecided = bisect_left(rates, error_rate / pairs)
+    first = error_rate / pairs
+    first_undecided = bisect_left(rates, first)
 
-    def least_rate(compare: Callable[[float], int], verdict: int) -> float:
+    def least_rate(margin: Callable[[float], float], verdict: int) -> float:
         # Most comparisons lie at one end or the other.
-        if verdict and compare(rates[0]):
+        if verdict and margin(rates[0]) > 0:
             return rates[0]
-        if not verdict and not compare(useful[-1]):
+        if not verdict and margin(useful[-1]) <= 0:
             return 1.0
-        start = 1 if verdict else first_undecided
-        return useful[
-            bisect_left(useful, True, start, len(useful) - 1, key=lambda r: compare(r) != 0)
-        ]
+        known = (rates[0] if verdict else useful[-1]), first
+        return _first_above_0(margin, useful[1 if verdict else first_undecided :], *known)
 
-    alone = [least_rate(*item) for item in zip(comparisons, verdicts, strict=True)]
+    alone = [least_rate(*item) for item in zip(margins, verdicts, strict=True)]
     p_values, so_far = [1.0] * pairs, finest
     for decided, index in enumerate(
         sorted(range(pairs), key=lambda i: (not verdicts[i], alone[i]))
@@ -80,6 +86,28 @@ def holm_p_values(
         beyond = max(so_far, error_rate * 1.01)
         p_values[index] = min(so_far, error_rate) if verdicts[index] else beyond
     return p_values
+
+
+def _first_above_0(
+    margin: Callable[[float], float], rates: Sequence[float], before: float, latest: float
+) -> float:
+    """Of rising `rates`, of which the last is. The margin is known at two other rates.
+
+    It is nearly a line in a bound's reach, so secants take fewer steps than a bisection.
+    """
+    low, high, step, margin = 0, len(rates) - 1, 0, cache(margin)
+    while low < high:
+        at, one, other = (low + high) // 2, margin(before), margin(latest)
+        if step < _MOST_SECANTS and one != other and math.isfinite(one - other):
+            root = _reach(latest) - other * (_reach(latest) - _reach(before)) / (other - one)
+            at = min(bisect_left(rates, -root, low, high, key=lambda r: -_reach(r)), high - 1)
+        before, latest, step = latest, rates[at], step + 1
+        low, high = (low, at) if margin(latest) > 0 else (at + 1, high)
+    return rates[high]
+
+
+def _reach(error_rate: float) -> float:
+    return math.sqrt(math.log(2 / error_rate))
 
 
 def disjoint(a: tuple[float, float], b: tuple[float, float]) -> int:

@@ -189,7 +189,10 @@ def _on_the_best_set(found: Recommendation, choice: Candidate) -> Iterator[str]:
     if len(members := [own for own in found.candidates if own.possibly_best]) < 2:
         return
     budget = " within the budget" * bool(found.budgets)
-    yield f"The best config{budget} is one of {joined(own.name for own in members)}."
+    names = (
+        own.name + " (should it fit after all)" * (own.standing == "over_budget") for own in members
+    )
+    yield f"The best config{budget} is one of {joined(names)}."
     if (cheapest := found.cheapest) is None:
         return
     loses = f"loses at most {share(cheapest.most_lost)} of {found.utility_name}"

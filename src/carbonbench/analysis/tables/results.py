@@ -30,7 +30,7 @@ def result_rows(study: AnalysedLog) -> Iterator[Row]:
 
 def _rows(ranking: Ranking, measure: str, study: AnalysedLog) -> Iterator[Row]:
     ranker, declared = study.rankings.rankers[ranking.panel], ranking.compare_to
-    tops = {method: own[0] for method in ranking.sides if (own := ranking.chosen(method))}
+    tops = {method: used[0] for method in ranking.sides if (used := ranking.chosen(method))}
     # A config that a race dropped early may have the highest mean, and yet be surely beaten.
     possible = {entry.method for entry in ranking.contenders.entries}
     leader = max(
@@ -55,7 +55,7 @@ def _rows(ranking: Ranking, measure: str, study: AnalysedLog) -> Iterator[Row]:
             **{"utility": value, "utility_lo": low, "utility_hi": high, "standing": standing},
             **{"n": top.utility.size, "gain_of": own if gain else None},
             **dict(zip(("gain", "gain_lo", "gain_hi"), gain or [None] * 3, strict=True)),
-            "level": study.analysis.confidence,
+            "confidence": study.analysis.confidence,
             "guarantee": ranking.sides[method].sweep.guarantee,
         }
 
@@ -79,7 +79,7 @@ RESULTS = Table(
         ),
         Column("gain_of", str, "The method of `analysis.compare_to`, or else the best."),
         interval("gain", "Its paired gain over this one, widened for the number of rivals."),
-        Column("level", float, "The confidence of the intervals.", csv_only=True),
+        Column("confidence", float, "The confidence of the intervals.", csv_only=True),
         GUARANTEE,
     ],
     result_rows,

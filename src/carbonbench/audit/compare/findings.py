@@ -27,7 +27,7 @@ class MeanWithInterval(_Model):
     hi: float
 
 
-class Gap(MeanWithInterval):
+class StudyGap(MeanWithInterval):
     """b - a. The intervals of one task hold together."""
 
     n: int  # the units that both configs ran
@@ -56,7 +56,7 @@ class ConfigPair(_Model):
     b: ComparedConfig
     # Where a config has no counterpart: the side whose best config stands in for one.
     best_of: Literal["a", "b"] | None = None
-    gap: Gap | None = None
+    gap: StudyGap | None = None
     costs: dict[str, CostPair] = {}
 
 

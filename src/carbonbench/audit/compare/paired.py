@@ -17,11 +17,11 @@ from carbonbench.audit.compare.findings import (
     ComparedConfig,
     ConfigPair,
     CostPair,
-    Gap,
     MeanWithInterval,
     MethodRank,
     RankPair,
     Ranks,
+    StudyGap,
     Swap,
     TaskPair,
 )
@@ -168,12 +168,14 @@ class TaskComparison:
             method=entry.method, config=entry.config, name=entry.name, utility=utility
         )
 
-    def _gap(self, first: ConfigResult, second: ConfigResult, gap: Mean, error_rate: float) -> Gap:
+    def _gap(
+        self, first: ConfigResult, second: ConfigResult, gap: Mean, error_rate: float
+    ) -> StudyGap:
         low, high = gap.interval(error_rate)
         t_low, t_high = Mean(gap.values, replace(gap.rule, kind="t")).interval(self.error_rate)
         verdict: Side | Literal["undecided"] = "b" if low > 0 else "a" if high < 0 else "undecided"
         ranked = not (across_tracks(self.a, self.b) or first.reference or second.reference)
-        return Gap(
+        return StudyGap(
             value=gap.value,
             lo=low,
             hi=high,

@@ -149,7 +149,7 @@ def _sideways(plot: Plot, looks: Looks) -> Titled:
     if pane.zero_line:
         axes.axvline(0, color=GREY, linewidth=0.8, zorder=1)
     for series in pane.series:
-        look = looks.of(series, stacked=False) | {"markersize": 5}
+        look: dict[str, Any] = {**looks.of(series, stacked=False), "markersize": 5}
         places = middles[np.array(series.x, int)]
         if series.lo:
             low, high = (list(map(scale.place, own)) for own in (series.lo, series.hi))
