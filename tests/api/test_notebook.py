@@ -1,5 +1,6 @@
 """The Python API in a real Jupyter kernel."""
 
+import shutil
 import signal
 import threading
 
@@ -8,6 +9,8 @@ import psutil
 import pytest
 from nbclient import NotebookClient
 from project import CHECKOUT, still_running, wait_for
+
+import carbonbench as cb
 
 # What a caller could notice of its own process.
 STATE = """
@@ -105,3 +108,67 @@ def test_an_interrupt_an_edit_and_a_thread_in_one_kernel(project):
         assert execute("cb.run(study | {'sead': 1})") == "UserError"
         assert execute("[at for at, now in enumerate(state()) if now != before[at]]") == "[]"
         assert not kernel.children()
+
+
+CELLS = [
+    "import carbonbench as cb, datasets, numpy as np, pandas as pd\nfrom zlib import crc32",
+    "WIDTH = 64\nframe = pd.read_csv('tickets.csv')",
+    "def bag(text):\n"
+    "    return np.bincount([crc32(w.encode()) % WIDTH for w in text.split()], minlength=WIDTH)",
+    "class Bags(cb.BackbonePlugin):\n"
+    "    def embed(self, inputs):\n"
+    "        return [bag(text) for text in inputs]",
+    "from tools import best",
+    "class Nearest(cb.Method):\n"
+    "    needs = ('embed',)\n\n"
+    "    def adapt(self, support, seed):  # It only remembers.\n"
+    "        return self.backbone.embed(support.inputs), support.labels\n\n"
+    "    def evaluate(self, queries, state, seed):\n"
+    "        return [state[1][best(state[0] @ q)] for q in self.backbone.embed(queries.inputs)]",
+    "task = {'dataset': frame, 'ways': 3, 'shots': 1, 'queries': 3, 'episodes': 4}\n"
+    "def run():\n"
+    "    entry = {'method': Nearest, 'backbone': Bags}\n"
+    "    study = {'tasks': {'tickets': task}, 'methods': {'nearest': entry}}\n"
+    "    loop = [e.utility(e.run(Nearest, backbone=Bags)) for e in cb.episodes(task)]\n"
+    "    assert list(cb.run(study).episodes.utility) == loop\n"
+    "    print('utilities', loop)",
+]
+
+
+@pytest.mark.slow
+def test_classes_and_tables_of_a_notebook_enter_a_study_that_travels(project, monkeypatch):
+    project.write("tools.py", "def best(row):\n    return int(row.argmax())")
+    client = NotebookClient(nbformat.v4.new_notebook(), timeout=600)
+
+    def execute(source):
+        client.nb.cells.append(cell := nbformat.v4.new_code_cell(source))
+        client.execute_cell(cell, len(client.nb.cells) - 1, execution_count=len(client.nb.cells))
+        return shown(cell)
+
+    with client.setup_kernel():
+        *_, first = map(execute, [*CELLS, "run()"])
+        assert "4 episodes to run" in first
+        execute("def unrelated(): pass\nimport json")
+        execute(
+            "task['dataset'] = datasets.Dataset.from_pandas(frame).class_encode_column('label')"
+        )
+        shards = project.shards()
+        execute(f"{CELLS[-2]}\nrun()")
+        assert project.shards() == shards
+        execute("WIDTH = 2")
+        edited = execute("run()")
+        assert "4 episodes to run" in edited
+        assert edited.partition("utilities")[2] != first.partition("utilities")[2]
+
+    sources = [path.read_text() for path in project.results.glob("records/plugins/*/*.py")]
+    assert len(sources) == 3 and all(any(part in text for text in sources) for part in CELLS[2:6])
+    colleague = project.folder / "colleague"
+    shutil.copytree(project.results, colleague / "shared")
+    shutil.copy("tickets.csv", colleague / "mine.csv")
+    monkeypatch.chdir(colleague)
+    study = {"extends": "shared/records/config.yaml"}
+    with pytest.raises(cb.UserError, match=r"(?s)tickets.parquet' is not here.*from_notebook.py"):
+        cb.run(study, progress=False)
+    study["tasks"] = {"tickets": {"dataset": {"path": "mine.csv"}}}
+    again = cb.run(study, trust_code=True, progress=False)
+    assert again.episodes.output_hash.equals(project.log().output_hash) and not again.warnings
