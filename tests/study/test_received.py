@@ -169,7 +169,30 @@ def test_data_is_named_if_missing_and_checked_by_content(colleague):
         colleague.plan()
 
 
-@pytest.mark.parametrize("name", ["owner/model", "owner/model@main"])
+def test_only_what_differs_is_a_warning(project, monkeypatch):
+    rows = list(enumerate(tickets()))
+    sets = [f"{text},{label}{';rare' * (not at)}{';a' * (at % 2)}" for at, (text, label) in rows]
+    project.write("sets.csv", "\n".join(["text,label", *sets]))
+    project.write("y.csv", "\n".join(["text,label", *(f"{t},{at / 7}" for at, (t, _) in rows)]))
+    few = {"shots": 2, "queries": 2, "episodes": 1}
+    project.study["tasks"] = {
+        "sets": few | {"dataset": "sets.csv", "family": "multi_label", "ways": 2},
+        "numbers": few | {"dataset": "y.csv", "family": "regression"},
+    }
+    project.study["methods"] = {"ridge": {"backbone": "tfidf"}}
+    project.run_jobs()
+    monkeypatch.setattr(project, "save", lambda: Path("results/study/records/config.yaml"))
+    assert project.plan().folder == Path("results/study-rerun")
+    assert project.plan().warnings == project.manifest()["warnings"]
+    project.edit("results/study/manifest.json", '"penalty": 1.0', '"penalty": 3.0')
+    project.edit("results/study/records/config.yaml", "seed: 0", "seed: 1")
+    episodes, _, knob = project.plan().differences
+    assert "'sets' may have other episodes" in episodes and "had `penalty: 3.0`" in knob
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param("owner/model", marks=pytest.mark.slow), "owner/model@main"]
+)
 def test_models_are_those_that_were_measured(project, tmp_path, monkeypatch, name):
     model = tiny_static(project.folder / "encoder")
     served = {"owner/model": {path.name: path.read_bytes() for path in model.iterdir()}}

@@ -47,7 +47,7 @@ def merged(project):
 
 
 def test_the_first_run_shows_progress_a_leaderboard_and_its_outputs(finished):
-    assert "18 episodes to run, in 6 parts. 0 episodes kept" in finished.output
+    assert "18 episodes to run, in 6 parts.\n" in finished.output
     assert "steady [default] on tickets, episodes 4-5" in finished.output
     assert finished.output.endswith("Report: results/study/report.html\n")
     points = pd.read_csv(finished.results / "tables" / "points.csv").set_index("config")

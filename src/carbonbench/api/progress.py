@@ -128,7 +128,8 @@ class Progress:
             racing = counted(len({label for label, _, _ in shards.values()}), "config")
             self._detail(f"Another round, for {racing} in doubt: {work}.")
         else:
-            self._detail(f"{work}. {counted(cached, 'episode')} kept from earlier runs.")
+            kept = f" {counted(cached, 'episode')} kept from earlier runs." * bool(cached)
+            self._detail(f"{work}.{kept}" if count else f"Nothing to run.{kept}")
         self.started, self._total = True, self._total + count
         self._shards |= shards
         self._trainings |= trainings

@@ -23,6 +23,8 @@ from carbonbench.core.plugin_sources import importable
 from carbonbench.core.plugins import is_built_in
 from carbonbench.core.store import RESULTS, Store
 from carbonbench.data.public.catalogue import catalogue
+from carbonbench.episodes.settings import Sampling
+from carbonbench.families.registry import FAMILIES
 from carbonbench.results.layout import PLUGINS, rerun_name, study_folder
 from carbonbench.results.manifest import Manifest
 from carbonbench.study.kept_files import KeptFiles
@@ -69,6 +71,7 @@ class Received:
         for task in map(_map, _map(data.get("tasks")).values()):
             for role in task.keys() & {"dataset", "source"}:
                 task[role] = _changed(task[role], self._data, "path")
+            _unsay_defaults(task)
         return replace(file, data=data)
 
     def trust(self, data: Mapping[str, Any]) -> list[str]:
@@ -110,13 +113,27 @@ class Received:
                 f"study of your own that says `extends: {self._path}`."
             )
             raise UserError("\n".join(found), fix)
-        for method, now in plan.resources.items():
-            if self._manifest.resources.get(method, now) != now:
-                found.append(f"'{method}' reads other files than it did in {self.folder}.")
-        return found + [
-            f"{path} is an edited copy of a plug-in in {self.folder}. Delete it for the original."
-            for path in dict.fromkeys(self._edited)
-        ]
+        return list(dict.fromkeys([*found, *self._other_settings(plan)]))
+
+    def _other_settings(self, plan: Plan) -> Iterator[str]:
+        """Such as a later release brings."""
+        there, manifest = f"in {self.folder}", self._manifest
+        for name, task in plan.tasks.items():
+            then = manifest.task(name)
+            same_rows = then.dataset.content_hash == task.dataset.content_hash
+            if same_rows and then.draws not in (None, task.pairing):
+                yield f"The task '{name}' may have other episodes than it had {there}."
+        recorded = {(c.method, c.config): c.knobs for c in manifest.configs}
+        # A default may follow from the task, and the manifest holds that of a config's last run.
+        for names, run in {(run.method, run.config): run for run in plan.runs}.items():
+            for knob, was in recorded.get(names, {}).items():
+                if (now := run.knobs.get(knob, was)) != was and knob not in run.cell.setup.knobs:
+                    yield f"'{run.method}' had `{knob}: {was}` {there}, and its default is {now}."
+        for method, files in plan.resources.items():
+            if manifest.resources.get(method, files) != files:
+                yield f"'{method}' reads other templates or files than it did {there}."
+        for path in self._edited:
+            yield f"{path} is an edited copy of a plug-in {there}. Delete it for the original."
 
     def other_data(self, tasks: Mapping[str, PlannedTask]) -> Iterator[str]:
         for name, task in tasks.items() if self.folder else ():
@@ -233,6 +250,16 @@ def _changed(value: Any, change: Callable[[str, Any], Any], key: str = "") -> An
         keys: dict[str, str] = {"name": key} if key in _NAMING_CODE else {}
         return {own: _changed(item, change, keys.get(own) or own) for own, item in value.items()}
     return change(key, value) if isinstance(value, str | dict) else value
+
+
+def _unsay_defaults(task: dict[str, Any]) -> None:
+    """The records fill in every default, and these two mean more once they are written."""
+    family, usual = FAMILIES.get(str(task.get("family"))), Sampling()
+    if family and task.get("dataset"):
+        if not family.has_classes and task.get("ways") == usual.ways:
+            del task["ways"]
+        if task.get("small_classes") == usual.small_classes and not task.get("continual"):
+            del task["small_classes"]
 
 
 def _values(data: Any) -> set[str]:
