@@ -96,6 +96,7 @@ def test_a_high_mean_on_a_few_easy_episodes_is_not_the_best():
             ["shots-a:ways=5"],
         ),
         ({"b77-1shot": 1, "b77-5shot": 5, "hwu-10shot": 10}, ["shots-b77"]),
+        ({"t:shots.max=2": 2, "t:shots=all": 31}, ["shots-t"]),
         ({"banking": 1, "clinc": 5}, []),
     ],
 )

@@ -14,24 +14,25 @@ from carbonbench.analysis.wording import percent, utility_name, utility_title
 
 
 def paper_plots(results: Sequence[Row], study: AnalysedLog) -> Iterator[Plot]:
-    """Hold-outs have none, as their one interval is the recommendation's."""
+    """Hold-outs get no interval here, as their one interval is the recommendation's."""
     held_out = {task for task, info in study.manifest.tasks.items() if info.hold_outs}
     if held_out and (mixture := study.rankings.mixture):
         held_out.add(mixture.task)
-    by_task = grouped((row for row in results if row["task"] not in held_out), "task")
+    by_task = grouped(results, "task")
     confidence = percent(study.analysis.confidence)
     for name, shots in _sweeps_of_shots(study, list(by_task)):
         rows = [row | {"x": count} for task, count in shots.items() for row in by_task[task]]
-        yield _against_shots(name, rows, confidence)
+        yield _against_shots(name, rows, confidence if held_out.isdisjoint(shots) else None)
     for task, rows in by_task.items():
-        if gains := [row for row in rows if row["gain_of"]]:
+        if task not in held_out and (gains := [row for row in rows if row["gain_of"]]):
             yield _gains(task, gains, confidence)
 
 
-def _against_shots(name: str, rows: list[Row], confidence: str) -> Plot:
-    measure = rows[0]["measure"]
+def _against_shots(name: str, rows: list[Row], confidence: str | None) -> Plot:
+    measure, ends = rows[0]["measure"], "utility" if confidence else None
+    bars = f", with {confidence} intervals" if confidence else ", on held-out rows"
     series = [
-        series_of(method, own, "x", "utility", "utility", "dashed" if is_reference else "line")
+        series_of(method, own, "x", "utility", ends, "dashed" if is_reference else "line")
         for method, own in grouped(rows, "method").items()
         for is_reference in [own[0]["standing"] == "reference"]
     ]
@@ -39,7 +40,7 @@ def _against_shots(name: str, rows: list[Row], confidence: str) -> Plot:
     return Plot(
         name=f"shots-{name}",
         title=f"{name}: {utility_name(measure)} against shots",
-        caption=f"Each method's best config at each number of shots, with {confidence} intervals.",
+        caption=f"Each method's best config at each number of shots{bars}.",
         panes=[Pane(x="Shots", y=utility_title(measure), log_x=log_x, series=series)],
         column=True,
     )
@@ -73,7 +74,8 @@ def _sweeps_of_shots(study: AnalysedLog, tasks: list[str]) -> Iterator[tuple[str
         return
     tested = frame.loc[frame["split"] == "test", ["task", "shots"]]
     counts = pd.to_numeric(tested["shots"], errors="coerce").groupby(tested["task"])
-    shots = counts.max()[(counts.nunique() == 1) & (counts.max() < float("inf"))].astype(int)
+    means = counts.mean()  # A hold-out's, which are those of its average class, may vary.
+    shots = means[means.abs() < float("inf")].round().astype(int)
     alike: dict[Hashable, list[str]] = {}
     for task in (task for task in tasks if task in shots):
         alike.setdefault(_all_but_shots(task, shots[task], study), []).append(task)
@@ -100,7 +102,7 @@ def _all_but_shots(task: str, shots: int, study: AnalysedLog) -> Hashable:
 def _without_shots(task: str, shots: int) -> str:
     """Of `banking:shots=5,ways=2`, `banking-5shot` or `banking_5`."""
     number = rf"(?<![\d.]){shots}(?![\d.])"
-    for pattern in (rf"shots={number},?", rf"{number}[-_ ]?shots?", rf"{number}$"):
+    for pattern in (r"(?<=[:,])shots[.=][^,]*,?", rf"{number}[-_ ]?shots?", rf"{number}$"):
         if re.search(pattern, task):
             return re.sub(pattern, "", task, count=1).strip(":,-_ ")
     return task

@@ -15,6 +15,7 @@ from carbonbench.stats.settings import Analysis
 
 KNOBS = {
     "retrieved": "retrieved examples (L)",
+    "shots": "shots",
     "demos": "demonstrations",
     "rank": "rank",
     "steps": "steps",
