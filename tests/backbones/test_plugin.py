@@ -126,6 +126,7 @@ def test_a_fault_fails_metered_and_unmetered_episodes(own, fault):
     assert set(log["status"]) == {"error"} and log["error"].str.contains(NAME).all()
 
 
+@pytest.mark.slow
 def test_nan_for_one_input_fails_only_its_episodes(own):
     own.edit("my_models.py", "return rows", "return rows / [['case3b' not in t] for t in inputs]")
     own.task |= {"episodes": 12, "split": {"dev": 0}}
@@ -213,7 +214,9 @@ def test_it_can_be_averaged_with_a_built_in_encoder(own):
     assert both.notes() == {"truncated_inputs": 0} and both.spec.plugins == [NAME]
 
 
-@pytest.mark.parametrize("declared", ["weights/table.npy", "weights"])
+@pytest.mark.parametrize(
+    "declared", ["weights/table.npy", pytest.param("weights", marks=pytest.mark.slow)]
+)
 def test_an_export_holds_its_code_and_files_and_runs_only_with_trust(own, declared, monkeypatch):
     if declared == "weights":
         own.edit("my_models.py", 'path("weights/table.npy")', 'path("weights") / "table.npy"')
@@ -232,6 +235,11 @@ def test_an_export_holds_its_code_and_files_and_runs_only_with_trust(own, declar
         carbonbench.load("model")
     found = carbonbench.load("model", trust_code=True).predict_proba(texts)
     assert np.array(found) == pytest.approx(np.array(expected))
+
+
+def test_an_export_cannot_convert_it(own):
+    with pytest.raises(UserError, match="converts no plug-in"):
+        exported(own, runtime="int8")
 
 
 def test_a_plug_in_deep_inside_a_folders_backbone_still_needs_trust(own):

@@ -15,11 +15,14 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 import carbonbench
+from carbonbench.backbones.stand_in import input_keys
 from carbonbench.core.errors import UserError
+from carbonbench.core.store import Store
 from carbonbench.methods.blend import Blend
 from carbonbench.methods.kernel_ridge import KernelRidge
 from carbonbench.methods.lda import Lda
 from carbonbench.methods.simpleshot import SimpleShot
+from carbonbench.study.stored_tables import stored_tables
 
 SUPPORT, QUERIES = episode("image")
 SUPPORT = replace(SUPPORT, classes=["tabby_cat", "Dog", "fireEngine"])
@@ -76,6 +79,15 @@ def test_both_towers_flops_are_those_that_torch_counts(folder, backbone):
     assert cost(backbone, "flops") == expected - 2 * 3 * own.image_embeds.numel()  # the logits
 
 
+def test_the_fast_paths_change_no_row_and_a_rotation_turns_only_images(folder, backbone):
+    plain = load(folder, fast_paths=False)
+    for inputs in (QUERIES, CAPTIONS):
+        assert plain.embed(inputs) == pytest.approx(backbone.embed(inputs), abs=1e-5)
+    plain.rotate(angle=60, rank=8, layer=None, seed=0)
+    assert plain.embed(CAPTIONS) == pytest.approx(backbone.embed(CAPTIONS), abs=1e-5)
+    assert not np.allclose(plain.embed(QUERIES), backbone.embed(QUERIES), atol=1e-3)
+
+
 def test_a_class_with_no_shots_needs_a_name_or_a_description(backbone):
     method = prepare(SimpleShot, backbone, names=True)
     numbered = replace(NO_SHOTS, classes=["cat", "n02084071", "7"])
@@ -104,6 +116,8 @@ def test_a_study_with_no_shots_runs_checks_and_exports(pictures):
     log = pictures.run_jobs()
     assert set(log["status"]) == {"ok"} and set(log["shots"]) == {0}
     assert (log.query("method == 'it' and metered")["flops_adapt"] > 0).all()
+    (table,) = stored_tables(next(iter(pictures.plan().trainings.values())).setup, Store())
+    assert len(table.keys) == 18 + 3 and table.places(input_keys(CAPTIONS)).min() >= 0
     exported(pictures)
     assert set(carbonbench.load("model").predict(QUERIES)) <= set(SUPPORT.classes)
 

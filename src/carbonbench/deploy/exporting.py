@@ -281,7 +281,7 @@ class _Export:
         if wanted not in (None, *(known := [runtimes.TORCH, *runtimes.RUNTIMES])):
             raise UserError(f"There is no runtime '{wanted}'.", suggest(wanted, known))
         source = setup.backbone and _on_torch(setup.backbone)
-        if not (wanted and setup.backbone and source and source.uses_torch):
+        if not (wanted and setup.backbone and source and (source.uses_torch or source.plugins)):
             return run, None  # N-grams are portable as they are.
         if self._changes and backbones.is_edited(source):
             source = backbones.resolve(source.name, Store())
