@@ -85,7 +85,12 @@ class Pretrained(TorchBackbone):
                 output_loading_info=True,
                 **LOCAL,
             )
-        except (OSError, ValueError, ImportError, SafetensorError) as error:
+        except ImportError as error:  # as the tokenizer of the first SigLIP needs sentencepiece
+            raise UserError(
+                f"'{self.name}' cannot be loaded: {str(error).strip().partition('. ')[0]}.",
+                "Install that library, or choose another model.",
+            ) from error
+        except (OSError, ValueError, SafetensorError) as error:
             again = "Save it again"
             if commit := spec.identity.get("commit"):
                 files = " ".join([spec.identity["name"], *spec.files])
