@@ -80,6 +80,7 @@ bench: .venv/installed-bench .venv/autointent/installed
 	$(BIN)/python benchmarks/review_wrong_labels.py
 	$(BIN)/python benchmarks/review_next_rows.py
 	$(BIN)/python benchmarks/abstention.py
+	$(BIN)/python benchmarks/cascade.py
 	$(BIN)/python benchmarks/label_sets.py banking
 	$(BIN)/python benchmarks/fit_vs_peers.py --autointent .venv/autointent/bin/python
 

@@ -21,8 +21,8 @@ from carbonbench.core.store import Store
 from carbonbench.data.loading import load
 from carbonbench.data.settings import Dataset
 from carbonbench.deploy.exporting import export
-from carbonbench.deploy.probabilities import probabilities
 from carbonbench.harness.launching.preparation import freeze
+from carbonbench.methods.common.probabilities import probabilities
 from carbonbench.study.planner import make_plan
 
 CLASSES, ROWS = 10, 400

@@ -19,12 +19,13 @@ from carbonbench.core.seeding import seed_global_generators
 from carbonbench.core.store import Store
 from carbonbench.core.types import Queries
 from carbonbench.deploy.inputs import read_inputs
-from carbonbench.deploy.probabilities import scores_of
 from carbonbench.deploy.rows import TaskRows
 from carbonbench.harness.worker.building import build_method, stored_artefact
 from carbonbench.harness.worker.runner import IndependentRunner
 from carbonbench.metering.ledger import Ledger
 from carbonbench.methods.common.knobs import declared_knobs
+from carbonbench.methods.common.members import Composite
+from carbonbench.methods.common.probabilities import scores_of
 from carbonbench.methods.common.score_job import ScoreJob
 from carbonbench.methods.registry import BUILT_IN, load_method
 
@@ -85,7 +86,8 @@ MAKERS |= {"vit": tiny_image_encoder, "whisper": tiny_audio_encoder}
 def is_a_classifier(name):
     cls = load_method(BUILT_IN[name]).cls
     simulated_only = "hidden" in cls.needs
-    return not (issubclass(cls, ScoreJob) or simulated_only) and "independent" in cls.tracks({})
+    apart = issubclass(cls, ScoreJob | Composite)  # test_cascade.py exports the second kind
+    return not (apart or simulated_only) and "independent" in cls.tracks({})
 
 
 @pytest.fixture(scope="module")

@@ -17,9 +17,9 @@ from carbonbench.core.errors import UserError
 from carbonbench.deploy.choosing import _config
 from carbonbench.deploy.exporting import Options, export
 from carbonbench.deploy.gate_choice import like_the_studys
-from carbonbench.deploy.probabilities import fit_by_class, fit_temperature, probabilities
 from carbonbench.deploy.rows import TaskRows
 from carbonbench.deploy.trimming import Probes
+from carbonbench.methods.common.probabilities import fit_by_class, fit_temperature, probabilities
 from carbonbench.policy.frozen import FrozenGate
 from carbonbench.policy.rules import Threshold
 from carbonbench.report import stages

@@ -124,7 +124,8 @@ def models(tmp_path_factory):
 
 def breached(project, entry):
     project.write_table(tickets(20))
-    project.study["methods"] = {"it": entry}
+    stages = {name: {"backbone": "tfidf"} for name in entry.get("stages", ())}
+    project.study["methods"] = {"it": entry, **stages}
     plan = project.plan()
     return [breach.rule for breach in try_config(plan, plan.runs[0], Store())]
 
@@ -147,6 +148,8 @@ def test_a_built_in_method_keeps_every_rule(name, knobs, project, models):
         project.study["track"] = {"data": "open", "resources": [retriever]}
     if "independent" not in method.tracks(knobs) and "federated" in method.tracks(knobs):
         project.task["federated"] = {"clients": 2, "partition": "dirichlet"}
+    if "stages" in declared_knobs(method):
+        entry |= {"stages": ["simpleshot", "ridge"], "tolerance": 0.3}
     if "rounds" in declared_knobs(method):
         entry.setdefault("rounds", 1)
     if "steps" in declared_knobs(method):

@@ -168,6 +168,7 @@ CASES = [
     ("maml", "identity", {"schedule": "cosine", **TRAINED}),
     ("prompt_score", "lm", {"score": "prequential"}),
     ("protonet", "identity", TRAINED),
+    ("cascade", "tfidf", {"stages": ["simpleshot", "ridge"], "tolerance": 0.7}),
     ("reduced_rank", "simulated_linear", {}),
     ("reduced_rank", "simulated_linear", {"steps": 3, "refit": False}),
     ("replay", "rows", {"size": 4}),
@@ -210,7 +211,7 @@ def versions_of(name, knobs):
 def defaults_of(name):
     """Keys leave out what is at its default, so a new default needs a new version too."""
     cls = class_of(name)
-    found = as_json(cls.Knobs()) if cls.Knobs else {}
+    found = as_json(cls.Knobs.model_construct()) if cls.Knobs else {}
     found |= {f"meta_train.{k}": value for k, value in found.pop("meta_train", {}).items()}
     for table in ("rates", "regulariser_weights"):
         if hasattr(cls, table):
@@ -242,6 +243,8 @@ def outputs_of(name, model, knobs):
         items = [Item(text, text, label, "", 0) for label in MEMORY for text in MEMORY[label]]
         memory = memory_of(items, backbone.ledger, HashedNgrams(backbone.ledger).embed)
     method = federations.method_of(cls := class_of(name), backbone, memory=memory, **knobs)
+    if "stages" in knobs:
+        method.take([federations.method_of(built_in(own), backbone) for own in knobs["stages"]])
     if cls.dev_use(method.knobs):
         dev, shots = (SUPPORT, 1) if on_texts else (DEV, 6)
         sampling = Sampling(ways=2, shots=shots, queries=1)

@@ -9,7 +9,9 @@ from pydantic import JsonValue
 from carbonbench.backbones.kinds import KINDS
 from carbonbench.data.examples import Data
 from carbonbench.data.language import is_english
+from carbonbench.episodes.settings import HOLDOUT
 from carbonbench.families.registry import FAMILIES
+from carbonbench.policy.handover import rows_needed
 from carbonbench.study.suitability import DEFAULT_BACKBONES
 
 NGRAMS, AS_GIVEN, STANDARDISED = "tfidf", "identity", "standardised"
@@ -19,6 +21,7 @@ LARGER = {DEFAULT_BACKBONES["text_encoder"]: "sentence-transformers/all-mpnet-ba
 _MANY_ROWS = 1000  # beyond which each kernel head takes seconds a hold-out
 _FEW_SHOTS = 6  # rows a class, up to which self-training is the better default
 _UNEVEN = 2
+_MOST_LOST = 0.01  # of accuracy, by a cascade
 _EMBEDDING_WIDTH = 100  # features, from which their direction is likely all that counts
 
 
@@ -32,7 +35,7 @@ class Embedder(NamedTuple):
 
 
 class Contender(NamedTuple):
-    """An entry of a study's `methods`, with a config for each encoder."""
+    """An entry of a study's `methods`, with a config for each encoder, if it has any of its own."""
 
     name: str
     about: str
@@ -91,4 +94,13 @@ def candidates(data: Data, encoders: Sequence[Embedder]) -> list[Contender]:
     ngrams = blend("ngrams", "character n-grams, which need no model", sparse)
     if is_large:
         ngrams = ngrams._replace(method="ridge", knobs={"class_weight": "balanced"})
-    return [own for own in (*found, ngrams) if own.encoders]
+    found = [own for own in (*found, ngrams) if own.encoders]
+    # A hold-out learns from four rows in five. On fewer, it would hand every query on.
+    if dense and sparse and len(data.examples) * (1 - HOLDOUT) >= rows_needed(_MOST_LOST):
+        about = "n-grams answer what they are sure of, and hand the rest on"
+        knobs: dict[str, JsonValue] = {
+            "stages": [ngrams.name, found[0].name],
+            "tolerance": _MOST_LOST,
+        }
+        found.append(Contender("cascade", about, "cascade", knobs, []))
+    return found

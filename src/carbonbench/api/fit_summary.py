@@ -82,6 +82,8 @@ def _lines(
     else:
         yield f"Chose {name}: the first candidate, since none could be tested."
         yield _UNTESTED
+    if manifest.staging:
+        yield str(manifest.staging)
     about = f"{manifest.speed} The model takes {amount(size / 1e6)} MB"
     about += ", and runs without torch or CarbonBench" * manifest.is_portable
     yield f"{about}." + _PRIVATE * manifest.contains_examples

@@ -66,7 +66,8 @@ def further_encoders(
     limits = found.budgets.items()
     if not (
         first.backbone in LARGER
-        and found.choice in tried
+        and found.choice
+        and (found.choice in tried or "stages" in found.choice.knobs)
         and len(data.examples) <= _MOST_ROWS
         and all(_DEARER * best.costs[cost].value <= limit for cost, limit in limits)
         and _MENDED * _at_least(_near_misses(data, results, best), best) > TOLERANCE

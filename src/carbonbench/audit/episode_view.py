@@ -146,7 +146,7 @@ def _view(episode: Episode, record: RecordedPrediction) -> EpisodeView:
     if artefacts and isinstance(prompts, list) and len(prompts) == len(queries):
         candidates = artefacts.pop("candidates", None)
         for query, prompt in zip(queries, artefacts.pop("prompts"), strict=True):
-            query.update(prompt=prompt, candidates=candidates)
+            query.update({"prompt": prompt, "candidates": candidates} if prompt else {})
         for index, query in enumerate(queries):
             query.update(_one_query(artefacts, index, len(queries)))
             if isinstance(votes := artefacts.get("votes"), list):
@@ -185,4 +185,5 @@ def _one_query(artefacts: Any, index: int, count: int) -> dict[str, Any]:
         names[name]: values[index]
         for name, values in columns
         if name in names and isinstance(values, list) and len(values) == count
+        if values[index] is not None  # as where a cascade's prompt was not needed
     }

@@ -8,6 +8,8 @@ from typing import Any
 Target = float | tuple[str, ...] | None
 # In place of a class's index, in an open-set episode: a query of no class, or one turned away.
 NONE = -1
+# Among a cascade's artefacts: each query's stage, from 0, and what its calibration rows were worth.
+ANSWERED_BY, CALIBRATED_ON = "answered_by", "calibrated_on"
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class Support:
     class_keys: list[str] = field(default_factory=list)
     # By name, for the classes of a text or image task that its data describes.
     descriptions: dict[str, str] = field(default_factory=dict)
+    # Only for a method that is made of other entries: one number for related examples.
+    groups: list[int] = field(default_factory=list)
 
     @property
     def targets(self) -> list[Any]:

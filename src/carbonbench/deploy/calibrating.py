@@ -16,12 +16,17 @@ from carbonbench.deploy.holding_out import (
     scope_of,
 )
 from carbonbench.deploy.manifest import HeldOut
-from carbonbench.deploy.probabilities import CERTAIN, fit_by_class, fit_temperature, scores_of
 from carbonbench.deploy.rows import TaskRows
 from carbonbench.families.open_set import is_out_of_scope
 from carbonbench.families.registry import FAMILIES
 from carbonbench.families.thresholds import Thresholds
 from carbonbench.methods.common.held_out import top_scores
+from carbonbench.methods.common.probabilities import (
+    CERTAIN,
+    fit_by_class,
+    fit_temperature,
+    scores_of,
+)
 from carbonbench.methods.common.scope import Scope
 from carbonbench.policy.abstention import Abstention, HeldOutAnswers, calibrated
 from carbonbench.policy.novelty import KEEP, NoveltyRule

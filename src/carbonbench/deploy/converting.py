@@ -10,9 +10,9 @@ from carbonbench.core import events
 from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.deploy.fitted import Fitted
 from carbonbench.deploy.portable import check_scores
-from carbonbench.deploy.probabilities import scores_of
 from carbonbench.deploy.trimming import REAL_ROWS
 from carbonbench.methods.base import Method
+from carbonbench.methods.common.probabilities import scores_of
 from carbonbench.runtime.predict import Embeds, Head, Rows
 
 

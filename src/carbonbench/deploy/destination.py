@@ -3,13 +3,14 @@
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from carbonbench.core.errors import UserError, listed
 from carbonbench.core.files import PARTIAL_PREFIX
-from carbonbench.runtime.predict import MANIFEST, declared
+from carbonbench.runtime.predict import MANIFEST, ModelError, declared, read_manifest
 
 README = "README.txt"
 _ANOTHER_FOLDER = "Give --out a new folder. Nothing was changed."
@@ -22,6 +23,16 @@ def files_under(folder: Path) -> set[str]:
 
 def _is_a_file(path: Path) -> bool:
     return path.is_symlink() or not path.is_dir()
+
+
+def check_unchanged(folder: Path, about: Mapping[str, Any]) -> None:
+    try:
+        is_same = read_manifest(folder) == about
+    except ModelError:
+        is_same = False
+    if not is_same:
+        cause = "The folder has changed or gone since this model was loaded from it."
+        raise UserError(cause, "Put it back, or load the model again.", folder)
 
 
 def check_destination(out: Path) -> None:

@@ -76,7 +76,7 @@ def differences(
         yield f"The episodes ran on the {draws.track} track. It was fitted once, in one place."
     if method.uses_unlabelled(method.knobs) and not rows.support.unlabelled:
         yield "Its knobs use unlabelled examples. It had none, since every row has a label."
-    if memory := cell.setup.memory:
+    for memory in cell.setup.memories:
         yield (
             f"Its memory '{memory.name}' is the study's. Rows that come from the same data are "
             "now among the fitted rows too, and a disjoint memory offers only other classes."

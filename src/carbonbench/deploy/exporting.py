@@ -40,8 +40,8 @@ from carbonbench.deploy.learning_curve import more_labels
 from carbonbench.deploy.machine import hardware_here
 from carbonbench.deploy.manifest import Expected, GateDecision, ModelManifest
 from carbonbench.deploy.model import check_device, load
-from carbonbench.deploy.probabilities import CERTAIN, scores_of
 from carbonbench.deploy.rows import TaskRows
+from carbonbench.deploy.staged import StagedFolder
 from carbonbench.deploy.timing import speed_of
 from carbonbench.episodes.shift_settings import Shift
 from carbonbench.families.base import FEATURES
@@ -52,14 +52,17 @@ from carbonbench.harness.launching.preparation import fetch_models
 from carbonbench.harness.worker.building import changed_parts
 from carbonbench.methods.base import Method
 from carbonbench.methods.common.knobs import RUNTIME
+from carbonbench.methods.common.probabilities import CERTAIN, scores_of
 from carbonbench.methods.registry import inspect_method
 from carbonbench.policy.novelty import KEEP
 from carbonbench.results.folder import ResultsFolder
 from carbonbench.runtime.predict import Rules
 from carbonbench.study.plan import Run
+from carbonbench.study.specs import Cell
 
 # The most inputs that are held and predicted at once. A decoded photo can take 50 MB.
 BATCH_SIZES = {"text": 256, "features": 1024, "image": 16, "audio": 16, "image_text": 16}
+Folder = PortableFolder | MethodFolder | StagedFolder
 
 
 class Options(Settings):
@@ -122,8 +125,8 @@ def _utility(choice: ChosenConfig, metric: str | None) -> str:
 
 def _changes(choice: ChosenConfig, rows: TaskRows, allowed: bool) -> list[str]:
     changed = ["data"] * (rows.content != choice.plan.tasks[choice.task].pool.content)
-    for run in choice.runs:
-        changed += changed_parts(run.cell.setup, inspect_method(run.cell.setup.method))
+    for setup in (own for run in choice.runs for own in (run.cell.setup, *run.cell.setup.members)):
+        changed += changed_parts(setup, inspect_method(setup.method))
     if not changed:
         return []
     cause = f"The {listed(dict.fromkeys(changed))} changed after the study ran."
@@ -138,7 +141,8 @@ class _Export:
         self._choice, self._results, self._options = choice, results, options
         self._seed = choice.plan.study.seed
         self._measured = measured(choice, ResultsFolder(results))
-        self._rows = rows = TaskRows(choice.plan.tasks[choice.task], self._seed, options.shots)
+        task, grouped = choice.plan.tasks[choice.task], any(run.members for run in choice.runs)
+        self._rows = rows = TaskRows(task, self._seed, options.shots, grouped)
         self.count = len(rows.items)
         self._changes = _changes(choice, rows, options.allow_changes)
         self._utility = _utility(choice, options.metric)
@@ -146,11 +150,11 @@ class _Export:
         self._promise = Promise(options.keep or KEEP, options.max_error, error_rate)
         self._on_strays: list[str] = []
         self._gate: GateDecision | None = None
-        self._runs = [self._as_deployed(run) for run in choice.runs]
+        self._runs = [_with_cell(run, self._as_deployed(run.cell)) for run in choice.runs]
 
     def write(self, folder: Path) -> ModelManifest:
         studied = self._gates_action() if self._choice.gate else self._runs[0]
-        run, convert_to = self._on_its_runtime(studied)
+        run, convert_to, converted = self._on_its_runtime(studied)
         options, holdout = self._options, self._options.holdout
         holds_out = not run.cell.setup.is_hosted if holdout is None else holdout
         if not holds_out and (options.max_error or (options.keep and holdout is False)):
@@ -172,10 +176,11 @@ class _Export:
                 shutil.rmtree(folder)
                 folder.mkdir()
                 kind = self._fitted(replace(job, rows=self._rows), convert_to, seen)
-            converted = list(disclosures.on_the_runtime(studied.knobs, run.knobs, bool(convert_to)))
             manifest = self._calibrated(kind, run, seen if holds_out else None, converted)
             if self._options.appraise and (stated := manifest.expected):
-                manifest.more_labels = more_labels(kind.built, self._rows, self._seed, stated)
+                # What more rows add to a cascade is what they add to its last stage.
+                learner = kind.built.members[-1] if isinstance(kind, StagedFolder) else kind.built
+                manifest.more_labels = more_labels(learner, self._rows, self._seed, stated)
             manifest.write(folder)
         events.note("Loading it, to check its scores.")
         kind.check_loading(list(manifest.files))
@@ -185,10 +190,15 @@ class _Export:
         return manifest
 
     def _fitted(
-        self, job: Fitting, convert_to: str | None, seen: list[Item] | None
-    ) -> PortableFolder | MethodFolder:
+        self, job: Fitting, convert_to: list[str | None], seen: list[Item] | None
+    ) -> Folder:
         options = self._options
-        if found := PortableFolder.fit(job, convert_to):
+        found: Folder | None = (
+            StagedFolder.of_arrays(job, convert_to)
+            if job.cell.members
+            else PortableFolder.fit(job, *convert_to)
+        )
+        if found:
             return found
         if options.runtime not in (None, runtimes.TORCH):
             raise UserError(
@@ -197,15 +207,17 @@ class _Export:
                 "Export it without --runtime.",
             )
         job.stack.close()
-        return MethodFolder(job, options.with_backbone, options.keep_examples, seen)
+        if job.cell.members:
+            return StagedFolder.of_methods(job, options.with_backbone, options.keep_examples)
+        return MethodFolder(job, options.with_backbone, options.keep_examples).fit(seen)
 
-    def _full_fit(self, kind: PortableFolder | MethodFolder, seen: list[Item] | None) -> FullFit:
+    def _full_fit(self, kind: Folder, seen: list[Item] | None) -> FullFit:
         fit = kind.built, kind.fitted, self._rows, kind.taken, kind.prompts
         return FullFit(*fit, seen or (), self._batch_size(kind.built))
 
     def _calibrated(
         self,
-        kind: PortableFolder | MethodFolder,
+        kind: Folder,
         run: Run,
         seen: list[Item] | None,
         converted: list[str],
@@ -244,6 +256,7 @@ class _Export:
             config=choice.config,
             knobs=run.knobs,
             gate=self._gate,
+            staging=kind.staging(run.members) if isinstance(kind, StagedFolder) else None,
             backbones=contents.backbones,
             classes=rows.classes,
             inputs=rows.form,
@@ -275,7 +288,25 @@ class _Export:
             check=rules.probabilities(scores_of(check, fitted.ways)).tolist(),
         )
 
-    def _on_its_runtime(self, run: Run) -> tuple[Run, str | None]:
+    def _on_its_runtime(self, run: Run) -> tuple[Run, list[str | None], list[str]]:
+        """Also what `_converted` gives for each leaf, and in words how they are not the study's."""
+        plan, leaves = self._choice.plan, [run]
+        if run.members:
+            knobs = {(own.method, own.config): own.knobs for own in plan.runs}
+            leaves = [
+                run.model_copy(update={"cell": cell, "knobs": knobs.get(member, {})})
+                for member, cell in zip(run.members, run.cell.members, strict=True)
+            ]
+        made, convert_to = zip(*map(self._converted, leaves), strict=True)
+        said = [
+            sentence
+            for then, now, runtime in zip(leaves, made, convert_to, strict=True)
+            for sentence in disclosures.on_the_runtime(then.knobs, now.knobs, bool(runtime))
+        ]
+        whole = _with_cell(run, _of_members(run.cell, [own.cell for own in made]))
+        return whole if run.members else made[0], list(convert_to), list(dict.fromkeys(said))
+
+    def _converted(self, run: Run) -> tuple[Run, str | None]:
         """Also the runtime to convert to after the fit, where that tunes the encoder."""
         setup, wanted = run.cell.setup, self._options.runtime
         if wanted not in (None, *(known := [runtimes.TORCH, *runtimes.RUNTIMES])):
@@ -302,15 +333,18 @@ class _Export:
             raise UserError(cause, "Use --runtime int8, or export a frozen method.")
         return run, None if wanted == runtimes.TORCH else wanted
 
-    def _as_deployed(self, run: Run) -> Run:
+    def _as_deployed(self, cell: Cell) -> Cell:
         """On this machine, and with no shift inside its backbone."""
-        setup, draws = run.cell.setup, run.cell.draws
+        if cell.members:  # What it made of dev episodes says nothing of a fit on all rows.
+            cell = _of_members(cell, list(map(self._as_deployed, cell.members)))
+            cell.training = None
+        setup, draws = cell.setup, cell.draws
         hardware = hardware_here(setup, self._options.device)
         parts = {
             "setup": setup.model_copy(update={"hardware": hardware}),
             "draws": draws.model_copy(update={"shift": Shift()}),
         }
-        return run.model_copy(update={"cell": run.cell.model_copy(update=parts)})
+        return cell.model_copy(update=parts)
 
     def _gates_action(self) -> Run:
         fetch_models(run.cell.setup for run in self._runs)
@@ -322,6 +356,15 @@ class _Export:
         if self._measured and built.is_transductive(built.knobs):
             return self._measured.queries
         return BATCH_SIZES[self._rows.form.modality]
+
+
+def _with_cell(run: Run, cell: Cell) -> Run:
+    return run.model_copy(update={"cell": cell})
+
+
+def _of_members(cell: Cell, members: list[Cell]) -> Cell:
+    setup = cell.setup.model_copy(update={"members": [own.setup for own in members]})
+    return cell.model_copy(update={"setup": setup, "members": members})
 
 
 def _on_torch(spec: BackboneSpec) -> BackboneSpec:

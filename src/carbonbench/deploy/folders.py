@@ -25,7 +25,6 @@ from carbonbench.deploy.machine import software
 from carbonbench.deploy.manifest import ServiceAddress, UsedBackbone
 from carbonbench.deploy.own_code import OwnCode, method_code, named_code
 from carbonbench.deploy.parts import Parts, is_included, service_of, single_models
-from carbonbench.deploy.probabilities import scores_of
 from carbonbench.deploy.restoring import SCOPE
 from carbonbench.deploy.rows import TaskRows
 from carbonbench.deploy.trimming import REAL_ROWS, Probes, trimmed
@@ -37,9 +36,10 @@ from carbonbench.metering.ledger import Ledger
 from carbonbench.metering.profile import Profile
 from carbonbench.methods.base import Method
 from carbonbench.methods.common.knobs import build_knobs
+from carbonbench.methods.common.probabilities import scores_of
 from carbonbench.methods.common.scope import Scope
 from carbonbench.methods.registry import load_method
-from carbonbench.runtime.predict import Embeds, Head, read_scorer
+from carbonbench.runtime.predict import Embeds, Head, Scorer, Scoring, read_scorer
 from carbonbench.study.specs import Cell
 from carbonbench.study.stored_tables import looked_up
 
@@ -86,6 +86,15 @@ class PortableFolder:
     @classmethod
     def fit(cls, job: Fitting, convert_to: str | None) -> Self | None:
         """None if it cannot be portable. `convert_to` is for an encoder that it tunes."""
+        if not (built := cls.built_for(job, convert_to)):
+            return None
+        try:
+            return cls.of(job, built, Fitted.fit(built, job.rows.support, job.seed))
+        except NoExplicitHead:
+            return None
+
+    @staticmethod
+    def built_for(job: Fitting, convert_to: str | None) -> Method | None:
         setup = job.cell.setup
         if not setup.backbone or setup.is_hosted or (setup.backbone.uses_torch and not convert_to):
             return None
@@ -102,20 +111,24 @@ class PortableFolder:
             twin = None if plain == setup.hardware else _built(kind, job.cell, plain).backbone
             scratch = Path(job.stack.enter_context(TemporaryDirectory()))
             built = Converting(built, twin, convert_to, scratch)
-        backbone = built.backbone
-        if job.has_tables and not convert_to:
-            built.backbone = looked_up(job.cell, backbone)
-        try:
-            fitted = Fitted.fit(built, job.rows.support, job.seed)
-        except NoExplicitHead:
-            return None
-        encoder = backbone.portable()
+        elif job.has_tables:
+            built.backbone = looked_up(job.cell, built.backbone)
+        return built
+
+    @classmethod
+    def of(cls, job: Fitting, built: Method, fitted: Fitted) -> Self | None:
+        encoder = built.backbone.portable()
         head = encoder and fitted.method.explicit(fitted.state, encoder)
         return cls(job, built, fitted, encoder, head) if head else None
 
     def write(self, scope: Scope | None, sample: Predictions) -> Contents:
-        scorer = portable.scorer_of(self._head, self._encoder, scope.means if scope else None)
-        portable.write_scorer(scorer, self._job.folder)
+        portable.write_scorer(scorer := self.scorer(scope), self._job.folder)
+        return self.contents(scorer)
+
+    def scorer(self, scope: Scope | None) -> Scorer:
+        return portable.scorer_of(self._head, self._encoder, scope.means if scope else None)
+
+    def contents(self, scorer: Scorer) -> Contents:
         spec = self._job.cell.setup.backbone
         assert spec
         return Contents(
@@ -127,16 +140,15 @@ class PortableFolder:
         )
 
     def check_loading(self, files: Sequence[str]) -> None:
-        scores = read_scorer(self._job.folder, files)(self._probes).scores
-        portable.check_scores(scores, self._expected)
+        self.check_scores(read_scorer(self._job.folder, files))
+
+    def check_scores(self, stored: Scoring) -> None:
+        portable.check_scores(stored(self._probes, False).scores, self._expected)
 
 
 class MethodFolder:
-    def __init__(
-        self, job: Fitting, with_backbone: bool, keep_examples: bool, seen: Sequence[Item] | None
-    ) -> None:
-        """`seen` are the rows of its trainings, or None if no rows are to be held out."""
-        rows, folder = job.rows, job.folder
+    def __init__(self, job: Fitting, with_backbone: bool, keep_examples: bool) -> None:
+        folder = job.folder
         self._job, self._parts = job, (parts := Parts.gather(job.cell, folder, with_backbone))
         self._is_plugin, self._keep_examples = bool(method_code(parts.setup)), keep_examples
         self.service, code = service_of(parts.setup), OwnCode(folder)
@@ -146,14 +158,26 @@ class MethodFolder:
             connect_for_export(built.backbone, job.cell)
         if job.has_tables:
             built.backbone = looked_up(job.cell, built.backbone)
+
+    def fit(self, seen: Sequence[Item] | None) -> Self:
+        """`seen` are the rows of its trainings, or None if no rows are to be held out."""
+        rows, built = self._job.rows, self.built
         self._fit(rows.without([]))
         if seen is not None and (kept := holding_out.to_keep_back(built, self.prompts, rows, seen)):
             self._fit(rows.without(kept))
-        self.fitted.write(self._state.packed, folder)
+        self.write_state()
+        return self
+
+    def write_state(self) -> None:
+        """While the backbone still holds this fit."""
+        self.fitted.write(self._state.packed, self._job.folder)
 
     def _fit(self, taken: list[int]) -> None:
+        self.hold(Fitted.fit(self.built, self._job.rows.part(taken), self._job.seed), taken)
+
+    def hold(self, fitted: Fitted, taken: list[int]) -> None:
         rows, is_plugin = self._job.rows, self._is_plugin
-        self.taken, self.fitted = taken, Fitted.fit(self.built, rows.part(taken), self._job.seed)
+        self.taken, self.fitted = taken, fitted
         precision = self._parts.setup.hardware.precision
         self._probes = Probes(self.fitted, rows, precision, bool(self.service))
         # A plug-in may read its examples for some inputs only, which no trial would show.

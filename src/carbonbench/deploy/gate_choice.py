@@ -71,5 +71,6 @@ def like_the_studys(rows: TaskRows, sampling: Sampling, seed: int) -> Iterator[S
             labels=[label for label, own in enumerate(drawn) for _ in own[:shots]],
             classes=[whole.classes[label] for label in classes],
             class_keys=[whole.class_keys[label] for label in classes],
+            groups=[],
             unlabelled=[whole.inputs[at] for at in more],
         )

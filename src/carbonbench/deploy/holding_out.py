@@ -153,7 +153,7 @@ def _refits(
         if held := _first_rows(fold, wanted):
             taken, inputs = rows.without(held), rows.part(held).inputs
             fitted, near = Fitted.fit(built, rows.part(taken), fit.fitted.seed), nearness[held]
-            if learns_features(built):
+            if learns_features(fitted.method):
                 near = scope_of(fitted.method, rows, taken)[0].nearness(fitted.method, inputs)
             yield FoldResult(taken, held, predicted(fitted, inputs, fit.batch), near)
             wanted -= len(held)

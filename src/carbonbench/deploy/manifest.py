@@ -19,6 +19,7 @@ from carbonbench.deploy.inputs import raising
 from carbonbench.families.registry import DEFAULT_FAMILY
 from carbonbench.families.thresholds import Thresholds
 from carbonbench.policy.abstention import Abstention
+from carbonbench.policy.handover import ERROR_RATE
 from carbonbench.runtime.predict import FORMAT, MANIFEST, MODEL, checksum, read_manifest
 from carbonbench.runtime.predict import InputForm as InputForm
 
@@ -73,6 +74,37 @@ class GateDecision(BaseModel):
                 f"{studied[1]:.3g} when it was calibrated, so this choice is an extrapolation."
             )
         return text
+
+
+class StageShare(BaseModel):
+    method: str
+    config: str
+    share: float | None  # of the held-out rows, which it answered. None: it is not in the model.
+
+
+class Staging(BaseModel):
+    """What a cascade came to on all rows."""
+
+    stages: list[StageShare]
+    tolerance: float
+    rows: int  # what its held-out rows were worth
+    rows_needed: int
+
+    def __str__(self) -> str:
+        *early, last = self.stages
+        loss = f"at most {100 * self.tolerance:g}% of accuracy"
+        if self.rows < self.rows_needed:
+            return (
+                f"Its last stage, {last.method}, answers everything: showing a loss of {loss} "
+                f"takes {self.rows_needed:,} unrelated rows, and it could hold out {self.rows:,}."
+            )
+        if all(own.share is None for own in early):
+            return f"Its last stage, {last.method}, answers everything: no other was sure enough."
+        shares = ", ".join(f"{own.method} {own.share or 0:.0%}" for own in self.stages)
+        return (
+            f"Its stages answered these shares of held-out rows: {shares}. With "
+            f"{1 - ERROR_RATE:.0%} confidence it loses {loss} against {last.method} alone."
+        )
 
 
 class UsedBackbone(TypedDict):
@@ -147,6 +179,7 @@ class ModelManifest(BaseModel):
     config: str
     knobs: dict[str, Any]
     gate: GateDecision | None = None
+    staging: Staging | None = None
     backbones: list[UsedBackbone]
     classes: list[str]
     label_type: LabelType = "str"  # in which it gives them
@@ -227,6 +260,8 @@ def _summary(about: ModelManifest) -> Iterator[str]:
     yield f"{about.method} [{about.config}] on the task '{about.task}' of '{about.study}'."
     if about.gate:
         yield str(about.gate)
+    if about.staging:
+        yield str(about.staging)
     if about.contains_examples:
         where = "; ".join(about.examples)
         yield f"IT CONTAINS YOUR EXAMPLES: {where}. Share it only as you would the data."

@@ -14,10 +14,15 @@ import numpy as np
 
 from carbonbench.core.errors import UserError, suggest
 from carbonbench.core.files import user_path
-from carbonbench.deploy.destination import README, check_destination, replacing_folder
+from carbonbench.deploy.destination import (
+    README,
+    check_destination,
+    check_unchanged,
+    replacing_folder,
+)
 from carbonbench.deploy.inputs import BadInput, made_up, raising, read_inputs
 from carbonbench.runtime import predict as runtime
-from carbonbench.runtime.predict import MANIFEST, MODEL, Classifier, InputForm, ModelError, Scored
+from carbonbench.runtime.predict import MANIFEST, MODEL, Classifier, InputForm, Scored
 
 if TYPE_CHECKING:
     from carbonbench.deploy.manifest import ModelManifest
@@ -127,13 +132,7 @@ class Model(Classifier):
             super()._need_threshold()
 
     def _files(self) -> list[str]:
-        try:
-            is_same = runtime.read_manifest(self._folder) == self._about
-        except ModelError:
-            is_same = False
-        if not is_same:
-            cause = "The folder has changed or gone since this model was loaded from it."
-            raise UserError(cause, "Put it back, or load the model again.", self._folder)
+        check_unchanged(self._folder, self._about)
         return [MANIFEST, *self._about["files"], *[README] * (self._folder / README).is_file()]
 
 
@@ -163,14 +162,12 @@ def load(
             arrays = runtime.read_scorer(folder, about["files"], threads)
             model, may_differ = Model(about, arrays, folder, options), True
         else:
-            from carbonbench.deploy.restoring import MethodScorer
+            from carbonbench.deploy.restoring import read_methods
 
-            scorer = MethodScorer(folder, about, **options)
-            model, may_differ = Model(about, scorer, folder, options), scorer.may_differ
+            scorer, may_differ = read_methods(folder, about, **options)
+            model = Model(about, scorer, folder, options)
     if may_differ:
-        runtime.check_drift(
-            model.predict_proba(made_up(InputForm(**about["inputs"]))), about, folder
-        )
+        runtime.check_drift(model, made_up(InputForm(**about["inputs"])), folder)
     return model
 
 

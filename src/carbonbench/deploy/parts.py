@@ -116,7 +116,7 @@ def single_models(setup: Setup) -> list[BackboneSpec]:
 
 
 def service_of(setup: Setup) -> ServiceAddress | None:
-    found = setup.backbone and setup.backbone.service
+    found = setup.hosted and setup.hosted.service
     return ServiceAddress(api=found["api"], key_env=found.get("key_env")) if found else None
 
 

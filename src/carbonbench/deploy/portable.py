@@ -41,7 +41,7 @@ def scorer_of(head: Head, encoder: Embeds, means: np.ndarray | None) -> Scorer:
     return Scorer(head, Head([Term(encoder, sparse)]))
 
 
-def write_scorer(scorer: Scorer, folder: Path) -> None:
+def write_scorer(scorer: Part, folder: Path) -> None:
     """With the runtime, and the libraries that it needs for this model."""
     parts = parts_of(scorer)
     arrays: dict[str, np.ndarray] = {}
@@ -75,7 +75,7 @@ def write_scorer(scorer: Scorer, folder: Path) -> None:
     (folder / REQUIREMENTS).write_text("".join(lines))
 
 
-def libraries_of(scorer: Scorer) -> dict[str, str]:
+def libraries_of(scorer: Part) -> dict[str, str]:
     """With their versions here, which are those that it was checked on."""
     names = {"numpy", "safetensors"}.union(*(part.requires for part in parts_of(scorer)))
     return {name: metadata.version(name).partition("+")[0] for name in sorted(names)}

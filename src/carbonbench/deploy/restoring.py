@@ -1,15 +1,18 @@
 """Loading a folder that is not portable: its method is built again, and given its state."""
 
 import copy
-from collections.abc import Iterator, Mapping
+import json
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from carbonbench.core import artefacts
 from carbonbench.core.errors import UserError, listed, located
 from carbonbench.core.seeding import seed_global_generators
+from carbonbench.deploy.destination import check_unchanged
 from carbonbench.deploy.fitted import Fitted
 from carbonbench.deploy.machine import (
     PROCESS_LOCK,
@@ -20,13 +23,63 @@ from carbonbench.deploy.machine import (
 )
 from carbonbench.deploy.own_code import OwnCode, named_code
 from carbonbench.deploy.parts import Parts, service_of
-from carbonbench.deploy.probabilities import scores_of
+from carbonbench.methods.common.probabilities import scores_of
 from carbonbench.methods.common.remembering import remember
 from carbonbench.methods.common.scope import Scope
-from carbonbench.runtime.predict import Scored
+from carbonbench.runtime.predict import Exit, Scored, Scoring, Stages
 from carbonbench.study.specs import Setup
 
-SCOPE = "scope.safetensors"
+SCOPE, STAGES = "scope.safetensors", "stages.json"
+
+
+def stage_folder(folder: Path, place: int) -> Path:
+    return folder / "stages" / str(place)
+
+
+def read_methods(
+    folder: Path,
+    about: Mapping[str, Any],
+    device: str,
+    threads: int | None,
+    trust_code: bool,
+    api: str | None,
+) -> tuple[Scoring, bool]:
+    """Also whether its scores may differ from those at the export."""
+
+    def loaded(own: Path) -> MethodScorer:
+        return MethodScorer(folder, own, about, device, threads, trust_code, api)
+
+    def loaded_later(own: Path) -> MethodScorer:
+        check_unchanged(folder, about)
+        return loaded(own)
+
+    if STAGES not in about["files"]:
+        return (scorer := loaded(folder)), scorer.may_differ
+    route = json.loads((folder / STAGES).read_bytes())
+    folders = [stage_folder(folder, int(place)) for place in route["places"]]
+    with located(folder), _explained(about["software"]):
+        setups = [Parts.read(own).setup for own in folders]
+        for setup in setups:  # so that a refusal comes now, and not with some later input
+            _check_service(setup, api)
+            _check_trust(setup, trust_code)
+    first, later = loaded(folders[0]), (partial(loaded_later, own) for own in folders[1:])
+    exits = [Exit(**own) for own in route["exits"]]
+    stages = Stages([first, *map(_WhenNeeded, later)], exits, route["judge"])
+    return stages, first.may_differ and not any(setup.is_hosted for setup in setups)
+
+
+@dataclass
+class _WhenNeeded:
+    """A later stage of a cascade, which loads with the first input that reaches it."""
+
+    load: Callable[[], Scoring]
+    _scorer: Scoring | None = None
+
+    def __call__(self, inputs: list[Any], with_nearness: bool) -> Scored:
+        if self._scorer is None:
+            with PROCESS_LOCK:
+                self._scorer = self._scorer or self.load()
+        return self._scorer(inputs, with_nearness)
 
 
 class MethodScorer:
@@ -34,6 +87,7 @@ class MethodScorer:
 
     def __init__(
         self,
+        export: Path,
         folder: Path,
         about: Mapping[str, Any],
         device: str,
@@ -41,11 +95,13 @@ class MethodScorer:
         trust_code: bool,
         api: str | None,
     ) -> None:
+        """`folder` is the `export` itself, or that of one of its stages."""
         with located(folder), _explained(about["software"]):
             setup = Parts.read(folder).setup
             _check_service(setup, api)
             self.fitted, code = restore(folder, device, threads, trust_code)
-        stored = SCOPE in about["files"] and artefacts.decode((folder / SCOPE).read_bytes())
+        has_scope = (folder / SCOPE).relative_to(export).as_posix() in about["files"]
+        stored = has_scope and artefacts.decode((folder / SCOPE).read_bytes())
         self._scope = Scope(**stored) if stored else None
         self._code = code if named_code(setup) else None
         self._lock = PROCESS_LOCK if self._code else model_lock()
@@ -76,15 +132,20 @@ def restore(
     folder: Path, device: str = "auto", threads: int | None = None, trust_code: bool = False
 ) -> tuple[Fitted, OwnCode]:
     parts, code = Parts.read(folder), OwnCode(folder)
-    # By what would run, and not by what the manifest says.
-    if (plugins := named_code(parts.setup)) and not trust_code:
+    plugins = _check_trust(parts.setup, trust_code)
+    hardware = hardware_here(parts.setup, device, threads)
+    with PROCESS_LOCK, keeping_generators(), code.active():
+        return Fitted.read(parts.build(folder, hardware, code), folder, bool(plugins)), code
+
+
+def _check_trust(setup: Setup, trust_code: bool) -> list[str]:
+    """By what would run, and not by what the manifest says. Returns that code's names."""
+    if (plugins := named_code(setup)) and not trust_code:
         raise UserError(
             f"This model runs code that is not CarbonBench's: {listed(plugins)}.",
             "If you trust where it came from, load it with trust_code=True.",
         )
-    hardware = hardware_here(parts.setup, device, threads)
-    with PROCESS_LOCK, keeping_generators(), code.active():
-        return Fitted.read(parts.build(folder, hardware, code), folder, bool(plugins)), code
+    return plugins
 
 
 def _check_service(setup: Setup, api: str | None) -> None:

@@ -29,7 +29,11 @@ TELLING_LENGTH = 20
 class TaskRows:
     """Each distinct row once, unshifted, whatever its split or domain, shuffled by the seed."""
 
-    def __init__(self, task: PlannedTask, seed: int, shots: int | None) -> None:
+    def __init__(
+        self, task: PlannedTask, seed: int, shots: int | None, grouped: bool = False
+    ) -> None:
+        """If `grouped`, its support says which rows are related."""
+        self._grouped = grouped
         pool = task.pool
         assert pool.dataset
         try:
@@ -63,6 +67,7 @@ class TaskRows:
             domain=_shared(item.domain for item in self.items),
             language=_shared(item.language for item in self.items),
             class_keys=list(map(class_key, self.classes)),
+            groups=[item.unit for item in self.items] if self._grouped else [],
         )
 
     def part(self, rows: Sequence[int]) -> Support:

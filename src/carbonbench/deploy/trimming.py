@@ -23,13 +23,13 @@ from carbonbench.core.types import Support
 from carbonbench.deploy.fitted import Fitted
 from carbonbench.deploy.inputs import made_up
 from carbonbench.deploy.packing import LeftOut, Packer
-from carbonbench.deploy.probabilities import scores_of
 from carbonbench.deploy.restoring import restore
 from carbonbench.deploy.rows import TaskRows
 from carbonbench.deploy.stored_classes import stored_name
 from carbonbench.families.base import InvalidPredictions, class_names
 from carbonbench.families.prompts import Prompt
 from carbonbench.methods.base import Method
+from carbonbench.methods.common.probabilities import scores_of
 from carbonbench.retrieval.retrieved import Retrieved
 
 REAL_ROWS = 4

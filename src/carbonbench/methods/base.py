@@ -82,6 +82,9 @@ class DevUse:
     ignores: tuple[str, ...] = ()
     # A sentence that joins the fix, where the dev split cannot serve.
     fix: str = ""
+    # It only tries out episodes like the task's own, shifted alike, and can do without. So
+    # `prepare` does not run on hold-outs, nor where dev episodes cannot stand for the task's.
+    rehearses: bool = False
 
 
 @dataclass(frozen=True)
@@ -92,6 +95,7 @@ class Situation:
     modality: Modality
     sampling: Sampling
     backbone: BackboneSpec | None
+    members: Sequence["Situation"] = ()  # of a method that is made of other entries
 
     @property
     def prompted(self) -> bool:

@@ -26,6 +26,7 @@ BUILT_IN = {
     "bitfit": "carbonbench.methods.bitfit:BitFit",
     "blend": "carbonbench.methods.blend:Blend",
     "carried_lora": "carbonbench.methods.carried_lora:CarriedLora",
+    "cascade": "carbonbench.methods.cascade:Cascade",
     "feature_score": "carbonbench.methods.feature_score:FeatureScore",
     "fedavg_head": "carbonbench.methods.fedavg_head:FedAvgHead",
     "fedavg_lora": "carbonbench.methods.fedavg_lora:FedAvgLora",

@@ -11,11 +11,11 @@ import numpy as np
 
 from carbonbench.metering.accounts import CallCost, Columns, JobAccount, Pricing, one_source
 from carbonbench.metering.carbon import CarbonFactor
-from carbonbench.metering.costs import ADDITIVE, OFFLINE, OFFLINE_COUNTS, total
+from carbonbench.metering.costs import ADDITIVE, OFFLINE, OFFLINE_COUNTS, PHASES, total
 from carbonbench.metering.curve import EnergyCurve, curves_of
 from carbonbench.metering.flags import BUSY_HOST, FOREIGN_PROCESS
 from carbonbench.metering.ledger import Ledger
-from carbonbench.metering.raw import CalibrationRecord, Readings, ShardRaw, Stage
+from carbonbench.metering.raw import CalibrationRecord, Meter, Readings, ShardRaw, Stage
 from carbonbench.metering.sensors.base import PARTS, Part
 from carbonbench.metering.settings import IdleWatts, Prices
 from carbonbench.results.manifest import (
@@ -117,6 +117,8 @@ class StudyAccount:
         calls = account.calls(raw)
         billed = {call: self._calls[raw.scope].get(call, own) for call, own in calls.items()}
         rows = account.episodes(raw, job.hosted, billed)
+        for meter in raw.meters if job.also_local else ():
+            _price_local_time(rows[meter.episode], meter, self._pricing.prices)
         if is_new:
             # The footprint is what was spent, so a call counts each time that it was computed.
             made = (own.costs for at, own in calls.items() if self._is_new(job.node, own.began, at))
@@ -125,7 +127,7 @@ class StudyAccount:
         self._sources |= {row["energy_source"] or "unknown" for row in ran}
         self._measured |= account.measured
         self._models |= account.models
-        prepared_by = [job.training, job.index, *job.derived]
+        prepared_by = [job.training, job.index, *job.derived, *job.of_members]
         paid = _summed([self._offline[key] for key in prepared_by], OFFLINE)
         offline = {f"{cost}_offline": value for cost, value in paid.items()}
         unknown = _WITHOUT_SUPPORT if job.looks_up_support else {}
@@ -203,6 +205,17 @@ def _at_rest(calibration: LoggedCalibration | None) -> dict[Part, float | None]:
         return {}
     curves = curves_of(calibration.readings)
     return {part: own.watts(*calibration.idle) for part, own in curves.items() if own.measured}
+
+
+def _price_local_time(row: Columns, meter: Meter, prices: Prices | None) -> None:
+    """Beside what the service charged. Its tokens and the local ones are counted together."""
+    if not (prices and prices.device_hour):
+        return
+    for phase in PHASES:
+        waited = sum(request.seconds for request in meter.requests if request.phase == phase)
+        local = max(row[f"seconds_{phase}"] - waited, 0.0) * prices.device_hour / 3600
+        for column in (f"usd_{phase}", "usd"):
+            row[column] = total([row[column], local])
 
 
 def _summed(rows: list[Columns], costs: Iterable[str] = tuple(StageTotal.model_fields)) -> Columns:

@@ -102,6 +102,7 @@ class ConfigInfo(BaseModel):
     role: Literal["competitor", "reference", "score"] = "competitor"
     backbone: BackboneInfo | None = None
     episodes: dict[str, dict[str, int]] = {}  # how many it ran, by task and split
+    members: list[tuple[str, str]] = []  # the methods and configs that it is made of
 
 
 class OfflineCosts(Record):

@@ -93,9 +93,11 @@ class LoggedJob(JobRecord, RunNames):
     training: str | None  # the keys of what it was prepared by
     index: str | None = None
     derived: list[str] = Field(default=[])  # models that were made for another runtime
+    of_members: list[str] = Field(default=[])  # its members' trainings and indexes
     power: PowerModel
     looks_up_support: bool = False  # so that its cost of adapting is unknown
     hosted: str | None = None  # the name under which its hosted model is priced
+    also_local: bool = False  # Its other members run here, and their time is priced too.
 
 
 class LoggedTrainingJob(JobRecord):

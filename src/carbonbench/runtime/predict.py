@@ -11,6 +11,7 @@ turn the head's scores into answers. Each is a dataclass of numbers, arrays and 
 import hashlib
 import io
 import json
+import mmap
 import os
 import reprlib
 import sys
@@ -19,7 +20,7 @@ import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from importlib.util import find_spec
@@ -185,6 +186,7 @@ class Graph(Part):
     def __post_init__(self) -> None:
         self._lock = threading.Lock()
         self._started: Any = None
+        self._held: mmap.mmap | None = None
 
     def run(self, one: np.ndarray, output: str = "vector") -> np.ndarray:
         """Each input has a pass of its own, since int8 scales by all that a pass holds."""
@@ -195,6 +197,11 @@ class Graph(Part):
         """Reads the file, which is otherwise left to the first `run`."""
         with _GATE.passing():
             self._session()
+
+    def hold(self) -> None:
+        """Keeps the file, unread, for a first `run` by which it may have been replaced."""
+        with self.file.open("rb") as file:
+            self._held = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
     def stop(self) -> None:
         self._started = None
@@ -213,15 +220,16 @@ class Graph(Part):
                 options.add_session_config_entry("session.intra_op.allow_spinning", "0")
                 if has_pool := self.threads > 1:
                     _GATE.pooled.add(self)
+                model = self._content if has_pool or self._held else self.file
                 self._started = onnxruntime.InferenceSession(
-                    self._content if has_pool else self.file, options, ["CPUExecutionProvider"]
+                    model, options, ["CPUExecutionProvider"]
                 )
             return self._started
 
     @cached_property
     def _content(self) -> bytes:
         """The file may have been replaced by the time that it is needed after a fork."""
-        return self.file.read_bytes()
+        return self._held[:] if self._held else self.file.read_bytes()
 
 
 @dataclass(eq=False)
@@ -472,6 +480,9 @@ class Scored(NamedTuple):
     labels: Sequence[Any] | None = None  # where they need not follow from the scores
 
 
+Scoring = Callable[[list[Any], bool], Scored]  # of inputs, and whether their nearness is wanted
+
+
 @dataclass(eq=False)
 class Scorer(Part):
     """What `model.json` holds."""
@@ -489,6 +500,68 @@ class Scorer(Part):
                 if with_nearness and self.means:
                     nearness.append(self.means.scores([one], embedded).max())
         return Scored(np.array(scores), np.array(nearness) if nearness else None)
+
+
+def margins(scores: np.ndarray) -> np.ndarray:
+    """Each row's lead of its best class over the next."""
+    second, best = np.sort(scores)[:, -2:].T
+    return np.minimum(best - second, 1e9)  # A class may be impossible.
+
+
+@dataclass(eq=False)
+class Exit(Part):
+    """Where a stage of a cascade answers. With the defaults it always does, as the last must."""
+
+    margin: float = -1.0
+    vouching: float = -1.0  # the margin above which an input is also plainly in scope
+    # They put its scores on the last stage's scale.
+    scale: float = 1.0
+    shift: float = 0.0
+
+    def answers(self, scores: np.ndarray) -> np.ndarray:
+        return margins(scores) > self.margin
+
+    def vouches(self, scores: np.ndarray) -> np.ndarray:
+        return margins(scores) > self.vouching
+
+    def rescaled(self, scores: np.ndarray) -> np.ndarray:
+        return scores * self.scale + self.shift
+
+
+@dataclass(eq=False)
+class Stages(Part):
+    """A cascade. Each stage is asked only about the inputs that those before it left."""
+
+    scorers: list[Scoring]
+    exits: list[Exit]
+    judge: int  # the stage that gives the nearness, unless an earlier one vouches for an input
+
+    def __post_init__(self) -> None:
+        self.put_off: list[Callable[[], None]] = []  # until an input reaches the last stage
+
+    def __call__(self, inputs: Sequence[Any], with_nearness: bool = False) -> Scored:
+        waiting, unjudged = np.ones(len(inputs), bool), np.full(len(inputs), with_nearness)
+        scores, labels = dict[int, np.ndarray](), dict[int, Any]()
+        nearness = np.ones(len(inputs))
+        for at, (scorer, own) in enumerate(zip(self.scorers, self.exits, strict=True)):
+            judges = at == self.judge and with_nearness
+            if not len(asked := np.flatnonzero(waiting | (unjudged & judges))):
+                continue
+            got = scorer([inputs[i] for i in asked.tolist()], judges)
+            sure = waiting[asked] & own.answers(got.scores)
+            named = np.array(got.labels or got.scores.argmax(axis=1).tolist(), object)
+            scores.update(zip(asked[sure], own.rescaled(got.scores[sure]), strict=True))
+            labels.update(zip(asked[sure], named[sure], strict=True))
+            waiting[asked[sure]] = False
+            if judges:
+                nearness[asked] = got.nearness
+            elif with_nearness:
+                unjudged[asked[sure & own.vouches(got.scores)]] = False
+            if own is self.exits[-1]:
+                with suppress(IndexError):
+                    self.put_off.pop()()
+        every = range(len(inputs))
+        return Scored(np.array([scores[i] for i in every]), nearness, [labels[i] for i in every])
 
 
 # From scores to answers
@@ -554,7 +627,7 @@ class Answer(NamedTuple):
 class Classifier:
     """A fitted model. Threads may share it, and it outlasts a fork."""
 
-    def __init__(self, about: Mapping[str, Any], score: Callable[[list[Any], bool], Scored]):
+    def __init__(self, about: Mapping[str, Any], score: Scoring):
         """`about` is `manifest.json`. An earlier format lacks some of its keys."""
         self._about, self._score, self._abstention = about, score, about.get("abstention")
         temperatures = about.get("temperatures") or [about["temperature"]]
@@ -801,8 +874,7 @@ def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Classif
     if MODEL not in about["files"]:
         raise ModelError("This export is not portable.", "Open it with carbonbench.load.", folder)
     model = Classifier(about, read_scorer(folder, about["files"], threads))
-    # This also opens every file, so that the folder may be replaced while the model is in use.
-    check_drift(model.predict_proba(made_up(InputForm(**about["inputs"]))), about, folder)
+    check_drift(model, made_up(InputForm(**about["inputs"])), folder)
     return model
 
 
@@ -848,7 +920,7 @@ def sha256(path: Path) -> str | None:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def read_scorer(folder: Path, files: Iterable[str], threads: int | None = None) -> Scorer:
+def read_scorer(folder: Path, files: Iterable[str], threads: int | None = None) -> Scorer | Stages:
     """`model.json` lists parts, each after those that it holds. It can name only our `files`."""
     from safetensors.numpy import load_file
 
@@ -872,6 +944,10 @@ def read_scorer(folder: Path, files: Iterable[str], threads: int | None = None) 
         if lacking := [name for name in part.requires if not find_spec(IMPORTED.get(name, name))]:
             cause = f"This model needs {_listed(lacking)}, which is not installed."
             raise ModelError(cause, "Run `pip install -r requirements.txt` in its folder.", folder)
+    for part in parts if isinstance(parts[-1], Stages) else ():
+        if isinstance(part, Graph):
+            part.hold()
+        getattr(part, "_tokenizer", None)  # which reads its file
     return parts[-1]
 
 
@@ -880,8 +956,14 @@ def check_threads(threads: object) -> None:
         raise ModelError(f"{threads!r} is not a number of threads.", "Give 1 or more.")
 
 
-def check_drift(probabilities: np.ndarray, about: Mapping[str, Any], folder: Path) -> None:
-    """`probabilities` are those of the `made_up` inputs."""
+def check_drift(model: Classifier, inputs: list[Any], folder: Path, now: bool = False) -> None:
+    """On the `made_up` inputs. It also opens every file, so that the folder may then be replaced.
+
+    A cascade puts it off until its last stage is needed.
+    """
+    if isinstance(model._score, Stages) and not now:
+        return model._score.put_off.append(lambda: check_drift(model, inputs, folder, True))
+    probabilities, about = model.predict_proba(inputs), model._about
     stored = np.array(about["check"])[:, _labels_in(about)[1]]
     most = GRAPH_DRIFT if any(name.endswith(".onnx") for name in about["files"]) else DRIFT
     if not (drift := np.abs(probabilities - stored).max()) <= most:

@@ -76,7 +76,7 @@ def _metered_for_lack_of_needs(study: Study, runs: list[Run], methods: Methods) 
         if run.metered is None
         and run.episodes > metered
         and run.cell.draws.track == "independent"
-        and not methods[run.method].needs_with(run.knobs)
+        and not (run.members or methods[run.method].needs_with(run.knobs))
     )
     return [
         f"{name}: it declares no `needs`, so all its episodes are metered. If it only embeds, "

@@ -1,6 +1,7 @@
 """Each method entry, checked and resolved into keyed setups."""
 
 import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import product
@@ -29,18 +30,25 @@ from carbonbench.methods.common.knobs import (
     model_input,
     resources_hash,
 )
+from carbonbench.methods.common.members import Composite
 from carbonbench.methods.common.prompting import TEMPLATE
 from carbonbench.methods.common.score_job import ScoreJob
 from carbonbench.methods.registry import BUILT_IN, LoadedMethod, find_reference, inspect_method
 from carbonbench.study.data_checks import DataChecker
 from carbonbench.study.grid import GridPoint, expand
+from carbonbench.study.members import check_member, composed, label_with
 from carbonbench.study.memories import Memories
 from carbonbench.study.metered import as_frozen, is_frozen
 from carbonbench.study.plan import PlannedTask
 from carbonbench.study.settings import MethodEntry, Study
 from carbonbench.study.specs import SERVING_VERSION, Setup, Training
 from carbonbench.study.suitability import Pairing
-from carbonbench.study.training import declared_use, knobs_for_training, plan_training
+from carbonbench.study.training import (
+    declared_use,
+    dev_stands_for,
+    knobs_for_training,
+    plan_training,
+)
 
 _ENTRY_KEYS = (*MethodEntry.model_fields, BACKBONE)
 
@@ -51,6 +59,7 @@ class Config:
     knobs: dict[str, Any]  # defaults included
     setups: dict[str, Setup]  # by split. They differ at most in their memory's rows.
     training: Training | None = None
+    members: Sequence[tuple[str, "Config"]] = ()  # with the names of their entries
 
     @property
     def setup(self) -> Setup:
@@ -115,10 +124,45 @@ class ConfigResolver:
         with located(self._file.place("methods", name)):
             pairing.check_method()
             for point in points:
-                config = self._config(pairing, point)
-                config = replace(config, training=self._training(config, pairing, point))
-                distinct.setdefault(digest(config.setup.keyed), config)
+                for config in self._with_members(self._config(pairing, point), pairing, point):
+                    config = replace(config, training=self._training(config, pairing, point))
+                    distinct.setdefault(digest(config.setup.keyed), config)
         return list(distinct.values())
+
+    def _with_members(self, own: Config, pairing: Pairing, point: GridPoint) -> Iterator[Config]:
+        """One for each combination of their configs, if it is made of other entries."""
+        if not issubclass(cls := pairing.method, Composite):
+            yield own
+            return
+        with located(place := self._knob_place(pairing.name, point, cls.member_knob)):
+            offered = {name: self._member(name, pairing) for name in own.knobs[cls.member_knob]}
+        for configs in product(*offered.values()):
+            with located(place):
+                pairing.check_fit(None, own.knobs, [config.setup.backbone for config in configs])
+            members = list(zip(offered, configs, strict=True))
+            swept = [(name, config) for name, config in members if len(offered[name]) > 1]
+            knobs = {
+                f"{name}.{knob}": value
+                for name, config in swept
+                for knob, value in config.knobs.items()
+                if any(other.knobs.get(knob) != value for other in offered[name])
+            }
+            setups = {
+                split: composed(setup, cls, [config.setups[split] for config in configs])
+                for split, setup in own.setups.items()
+            }
+            label = label_with(own.label, [(name, config.label) for name, config in swept])
+            yield Config(label, own.knobs | knobs, setups, members=members)
+
+    def _member(self, name: str, pairing: Pairing) -> list[Config]:
+        if name not in self._study.methods:
+            fix = f"{suggest(name, self._study.methods)} Each needs an entry under `methods`."
+            raise UserError(f"There is no entry '{name}'.", fix.strip())
+        if issubclass(cls := self.method(name).cls, Composite):
+            raise UserError(f"'{name}' is itself made of other entries.", "List those instead.")
+        configs = self.configs(name, pairing.task_name, pairing.task)
+        check_member(name, cls, [config.setup for config in configs])
+        return configs
 
     def _training(self, config: Config, pairing: Pairing, point: GridPoint) -> Training | None:
         if (use := declared_use(pairing.method, config.setup.knobs)) is None:
@@ -127,9 +171,18 @@ class ConfigResolver:
         read = replace(point, knobs=knobs_for_training(pairing.method, use, knobs) | runtime)
         setup = self._config(pairing, read).setup
         task, every = self._study.tasks[pairing.task_name], self._study.protocol.checkpoint_s
+        if use.rehearses:
+            # A member that learns from dev, or retrieves, would answer otherwise there.
+            apart = any(own.training or own.setup.memory for _, own in config.members)
+            if apart or not dev_stands_for(task):
+                return None
+        if issubclass(pairing.method, Composite):
+            setup = composed(setup, pairing.method, config.setup.members)
         try:
             return plan_training(setup, use, task, pairing.task, self._checker, every)
         except UserError as error:
+            if use.rehearses:
+                return None
             raise UserError(
                 f"'{pairing.name}' cannot learn from the dev split of the task "
                 f"'{pairing.task_name}'. {error.cause}",

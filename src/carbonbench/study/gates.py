@@ -13,6 +13,7 @@ from carbonbench.methods import suggestions
 from carbonbench.methods.base import Method
 from carbonbench.methods.common.knobs import BACKBONE
 from carbonbench.methods.common.live_gate import pass_name
+from carbonbench.methods.common.members import Composite
 from carbonbench.methods.common.score_job import in_loss_units
 from carbonbench.methods.registry import BUILT_IN
 from carbonbench.policy.members import Member
@@ -163,7 +164,8 @@ class GatePlanner:
         """What a plug-in notes is known only once it has run."""
         costs = self._study.analysis.weighted_costs.get(gate.cost, [gate.cost])
         for member, cost in product(members, set(costs) & set(COUNTERS)):
-            if not (member.knobs.get(BACKBONE) or self._class(member.name).model_free):
+            cls = self._class(member.name)
+            if not (member.knobs.get(BACKBONE) or cls.model_free or issubclass(cls, Composite)):
                 raise UserError(
                     f"'{member.name}' has no backbone, so its {cost} will be unknown.",
                     "Give the gate another `cost`, or declare the method `model_free`.",

@@ -16,8 +16,7 @@ REPLIES = "replies"
 
 
 def service_of(setup: Setup) -> Service | None:
-    written = setup.backbone and setup.backbone.service
-    return Service.model_validate(written) if written else None
+    return Service.model_validate(setup.hosted.service) if setup.hosted else None
 
 
 def allowance_for(study: Study, setup: Setup) -> Allowance | None:
@@ -31,8 +30,9 @@ def allowance_for(study: Study, setup: Setup) -> Allowance | None:
 
 def replies_address(cell: Cell) -> str:
     """Where its replies are kept. No method, limit or hardware enters, so none pays again."""
-    assert cell.setup.backbone
-    scope = [cell.setup.backbone.identity, cell.setup.backbone.capabilities, cell.draws.key]
+    model = cell.setup.hosted
+    assert model
+    scope = [model.identity, model.capabilities, cell.draws.key]
     return f"{REPLIES}/{digest([*scope, cell.replicate, cell.rerun])}"
 
 
@@ -49,7 +49,7 @@ def check_hosted(study: Study, runs: list[Run], file: ConfigFile) -> None:
             if services.setdefault(service.priced_as, service).identity != service.identity:
                 cause = f"Two different hosted backbones are called '{service.priced_as}'."
                 raise UserError(cause, "Give each a `name` of its own.", place)
-            if run.cell.training:
+            if any(own.training and own.setup.is_hosted for own in run.cell.leaves):
                 cause = "A hosted model answers only within episodes, and this has `prepare`."
                 raise UserError(cause, "Use a local backbone, or a method without one.", place)
             _check_gates(study, run, file)

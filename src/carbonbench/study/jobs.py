@@ -69,7 +69,7 @@ def _is_cheap(run: Run) -> bool:
 
 def _likeness(run: Run, span: Span) -> str:
     cell, setup = run.cell, run.cell.setup
-    model = setup.backbone and setup.backbone.identity
+    model = [spec.identity for spec in setup.backbones]
     limits = [setup.hardware.model_dump(), setup.timeout_s, setup.memory_mb]
     rotated = cell.draws.shift.rotate and cell.draws.key  # which alters the loaded model
     return digest([model, limits, rotated, span.metered, cell.replicate, cell.rerun])
@@ -84,7 +84,7 @@ def _steps(plan: Plan, by_span: Iterable[list[_Shard]]) -> Iterator[tuple[Job, f
         for together in (runs[at::count] for at in range(count)):
             cells = [run.cell for run in together]
             awaited = [job for cell in cells for job in cell.offline]
-            awaited += filter(None, (cell.table_for(span.metered) for cell in cells))
+            awaited += [table for cell in cells for table in cell.tables_for(span.metered)]
             job = Job(
                 device=cells[0].setup.hardware.device,
                 steps=[Step(keys=[cell.key for cell in cells], span=span)],
@@ -95,13 +95,13 @@ def _steps(plan: Plan, by_span: Iterable[list[_Shard]]) -> Iterator[tuple[Job, f
 
 
 def _seconds(plan: Plan, runs: list[Run], span: Span) -> float:
-    first, backbone = runs[0], runs[0].cell.setup.backbone
-    looked_up = first.cell.table and not span.metered
+    first = runs[0]
+    looked_up = first.cell.tables_for(metered=False) and not span.metered
     each = (_UNMETERED_S if looked_up else _METERED_S) * sum(
-        1 if is_built_in(run.cell.setup.method) else _PLUG_IN for run in runs
+        1 if is_built_in(run.cell.setup.method) and not run.members else _PLUG_IN for run in runs
     )
     # Unmetered, a job embeds an input only once, so cutting it short would repeat that work.
-    if backbone and backbone.has_model and span.metered:
+    if span.metered and any(spec.has_model for spec in first.cell.setup.backbones):
         each += _EMBED_S * _slowness(plan, first)
     return _inputs(plan, first, span) * each
 

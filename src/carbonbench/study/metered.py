@@ -12,7 +12,7 @@ from carbonbench.families.registry import FAMILIES
 from carbonbench.methods.registry import inspect_method
 from carbonbench.study.plan import Plan, Run
 from carbonbench.study.settings import Protocol
-from carbonbench.study.specs import Setup, Training
+from carbonbench.study.specs import Cell, Setup, Training
 from carbonbench.study.suitability import Pairing
 
 _TABULATING = "carbonbench.methods.common.tabulating:Tabulating"
@@ -45,20 +45,22 @@ def give_tables(plan: Plan) -> None:
     Hold-outs always get one, since an export of them embeds every row, and so does a config that
     is to look its support up.
     """
-    offered = [(run, table) for run in plan.runs if (table := _table_for(plan, run))]
+    leaves = ((run, cell) for run in plan.runs for cell in run.cell.leaves)
+    offered = [(run, cell, table) for run, cell in leaves if (table := _table_for(plan, run, cell))]
     # By table and by who would embed them: built-in methods on the same draws share a worker.
     inputs = Counter[tuple[str, str]]()
-    for run, table in offered:
+    for run, cell, table in offered:
         own = plan.tasks[run.task].sizes[run.split].inputs * (run.episodes - run.metered_episodes)
-        worker = run.cell.draws if is_built_in(run.cell.setup.method) else run.cell
+        shares = is_built_in(cell.setup.method) and not run.cell.members
+        worker = cell.draws if shares else run.cell
         inputs[table.key, worker.key] = max(inputs[table.key, worker.key], own)
     asked = Counter[str]()
     for (key, _), count in inputs.items():
         asked[key] += count
-    for run, table in offered:
+    for run, cell, table in offered:
         pays = asked[table.key] >= plan.tasks[run.task].sizes[run.split].rows
-        serves_export = run.cell.draws.sampling.natural and asked[table.key] > 0
-        run.cell.table = table if pays or serves_export or run.cell.setup.looks_up_support else None
+        serves_export = cell.draws.sampling.natural and asked[table.key] > 0
+        cell.table = table if pays or serves_export or cell.setup.looks_up_support else None
 
 
 def table_setup(setup: Setup, family: str, **knobs: object) -> Setup | None:
@@ -89,11 +91,11 @@ def table_setup(setup: Setup, family: str, **knobs: object) -> Setup | None:
     ).keyed_by(keyed)
 
 
-def _table_for(plan: Plan, run: Run) -> Training | None:
+def _table_for(plan: Plan, run: Run, cell: Cell) -> Training | None:
     draws, task = run.cell.draws, plan.tasks[run.task]
     rotation = draws.shift.rotate
     knobs = {"rotate": rotation.model_dump(), "seed": draws.seed} if rotation else {}
-    if not (setup := table_setup(run.cell.setup, task.pool.family, **knobs)):
+    if not (setup := table_setup(cell.setup, task.pool.family, **knobs)):
         return None
     return Training(
         setup=setup,

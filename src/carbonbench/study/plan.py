@@ -128,6 +128,7 @@ class Run(BaseModel):
     repeat: int = 0
     metered: int | None = None  # how many of its first episodes, if not all
     rounds: list[int] = []  # in a race: the counts at which its task's rounds end
+    members: list[tuple[str, str]] = []  # the methods and configs that it is made of
 
     @property
     def metered_episodes(self) -> int:
@@ -135,8 +136,8 @@ class Run(BaseModel):
 
     @property
     def awaits(self) -> list[Training]:
-        table = self.cell.table_for(metered=self.metered_episodes == self.episodes)
-        return [*self.cell.offline, *filter(None, [table])]
+        tables = self.cell.tables_for(metered=self.metered_episodes == self.episodes)
+        return [*self.cell.offline, *tables]
 
     @property
     def label(self) -> str:
@@ -242,7 +243,7 @@ class Plan(BaseModel):
         return {key: spec for run in self.runs for key, spec in run.cell.setup.derived.items()}
 
     def memories_in(self, index: Training) -> list[str]:
-        memories = filter(None, (run.cell.setup.memory for run in self.runs))
+        memories = (memory for run in self.runs for memory in run.cell.setup.memories)
         return list(dict.fromkeys(m.name for m in memories if m.index.key == index.key))
 
     def served_by(self, training: Training) -> list[Run]:
@@ -312,16 +313,21 @@ class Plan(BaseModel):
             yield task.pool, written["pool"]
             yield from zip(task.draws.values(), written["draws"].values(), strict=True)
         for run, row in zip(self.runs, body["runs"], strict=True):
-            cell, written = run.cell, row["cell"]
-            for name in ("draws", "training", "table"):
-                if spec := getattr(cell, name):
-                    yield spec, written[name]
-            if cell.setup.memory:
-                yield cell.setup.memory.index, written["setup"]["memory"]["index"]
-            yield cell, written
+            yield from _cell_as_written(run.cell, row["cell"])
 
     def _pieces(self) -> Iterator[tuple[Run, Span]]:
         return ((run, span) for run in self.runs for span in self.spans(run))
+
+
+def _cell_as_written(cell: Cell, written: dict[str, Any]) -> Iterator[tuple[Spec, dict[str, Any]]]:
+    for member, own in zip(cell.members, written.get("members", []), strict=True):
+        yield from _cell_as_written(member, own)
+    for name in ("draws", "training", "table"):
+        if spec := getattr(cell, name):
+            yield spec, written[name]
+    if cell.setup.memory:
+        yield cell.setup.memory.index, written["setup"]["memory"]["index"]
+    yield cell, written
 
 
 def own_store(folder: Path) -> Store:

@@ -20,8 +20,9 @@ from carbonbench.methods.common.score_job import ScoreJob, inspect_score
 from carbonbench.methods.registry import LoadedMethod
 from carbonbench.stats.settings import PROXY
 from carbonbench.study.advice import advise
-from carbonbench.study.configs import ConfigResolver, Configs
+from carbonbench.study.configs import Config, ConfigResolver, Configs
 from carbonbench.study.data_checks import plan_tasks
+from carbonbench.study.data_specs import Draws
 from carbonbench.study.gates import GatePlanner, check_gates, check_gates_are_metered
 from carbonbench.study.grid import expand
 from carbonbench.study.hosted import allowance_for, check_hosted
@@ -125,20 +126,31 @@ def _runs(
                 method=method,
                 config=config.label,
                 knobs=config.knobs,
-                cell=Cell(
-                    setup=config.setups[split],
-                    draws=planned.draws[split],
-                    family=planned.family,
-                    training=config.training,
-                    allowance=allowance_for(study, config.setup),
-                    replicate=how.get("replicate", 0),
-                    rerun=how.get("rerun", 0),
-                ),
+                cell=_cell(study, config, planned.draws[split], how),
+                members=[(entry, own.label) for entry, own in config.members],
                 episodes=min(count, whole(caps[method] or count)),
                 repeat=repeat,
                 rounds=_round_ends(count, size.unit) if races else [],
                 metered=whole(metered) if config.setup.frozen and metered != "all" else None,
             )
+
+
+def _cell(study: Study, config: Config, draws: Draws, how: Mapping[str, int]) -> Cell:
+    setup = config.setups[draws.split]
+    cell = Cell(
+        setup=setup,
+        draws=draws,
+        family=draws.family,
+        training=config.training,
+        allowance=allowance_for(study, setup),
+        replicate=how.get("replicate", 0),
+        rerun=how.get("rerun", 0),
+    )
+    cell.members = [
+        cell.model_copy(update={"setup": own, "training": member.training})
+        for own, (_, member) in zip(setup.members, config.members, strict=True)
+    ]
+    return cell
 
 
 def _round_ends(most: int, unit: int) -> list[int]:

@@ -89,6 +89,7 @@ class Setup(BaseModel):
     # All that enters the key, under names that `plan` gives as the reason for a rerun.
     keyed: dict[str, Any] = {}
     memory: "MemorySpec | None" = None
+    members: list["Setup"] = []  # where it is made of other entries. It then has no backbone.
 
     def keyed_by(self, parts: Mapping[str, object], **changes: object) -> "Setup":
         """With these parts of the key added or replaced. An empty one is left out."""
@@ -96,8 +97,21 @@ class Setup(BaseModel):
         return self.model_copy(update={**changes, "keyed": keyed})
 
     @property
+    def leaves(self) -> list["Setup"]:
+        """Its members, or else itself."""
+        return self.members or [self]
+
+    @property
+    def backbones(self) -> list[BackboneSpec]:
+        return [own.backbone for own in self.leaves if own.backbone]
+
+    @property
+    def memories(self) -> list["MemorySpec"]:
+        return [own.memory for own in self.leaves if own.memory]
+
+    @property
     def models(self) -> list[BackboneSpec]:
-        return [spec for spec in (self.backbone, self.memory and self.memory.encoder) if spec]
+        return [*self.backbones, *(own.encoder for own in self.memories if own.encoder)]
 
     @property
     def derived(self) -> dict[str, BackboneSpec]:
@@ -106,13 +120,18 @@ class Setup(BaseModel):
         return {digest(part.identity): part for part in parts if part.source}
 
     @property
+    def hosted(self) -> BackboneSpec | None:
+        return next((spec for spec in self.backbones if spec.service), None)
+
+    @property
     def is_hosted(self) -> bool:
-        return bool(self.backbone and self.backbone.service)
+        return self.hosted is not None
 
     @property
     def likeness(self) -> list[str]:
         """Hashes that setups of like cost share, the most telling first."""
         model = [self.method, self.keyed.get("model"), self.keyed.get("hardware")]
+        model += [own.likeness[0] for own in self.members]
         return [digest([*model, self.keyed.get("knobs")]), digest(model)]
 
 
@@ -234,21 +253,33 @@ class Cell(BaseModel):
     rerun: int = 0
     allowance: Allowance | None = None  # It does not enter the key.
     table: Training | None = None  # What its shards look embeddings up in. Nor does this.
+    members: list["Cell"] = []  # one for each of its setup's, with their trainings and tables
+
+    @property
+    def leaves(self) -> list["Cell"]:
+        """Its members, or else itself."""
+        return self.members or [self]
 
     def table_for(self, metered: bool) -> Training | None:
         return self.table if self.setup.looks_up_support or not metered else None
+
+    def tables_for(self, metered: bool) -> list[Training]:
+        return [table for own in self.leaves if (table := own.table_for(metered))]
 
     @property
     def offline(self) -> list[Training]:
         """The jobs that its shards wait for."""
         memory = self.setup.memory
-        return [job for job in (self.training, memory and memory.index) if job]
+        own = [job for job in (self.training, memory and memory.index) if job]
+        return own + [job for member in self.members for job in member.offline]
 
     @cached_property
     def keyed(self) -> dict[str, Any]:
         data = {"data": self.draws.pool, "sampling": [self.draws.key, self.family]}
         repeat = {"repeat": [self.replicate, self.rerun]} if self.replicate or self.rerun else {}
         data |= {"training": self.training.key} if self.training else {}
+        if any(trained := [own.training.key if own.training else "" for own in self.members]):
+            data |= {"members' training": trained}
         return {**data, **self.setup.keyed, **repeat, "harness version": HARNESS_VERSION}
 
     @cached_property

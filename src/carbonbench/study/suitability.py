@@ -1,6 +1,6 @@
 """Whether a method, and its backbone, can serve a task. No model is loaded to find out."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ from carbonbench.families.base import FEATURES, PROMPTING, Family
 from carbonbench.families.registry import FAMILIES
 from carbonbench.methods import suggestions
 from carbonbench.methods.base import Method, Situation
+from carbonbench.methods.common.members import Composite
 from carbonbench.study.plan import PlannedTask
 
 ENCODER, IMAGE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2", "facebook/dinov2-small"
@@ -48,9 +49,11 @@ class Pairing:
         """The backbone that comes with the task, if it is simulated."""
         return [self.task.pool.simulation.frozen_model] if self.task.pool.simulation else []
 
-    def situation(self, backbone: BackboneSpec | None) -> Situation:
-        sampling = self.task.draws["test"].sampling
-        return Situation(self.family, self.task.modality, sampling, backbone)
+    def situation(
+        self, backbone: BackboneSpec | None, members: Sequence[BackboneSpec | None] = ()
+    ) -> Situation:
+        sampling, theirs = self.task.draws["test"].sampling, list(map(self.situation, members))
+        return Situation(self.family, self.task.modality, sampling, backbone, theirs)
 
     def check_method(self) -> None:
         for need in set(self.method.needs) - _EVERY_NEED:
@@ -88,8 +91,13 @@ class Pairing:
                 reason = f"it retrieves {asked} further draws, and the task offers {offered}"
                 raise self.refusal(reason, f"`further: {asked}` on the task")
 
-    def check_fit(self, spec: BackboneSpec | None, knobs: Mapping[str, Any]) -> None:
-        if misfit := self.method.misfit(knobs, self.situation(spec)):
+    def check_fit(
+        self,
+        spec: BackboneSpec | None,
+        knobs: Mapping[str, Any],
+        members: Sequence[BackboneSpec | None] = (),
+    ) -> None:
+        if misfit := self.method.misfit(knobs, self.situation(spec, members)):
             raise self.refusal(*misfit)
 
     def default_backbone(self) -> str | None:
@@ -99,7 +107,11 @@ class Pairing:
         return None
 
     def check_backbone(self, spec: BackboneSpec | None, knobs: Mapping[str, Any]) -> None:
-        if spec is None:
+        if issubclass(self.method, Composite):
+            if spec:
+                cause = f"'{self.name}' runs the backbones of the entries that it lists."
+                raise UserError(cause, "Give those a `backbone`, and remove this one.")
+        elif spec is None:
             if self.task.rotation and not self.method.model_free:
                 reason = "the shift `rotate` acts inside a backbone, and it has none"
                 raise self.refusal(reason, "a `backbone`")

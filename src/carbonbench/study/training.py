@@ -93,4 +93,12 @@ def plan_training(
         episodes=use.episodes,
         checkpoint_s=checkpoint_s,
         **dict(found),
-    ).shifted(task.shift_on("dev"), draws.seed)
+    ).shifted(
+        task.shift.of_inputs().active() if use.rehearses else task.shift_on("dev"), draws.seed
+    )
+
+
+def dev_stands_for(task: Task) -> bool:
+    """Whether the episodes that `prepare` draws are like the task's own."""
+    shifts_alike = task.shift.active() == task.shift.of_inputs().active()
+    return shifts_alike and task.regime == "in_domain" and not (task.natural or task.simulator)

@@ -12,7 +12,7 @@ from carbonbench.analysis import summary
 from carbonbench.analysis.analysed import AnalysedLog
 from carbonbench.analysis.gates import tables as gates
 from carbonbench.analysis.simulator import tables as simulator
-from carbonbench.analysis.tables import choices, costs, points, scores, words
+from carbonbench.analysis.tables import choices, costs, points, scores, stages, words
 from carbonbench.analysis.tables.ablations import ablation_rows
 from carbonbench.analysis.tables.abstaining import abstaining_tables
 from carbonbench.analysis.tables.communication import communication_rows
@@ -336,6 +336,7 @@ _DECLARED = [
         section="tracks",
         see="[the continual track](continual.md#results)",
     ),
+    *stages.TABLES,
     *gates.TABLES,
     Table(
         "proxy_weights",

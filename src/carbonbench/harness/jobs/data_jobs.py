@@ -23,8 +23,10 @@ from carbonbench.episodes.sampler import Sampler
 from carbonbench.episodes.shift_settings import Shift
 from carbonbench.episodes.shifts import Shifter
 from carbonbench.harness.jobs.entries import frozen, once
+from carbonbench.harness.worker import delivery
+from carbonbench.harness.worker.messages import PackedEpisode
 from carbonbench.study.data_specs import UNLABELLED, Draws, Pool, Span, pool_address
-from carbonbench.study.specs import spec_address
+from carbonbench.study.specs import Cell, spec_address
 from carbonbench.study.summary import EntrySummary
 
 if TYPE_CHECKING:
@@ -171,6 +173,23 @@ def read_episodes(store: Store, draws: Draws, span: Span) -> tuple[Episode, list
     """The warm-up episode, and the span's."""
     drawn = read_span(store, draws, span)
     return drawn.warm_up.episode(drawn.rows), [own.episode(drawn.rows) for own in drawn.episodes]
+
+
+def packer(store: Store, cell: Cell) -> Callable[[Episode], PackedEpisode]:
+    """What its worker is sent of an episode. Members' support says which examples are related."""
+    pool = read_pool(store, cell.draws.pool, cell.draws.split) if cell.members else []
+    units = {item.id: item.unit for item in pool}
+
+    def pack(episode: Episode) -> PackedEpisode:
+        packed = delivery.pack(episode, bool(cell.setup.memories), cell.draws)
+        if units:
+            numbers: dict[object, int] = {}  # from 0 in each episode, so that they name no row
+            own = (units.get(example.id, example.id) for example in episode.support)
+            groups = [numbers.setdefault(unit, len(numbers)) for unit in own]
+            packed["support"] = {**packed["support"], "groups": groups}
+        return packed
+
+    return pack
 
 
 def _read_rows(store: Store, file: str, numbers: Iterable[int]) -> dict[int, Row]:

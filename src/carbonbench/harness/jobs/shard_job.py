@@ -72,7 +72,9 @@ def _company(cell: Cell, span: Span) -> Hashable:
     # A method's own imports count in start-up and memory. Beside torch's they are next to nothing.
     method = setup.method if span.metered and not (backbone and backbone.uses_torch) else None
     rotated = cell.draws.key if cell.draws.shift.rotate else None
-    return digest([backbone and backbone.identity, method, rotated, cell.replicate, cell.rerun])
+    models = [own.backbone and own.backbone.identity for own in setup.leaves]
+    members = [own.method for own in setup.members]
+    return digest([models, method, members, rotated, cell.replicate, cell.rerun])
 
 
 def _is_whole(store: Store, address: str) -> bool:

@@ -11,6 +11,7 @@ from carbonbench.core.hashing import digest
 from carbonbench.core.plugins import is_built_in
 from carbonbench.core.source_hash import loaded_shared_code
 from carbonbench.core.store import Store
+from carbonbench.harness.jobs.data_jobs import packer
 from carbonbench.harness.jobs.metered_job import MeteredJob
 from carbonbench.harness.jobs.worker_process import WorkerProcess, required, worker_environment
 from carbonbench.harness.records import EpisodeRecord, TrainLog
@@ -30,7 +31,7 @@ from carbonbench.metering.costs import LATENCIES, PHASES, PROXY_PARTS, TAIL_REQU
 from carbonbench.metering.ledger import COUNTERS, Ledger, cpu_time
 from carbonbench.metering.memory import PEAKS
 from carbonbench.metering.raw import BackboneCall, Meter, ShardRaw, Stage, StartUp
-from carbonbench.study.specs import Cell, Setup
+from carbonbench.study.specs import Cell, Setup, Training
 
 Hashed = tuple[Episode, str]
 _MOST_IN_BATCH, _BATCH_S = 32, 0.2
@@ -74,10 +75,11 @@ class Supervisor:
     ) -> None:
         self._cell, self._setup, self._keep_quiet = cell, cell.setup, job.recording.keep_quiet
         self._metered, self._inherited, self._shares = job.metered, inherited, shares
-        self._name = digest([cell.setup.keyed, cell.family, cell.training and cell.training.key])
+        self._name = digest([cell.setup.keyed, cell.family, [job.key for job in cell.offline]])
         self._lenders = list(inherited.lenders) if inherited else []
-        table = _table_file(cell) if cell.table_for(job.metered) else None
-        self._start = Start(delivery.pack_cell(cell), job.metered, table, lends=lends)
+        tables = [_table_file(own.table_for(job.metered)) for own in cell.leaves]
+        self._start = Start(delivery.pack_cell(cell), job.metered, tables, lends=lends)
+        self._pack = packer(Store(), cell)
         self._warm_up = _as_needed(warm_up, cell, job.metered)
         self._worker: WarmWorker | None = None
         self._process: WorkerProcess | None = inherited.process if inherited else None
@@ -199,7 +201,7 @@ class Supervisor:
     def _costs(self, ledger: Ledger, reply: Answered | Failure) -> dict[str, float | None]:
         costs = ledger.read() | ledger.notes()
         # A failure before the first call of a backbone is no sign of bypassing it.
-        stopped_early = isinstance(reply, Failure) and self._setup.backbone
+        stopped_early = isinstance(reply, Failure) and self._setup.backbones
         if not (ledger.backbone_was_called or self.facts.model_free or stopped_early):
             costs.update({f"{cost}_{phase}": None for cost in COUNTERS for phase in PHASES})
             costs.update({name: None for name in ("flops_client", "flops_server") if name in costs})
@@ -215,7 +217,7 @@ class Supervisor:
         return cpu_time() + (process.cpu_seconds() if process and process.alive else 0.0)
 
     def _call(self, episode: Episode) -> RunEpisode:
-        packed = delivery.pack(episode, bool(self._setup.memory), self._cell.draws)
+        packed = self._pack(episode)
         if episode.position:
             packed["layout"] = {**packed["layout"], "state": self._state}
         seed = method_seed(self._cell.draws.seed, episode.index, self._cell.replicate)
@@ -306,7 +308,8 @@ def _as_needed(warm_up: Episode, cell: Cell, metered: bool) -> Episode | None:
 
 def runs_only_our_code(setup: Setup) -> bool:
     """A built-in method's score or template, and a memory's selector, may be a user's."""
-    return is_built_in(setup.method) and not setup.memory and not setup.keyed.get("templates")
+    is_ours = is_built_in(setup.method) and not setup.memory and not setup.keyed.get("templates")
+    return is_ours and all(map(runs_only_our_code, setup.members))
 
 
 def _record(
@@ -328,9 +331,9 @@ def _scope(cell: Cell) -> str:
     return digest([model, setup.hardware.model_dump(exclude_defaults=True), cell.draws.key, repeat])
 
 
-def _table_file(cell: Cell) -> str | None:
+def _table_file(table: Training | None) -> str | None:
     """None where the worker is to compute all that it needs."""
-    log = cell.table and TrainLog.recall(Store(), cell.table.address)
-    if not (cell.table and log and log.file and log.finished):
+    log = table and TrainLog.recall(Store(), table.address)
+    if not (table and log and log.file and log.finished):
         return None
-    return str(cell.table.files(Store()).root / log.file)
+    return str(table.files(Store()).root / log.file)

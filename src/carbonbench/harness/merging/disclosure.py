@@ -107,6 +107,7 @@ def _config(plan: Plan, run: Run, described: BackboneInfo | None) -> ConfigInfo:
         role="score" if is_score_entry(run.method) else plan.study.methods[run.method].role,
         implementation=run.cell.setup.method,
         backbone=backbone,
+        members=run.members,
         episodes=episodes,
     )
 

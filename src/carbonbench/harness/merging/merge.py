@@ -203,10 +203,11 @@ class _Merger:
             index=cell.setup.memory.index.key if cell.setup.memory else None,
             derived=list(cell.setup.derived),
             power=self._power(stored, cell.setup.hardware),
-            looks_up_support=cell.table_for(metered=True) is not None,
+            of_members=[job.key for own in cell.members for job in own.offline],
+            looks_up_support=bool(cell.tables_for(metered=True)),
         )
         if service := service_of(cell.setup):
-            job.hosted = service.priced_as
+            job.hosted, job.also_local = service.priced_as, bool(cell.members)
         return job
 
     def _add_job(

@@ -62,7 +62,7 @@ class Foreground:
 
     def _meet(self, runner: Runner, episode: Episode) -> Predictions:
         cell, self._last = self._cell, episode.index
-        packed = delivery.pack(episode, bool(cell.setup.memory), cell.draws)
+        packed = data_jobs.packer(self._store, cell)(episode)
         support, queries = delivery.unpack(packed)
         self._state = self._state if episode.position else None
         runner.layout = copy.deepcopy(packed["layout"])
@@ -81,10 +81,13 @@ def builder(cell: Cell, artefact_of: Callable[[Training], bytes]) -> Callable[[L
     """Each call of it gives a new instance on a new backbone, set up for episodes."""
     stored = cell.training and artefact_of(cell.training)
     index = artefact_of(cell.setup.memory.index) if cell.setup.memory else None
+    members = [builder(own, artefact_of) for own in cell.members]
 
     def build(ledger: Ledger) -> Method:
-        method = build_method(cell.setup, cell.family, ledger, index)
-        delivery.shift_backbone(method.backbone, cell.draws)
+        ready = [build_member(ledger) for build_member in members]
+        method = build_method(cell.setup, cell.family, ledger, index, ready)
+        if not members:
+            delivery.shift_backbone(method.backbone, cell.draws)
         if cell.setup.is_hosted:
             # A request gets the reply that it got before, so the method is tried, not the service.
             connect(method.backbone, Gateway(cell, "check").answer)

@@ -74,7 +74,7 @@ def _past_use(run: Run, store: Store) -> _Use | None:
 
 def _rehearsed_use(plan: Plan, run: Run, store: Store) -> _Use | None:
     """A plug-in's code, and the encoder of a memory, are not run for a forecast."""
-    setup, ledger = run.cell.setup, Ledger()
+    setup, ledger = next(own for own in run.cell.setup.leaves if own.is_hosted), Ledger()
     if setup.method not in BUILT_IN.values() or setup.memory:
         return None
     sizes, limits = [], []
@@ -93,4 +93,5 @@ def _rehearsed_use(plan: Plan, run: Run, store: Store) -> _Use | None:
         runner = make_runner(method, ledger, run.cell.draws)
     runner.run(*delivery.unpack(delivery.pack(episode)), 0)
     evidence = "the length of its first episode's prompts"
+    evidence += ", if every query reached the hosted model" * bool(run.members)
     return _Use(len(sizes), sum(sizes), 0, (len(sizes), sum(limits)), evidence)

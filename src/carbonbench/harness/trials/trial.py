@@ -35,8 +35,9 @@ def try_config(plan: Plan, run: Run, store: Store) -> list[Breach]:
     preparation.fetch_models([cell.setup])
     warm_up, episodes = first_episodes(plan, run, store)
     first, second = (_trial(cell, episode) for episode in (episodes[0], warm_up))
-    if found := backbone_breaches(cell.setup, first.support.inputs + first.queries.inputs):
-        return found
+    for setup in cell.setup.leaves:
+        if found := backbone_breaches(setup, first.support.inputs + first.queries.inputs):
+            return found
     build = builder(cell, partial(trained, store=store, most_episodes=TRAINING_EPISODES))
     precision = cell.setup.hardware.precision
     found = breaches(build, first, second, precision)
@@ -49,7 +50,7 @@ def try_config(plan: Plan, run: Run, store: Store) -> list[Breach]:
 
 def _trial(cell: Cell, episode: Episode) -> TrialEpisode:
     """A block's episodes are first tried alone, but a federated one is always dealt out."""
-    packed = delivery.pack(episode, bool(cell.setup.memory), cell.draws)
+    packed = data_jobs.packer(Store(), cell)(episode)
     seen = delivery.unpack(packed)
 
     def among_clients(method: Method, ledger: Ledger) -> Runner:

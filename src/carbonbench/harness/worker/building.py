@@ -1,7 +1,7 @@
 """From a frozen setup to a method with its knobs, backbone, context and memory."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Self, cast
 
@@ -15,6 +15,7 @@ from carbonbench.core.startup import collector_paused
 from carbonbench.core.store import Store
 from carbonbench.families.registry import FAMILIES
 from carbonbench.harness.records import TrainLog
+from carbonbench.harness.worker.delivery import shift_backbone
 from carbonbench.harness.worker.messages import AskService
 from carbonbench.metering.ledger import Ledger
 from carbonbench.metering.profile import Profile
@@ -22,15 +23,40 @@ from carbonbench.methods.base import Context, Method
 from carbonbench.methods.common.gain_score import GainScore
 from carbonbench.methods.common.indexing import Indexing
 from carbonbench.methods.common.knobs import build_knobs, resources_hash
+from carbonbench.methods.common.members import Composite
 from carbonbench.methods.registry import LoadedMethod, load_method
 from carbonbench.retrieval.corpus import STORED, Corpus
 from carbonbench.retrieval.memory import Memory
-from carbonbench.study.specs import MemorySpec, Setup, Training
+from carbonbench.study.specs import Cell, MemorySpec, Setup, Training
 
 
 @collector_paused()
-def build_method(setup: Setup, family: str, ledger: Ledger, index: bytes | None = None) -> Method:
-    return assemble_method(unchanged_class(setup), setup, family, ledger, index)
+def build_method(
+    setup: Setup,
+    family: str,
+    ledger: Ledger,
+    index: bytes | None = None,
+    members: Sequence[Method] = (),
+) -> Method:
+    """Without ready `members` it sets any up itself, though with no artefact."""
+    if not members:
+        members = [build_method(own, family, ledger) for own in setup.members]
+        for member in members:
+            member.setup()
+    return assemble_method(unchanged_class(setup), setup, family, ledger, index, members=members)
+
+
+def ready_method(cell: Cell, ledger: Ledger, backbone: Backbone | None = None) -> Method:
+    """Set up, with its members, and with the artefacts and memories that the study stored."""
+    members = [ready_method(own, ledger) for own in cell.members]
+    cls = load_method(cell.setup.method).cls
+    method = assemble_method(cls, cell.setup, cell.family, ledger, None, backbone, members)
+    if backbone is None and not members:
+        shift_backbone(method.backbone, cell.draws)
+    method.setup()
+    if cell.training:
+        method.load_artefact(artefacts.decode(stored_artefact(cell.training, Store())))
+    return method
 
 
 def unchanged_class(setup: Setup) -> type[Method]:
@@ -61,8 +87,9 @@ def assemble_method(
     ledger: Ledger,
     index: bytes | None = None,
     backbone: Backbone | None = None,
+    members: Sequence[Method] = (),
 ) -> Method:
-    """Its own `setup` has not run yet.
+    """Its own `setup` has not run yet, and that of its `members` has.
 
     `index` stands in for its memory's stored one, and `backbone` for loading that anew.
     """
@@ -75,6 +102,8 @@ def assemble_method(
     if setup.memory:
         memory = _open_memory(setup.memory, family, method.backbone, runtime, ledger, index)
         method.context = replace(method.context, memory=memory)
+    if isinstance(method, Composite):
+        method.take(members)
     if hardware.device == "cuda":
         ledger.synchronize = _synchronize_cuda
     return GainScore(method) if setup.scores_gain else method

@@ -21,8 +21,10 @@ def pack_cell(cell: Cell) -> JsonValue:
     """In the supervisor: the cell for a worker, which learns of no shift but one it must apply."""
     hidden = {"shift": Shift(rotate=cell.draws.shift.rotate), "descriptions": {}}
     offline: Any = {"training": {"shift"}, "setup": {"memory": {"index": {"shift"}}}}
+    offline["setup"]["members"] = {"__all__": dict(offline["setup"])}
     cell = cell.model_copy(update={"draws": cell.draws.model_copy(update=hidden)})
-    return cell.model_dump(mode="json", exclude=offline | {"table": True})
+    packed = cell.model_dump(mode="json", exclude=offline | {"table": True, "members": True})
+    return packed | {"members": list(map(pack_cell, cell.members))}
 
 
 def pack(episode: Episode, with_memory: bool = False, draws: Draws | None = None) -> PackedEpisode:

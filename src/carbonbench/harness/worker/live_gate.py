@@ -3,13 +3,9 @@
 from typing import Any
 
 from carbonbench.backbones.base import Backbone
-from carbonbench.core import artefacts
 from carbonbench.core.errors import UserError
-from carbonbench.core.store import Store
-from carbonbench.harness.worker import delivery
-from carbonbench.harness.worker.building import assemble_method, stored_artefact
+from carbonbench.harness.worker.building import ready_method
 from carbonbench.metering.ledger import Ledger
-from carbonbench.methods.base import Method
 from carbonbench.methods.common.live_gate import LiveGate
 from carbonbench.methods.registry import load_method
 from carbonbench.policy.frozen import FrozenGate
@@ -34,7 +30,7 @@ def build_live_gate(
         cell = _cell(gate, member, plan, task)
         frozen = "trainable" not in load_method(cell.setup.method).cls.needs
         name = member.first_pass if frozen else None
-        method = _ready(cell, ledger, backbones.get(name or ""))
+        method = ready_method(cell, ledger, backbones.get(name or ""))
         if name:
             backbones[name] = method.backbone
         _share_weights(method.backbone, seen)
@@ -60,17 +56,6 @@ def _cell(gate: FrozenGate, member: Member, plan: Plan, task: str) -> Cell:
         f"study does not run on '{task}'.",
         "Choose one of the gate's tasks. If the study has changed, run it again.",
     )
-
-
-def _ready(cell: Cell, ledger: Ledger, backbone: Backbone | None = None) -> Method:
-    cls = load_method(cell.setup.method).cls
-    method = assemble_method(cls, cell.setup, cell.family, ledger, backbone=backbone)
-    if backbone is None:
-        delivery.shift_backbone(method.backbone, cell.draws)
-    method.setup()
-    if cell.training:
-        method.load_artefact(artefacts.decode(stored_artefact(cell.training, Store())))
-    return method
 
 
 def _share_weights(backbone: Any, seen: dict[tuple[str, str], Any]) -> None:

@@ -6,6 +6,7 @@ sent to it pickled, since rows of features are slow to write as text.
 
 import json
 import pickle
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypedDict, TypeVar
 
@@ -100,7 +101,7 @@ class Start(Call[Done]):
 
     cell: object  # as JSON
     metered: bool = True
-    table: str | None = None  # the file of a table of embeddings
+    tables: Sequence[str | None] = ()  # for each of the cell's leaves, its file of embeddings
     # Whether a config went before it on these episodes, and whether one follows.
     borrows: bool = False
     lends: bool = False

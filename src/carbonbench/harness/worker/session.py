@@ -9,12 +9,12 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
@@ -68,6 +68,7 @@ from carbonbench.harness.worker.runner import OverLimit, Runner, make_runner
 from carbonbench.harness.worker.train_worker import Trainer
 from carbonbench.metering.ledger import BUFFER_BYTES, Ledger
 from carbonbench.metering.memory import PeakMemory, release_freed
+from carbonbench.methods.base import Method
 from carbonbench.methods.common.indexing import Storing
 from carbonbench.methods.common.own_arithmetic import after_own_code, own_steps
 from carbonbench.study.specs import Cell, Training
@@ -81,6 +82,7 @@ _LIBRARIES = (
     *("tokenizers", "torch", "transformers"),
 )
 _ALLOCATION_FAILURES = ("can't allocate memory", "not enough memory", "out of memory", "bad_alloc")
+_StandIn = TypeVar("_StandIn")
 
 
 class Session:
@@ -91,7 +93,8 @@ class Session:
     def __init__(self, ledger: Ledger, ask: Ask) -> None:
         self._ledger, self._ask, self._memory = ledger, ask, PeakMemory()
         self._trained: TrainLog | None = None
-        self._backbone: Any = None
+        self._failed_training: str | None = None
+        self._backbones: dict[int, Any] = {}  # by the place of each of a cell's leaves
         self._metered = True
         self._handlers: dict[type, Callable[[Any], object]] = {
             Start: self._start,
@@ -115,38 +118,65 @@ class Session:
             return Failure(status, _summary(error), not usable, self._memory.read(), self._calls())
 
     def _start(self, call: Start) -> Done:
-        cell, store = Cell.model_validate(call.cell), Store()
-        self._metered, self._trained = call.metered, None
-        with collector_paused():
-            cls = unchanged_class(cell.setup)
-            backbone = self._ready(cell, call)
-            method = assemble_method(cls, cell.setup, cell.family, self._ledger, backbone=backbone)
-        self._method, self._has_own_steps = method, bool(own_steps(cls) - {"prepare"})
+        cell = Cell.model_validate(call.cell)
+        self._metered, self._failed_training, self._has_own_steps = call.metered, None, False
+        if self._backbones and call.metered:
+            release_freed()
+        members = []
+        for place, own in enumerate(cell.members):
+            members.append(member := self._assembled(own, call, place))
+            self._set_up(member, own)
+        self._method = method = self._assembled(cell, call, 0, members)
         if cell.setup.is_hosted:
             connect(method.backbone, self._ask)
         self._runner = make_runner(method, self._ledger, cell.draws)
         # Single requests are there to be timed, unless their company bears on the answers.
-        is_alike = is_built_in(cell.setup.method) and not method.is_transductive(method.knobs)
+        is_ours = all(is_built_in(own.method) for own in cell.setup.leaves)
+        is_alike = is_ours and not method.is_transductive(method.knobs)
         self._runner.query_batch = None if is_alike and not call.metered else cell.setup.query_batch
-        method.setup()
-        if cell.training:
-            self._trained = log = TrainLog.read(store, cell.training.address)
-            if log.error is None:
-                method.load_artefact(artefacts.decode(log.artefact(cell.training, store)))
+        self._trained = self._set_up(method, cell)
         return Done()
 
-    def _ready(self, cell: Cell, call: Start) -> Any:
+    @collector_paused()
+    def _assembled(
+        self, cell: Cell, call: Start, place: int, members: Sequence[Method] = ()
+    ) -> Method:
+        cls = unchanged_class(cell.setup)
+        self._has_own_steps |= bool(own_steps(cls) - {"prepare"})
+        backbone = self._ready(cell, call, place)
+        return assemble_method(cls, cell.setup, cell.family, self._ledger, None, backbone, members)
+
+    def _set_up(self, method: Method, cell: Cell) -> TrainLog | None:
+        method.setup()
+        if not cell.training:
+            return None
+        log = TrainLog.read(store := Store(), cell.training.address)
+        if log.error is None:
+            method.load_artefact(artefacts.decode(log.artefact(cell.training, store)))
+        self._failed_training = self._failed_training or log.error
+        return log
+
+    def _ready(self, cell: Cell, call: Start, place: int) -> Any:
         """The backbone as this config is to meet it."""
-        if self._backbone is not None and call.metered:
-            release_freed()
-        if self._backbone is None and cell.setup.backbone:
-            self._backbone = self._new_backbone(cell, cell.setup.backbone)
-        table = EmbeddingTable(**artefacts.mapped(Path(call.table))) if call.table else None
-        if isinstance(self._backbone, RecordedBackbone):
-            self._backbone.begin_config(call.borrows, call.lends, table)
-        elif isinstance(self._backbone, TableBackbone):
-            self._backbone.use(table)
-        return self._backbone
+        if not cell.setup.backbone:
+            return None
+        if place not in self._backbones:
+            self._backbones[place] = self._new_backbone(cell, cell.setup.backbone)
+        backbone, file = self._backbones[place], call.tables[place] if call.tables else None
+        table = EmbeddingTable(**artefacts.mapped(Path(file))) if file else None
+        if isinstance(backbone, RecordedBackbone):
+            # A shard's calls are billed under one model, so members each measure their own.
+            is_alone = len(call.tables) <= 1
+            backbone.begin_config(call.borrows and is_alone, call.lends and is_alone, table)
+        elif isinstance(backbone, TableBackbone):
+            backbone.use(table)
+        return backbone
+
+    def _of_kind(self, kind: type[_StandIn]) -> list[_StandIn]:
+        return [own for own in self._backbones.values() if isinstance(own, kind)]
+
+    def _needing_model(self) -> list[TableBackbone]:
+        return [own for own in self._of_kind(TableBackbone) if own.model_needed]
 
     def _new_backbone(self, cell: Cell, spec: BackboneSpec) -> object:
         runtime = runtime_of(cell.setup.hardware)
@@ -165,7 +195,8 @@ class Session:
         return backbone
 
     def _load_model(self, _: LoadModel) -> Done:
-        self._backbone.load_model()
+        for backbone in self._needing_model():
+            backbone.load_model()
         return Done()
 
     def _start_trainer(self, call: StartTrainer) -> Done:
@@ -194,20 +225,18 @@ class Session:
         return batch
 
     def _episode(self, call: RunEpisode) -> Answered | NeedsModel:
-        if isinstance(self._backbone, RecordedBackbone):
-            self._backbone.begin_recording(call.index)
-        if not isinstance(self._backbone, TableBackbone):
-            return self._run(call)
+        for backbone in self._of_kind(RecordedBackbone):
+            backbone.begin_recording(call.index)
         try:
             answered = self._run(call)
         except BaseException:
-            if not self._backbone.model_needed:
+            if not self._needing_model():
                 raise
-        return NeedsModel() if self._backbone.model_needed else answered
+        return NeedsModel() if self._needing_model() else answered
 
     def _run(self, call: RunEpisode) -> Answered:
-        if self._trained and self._trained.error:
-            raise UserError(f"Its training on dev failed: {self._trained.error}", "")
+        if self._failed_training:
+            raise UserError(f"Its training on dev failed: {self._failed_training}", "")
         self._ledger.reset()  # The supervisor cannot reach notes that a failed episode put off.
         method, runner = self._method, self._runner
         seen, queries = delivery.unpack(call.episode)
@@ -231,7 +260,8 @@ class Session:
         return Answered(checked.labels, scores, kept, peaks, served, state, calls, checked.ranked)
 
     def _calls(self) -> list[Any]:
-        calls = self._backbone.calls if isinstance(self._backbone, RecordedBackbone) else []
+        backbone = self._method.backbone if hasattr(self, "_method") else None
+        calls = backbone.calls if isinstance(backbone, RecordedBackbone) else []
         return [call.model_dump() for call in calls]
 
     def _describe(self, _: Describe) -> WorkerFacts:

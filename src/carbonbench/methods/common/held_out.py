@@ -1,6 +1,5 @@
 """What any method predicts for examples of its support that it has not learned from."""
 
-import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
@@ -8,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from carbonbench.core.seeding import seed_global_generators
-from carbonbench.core.types import Predictions, Queries, Support
+from carbonbench.core.types import Predictions, Support
 from carbonbench.episodes.holdout import units_by_class
 from carbonbench.methods.base import Method
+from carbonbench.methods.common.members import AdaptedMethod, Composite, begun
 from carbonbench.methods.common.remembering import changes_backbone, remember
 from carbonbench.methods.common.scope import Scope
 
@@ -44,36 +43,55 @@ def held_out(
         rows = sorted(chain(*units))
         return closed[0], Withheld(rows, closed[1].of(rows))
     rows, parts, near = list[int](), [], []
-    for held in filter(None, (sorted(chain(*units[at::FOLDS])) for at in range(FOLDS))):
-        rest = part_of(support, sorted({*every} - {*held}))
-        own, queries = _begun(copy.copy(method), rest, seed), Queries(part_of(support, held).inputs)
-        parts.append(
-            family.check(own.evaluate(queries, own.adapt(rest, seed), seed), rest, queries)
-        )
+    for held in in_folds(units):
+        own, given = refitted(method, support, seed, held)
+        parts.append(given)
         rows += held
         if with_nearness and learns_features(own):
-            near.append(Scope.fit(own, rest)[0].nearness(own, queries.inputs))
-    method.context._ledger.forget("params")  # The refits are thrown away.
+            scope = Scope.fit(own, part_of(support, sorted({*every} - {*held})))[0]
+            near.append(scope.nearness(own, part_of(support, held).inputs))
     found = Withheld(rows, in_sequence(parts), np.concatenate(near) if near else None)
-    return _begun(method, support, seed).adapt(support, seed), found
+    return begun(method, support, seed).adapt(support, seed), found
+
+
+def in_folds(units: Sequence[list[int]]) -> list[list[int]]:
+    """The rows of each fold. Units come class by class, so each gets a share of every class."""
+    return [fold for at in range(FOLDS) if (fold := sorted(chain(*units[at::FOLDS])))]
+
+
+def refitted(
+    method: Method, support: Support, seed: int, held: list[int]
+) -> tuple[Method, Predictions]:
+    """A copy that has learned from all other rows, and what it predicts for those `held`."""
+    ledger = method.context._ledger
+    trained = ledger.read().get(f"params_{ledger.open_phase}")
+    rest = part_of(support, sorted({*range(len(support.labels))} - {*held}))
+    own = AdaptedMethod.fit(method, rest, seed)
+    given = own.predict(part_of(support, held).inputs, rest, seed)
+    ledger.forget("params")  # The refit is thrown away.
+    ledger.declare(params=trained)
+    return own.method, given
 
 
 def learns_features(method: Method) -> bool:
     """Then only a refit sees a row as it will a new one: a vocabulary has the row's n-grams."""
+    if isinstance(method, Composite):
+        return learns_features(method.judge())
     return changes_backbone(method) or hasattr(method.backbone, "embed_sparse")
 
 
 def in_closed_form(
     method: Method, support: Support, seed: int, groups: Sequence[int] | None
 ) -> tuple[Any, Predictions] | None:
-    if learns_features(method):
+    if not isinstance(method, Composite) and learns_features(method):
         return None
-    return _begun(method, support, seed).adapt_leaving_out(support, seed, groups)
+    return begun(method, support, seed).adapt_leaving_out(support, seed, groups)
 
 
 def part_of(support: Support, rows: Sequence[int]) -> Support:
     inputs, labels = ([side[at] for at in rows] for side in (support.inputs, support.labels))
-    return replace(support, inputs=inputs, labels=labels)
+    groups = support.groups and [support.groups[at] for at in rows]
+    return replace(support, inputs=inputs, labels=labels, groups=groups)
 
 
 def in_sequence(parts: Sequence[Predictions]) -> Predictions:
@@ -88,11 +106,3 @@ def top_scores(predictions: Predictions) -> np.ndarray:
     if predictions.scores is None:
         return np.zeros(len(predictions.labels))
     return np.array(list(map(max, predictions.scores)), float)
-
-
-def _begun(method: Method, support: Support, seed: int) -> Method:
-    """Ready to adapt, as at an episode's start."""
-    seed_global_generators(seed)
-    if method.backbone is not None:
-        method.backbone.begin_episode(support)
-    return method

@@ -3,15 +3,20 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from carbonbench.core.types import ANSWERED_BY
 from carbonbench.families.replies import UNANSWERED
 
-_ONE_A_QUERY = ("prompts", "replies", "dropped_by_query", "log_probabilities", "candidate_scores")
+_ONE_A_QUERY = (
+    *("prompts", "replies", "dropped_by_query", "log_probabilities", "candidate_scores"),
+    ANSWERED_BY,
+)
 _PLACES = (UNANSWERED, "cut_off_queries", "refused_queries")
 _COUNTS = (
     *("ties", "dropped_demonstrations", "cut_off_replies", "refused_replies"),
     *("unmatched_replies", "unmatched_entities"),
 )
-JOINED = (*_ONE_A_QUERY, *_PLACES, *_COUNTS, "votes", "candidates")
+BY_QUERY = (*_ONE_A_QUERY, *_PLACES, *_COUNTS, "candidates")  # which some requests may lack
+JOINED = (*BY_QUERY, "votes")
 # The merge warns of these, so those of all clients are added up.
 _SHORTFALLS = (
     *("truncated_inputs", "missing_demonstrations"),
@@ -44,6 +49,11 @@ def shortfalls(records: Sequence[Mapping[str, Any]]) -> dict[str, int]:
 
 
 def _one(name: str, values: list[Any], places: Places) -> Any:
+    if name in BY_QUERY and None in values:
+        values = [
+            _blank(name, values, len(part)) if own is None else own
+            for own, part in zip(values, places, strict=True)
+        ]
     if name in _COUNTS and all(isinstance(value, int) for value in values):
         return sum(values)
     if all(isinstance(value, list) for value in values):
@@ -57,3 +67,11 @@ def _one(name: str, values: list[Any], places: Places) -> Any:
         if name == "votes" and all(isinstance(vote, dict) for own in values for vote in own):
             return [joined_artefacts(list(votes), places) for votes in zip(*values, strict=False)]
     return values[0] if len(set(map(repr, values))) == 1 else values
+
+
+def _blank(name: str, values: list[Any], queries: int) -> Any:
+    """For a request that lacks it, as when a cascade's prompt was not needed."""
+    if name in _ONE_A_QUERY:
+        return [None] * queries
+    given = next((own for own in values if own is not None), None)
+    return [] if name in _PLACES else 0 if name in _COUNTS else given

@@ -1,5 +1,6 @@
 """A backbone for work that asks for the same features again within one episode."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from carbonbench.backbones.kinds import FITTED
 from carbonbench.backbones.stand_in import Wrapper, input_keys
 from carbonbench.core.types import Support
 from carbonbench.methods.base import Method
+from carbonbench.methods.common.members import Composite
 
 
 class Remembering(Wrapper):
@@ -49,7 +51,11 @@ def changes_backbone(method: Method) -> bool:
 
 def remember(method: Method, by_input: bool) -> None:
     """For a copy of a method, whose backbone it replaces where that is safe."""
-    if isinstance(backbone := method.backbone, Remembering):
+    if isinstance(method, Composite):
+        method.members = list(map(copy.copy, method.members))
+        for member in method.members:
+            remember(member, by_input)
+    elif isinstance(backbone := method.backbone, Remembering):
         backbone.by_input &= by_input
     elif hasattr(backbone, "embed") and not changes_backbone(method):
         method.backbone = Remembering(backbone, by_input)

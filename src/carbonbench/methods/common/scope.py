@@ -10,6 +10,7 @@ import numpy as np
 
 from carbonbench.core.types import Support
 from carbonbench.methods.base import Method
+from carbonbench.methods.common.members import Composite
 from carbonbench.policy import novelty
 from carbonbench.runtime.predict import char_ngrams
 
@@ -29,6 +30,7 @@ class Scope:
         cls, method: Method, support: Support, groups: Sequence[int] | None = None
     ) -> tuple[Self, np.ndarray]:
         """After `adapt`. With each example's nearness, were it and its group left out."""
+        method = method.judge() if isinstance(method, Composite) else method
         inputs, scale = support.inputs, None
         if _embeds(method):
             features = _embedded(method, inputs)
@@ -44,7 +46,12 @@ class Scope:
         return scope, novelty.held_out_nearness(features, marks, own)
 
     def nearness(self, method: Method, inputs: Sequence[Any]) -> np.ndarray:
-        """Each input's cosine to the nearest class's mean."""
+        """Each input's cosine to the nearest class's mean, or 1 where a method vouches for it."""
+        if isinstance(method, Composite):
+            found, judged = np.ones(len(inputs)), np.flatnonzero(~method.vouches(inputs)).tolist()
+            if judged:
+                found[judged] = self.nearness(method.judge(), [inputs[at] for at in judged])
+            return found
         scale = self.scale
         features = _embedded(method, inputs) if scale is None else _scaled(_plain(inputs), scale)
         method.context.declare(flops=2 * features.size * len(self.means))
