@@ -54,7 +54,7 @@ def _print_outcome(view: "EpisodeView", words: "Wording") -> None:
         [(name, value)] = view["utility"].items()
         utility = f"{name.replace('_', ' ')} {share(value or 0)}"
         outcome = ", ".join([*words.tally(answers), utility])
-    say(f"\n{view['config']}: {outcome}", "bold")
+    say(f"\nConfig {view['config']}: {outcome}", "bold")
     if action := view.get("action"):
         taken = f"{action['method']} [{action['config']}]"
         opening = "The" if (score := view["score"]) is None else f"At a score of {score:.3g}, the"

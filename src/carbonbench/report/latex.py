@@ -12,7 +12,7 @@ from carbonbench.report.latex_cells import (
     GUTTER,
     PAGE_LINES,
     PAGE_WIDTH,
-    Cell,
+    TexCell,
     escaped,
     file_of,
     line_of,
@@ -41,9 +41,9 @@ _KEYS, _MOST_KEYS, _HEADING = 19.0, 3, 6.5
 @dataclass(frozen=True)
 class _Column:
     title: str
-    values: list[Cell] | list[str]  # numbers that are set already, or text
+    values: list[TexCell] | list[str]  # numbers that are set already, or text
 
-    def set_in(self, width: float) -> list[Cell]:
+    def set_in(self, width: float) -> list[TexCell]:
         """The heading comes first."""
         cells = [wrapped(own, width) if isinstance(own, str) else own for own in self.values]
         word = max(width_of(piece.rstrip()) for piece in pieces_of(self.title))
@@ -53,7 +53,7 @@ class _Column:
 
     @property
     def side(self) -> str:
-        return "r" if self.values and isinstance(self.values[0], Cell) else "l"
+        return "r" if self.values and isinstance(self.values[0], TexCell) else "l"
 
 
 def latex_text(table: "Table", rows: Sequence["Row"], costs: Mapping[str, str]) -> str:
@@ -109,7 +109,7 @@ def _column(
         latex = joined_cell(name, value.latex, *(bound.latex for bound in bounds))
         latex = latex.replace("-", "--") if name == "rank" and ends else latex
         width = value.width + sum(bound.width + 0.8 for bound in bounds if bound.latex)
-        cells.append(Cell(f"{{{latex}}}" if latex.startswith("[") else latex, width))
+        cells.append(TexCell(f"{{{latex}}}" if latex.startswith("[") else latex, width))
     return _Column(title, cells)
 
 
@@ -118,10 +118,12 @@ def _title(table: "Table", values: "Row") -> str:
     return "; ".join(f"{table.heading(name)}: {text}" for name, text in given if text)
 
 
-def _parts(columns: dict[str, _Column], keys: list[str]) -> Iterator[tuple[str, list[list[Cell]]]]:
+def _parts(
+    columns: dict[str, _Column], keys: list[str]
+) -> Iterator[tuple[str, list[list[TexCell]]]]:
     """The columns in as many parts as fit a page's width, each of which starts with the keys."""
 
-    def span(part: Sequence[list[Cell]]) -> float:
+    def span(part: Sequence[list[TexCell]]) -> float:
         return sum(max(cell.width for cell in own) + GUTTER for own in part) - GUTTER
 
     for width in _TEXT_WIDTHS:
@@ -139,7 +141,7 @@ def _parts(columns: dict[str, _Column], keys: list[str]) -> Iterator[tuple[str, 
         yield "".join(columns[name].side for name in part), [cells[name] for name in part]
 
 
-def _pages(sides: str, lines: Sequence[Sequence[Cell]], titles: Sequence[str]) -> Iterator[str]:
+def _pages(sides: str, lines: Sequence[Sequence[TexCell]], titles: Sequence[str]) -> Iterator[str]:
     """The first line is the heading. A title stands above the first of its rows on each page."""
     start, above = [r"\toprule", line_of(lines[0])], max(cell.lines for cell in lines[0])
     body, used, last = list[str](), above, None
@@ -174,10 +176,10 @@ def _text(value: Any) -> str:
 
 
 @lru_cache(maxsize=4096, typed=True)
-def _number(value: Any, is_share: bool) -> Cell:
+def _number(value: Any, is_share: bool) -> TexCell:
     if not isinstance(value, float) or math.isnan(value):
         return wrapped(_text(value), PAGE_WIDTH)
     text = share(value) if is_share and abs(value) >= 0.01 else amount(value)
     width = width_of(text) + 0.4 * text.count("-") + 1.6 * ("e" in text)
     digits, _, power = text.replace("inf", r"\infty").replace(",", "{,}").partition("e")
-    return Cell(f"${digits}\\times10^{{{power}}}$" if power else f"${digits}$", width)
+    return TexCell(f"${digits}\\times10^{{{power}}}$" if power else f"${digits}$", width)

@@ -43,7 +43,7 @@ _ACCENTS = dict(
 )
 
 
-class Cell(NamedTuple):
+class TexCell(NamedTuple):
     latex: str
     width: float
     lines: int = 1
@@ -61,17 +61,17 @@ def file_of(caption: str, tabulars: Iterable[str]) -> str:
     return f"% {caption}. Needs \\usepackage{{booktabs}}.\n{body}\n"
 
 
-def line_of(cells: Iterable[Cell]) -> str:
+def line_of(cells: Iterable[TexCell]) -> str:
     return " & ".join(cell.latex for cell in cells) + r" \\"
 
 
-def spanning(text: str, columns: int, width: float = PAGE_WIDTH) -> Cell:
+def spanning(text: str, columns: int, width: float = PAGE_WIDTH) -> TexCell:
     cell = wrapped(text, width)
     return cell._replace(latex=f"\\multicolumn{{{columns}}}{{@{{}}l@{{}}}}{{{cell.latex}}}")
 
 
 @lru_cache(maxsize=4096)
-def wrapped(text: str, width: float, baseline: str = "t", side: str = "l") -> Cell:
+def wrapped(text: str, width: float, baseline: str = "t", side: str = "l") -> TexCell:
     """Broken after spaces and the signs within names, and anywhere if that is not enough."""
     lines = [""]
     for piece in pieces_of(unicodedata.normalize("NFC", text)):
@@ -81,16 +81,16 @@ def wrapped(text: str, width: float, baseline: str = "t", side: str = "l") -> Ce
             lines[-1] += part
     if len(lines) > _MOST_LINES:
         lines[_MOST_LINES - 1 :] = ["…"]
-    cells = [Cell(escaped(line.strip()), width_of(line.strip())) for line in lines]
+    cells = [TexCell(escaped(line.strip()), width_of(line.strip())) for line in lines]
     return stacked(cells, baseline, side)
 
 
-def stacked(lines: Sequence[Cell], baseline: str, side: str) -> Cell:
+def stacked(lines: Sequence[TexCell], baseline: str, side: str) -> TexCell:
     if len(lines) == 1:
         return lines[0]
     body = r" \\ ".join(line.latex for line in lines)
     latex = f"\\begin{{tabular}}[{baseline}]{{@{{}}{side}@{{}}}}{body}\\end{{tabular}}"
-    return Cell(latex, max(line.width for line in lines), len(lines))
+    return TexCell(latex, max(line.width for line in lines), len(lines))
 
 
 def pieces_of(text: str) -> list[str]:

@@ -9,7 +9,7 @@ from carbonbench.report.latex_cells import (
     GUTTER,
     PAGE_LINES,
     PAGE_WIDTH,
-    Cell,
+    TexCell,
     line_of,
     spanning,
     stacked,
@@ -50,7 +50,7 @@ def results_tabulars(rows: Sequence["Row"]) -> Iterator[str]:
         titles = (f"{task} ({measures[task]})" if mixed else task for task in own)
         heading = [corner, *(wrapped(title, width, "b", "c") for title in titles)]
         lines = [
-            [name, *(cells.get((task, method), Cell("--", _DIGIT)) for task in own)]
+            [name, *(cells.get((task, method), TexCell("--", _DIGIT)) for task in own)]
             for method, name in names.items()
         ]
         heights = [max(cell.lines for cell in line) for line in lines]
@@ -68,7 +68,7 @@ def results_tabulars(rows: Sequence["Row"]) -> Iterator[str]:
     yield tabular("l" + "c" * count, [*body, r"\bottomrule", r"\addlinespace", line_of([note])])
 
 
-def _cell(row: "Row", beside: bool) -> Cell:
+def _cell(row: "Row", beside: bool) -> TexCell:
     mean = f"{row['utility']:.3f}"
     mean = f"\\textbf{{{mean}}}" if row["standing"] == "best" else mean
     # The mark takes no room, so that the digits stay in line.
@@ -78,8 +78,8 @@ def _cell(row: "Row", beside: bool) -> Cell:
     interval = f"{{\\scriptsize [{', '.join(ends)}]}}"
     width = _INTERVAL + _DIGIT * sum(end[0] != "." for end in ends)
     if beside:
-        return Cell(f"\\makebox[{_MEAN}em][l]{{{mean}}}{interval}", _MEAN + width)
-    return stacked([Cell(mean, _MEAN), Cell(interval, width)], "t", "c")
+        return TexCell(f"\\makebox[{_MEAN}em][l]{{{mean}}}{interval}", _MEAN + width)
+    return stacked([TexCell(mean, _MEAN), TexCell(interval, width)], "t", "c")
 
 
 def _note(rows: Sequence["Row"], mixed: bool, has_gaps: bool) -> str:

@@ -45,7 +45,8 @@ def _on_tasks(found: Recommendation, manifest: Manifest) -> Iterator[str]:
     if found.basis.rows and not all(info.hold_outs for info in infos):
         yield (
             "The scores and the cost of adapting are those of few-shot episodes. To judge a model "
-            "of all your rows and classes, use `shots: all` with `queries: natural`."
+            "of all your rows and classes, use `shots: all` with `queries: natural`. The intervals "
+            "here are approximate and for new rows, and the report's are for the rows at hand."
         )
     rows, shown = min(map(rows_to_fit, infos)), found.basis.learned_from
     if shown and shown < USUAL_SHARE * rows:

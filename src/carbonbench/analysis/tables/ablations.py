@@ -181,7 +181,9 @@ def _change(row: Row) -> str:
 
 
 def _verdict(row: Row) -> str:
-    return "surely higher" if row["lo"] > 0 else "surely lower" if row["hi"] < 0 else "undecided"
+    if row["lo"] <= 0 <= row["hi"]:
+        return "not distinguished"
+    return "surely higher" if row["lo"] > 0 else "surely lower"
 
 
 def _caption(analysis: Analysis) -> str:

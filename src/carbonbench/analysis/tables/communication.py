@@ -42,7 +42,7 @@ def communication_plots(rows: Sequence[Row], manifest: Manifest) -> Iterator[Plo
             caption=f"{info.description}. "
             * bool(info.description)
             + f"A point is a config's mean of {span_of((r['n'] for r in own), 'episode')}, with a "
-            f"{percent(manifest.analysis.confidence)} interval that stands alone. Local-only "
+            f"{percent(manifest.analysis.confidence)} interval. Local-only "
             "methods are at 0 bytes. tables/communication.csv names each config.",
             panes=[pane for pane in panes if pane.series],
             section="tracks",

@@ -53,7 +53,7 @@ def position_plots(rows: Sequence[Row], plan: ScorePlan, manifest: Manifest) -> 
             f"{info.description}. "
             * bool(info.description)
             + f"Means of {span_of((row['n'] for row in own), 'block')}, with "
-            f"{percent(manifest.analysis.confidence)} intervals that each stand alone. "
+            f"{percent(manifest.analysis.confidence)} intervals. "
             "Amortised is the mean an episode, from the block's start to that position."
         )
         if len(lines) > MOST_LINES:

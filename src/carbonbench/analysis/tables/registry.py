@@ -323,7 +323,7 @@ _DECLARED = [
     ),
     Table(
         "positions",
-        "Means by position in a block, and amortised up to it",
+        "Means by position in a block, and amortised: averaged up to there",
         "continual task, config and position",
         [
             *(*_CONFIG, Column("position", object, "The place in the block."), _N, *_MEANS),
@@ -372,7 +372,7 @@ _DECLARED = [
     ),
     Table(
         "portfolio",
-        "One config for each stratum, chosen on dev",
+        "One config for each domain and severity, chosen on dev",
         "task and stratum, and a last one for the whole",
         [
             *(*_CONFIG, Column("stratum", str, "Its domain and severity, where those vary.")),
