@@ -83,6 +83,7 @@ TABLES = [
             Column("share_tuned", float, "The share of episodes in which the gate tunes."),
         ],
         _true_oracle_rows,
+        corrected=(4, "lo|hi|verdict"),
         section="gates",
         see=_SEE,
     ),
