@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from exports import contents, exported
 from model_bench import QUERIES, cost, episode, load, prepare, run
+from project import tickets
 from tiny_static import tiny_static
 
 import carbonbench
@@ -75,6 +76,14 @@ def test_its_key_follows_the_source_that_it_reaches_and_its_files(own):
     assert registry.is_edited(spec) and (second := keys(own)) != first
     own.edit("moved.py", ".mean(", ".sum(")
     assert keys(own) not in (first, second)
+
+
+def test_its_files_are_found_beside_it_from_any_folder(own, monkeypatch):
+    here = registry.resolve(NAME, Store())
+    (own.folder / "other").mkdir()
+    monkeypatch.chdir("other")
+    assert registry.resolve(f"../{NAME}", Store()).identity == here.identity
+    assert load(f"../{NAME}").embed(QUERIES).shape == (3, 32)
 
 
 def test_a_study_shares_its_calls_and_knows_only_the_costs_that_it_declares(own):
@@ -235,6 +244,15 @@ def test_an_export_holds_its_code_and_files_and_runs_only_with_trust(own, declar
         carbonbench.load("model")
     found = carbonbench.load("model", trust_code=True).predict_proba(texts)
     assert np.array(found) == pytest.approx(np.array(expected))
+
+
+@pytest.mark.slow
+def test_fit_takes_it_though_its_study_runs_in_another_folder(own):
+    own.write_table(tickets(30))
+    model = carbonbench.fit("tickets.csv", backbone=NAME, budget={"latency_p95": 1}, progress=False)
+    assert list(model.predict(["invoice refund fee"])) == ["billing"]
+    log = model.results.episodes
+    assert set(log["status"]) == {"ok"} and log.query("metered")["flops"].isna().any()
 
 
 def test_an_export_cannot_convert_it(own):

@@ -20,6 +20,7 @@ from carbonbench.api.given_data import (
     is_path,
     naming_the_table,
 )
+from carbonbench.api.own_classes import in_any_process
 from carbonbench.api.paths import AnyPath, as_path
 from carbonbench.api.progress import Progress
 from carbonbench.api.results import Results
@@ -47,7 +48,7 @@ def fit(
     family: str | None = None,
     metric: str | None = None,
     budget: Mapping[str, float] | None = None,
-    backbone: AnyPath | Sequence[AnyPath] | None = None,
+    backbone: AnyPath | type | Sequence[AnyPath | type] | None = None,
     unlabelled: Any = None,
     keep: float | None = None,
     max_error: float | None = None,
@@ -80,15 +81,23 @@ def fit(
             "dataset": dataset.model_dump(exclude_unset=True) | offered,
             **{"out": model, "study": study, "name": name, "family": family, "metric": metric},
             "is_frame": not is_path(data),
-            "backbones": [backbone] if is_path(backbone) else backbone,
+            "backbones": _named(backbone),
             **{"budget": budget, "keep": keep, "max_error": max_error},
         }
         summary = _in_a_child(request, progress)
-    fitted = load(model)
+    # Any code in it is a backbone that the caller has named.
+    fitted = load(model, trust_code=True)
     fitted.results = summary["results"] and Results(summary["results"])
     if out is None:
         delete_with(fitted, model)
     return fitted
+
+
+def _named(backbone: Any) -> Any:
+    given = [backbone] if is_path(backbone) or isinstance(backbone, type) else backbone
+    if not isinstance(given, list | tuple):
+        return given
+    return [in_any_process(own) if isinstance(own, type) else own for own in given]
 
 
 def _in_a_child(request: Mapping[str, Any], shown: bool) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from carbonbench.analysis.deciding.requirements import checked_budget
 from carbonbench.analysis.deciding.workload import FLAT
+from carbonbench.backbones.registry import is_plugin
 from carbonbench.core.config_file import ConfigFile
 from carbonbench.core.errors import UserError, suggest
 from carbonbench.core.files import user_path
@@ -64,7 +65,9 @@ class FitRequest(Settings):
             "out": self.out.absolute(),
             "study": self.study.absolute(),
             "backbones": tuple(
-                _absolute(name) if user_path(name).exists() else "".join(map(_absolute, own))
+                _absolute(name)
+                if user_path(name).exists() or is_plugin(name)
+                else "".join(map(_absolute, own))
                 for name, own in zip(self.backbones, parts, strict=True)
             ),
         }
@@ -89,7 +92,9 @@ class FitRequest(Settings):
 
 
 def _absolute(written: str) -> str:
-    """Anything but the path of something that exists stays as it is."""
+    """Anything but a plug-in, or the path of something that exists, stays as it is."""
+    if is_plugin(written):
+        return str(user_path(written).absolute())
     path = user_path(written)
     return str(path.parent.resolve() / path.name) if written and path.exists() else written
 

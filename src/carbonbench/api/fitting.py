@@ -122,7 +122,7 @@ class _Fit:
             manifest = exporting.export(plan.folder, None, trial, None, None, self._options)
             needs = {cost: own for cost, own in _latencies(manifest).items() if cost in limits}
             if all(needs[cost] <= limit for cost, limit in limits.items()):
-                load(trial).save(self._request.out)
+                load(trial, trust_code=True).save(self._request.out)
                 return manifest
             shown = listed(f"{cost}={seconds:.3g}" for cost, seconds in needs.items())
             missed.append(f"On {encoder.backbone} it needs {shown}.")

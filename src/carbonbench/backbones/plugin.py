@@ -8,13 +8,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, get_args
 
 from typing_extensions import TypeVar
 
-from carbonbench.backbones.files.model_files import content_hash
 from carbonbench.core.errors import UserError, listed
 from carbonbench.core.files import user_path
-from carbonbench.core.hashing import digest
 from carbonbench.core.inputs import Modality
 from carbonbench.core.plugins import Plugin, forgetting_modules, load_plugin
-from carbonbench.core.store import Store
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -30,8 +27,8 @@ class BackbonePlugin(ABC, Generic[InputT]):
 
     # An input is a `str`, an RGB `PIL.Image`, an `Audio`, a tuple of floats or an `ImageText`.
     modality: ClassVar[Modality] = "text"
-    # The files and folders that it reads by `self.path`, from the working directory. Their content
-    # enters the key, and an export holds them.
+    # The files and folders that it reads by `self.path`: beside its own file, or else in the
+    # working directory. Their content enters the key, and an export holds them.
     files: ClassVar[Sequence[str]] = ()
     # It runs on `self.device` in `self.precision`. Otherwise its worker sees no GPU.
     needs_device: ClassVar[bool] = False
@@ -78,17 +75,16 @@ def inspect_backbone(reference: str) -> Plugin[BackbonePlugin]:
         return load_backbone(reference)
 
 
-def content_of(cls: type[BackbonePlugin], store: Store) -> str:
-    """The hash of the files that it declares."""
-    hashes = []
-    for name in cls.files:
-        if not (files := files_under(path := user_path(name))):
-            raise UserError(
-                f"{cls.__name__} declares '{name}', which is missing or holds no file.",
-                "Put it there, or mend the path, which is relative to the working directory.",
-            )
-        hashes.append(content_hash(path, files, store))
-    return digest(hashes)
+def find_file(name: str, reference: str) -> Path:
+    """One of the `files` of the class with this reference."""
+    beside = user_path(reference.rpartition(":")[0]).parent / user_path(name)
+    for path in (beside, user_path(name)):
+        if files_under(path):
+            return path
+    raise UserError(
+        f"{reference} declares '{name}', which is missing or holds no file.",
+        f"Put it beside the plug-in's file or in {Path.cwd()}, or give its whole path.",
+    )
 
 
 def files_under(path: Path) -> list[str]:

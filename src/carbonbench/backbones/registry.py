@@ -13,7 +13,7 @@ from carbonbench.backbones.files import hub
 from carbonbench.backbones.files.model_files import ModelFiles, content_hash, files_in
 from carbonbench.backbones.files.prefixes import asked_prefix, family_prefix
 from carbonbench.backbones.kinds import KINDS
-from carbonbench.backbones.plugin import content_of, inspect_backbone
+from carbonbench.backbones.plugin import files_under, find_file, inspect_backbone
 from carbonbench.backbones.spec import OUTPUT, BackboneSpec, Runtime, rotated_block
 from carbonbench.core.errors import UserError
 from carbonbench.core.files import user_path
@@ -44,8 +44,7 @@ def resolve(name: str, store: Store, revisions: Mapping[str, str] | None = None)
         # Its content covers its recipe.
         spec = replace(spec, identity={"content": content_hash(path, spec.files, store)})
         return _prefixed(spec, asked_prefix(model, path.resolve().name))
-    where, _, last = name.rpartition(":")
-    if where and last.isidentifier() and (JOIN not in name or user_path(where).is_file()):
+    if is_plugin(name):
         return _plugged(name, store)
     if JOIN in name and not name.startswith(JOIN):
         return _joined(name, store, revisions)
@@ -62,6 +61,12 @@ def resolve(name: str, store: Store, revisions: Mapping[str, str] | None = None)
     revision = (revisions or {}).get(name)
     pinned = f"{name.partition('@')[0]}@{revision}" if revision else name
     return replace(_pinned(pinned, store), name=name)
+
+
+def is_plugin(name: str) -> bool:
+    """Whether it names one class, as `file.py:Class` or `module:Class`."""
+    where, _, last = name.rpartition(":")
+    return bool(where) and last.isidentifier() and (JOIN not in name or user_path(where).is_file())
 
 
 def resolve_hosted(service: "Service") -> BackboneSpec:
@@ -86,13 +91,15 @@ def _spec(
 
 def _plugged(reference: str, store: Store) -> BackboneSpec:
     cls = (found := inspect_backbone(reference)).cls
-    identity = {"code": found.code, "content": digest([found.code, content_of(cls, store)])}
+    paths = {name: find_file(name, reference) for name in cls.files}
+    hashes = [content_hash(path, files_under(path), store) for path in paths.values()]
+    identity = {"code": found.code, "content": digest([found.code, hashes])}
     return replace(
         _spec(reference, "plugin", identity),
         uses_torch=bool(cls.needs_device),
         modalities=[cls.modality],
         plugin=reference,
-        paths={name: name for name in cls.files},
+        paths={name: str(path) for name, path in paths.items()},
     )
 
 

@@ -185,7 +185,9 @@ class _Export:
         events.note("Loading it, to check its scores.")
         kind.check_loading(list(manifest.files))
         if self._options.appraise:
-            manifest.speed = speed_of(load(folder, threads=1), self._rows.support.inputs)
+            manifest.speed = speed_of(
+                load(folder, threads=1, trust_code=True), self._rows.support.inputs
+            )
             manifest.write(folder)
         return manifest
 

@@ -161,8 +161,8 @@ def _copy_backbone(spec: BackboneSpec, folder: Path, from_the_hub: bool) -> Back
 def _copy_plugin(spec: BackboneSpec, folder: Path) -> BackboneSpec:
     """Its files keep their own names, by which a loader may tell their format."""
     paths = {}
-    for number, name in enumerate(spec.paths):
-        source = user_path(name)
+    for number, (name, path) in enumerate(spec.paths.items()):
+        source = Path(path)
         paths[name] = f"{PLUGIN_FILES}/{spec.identity['content']}/{number}/{source.absolute().name}"
         for file in files_under(source):
             (target := folder / paths[name] / file).parent.mkdir(parents=True, exist_ok=True)
