@@ -116,6 +116,8 @@ def test_a_study_with_no_shots_runs_checks_and_exports(pictures):
     log = pictures.run_jobs()
     assert set(log["status"]) == {"ok"} and set(log["shots"]) == {0}
     assert (log.query("method == 'it' and metered")["flops_adapt"] > 0).all()
+    shown = pictures.cli("show", "results/study", "--method", "it", "--episode", "0")
+    assert "No shots. The classes are:" in shown
     (table,) = stored_tables(next(iter(pictures.plan().trainings.values())).setup, Store())
     assert len(table.keys) == 18 + 3 and table.places(input_keys(CAPTIONS)).min() >= 0
     exported(pictures)
@@ -155,3 +157,9 @@ def test_what_cannot_go_by_names_is_refused_before_any_job(pictures, entry, task
     pictures.task |= task
     with pytest.raises(UserError, match=message):
         pictures.plan()
+
+
+def test_a_simulator_needs_shots(project):
+    project.study["tasks"] = {"drawn": {"simulator": "bottleneck", "shots": 0}}
+    with pytest.raises(UserError, match="no names to go by"):
+        project.plan()

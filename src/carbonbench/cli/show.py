@@ -44,7 +44,10 @@ def _print_support(view: "EpisodeView", words: "Wording") -> None:
     support = sorted(view["support"], key=lambda example: words.rank(example["label"]))
     rows = [(example, words.shown(_answered(example))) for example in support]
     rows += [(example, "(unlabelled)") for example in view.get("unlabelled", [])]
-    _print_examples(["Support", words.support_heading], rows)
+    if rows:
+        _print_examples(["Support", words.support_heading], rows)
+    else:
+        say(f"No shots. The classes are: {', '.join(view['classes'])}")
 
 
 def _print_outcome(view: "EpisodeView", words: "Wording") -> None:

@@ -71,6 +71,8 @@ def _check(task: Task, sampling: Sampling) -> None:
         if getattr(task, key) != Task.model_fields[key].default:
             fix = "Its shift is `delta`." if key == "shift" else "Remove it."
             raise UserError(f"The {name} simulator has no `{key}`.", fix)
+    if task.shots == 0:
+        raise UserError(f"The {name} simulator has no names to go by.", "Give it 1 shot or more.")
     if "family" in task.model_fields_set and task.family != family:
         raise UserError(f"The {name} simulator's family is {family}.", "Remove `family`.")
     # Brier's score would reward certainty, as a query's label is its likeliest class.
