@@ -81,3 +81,22 @@ def test_a_breakpoint_stops_in_that_episode_of_a_block_alone(project):
     output, _ = process.communicate("p 'seed', seed\nup\nc\n", timeout=600)
     assert output.count("(Pdb)") == 3 and f"('seed', {seed})" in output and "update()" in output
     assert process.returncode == 1 and output.strip().endswith(f"ValueError: {seed}")
+    project.in_process = False
+    assert list(project.run_jobs().status) == ["ok"] * 3 + ["error"], "a run passes over it"
+
+
+def test_a_cascade_and_a_gates_scores_run_again_as_in_the_study(project):
+    project.task |= {"dev_episodes": 2, "episodes": 2}
+    project.study["methods"] = {
+        "means": {"method": "simpleshot", "backbone": "tfidf"},
+        "ridge": {"backbone": "tfidf"},
+        "cascade": {"stages": ["means", "ridge"]},
+    }
+    project.study["gates"] = {"gate": {"actions": ["means", "ridge"], "score": "loo", "lambdas": 0}}
+    log = project.run_jobs().query("episode == 1 and split == 'test'")
+    assert len(log) == 4
+    for row in log.itertuples():
+        output = project.cli("check", "study.yaml", "--method", row.method, "--episode", 1)
+        assert f"accuracy {row.utility:.3f}" in output
+    again = make_plan(project.results / "records/config.yaml", Store())
+    assert again.shards.keys() == project.plan().shards.keys() and not again.differences

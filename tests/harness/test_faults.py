@@ -174,7 +174,7 @@ def test_retry_failed_runs_only_the_failed_episodes(project):
 def test_always_out_of_memory_or_invalid_is_a_result(project, fault):
     plant(project, {"always": fault}, episodes=2, alone=True)
     assert set(faulty_rows(project.run_jobs()).status) == {EXPECTED[fault][0]}
-    assert refuse_broken_configs(project.results) == []
+    assert refuse_broken_configs(project.plan()) == []
     [warning] = project.manifest()["warnings"]
     assert "failed in 2 episodes" in warning and EXPECTED[fault][1] in warning
 

@@ -169,7 +169,7 @@ def test_a_failed_training_fails_only_its_configs_and_is_retried_from_its_checkp
     log = learner.run_jobs().set_index("method")
     assert (set(log.status["learner"]), set(log.status["trivial"])) == ({"error"}, {"ok"})
     with pytest.raises(UserError, match=r"training on dev failed: ValueError: no luck \(learner"):
-        refuse_broken_configs(learner.results)
+        refuse_broken_configs(learner.plan())
     assert states(learner) == ["failed"]
 
     fail.unlink()

@@ -183,7 +183,7 @@ def test_a_config_whose_every_reply_is_cut_off_has_no_result(study, service):
     assert list(log.status) == ["error"] * 4 + ["ok"] * 2 and list(log.utility[4:]) == [1, 1]
     assert (log.tokens > 0).all()
     with pytest.raises(UserError, match=r"(?s)^tagged.*no result. Raise.*untagged"):
-        refuse_broken_configs(study.results)
+        refuse_broken_configs(study.plan())
 
 
 def test_an_outage_and_the_limit_stop_the_job_and_lose_nothing(study, service):
@@ -287,6 +287,14 @@ def test_check_tries_the_method_within_the_limit(study, service):
     plan = study.plan()
     assert try_config(plan, plan.runs[0], Store()) == []
     assert spent_usd(Store(), "study") == pytest.approx(len(service.bodies) * USD_A_REQUEST)
+
+
+def test_an_episode_that_runs_again_gets_the_replies_that_were_paid_for(study, service):
+    study.in_process = True
+    service.answer = lambda body: completion(["billing", "login"][len(service.bodies) % 2])
+    utility, asked = study.run_jobs().utility[1], len(service.bodies)
+    assert f"accuracy {utility:.3f}" in study.cli("check", "study.yaml", "--episode", 1)
+    assert len(service.bodies) == asked
 
 
 def files_holding(folder, secret):

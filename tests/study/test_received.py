@@ -111,7 +111,7 @@ def test_nothing_imports_its_code_until_the_user_agrees_to_just_that_code(collea
     (plugin,) = Path("shared/records/plugins").glob("*/mine.py")
     own = colleague.write("own.yaml", f"extends: {STUDY}")
     for command in (["plan", STUDY], ["check", STUDY], ["check", STUDY, "--episode", 0]):
-        assert f"run {plugin}\n" in colleague.cli(*command, status=2)
+        assert f"run {plugin}" in colleague.cli(*command, status=2)
     assert "--trust-code" in colleague.cli("plan", own, status=2)
     with pytest.raises(cb.UserError, match="trust_code=True"):
         make_plan({"extends": str(STUDY)}, Store())

@@ -42,8 +42,8 @@ def _kept(table: Any, keys: tuple[str, ...], beside: Mapping[Any, Any]) -> str:
     from carbonbench.api.given_data import as_file, named_columns
     from carbonbench.study.kept_files import KeptFiles
 
-    if keys[0] != "tasks" or _TABLES.isdisjoint(key.partition(".")[0] for key in keys[2:]):
-        raise UserError("A table cannot stand here.", "Save it, and give its path.")
+    if keys[:1] != ("tasks",) or _TABLES.isdisjoint(key.partition(".")[0] for key in keys[2:]):
+        raise UserError("A table cannot stand here.", "Give it as a task's `dataset`.")
     name = f"{re.sub(r'[^A-Za-z0-9_-]', '_', keys[1])[:100]}.parquet"
     with TemporaryDirectory() as folder:
         file = as_file(table, Path(folder, name), named_columns(beside))

@@ -92,8 +92,8 @@ class Received:
             if powers and not mark.exists():
                 each = "".join(f"\n    {power}" for power in powers)
                 raise UserError(
-                    f"The study in {self.folder} would, with your rights:{each}\n",
-                    "Nothing has run. Read those, and if you trust them add --trust-code, or "
+                    f"The study in {self.folder} would, with your rights:{each}",
+                    "\nNothing has run. Read those, and if you trust them add --trust-code, or "
                     "`trust_code=True` in Python.",
                 )
         for value in filter(used.__contains__, self._code):

@@ -36,6 +36,7 @@ def worker_environment(hardware: Profile, gpu: Gpu | None) -> dict[str, str]:
         "VECLIB_MAXIMUM_THREADS": str(hardware.threads),
         "CUDA_VISIBLE_DEVICES": gpu.uuid if gpu else "",
         "PYTHONHASHSEED": "0",
+        "PYTHONBREAKPOINT": "0",  # A worker has no terminal, so one that was left in would fail it.
     }
 
 

@@ -33,6 +33,8 @@ class Foreground:
 
     def __init__(self, cell: Cell, store: Store, draw: Callable[[int], Episode]) -> None:
         self._cell, self._store, self._draw = cell, store, draw
+        self._pack = data_jobs.packer(store, cell)
+        self._gateway = Gateway(cell) if cell.setup.is_hosted else None
         # On the continual track: the last episode that it met, and what its block carries.
         self._last: int | None = None
         self._state: str | None = None
@@ -50,7 +52,9 @@ class Foreground:
     def _runner(self) -> Runner:
         cell, ledger = self._cell, Ledger()
         preparation.fetch_models([cell.setup])
-        runner = make_runner(builder(cell, self._artefact)(ledger), ledger, cell.draws)
+        runner = make_runner(
+            builder(cell, self._artefact, self._gateway)(ledger), ledger, cell.draws
+        )
         runner.query_batch = cell.setup.query_batch
         return runner
 
@@ -62,7 +66,9 @@ class Foreground:
 
     def _meet(self, runner: Runner, episode: Episode) -> Predictions:
         cell, self._last = self._cell, episode.index
-        packed = data_jobs.packer(self._store, cell)(episode)
+        if self._gateway:  # So it gets the replies that a study has paid for, and the reverse.
+            self._gateway.begin(episode.index)
+        packed = self._pack(episode)
         support, queries = delivery.unpack(packed)
         self._state = self._state if episode.position else None
         runner.layout = copy.deepcopy(packed["layout"])
@@ -77,11 +83,13 @@ class Foreground:
         return decided
 
 
-def builder(cell: Cell, artefact_of: Callable[[Training], bytes]) -> Callable[[Ledger], Method]:
+def builder(
+    cell: Cell, artefact_of: Callable[[Training], bytes], gateway: Gateway | None = None
+) -> Callable[[Ledger], Method]:
     """Each call of it gives a new instance on a new backbone, set up for episodes."""
     stored = cell.training and artefact_of(cell.training)
     index = artefact_of(cell.setup.memory.index) if cell.setup.memory else None
-    members = [builder(own, artefact_of) for own in cell.members]
+    members = [builder(own, artefact_of, gateway) for own in cell.members]
 
     def build(ledger: Ledger) -> Method:
         ready = [build_member(ledger) for build_member in members]
@@ -90,7 +98,7 @@ def builder(cell: Cell, artefact_of: Callable[[Training], bytes]) -> Callable[[L
             delivery.shift_backbone(method.backbone, cell.draws)
         if cell.setup.is_hosted:
             # A request gets the reply that it got before, so the method is tried, not the service.
-            connect(method.backbone, Gateway(cell, "check").answer)
+            connect(method.backbone, (gateway or Gateway(cell, "check")).answer)
         method.setup()
         if stored:
             method.load_artefact(artefacts.decode(stored))
