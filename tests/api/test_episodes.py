@@ -8,6 +8,7 @@ from project import tickets
 import carbonbench as cb
 from carbonbench.api.own_classes import in_any_process
 from carbonbench.api.study_objects import as_written
+from carbonbench.core.plugins import forgetting_modules
 
 SHAPE = {"ways": 3, "shots": 2, "queries": 2, "episodes": 4}
 
@@ -15,7 +16,8 @@ SHAPE = {"ways": 3, "shots": 2, "queries": 2, "episodes": 4}
 @pytest.fixture
 def project(project):
     project.in_process = True
-    return project
+    with forgetting_modules():  # What a loop imports stays, as in any program.
+        yield project
 
 
 def logged(log, **equal):

@@ -95,8 +95,9 @@ def as_json_value(value: Any, *keys: object) -> Any:
     place = ".".join(map(str, keys))
     if callable(value):
         raise UserError(
-            f"{getattr(value, '__name__', 'This')} is code, and only a class can enter a study.",
-            "Name a class, such as a `Method`, and call this from there.",
+            f"{getattr(value, '__name__', 'This')} is code, which cannot stand here.",
+            "Name a class that holds it: in a study's dict the class itself, and anywhere its "
+            "file, as 'file.py:Name'.",
             place,
         )
     if hasattr(value, "tolist"):
