@@ -72,7 +72,7 @@ def test_touching_and_moving_run_nothing(project):
     for name in ("mine.py", "tickets.csv", *project.shards()):
         os.utime(project.folder / name, (later, later))
     output = project.cli("run", "study.yaml")
-    assert " to run (" not in output and "Merging" not in output
+    assert " to run, in" not in output and "Gathering" not in output
     assert "steady" in output and output.endswith("report.html\n")
 
 

@@ -109,8 +109,8 @@ class Received:
         found = list(dict.fromkeys([*self.other_data(plan.tasks), *self._other_models(plan)]))
         if found and plan.file and study_folder(Path(plan.file)):
             fix = (
-                f"Put the original into {self.folder}. Or name it, or go on with this one, in a "
-                f"study of your own that says `extends: {self._path}`."
+                f"Put the original in its place. To name another path, or to go on with this one, "
+                f"run a study of your own that says `extends: {self._path}`."
             )
             raise UserError("\n".join(found), fix)
         return list(dict.fromkeys([*found, *self._other_settings(plan)]))
@@ -149,7 +149,8 @@ class Received:
         for run in plan.runs:
             then, now = recorded.get((run.method, run.config)), run.cell.setup.backbone
             if then and now and _weights(then.identity) != _weights(now.identity):
-                yield f"'{now.name}' is not the model that {self.folder} was measured with."
+                own = " Its `files` belong in the working directory." * bool(now.plugins)
+                yield f"'{now.name}' is not the model that {self.folder} was measured with.{own}"
 
     def _powers(self, data: Mapping[str, Any]) -> tuple[list[str], Path]:
         """What it would do with the user's rights, and the file that says that they agreed.
