@@ -1,5 +1,9 @@
 """Writing a page without drawing its figures, and reading it as a browser without scripts would."""
 
+import base64
+import gzip
+import json
+import re
 import shutil
 from html.parser import HTMLParser
 
@@ -45,6 +49,12 @@ def written_page(folder, picture=None):
     for png, _ in figure_paths(folder, Summary.read(folder).figures):
         (picture or Image.new("RGB", (8, 6))).save(png)
     return stages.page(folder)[0]
+
+
+def packed_mistakes(path):
+    """What the page's script is given, for each task."""
+    packed = json.loads(re.search(r'id="packed">(.*)</script>', path.read_text())[1])
+    return [json.loads(gzip.decompress(base64.b64decode(own))) for own in packed["mistakes"]]
 
 
 class Page(HTMLParser):

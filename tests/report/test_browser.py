@@ -1,23 +1,29 @@
 """The page in headless Chromium. One load serves all tests, since a load takes seconds."""
 
-import math
+import csv
 import shutil
 
 import pandas as pd
 import pytest
 from playwright.sync_api import sync_playwright
 from report.logs import Analysed, make_log, results_folder
-from report.pages import written_page
+from report.pages import write_records, written_page
 
 from carbonbench.analysis.tables.files import read_csv
-from carbonbench.analysis.wording import amount, rank_range, with_interval
+from carbonbench.analysis.tables.words import DASH
+from carbonbench.analysis.wording import amount, with_interval
+from carbonbench.core.episode import Episode, Labelled
 from carbonbench.report.figures.palette import COLOURS
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs `chromium` on the PATH")
-OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+OFFLINE = [
+    *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
+    *("--disable-quic", "--no-first-run", "--disable-gpu"),
+]
 
 SCRIPT, MARKUP = "</script><img src=x onerror=alert(1)>", "<b>%{x}</b> &amp; $a$ <!--"
+TEXTS = ["=1+1", 'a, "b"', SCRIPT, *(f"row {at}" for at in range(597))]
 TASKS = ["first", "<i>second</i>"]
 BUDGETS, OTHER_BUDGETS = [1, 10, 1000], [0.01, 0.5, 4.9, 5.02, 30]
 
@@ -39,7 +45,21 @@ def study_log():
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    folder = results_folder(tmp_path_factory.mktemp("study"), study_log(), **analysis(BUDGETS))
+    queries = [Labelled(str(at), text, at % 3) for at, text in enumerate(TEXTS)]
+    best = {
+        "task": "first",
+        "method": MARKUP,
+        "config": "rank=8",
+        "labels": [1] * 6 + [0, 1, 2] * 198,
+    }
+    worst = {"task": "first", "method": SCRIPT, "episode": 0, "labels": [1, 2, 0] * 200}
+    episode, folder = (
+        Episode(0, None, ["x", "y", "<i>z"], [], queries),
+        tmp_path_factory.mktemp("s"),
+    )
+    write_records(folder, [episode], [worst, best | {"episode": 0}], ["first"])
+    manifest = {"tasks": {"first": {"family": "classification"}}}
+    results_folder(folder, study_log(), manifest, **analysis(BUDGETS))
     return written_page(folder).parent
 
 
@@ -53,7 +73,8 @@ def watched(folder):
         page.set_default_timeout(120_000)
         for event in ("console", "pageerror", "dialog"):
             page.on(event, lambda incident: incidents.append(incident))
-        page.on("request", lambda r: r.url.startswith((address, "data:")) or incidents.append(r))
+        own = (address, "data:", "blob:", "about:")
+        page.on("request", lambda r: r.url.startswith(own) or incidents.append(r))
         page.goto(address)
         yield page, incidents
         browser.close()
@@ -92,26 +113,34 @@ def test_at_a_scored_budget_the_leaderboard_is_the_tables(page, folder, task, co
         button.press("Enter")
         table = "overall" if task == "overall" else "scores"
         rows = records(folder, table, task=task, cost=cost, metric="acc_at_budget", at=str(at))
-        assert [row[:3] for row in cells(page, "#standings")] == [
-            [rank_range(r["rank_lo"], r["rank_hi"]), r["method"], interval(r, "value", "lo", "hi")]
-            for r in sorted(rows, key=lambda row: -float(row["value"]))
+        fitting = sorted((r for r in rows if r["config"]), key=lambda row: -float(row["value"]))
+        shown = cells(page, "#standings")
+        assert [(row[0], row[2].split()[0], row[4]) for row in shown[: len(fitting)]] == [
+            (r["method"], f"{float(r['value']):.3f}", r["config"]) for r in fitting
         ]
+        for row, stored in zip(shown, fitting, strict=False):
+            assert stored["rank_lo"] <= row[1][0] <= row[1][-1] <= stored["rank_hi"]
+        assert all(row[1:3] == [DASH, DASH] for row in shown[len(fitting) :])
 
 
 def test_at_any_other_budget_it_is_what_the_tables_would_hold(page):
     found = Analysed(study_log(), **analysis(OTHER_BUDGETS))
     for at in OTHER_BUDGETS:
         page.fill("#budget", str(at))
-        shown = {row[1]: row for row in cells(page, "#standings")}
+        shown = {row[0]: row for row in cells(page, "#standings")}
         for row in found.rows("scores", task="first", metric="acc_at_budget", at=at):
-            rank, _, score, _, config = shown.pop(row["method"])
-            assert score == interval(row, "value", "lo", "hi")
-            assert config == (row["config"] or "none fits")
-            assert int(rank[0]) <= row["rank_lo"] and row["rank_hi"] <= int(rank[-1])
+            _, rank, score, cost, config = shown.pop(row["method"])
+            if not row["feasible"]:
+                assert (rank, score, cost) == (DASH, DASH, f"needs {row['needs'].split()[0]} J")
+                continue
+            # A config has the one interval that the answer's table gives it.
+            point = found.row("points", task="first", method=row["method"], config=config)
+            assert score == interval(point, "utility", "utility_lo", "utility_hi")
+            assert config == row["config"] and int(rank[0]) <= row["rank_lo"] <= int(rank[-1])
         assert not shown
-    assert [row[0] for row in cells(page, "#standings")] == ["1", "2", "3"]
-    assert page.text_content("#verdict").startswith(f"Within 30 J: {MARKUP} is best")
-    assert page.is_visible("#off-scored") and not page.is_visible("#on-scored")
+    assert [row[1] for row in cells(page, "#standings")] == ["1", "2", DASH]
+    assert page.text_content("#verdict").startswith(f"Within 30 J: {MARKUP} (rank=8) is best")
+    assert page.is_visible("#off-scored")
 
 
 def test_the_keyboard_moves_the_budget_and_its_line(page):
@@ -139,15 +168,16 @@ def test_hovering_gives_knobs_and_intervals_with_names_as_text(page, folder):
         "rank=8",
     ]
     assert page.evaluate("plot.data.slice(-3).map(t => t.marker.line.color)") == list(COLOURS[:3])
-    page.get_by_label(MARKUP).uncheck()
+    page.locator("#methods").get_by_label(MARKUP).uncheck()
     assert points.count() == 2
-    page.get_by_label(MARKUP).check()
+    page.locator("#methods").get_by_label(MARKUP).check()
     assert points.count() == 4 and page.locator("img[src=x], main i").count() == 0
 
 
 def test_tables_sort_by_number_and_by_rank_and_can_be_filtered(page, folder):
+    page.press("nav a[href='#tables']", "Enter")
     page.press("#table-points summary", "Enter")
-    heading = page.locator("#table-points th", has_text="joules")
+    heading = page.locator("#table-points thead th", has_text="joules")
     place = heading.evaluate("heading => heading.cellIndex")
     means = sorted(float(row["joules"]) for row in records(folder, "points"))
     for order, expected in (("ascending", means), ("descending", means[::-1])):
@@ -155,18 +185,91 @@ def test_tables_sort_by_number_and_by_rank_and_can_be_filtered(page, folder):
         shown = [row[place].split()[0] for row in cells(page, "#table-points")]
         assert shown == list(map(amount, expected)) and heading.get_attribute("aria-sort") == order
     page.press("#table-scores summary", "Enter")
-    page.fill("#table-scores input", "second cost_at_utility")
+    page.fill("#table-scores input", "second reach")
     rows = records(folder, "scores", task=TASKS[1], metric="cost_at_utility")
-    headings = page.locator("#table-scores th").all_text_contents()
-    for name, key in (
-        ("value", lambda row: float(row["value"])),
-        ("rank", lambda row: (row["rank_lo"], row["rank_hi"])),
-    ):
-        page.locator("#table-scores th button").nth(headings.index(name)).press("Enter")
-        rows.sort(key=key)
-        shown = [(row[1], row[headings.index("rank")]) for row in cells(page, "#table-scores")]
-        assert shown == [(r["method"], rank_range(r["rank_lo"], r["rank_hi"])) for r in rows]
-    assert math.inf in [float(row["value"]) for row in rows]
+    page.locator("#table-scores thead th", has_text="value").get_by_role("button").press("Enter")
+    reached = sorted((r for r in rows if r["config"]), key=lambda row: float(row["value"]))
+    shown = [row[0] for row in cells(page, "#table-scores")]
+    assert len(reached) < len(rows) == len(shown)
+    assert [name.split(" (")[0] for name in shown[: len(reached)]] == [
+        f"{TASKS[1]}: {row['method']}" for row in reached
+    ]
+
+
+def test_a_wide_table_keeps_its_rows_names_and_the_menu_stays_in_view(page):
+    page.evaluate("document.querySelectorAll('#tables details').forEach(d => d.open = true)")
+    box = page.locator("#table-pairs .scroll")
+    assert box.evaluate(
+        "box => { box.scrollIntoView(); box.scrollLeft = 9999; return box.scrollLeft }"
+    )
+    name = page.locator("#table-pairs tbody th").first
+    assert name.bounding_box()["x"] == box.bounding_box()["x"]
+    assert page.evaluate("scrollY") > 0 and page.locator("nav").bounding_box()["y"] == 0
+
+
+def downloaded(page, button):
+    with page.expect_download() as started:
+        page.locator(button).first.evaluate("button => button.click()")
+    return started.value.path()
+
+
+def test_tables_and_figures_download_from_the_page(page, folder):
+    for name in ("tables/points.csv", "tables/results.tex"):
+        assert (
+            downloaded(page, f"[data-file='{name}']").read_bytes() == (folder / name).read_bytes()
+        )
+    name = page.locator("[data-picture]").first.get_attribute("data-picture")
+    assert downloaded(page, "[data-picture]").read_bytes() == (folder / name).read_bytes()
+    header, first, *_ = read_csv(downloaded(page, "#answer .downloads button"))
+    assert header[:4] == ["Config", "Utility", "Utility, low", "Utility, high"]
+    assert first[:2] == [f"{MARKUP} (rank=8)", "0.850"]
+
+
+def test_knobs_open_from_the_keyboard(page):
+    knob = page.locator(".configs .knobs li").first
+    assert not knob.is_visible()
+    page.locator(".configs summary").first.press("Enter")
+    assert knob.is_visible() and knob.text_content() == "rank: 8"
+
+
+def test_mistakes_start_with_the_best_config_and_filter_by_class(page):
+    page.wait_for_selector("#wrong-rows tbody tr")
+    said = f"{MARKUP} (rank=8) got 4 of 600 rows wrong at least once. All are listed."
+    assert page.text_content("#wrong-count") == said
+    page.select_option("#wrong-truth", label="<i>z (2)")
+    assert [row[:3] for row in cells(page, "#wrong-rows")] == [
+        [text, "<i>z", "y"] for text in (SCRIPT, "row 2")
+    ]
+    page.select_option("#wrong-config", index=1)
+    assert len(cells(page, "#wrong-rows")) == 200
+    page.select_option("#wrong-truth", label="Any")
+    assert "The first 500 are listed" in page.text_content("#wrong-count")
+    with downloaded(page, "#wrong-download").open(newline="") as file:
+        assert [row[0] for row in csv.reader(file)] == ["Example", "'=1+1", *TEXTS[1:]]
+    page.press("#wrong-more", "Enter")
+    assert len(cells(page, "#wrong-rows")) == 600 and not page.is_visible("#wrong-more")
+    page.locator("#wrong-confusions button").first.press("Enter")
+    assert {tuple(row[1:3]) for row in cells(page, "#wrong-rows")} == {("x", "y")}
+
+
+def test_after_back_the_controls_and_the_chart_are_as_they_were(page):
+    def state():
+        controls = "all => all.map(own => [own.value, own.checked])"
+        chart = "[plot.ariaLabel, plot.data.length, plot.layout.shapes[1].x0, verdict.textContent]"
+        return page.locator("#explorer :is(select, input)").evaluate_all(controls), page.evaluate(
+            chart
+        )
+
+    page.select_option("#cost", index=1)
+    page.fill("#budget", "7")
+    page.locator("#methods input").last.uncheck()
+    page.click("nav a[href='#notes']")
+    before = state()
+    page.goto("about:blank")
+    page.go_back()
+    page.wait_for_selector("#plot .point")
+    assert state() == before
+    page.locator("#methods input").last.check()
 
 
 def test_among_many_methods_the_band_is_the_leaders(watched, tmp_path):

@@ -118,8 +118,7 @@ def test_the_cheapest_config_that_may_be_best_has_a_bounded_loss():
     losses = {row["method"]: row["max_loss"] for row in found.rows("points", possibly_best=True)}
     assert losses.keys() == {"dear", "cheap"} and losses["dear"] is None
     assert 0.01 < losses["cheap"] < 0.15
-    said = f"Taking the cheapest of them, cheap at 2 J, loses at most {losses['cheap']:.3f}."
-    assert said in found.summary.boards[0].by_utility
+    assert found.summary.boards[0].by_utility[-1].endswith(f"{losses['cheap']:.3f} of utility.")
 
 
 @pytest.mark.parametrize("role", ["competitor", "reference"])
@@ -133,7 +132,7 @@ def test_compare_to_tests_one_method_against_each_other_one(role):
     ]
     # What beats b beats what b beats.
     assert found.row("scores", metric="utility", method="a")["rank_hi"] == 1
-    assert found.summary.boards[0].by_utility[1].startswith("In utility, b beats c (gap 0.300 [")
+    assert found.summary.boards[0].by_utility[-2].startswith("In utility, b beats c (gap 0.300 [")
 
 
 def test_fewer_comparisons_have_smaller_p_values():
@@ -174,7 +173,7 @@ def test_a_log_with_no_cost_has_a_leaderboard_and_a_page(tmp_path, capsys, colum
     analyze(log, out, config, tables_only=bool(columns))
     assert read_table(out, "leaderboard")["rank_hi"].tolist() == [1, 2, 3]
     print_leaderboard(out)
-    said = "Of 3 configs, the highest utility is surely that of a at 0.800."
+    said = "a has the highest utility: 0.800."
     assert said in capsys.readouterr().out
     if not columns:
         page = (out / "report.html").read_text()

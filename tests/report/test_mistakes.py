@@ -1,16 +1,23 @@
 """Confusions and worst examples, from records whose mistakes are known."""
 
+import base64
+import gzip
 import io
+import json
 
 import pytest
 from PIL import Image
 from report.logs import make_log, manifest_of, results_folder
-from report.pages import Page, write_records, written_page
+from report.pages import Page, packed_mistakes, write_records, written_page
 
 from carbonbench.analysis.tables.mistakes import mistake_tables
+from carbonbench.analysis.views.advice import overviews_of
 from carbonbench.core.episode import Episode, Labelled
 from carbonbench.core.inputs import Media
 from carbonbench.core.media_files import MediaFiles
+from carbonbench.report import stages
+from carbonbench.report.page.mistakes import fitted_mistakes
+from carbonbench.results.folder import ResultsFolder
 from carbonbench.results.layout import MEDIA
 
 TAGS = ["B-city", "I-city", "O", "B-person"]
@@ -95,11 +102,42 @@ def test_the_page_shows_images_names_clips_and_keeps_texts_as_text(tmp_path):
     queries = [Labelled(str(at), given, 0) for at, given in enumerate(inputs)]
     episode = Episode(0, None, ["007", "<b>"], [], queries, files=files)
     write_records(tmp_path, [episode], [{"labels": [1, 1]}])
-    page = Page(written_page(results_folder(tmp_path, make_log({"m": (0.5, 1)}, 2), task())))
-    shown = page.text["mistakes"]
-    assert "007 <b> 2 2" in shown and "quotes examples from the data" in shown
-    assert f"{text[:199].rstrip()}… 007 <b>" in shown and f"records/media/{files['a']}" in shown
-    assert f"records/media/{files['i']}" in page.images
+    path = written_page(results_folder(tmp_path, make_log({"m": (0.5, 1)}, 2), task()))
+    assert f"{text[:999].rstrip()}… 007 <b>" in Page(path).text["mistakes"]
+    image, clip = packed_mistakes(path)[0]["examples"]
+    assert image[3].startswith("data:image/webp") and clip[2:] == [f"{MEDIA}/{files['a']}", ""]
+
+
+@pytest.fixture
+def many(tmp_path):
+    """The second config is the better one."""
+    queries = [Labelled(str(at), f"secret {at**9}", 0) for at in range(400)]
+    answers = [{"method": "poor", "labels": [1] * 400}, {"labels": [1] * 100 + [0] * 300}]
+    episode = Episode(0, None, ["a", "b"], [], queries)
+    write_records(tmp_path, [episode], [answer | {"episode": 0} for answer in answers])
+    return tmp_path, make_log({"poor": (0.1, 1), "m": (0.75, 1)}, 2)
+
+
+def test_where_room_is_short_the_first_config_is_the_last_to_lose_rows(many):
+    results = ResultsFolder(results_folder(*many, task()))
+    stages.statistics(results.path)
+
+    def kept(room):
+        [found] = fitted_mistakes(results, overviews_of(results.path), room)
+        configs = json.loads(gzip.decompress(base64.b64decode(found.packed)))["configs"]
+        assert len(found.packed) <= room
+        assert [(own["name"], own["wrong"]) for own in configs] == [("m", 100), ("poor", 400)]
+        return [len(own["rows"]) for own in configs]
+
+    assert kept(1e6) == [100, 400]
+    (first, other), (least, _) = kept(5000), kept(1500)
+    assert 0 < least < first == 100 and other < 400
+
+
+def test_a_study_can_keep_its_examples_off_the_page(many):
+    path = written_page(results_folder(*many, task(), worst_examples=0))
+    assert "secret" not in f"{packed_mistakes(path)} {Page(path).text}"
+    assert packed_mistakes(path)[0]["configs"][0]["classes"] == [[0, 100, 400]]
 
 
 def test_a_log_without_records_has_none(tmp_path):

@@ -137,22 +137,17 @@ def test_the_terminal_fits_80_columns_and_shows_names_as_text(study, capsys, mon
     assert "[b] [31m*" in printed and "Energy is modelled" in printed
 
 
-@pytest.mark.parametrize(("columns", "tables"), [(80, 2), (160, 1)])
-def test_configs_go_below_a_ranking_that_would_cut_their_words(
-    columns, tables, tmp_path, capsys, monkeypatch
-):
+def test_the_terminal_cuts_no_word_and_no_interval(tmp_path, capsys, monkeypatch):
     configs = {
         "linear_probe_whitened/backbone=all-MiniLM-L6-v2, regularisation=0.001": (0.8, 12),
         "icl/backbone=SmolLM2-135M-Instruct, calibration=contextual": (0.6, 3400),
     }
     stages.statistics(results_folder(tmp_path, make_log(configs, 20), MANIFEST))
-    monkeypatch.setenv("COLUMNS", str(columns))
+    monkeypatch.setenv("COLUMNS", "80")
     print_leaderboard(tmp_path)
-    lines = capsys.readouterr().out.splitlines()
-    rules = [index for index, line in enumerate(lines) if line.startswith("──")]
-    assert len(rules) == tables and max(map(len, lines)) <= columns
-    last_table = " ".join(lines[rules[-1] : rules[-1] + 5]).split()
-    assert {"regularisation=0.001", "SmolLM2-135M-Instruct,"} <= set(last_table)
+    table = capsys.readouterr().out.split("─\n")[1].partition("Brackets")[0]
+    assert {"regularisation=0.001)", "(SmolLM2-135M-Instruct,"} <= set(table.split())
+    assert all(own.cells[1] in table for own in Summary.read(tmp_path).overviews[0].lines)
 
 
 def test_a_removed_task_loses_its_files_and_a_users_own_stay(tmp_path):

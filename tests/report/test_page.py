@@ -1,13 +1,15 @@
 """The page as a reader without scripts gets it, and its size."""
 
+import json
 import re
+import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
 from report.logs import make_log, results_folder
-from report.pages import Page, write_records, written_page
+from report.pages import Page, packed_mistakes, write_records, written_page
 
 from carbonbench.analysis.summary import Board, Pane, PlainAnswer, Plot, Series, Summary
 from carbonbench.core.episode import Episode, Labelled
@@ -39,17 +41,41 @@ def study(tmp_path_factory):
     return written_page(results_folder(tmp_path_factory.mktemp("s"), log, MANIFEST, **analysis))
 
 
-def test_it_opens_with_a_short_answer(study):
+def test_it_opens_with_the_answer_and_explains_its_score_further_down(study):
     sections = Page(study).text
     assert list(sections)[1:] == [
-        *("answer", "frontier", "leaderboard", "ablations", "figures", "tables", "notes"),
+        *("answer", "frontier", "ablations", "notes", "leaderboard", "figures", "tables"),
         "disclosures",
     ]
     answer = sections["answer"]
-    assert "Over budgets from 0.1 to 100 J: " in answer and "Energy is measured." in answer
-    assert "Within 0.1 J: No config fits. Within 1 J: tfidf is best, at utility 0.600 [" in answer
-    assert "Within 10 J: lora (rank=1) is best" in answer
-    assert "It is not distinguished from icl." in answer and len(answer.split()) < 200
+    assert "lora (rank=1) has the highest utility: 0.900, for 5 J an episode (energy, mea" in answer
+    assert "Its lead is not certain" in answer and "auf" not in answer
+    assert all(name in answer for name in ("tfidf", "lora (rank=8)", "icl", "rank: 8"))
+    assert "Within 0.1 J: No config fits." in sections["frontier"]
+    assert "auf_log weighs utility against cost." in sections["leaderboard"]
+
+
+def test_tables_are_in_words_and_none_restates_another(study):
+    text, source = " ".join(Page(study).text.values()), study.read_text()
+    for word in (
+        "closed track",
+        "by betting",
+        "stands alone",
+        "shard",
+        "worth_episodes",
+    ):
+        assert word not in text
+    assert "lora is better" in text and "icl against lora" in text and "<td>a</td>" not in source
+    assert 'id="table-scores"' in source and 'id="table-overall"' not in source
+    assert 'data-file="tables/overall.csv"' in source
+
+
+def test_an_older_summary_still_has_a_page(study, tmp_path):
+    folder = shutil.copytree(study.parent, tmp_path / "copy")
+    stored = json.loads((folder / "summary.json").read_text())
+    del stored["overviews"], stored["score_cautions"]
+    (folder / "summary.json").write_text(json.dumps(stored))
+    assert stored["boards"][0]["headline"] in Page(stages.page(folder)[0]).text["answer"]
 
 
 def test_every_disclosure(study):
@@ -57,7 +83,7 @@ def test_every_disclosure(study):
     for fact in (
         *("cpu EPYC", "gpu driver 580.1", "precision bf16"),
         *("batching by episode", "warm up one episode", "decoding greedy", "source measured"),
-        "t lora (rank=8) 8 unknown unknown 7 2e9",  # Joules beside tokens and FLOPs
+        "t: lora (rank=8) 8 unknown unknown 7 2e9",  # Joules beside tokens and FLOPs
         *("the grid's own 400 1.2 4e-13", "for comparison 400 1.6", "an index 81 9"),
         *("whole 360 400 90", "operational emissions", "embodied", "timeout 3"),
         *("licence CC BY credit Ann", "posts <web> X"),
@@ -65,7 +91,7 @@ def test_every_disclosure(study):
         assert fact in read.text["disclosures"]
     assert "main knob is not swept" in read.text["notes"] and "open track" in read.text[None]
     assert all(address.startswith(("data:", "#")) for address in read.addresses)
-    assert {address[1:] for address in read.addresses if address[0] == "#"} <= read.text.keys()
+    assert {own[1:] for own in read.addresses if own[0] == "#"} <= {"top", *read.text}
 
 
 def test_a_foreign_log_says_what_it_cannot_disclose(tmp_path):
@@ -102,7 +128,7 @@ def test_gates_tracks_and_workloads_stand_in_their_places(tmp_path):
     Image.new("RGB", (8, 6)).save(tmp_path / "figures" / "drift.png")
     read = Page(stages.page(tmp_path)[0])
     assert "Sent Bytes 9" in read.text["tracks"] and "figures/drift.png" in read.text["tracks"]
-    assert "By position" in read.images and "A million Deploy a." in read.text["answer"]
+    assert "By position" in read.images and "A million Deploy a." in read.text["frontier"]
     assert "g : It wins." in read.text["answer"] and "It wins." in read.text["gates"]
 
 
@@ -148,6 +174,6 @@ def test_fifty_configs_on_ten_tasks_stay_under_10_mb(tmp_path):
     [path] = stages.page(tmp_path)
     assert path.stat().st_size < 10_000_000
     read = Page(path)
-    assert read.text["mistakes"].count("Taken for") == 500
+    assert [len(own["configs"]) for own in packed_mistakes(path)] == [50] * 10
     absent = re.findall(r"figures/(\w+)-[\w-]+\.png[,.]", read.text["figures"])
     assert set(absent) <= {"frontier"}

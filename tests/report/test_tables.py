@@ -51,7 +51,8 @@ def test_ranks_verdicts_ranges_and_words_agree():
     assert wins == [("cheap", 1, 50), ("dear", 50, math.inf)]
     assert found.row("crossings")["better_above"] == "dear"
     low, high = found.summary.boards[0].answers[0].sentences
-    assert low.startswith("Within 5 J: cheap is best") and "No config of dear fits" in low
+    assert low.startswith("Within 5 J: cheap is the only method that fits")
+    assert low.endswith("Over the budget: dear needs 10 J.")
     assert high.startswith("Within 100 J: dear (large) is best") and "It beats cheap" in high
 
 
@@ -62,14 +63,14 @@ def test_an_undecided_pair_is_never_called_equal():
     assert pair["verdict"] == "undecided" and pair["episodes_to_decide"] > 400
     assert [row[0] for row in found.summary.boards[0].rows] == ["1-2", "1-2"]
     (sentence,) = found.summary.boards[0].answers[0].sentences
-    assert "not distinguished from b (gap 0.010" in sentence and "approximate" in sentence
+    assert "Its lead over b (gap 0.010 [-" in sentence and sentence.endswith("is not certain.")
 
 
 def test_a_cost_at_the_budget_is_given_as_the_reason_for_doubt():
-    log = make_log({"a": (0.7, 1.0), "b": (0.9, 1.0)}, 100)
-    log.loc[100:, "joules"] = [4.01, 6.01] * 50
+    log = make_log({"a": (0.7, 1.0), "b/k=1": (0.3, 1.0), "b/k=2": (0.9, 1.0)}, 100)
+    log.loc[200:, "joules"] = [4.01, 6.01] * 50
     sentence = Analysed(log, **FOCUS).summary.boards[0].answers[0].sentences[0]
-    assert "not distinguished from b (a config of b may or may not fit; about" in sentence
+    assert "Its lead over b (a config of b may or may not fit; about" in sentence
 
 
 def test_holm_decides_less_than_single_intervals_and_less_in_a_wider_family():
@@ -133,9 +134,7 @@ def test_shard_means_widen_time_and_the_report_says_which_were_used():
 
     def analysed(size):
         found = Analysed(log.assign(shard=log["episode"] // size))
-        return found.row("points")[
-            "joules_hi"
-        ] - 12, "not cover drift between jobs" in found.remarks
+        return found.row("points")["joules_hi"] - 12, "timed in fewer than" in found.remarks
 
     assert analysed(20) == (pytest.approx(1.9632, abs=1e-4), False)
     assert analysed(25) == (pytest.approx(0.282, abs=1e-3), True)

@@ -23,7 +23,8 @@ from carbonbench.analysis.tables.rows import Row, Tables
 from carbonbench.analysis.tables.table import Table
 from carbonbench.analysis.views.answers import board_of
 from carbonbench.analysis.views.charts import chart_of
-from carbonbench.analysis.views.notes import cautions_of, notes_of
+from carbonbench.analysis.views.notes import cautions_of, notes_of, score_cautions
+from carbonbench.analysis.views.overview import overview_of
 from carbonbench.analysis.views.paper import paper_plots
 from carbonbench.analysis.views.phases import phase_plots
 from carbonbench.analysis.views.sweeps import ranking_plots, sweep_plots
@@ -76,11 +77,14 @@ def _summary(study: AnalysedLog, tables: Tables) -> Summary:
     charted = panels if any(panel.task == OVERALL for panel in panels) else infos
     charts = [chart_of(study.rankings.rankers[p], a, infos[p]) for p in charted for a in plan.axes]
     has_energy = any(is_energy(cost) and log.frame[cost].notna().any() for cost in log.costs)
+    overviews = {panel: overview_of(panel, info, study) for panel, info in infos.items()}
+    on_scores = list(score_cautions(study))
     return Summary(
         confidence=analysis.confidence,
         methods=list(dict.fromkeys(method for panel in panels for method, _ in panel.failures)),
         tables=[name for name, table in TABLES.items() if tables[name] or table.always],
-        boards=[board_of(panel, info, study) for panel, info in infos.items()],
+        overviews=list(overviews.values()),
+        boards=[board_of(panel, info, study, overviews[panel]) for panel, info in infos.items()],
         charts=[chart for chart in charts if chart.curves],
         plots=[
             *ranking_plots(tables["leaderboard"], manifest),
@@ -102,13 +106,14 @@ def _summary(study: AnalysedLog, tables: Tables) -> Summary:
         cautions=[
             *cautions_of(study, tables["rule_changes"]),
             *gate_cautions(gates, tables),
-            *plan.notes,
+            *on_scores,
             *manifest.cautions,
             *ablations.ablation_cautions(tables["ablations"], analysis),
             *study.once(choices.portfolio)[1],
             *simulator_cautions(errors),
             *study.once(costs.proxy_weights)[1],
         ],
+        score_cautions=on_scores,
         notes=list(notes_of(study)),
         energy_source=plan.energy_source if has_energy else None,
         footprints=[footprint for panel in panels for footprint in _footprints(panel)],

@@ -1,7 +1,7 @@
 """`summary.json`: what the statistics hand to the figures, the page and the terminal."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal, Self
 
@@ -125,11 +125,45 @@ class Plot(_SummaryPart):
 Drawing = Chart | WinChart | Plot
 
 
+class ConfigLine(_SummaryPart):
+    method: str
+    config: str
+    cells: list[str]  # its name first, then its utility, its costs and its verdict
+    utility: tuple[float, float, float] | None = None  # with its interval
+    possibly_best: bool = False
+    named: bool = False  # in the answer
+    knobs: dict[str, str] = {}
+
+
+class BestAtBudget(_SummaryPart):
+    """The methods that may be the best within a scored budget."""
+
+    cost: str
+    budget: float
+    methods: list[str]
+
+
+class Overview(_SummaryPart):
+    """A task's answer, and a table of its configs, of which the answer's own is the first."""
+
+    task: str
+    description: str
+    headline: str
+    sentences: list[str] = []
+    header: list[str] = []
+    lines: list[ConfigLine] = []
+    caption: str = ""
+    notes: list[str] = []
+    best_at_budgets: list[BestAtBudget] = []
+    # It is `recommend`'s, so no interval of the benchmark may stand beside it.
+    for_new_rows: bool = False
+
+
 class PlainAnswer(_SummaryPart):
     heading: str
     guarantee: str
     sentences: list[str]
-    gist: list[str] = []  # the same in fewer words, which the page opens with
+    gist: list[str] = []  # the same in fewer words
 
 
 class Board(_SummaryPart):
@@ -139,8 +173,8 @@ class Board(_SummaryPart):
     description: str
     headline: str
     gist: str = ""
-    # Whatever they cost: the configs that may be best, and the gaps of `compare_to`.
-    by_utility: list[str] = []
+    by_utility: list[str] = []  # the sentences of the task's `Overview`
+    score: str = ""  # what it ranks by, unless that is the utility alone
     caption: str
     header: list[str]
     rows: list[list[str]]
@@ -165,6 +199,7 @@ class Summary(_SummaryPart):
     confidence: float
     methods: list[str]  # in the order that gives them their colours
     tables: list[str]
+    overviews: list[Overview] = []  # one for each board
     boards: list[Board]
     charts: list[Chart]
     plots: list[Plot] = []
@@ -176,6 +211,7 @@ class Summary(_SummaryPart):
     gate_files: list[str] = []
     # Cautions bear on whether to trust a result, and are printed too; notes explain.
     cautions: list[str]
+    score_cautions: list[str] = []  # those of them that concern only the benchmark
     notes: list[str]
     energy_source: str | None
     footprints: list[Footprint]
@@ -183,6 +219,10 @@ class Summary(_SummaryPart):
     @property
     def figures(self) -> list[Drawing]:
         return [*self.charts, *self._win_charts(), *self.plots]
+
+    def cautions_beside(self, overviews: Iterable[Overview]) -> list[str]:
+        is_benchmark = not all(own.for_new_rows for own in overviews)
+        return [own for own in self.cautions if is_benchmark or own not in self.score_cautions]
 
     def _win_charts(self) -> Iterator[WinChart]:
         for task in dict.fromkeys(chart.task for chart in self.charts):

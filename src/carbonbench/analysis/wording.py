@@ -1,5 +1,6 @@
 """Numbers and lists, as the page and the terminal show them."""
 
+import json
 import math
 import re
 from collections.abc import Iterable, Mapping
@@ -69,8 +70,16 @@ def utility_name(utility: str) -> str:
 
 
 def utility_title(utility: str) -> str:
-    name = utility_name(utility)
-    return f"{name[:1].upper()}{name[1:]} (0 to 1)"
+    return f"{capitalised(utility_name(utility))} (0 to 1)"
+
+
+def capitalised(words: str) -> str:
+    return words[:1].upper() + words[1:]
+
+
+def uncapitalised(label: str) -> str:
+    """`CPU time` keeps its capitals."""
+    return label[:1].lower() + label[1:] if label[1:2].islower() else label
 
 
 def rank_range(best: object, worst: object) -> str:
@@ -105,6 +114,18 @@ def mixture_of(weights: Mapping[str, float]) -> str:
 def brief(config: str) -> str:
     """A config's label, with a backbone known by the last part of its name."""
     return re.sub(r"backbone=([^,]*/(?=[^,]))?", "", config)
+
+
+def config_name(method: str, config: str) -> str:
+    return method if config == "default" else f"{method} ({brief(config)})"
+
+
+def knob_texts(knobs: Mapping[str, object]) -> dict[str, str]:
+    """As a study would write them."""
+    return {
+        name: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        for name, value in knobs.items()
+    }
 
 
 def energy_sentence(source: str | None) -> str:

@@ -1,7 +1,7 @@
 """Prints a recommendation."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from carbonbench.analysis.deciding.result import Candidate, Recommendation
 from carbonbench.analysis.deciding.words import (
@@ -38,13 +38,6 @@ def print_recommendation(found: Recommendation) -> None:
     if found.export:
         rows = "a task's rows" if found.by_task else "your rows"
         _paragraph(f"To fit it on {rows}, and save it:", found.export)
-
-
-def print_briefly(by_task: Iterable[Recommendation]) -> None:
-    for found in by_task:
-        _paragraph(f"For new rows of {found.tasks[0]}:")
-        _answer(found)
-        _table(*_config_rows(found))
 
 
 def _answer(found: Recommendation) -> None:

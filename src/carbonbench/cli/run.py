@@ -1,6 +1,5 @@
 """`carbonbench run`."""
 
-import shlex
 import signal
 import sys
 from collections.abc import Iterator
@@ -88,17 +87,8 @@ def stopping_on_signals() -> Iterator[None]:
 
 
 def print_results(results: Path) -> None:
-    from carbonbench.analysis.views.advice import recommendations
-    from carbonbench.results.folder import ResultsFolder
+    from carbonbench.results.manifest import Manifest
 
-    manifest = ResultsFolder(results).manifest
-    # A model to deploy has one interval, which is not the leaderboard's.
-    if advised := list(recommendations(results, manifest)):
-        from carbonbench.cli.recommendation import print_briefly
-
-        print_briefly(advised)
-    print_leaderboard(results, leaving_out=[found.tasks[0] for found in advised])
-    print_warnings(manifest.warnings)
-    if advised:
-        print(f"To choose and export: carbonbench recommend {shlex.quote(str(results))}")
+    print_leaderboard(results)
+    print_warnings(Manifest.read(results).warnings)
     print(f"Report: {results / 'report.html'}", flush=True)

@@ -3,6 +3,7 @@
 Each imports only what it needs, since it may run alone.
 """
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -42,11 +43,12 @@ def figures(folder: Path) -> list[Path]:
     return write_figures(Summary.read(folder), folder)
 
 
-def page(folder: Path) -> list[Path]:
+def page(folder: Path, exported: Sequence[str] = ()) -> list[Path]:
+    """`exported` says what to expect of the chosen model, where the study does not."""
     with collector_paused():
-        from carbonbench.analysis.views.advice import advice_of
+        from carbonbench.analysis.views.advice import overviews_of
         from carbonbench.report.page.writing import write_page
-        from carbonbench.results.folder import ResultsFolder
 
-    summary, manifest = Summary.read(folder), ResultsFolder(folder).manifest
-    return [write_page(summary, manifest, list(advice_of(folder, manifest)), folder)]
+    overviews = overviews_of(folder, exported)
+    with collector_paused():  # A large study has many wrong rows, which form no cycles.
+        return [write_page(folder, overviews)]

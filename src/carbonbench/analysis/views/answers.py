@@ -1,24 +1,28 @@
-"""The leaderboard, and the answer in plain words."""
+"""The leaderboard, and the best method at each budget, in words."""
 
 import math
 from collections.abc import Iterator, Sequence
 from functools import cmp_to_key
 from itertools import groupby
+from typing import Any
 
 from carbonbench.analysis.analysed import AnalysedLog
-from carbonbench.analysis.axes import UTILITY_ALONE, Axis, ScorePlan, ScoreQuestion
-from carbonbench.analysis.ranking import LEAST_P_VALUE, Contenders, Ranking
+from carbonbench.analysis.axes import Axis, ScorePlan, ScoreQuestion
+from carbonbench.analysis.ranking import Ranking
 from carbonbench.analysis.reading.panels import ConfigResult, Panel
-from carbonbench.analysis.summary import Board, PlainAnswer
+from carbonbench.analysis.summary import Board, Overview, PlainAnswer
 from carbonbench.analysis.tables.rows import Row
+from carbonbench.analysis.tables.words import DASH, guarantee_name
 from carbonbench.analysis.wording import (
     amount,
     brief,
+    capitalised,
     joined,
     percent,
     rank_range,
     share,
     span_of,
+    uncapitalised,
     utility_name,
     with_interval,
 )
@@ -27,57 +31,39 @@ from carbonbench.stats.rules import weakest
 from carbonbench.stats.settings import Analysis
 
 
-def board_of(panel: Panel, info: TaskInfo, study: AnalysedLog) -> Board:
+def board_of(panel: Panel, info: TaskInfo, study: AnalysedLog, overview: Overview) -> Board:
     rankings, plan, analysis = study.rankings.on(panel), study.plan, study.analysis
-    axes = {axis.cost: axis for axis in plan.axes}
-    answered = [ranking for ranking in rankings if ranking.sides]
-    utility = utility_name(info.utility)
-    description = "; ".join(filter(None, [info.description, counts_of(panel, plan.cost)]))
+    axes, utility = {axis.cost: axis for axis in plan.axes}, utility_name(info.utility)
+    named: dict[str, Any] = {"task": panel.task, "description": overview.description}
     if (leading := _leading(rankings, plan)) is None:
         why = "no config has a known cost" if panel.entries else "every episode was excluded"
-        return Board(
-            task=panel.task,
-            description=description,
-            headline=f"Nothing is scored, since {why}.",
-            caption="",
-            header=[],
-            rows=[],
-            answers=[],
-        )
-    question = leading.question
-    subject, scope = _subject(question, axes, utility, analysis), _scope(question, axes, utility)
-    guarantee = weakest(side.sweep.guarantee for side in leading.sides.values())
-    cost = _cost_shown(leading, plan)
-    if question.costs:
-        columns, subject = (
-            [question.score.metric, f"Top {utility}"],
-            f", {question.score.metric}, is {subject}",
-        )
-    else:
-        columns, subject = (
-            [utility[:1].upper() + utility[1:], f"{panel.unit.capitalize()}s"],
-            f" is {subject}",
-        )
+        headline = f"Nothing is scored, since {why}."
+        return Board(**named, headline=headline, caption="", header=[], rows=[], answers=[])
+    question, cost = leading.question, _cost_shown(leading, plan)
+    score, scope = question.score.metric * bool(question.costs), _scope(question, axes, utility)
+    columns = (
+        [score, f"Top {utility}"] if score else [capitalised(utility), f"{panel.unit}s".title()]
+    )
     costs = [axes[cost].title if cost in axes else cost] if cost else []
-    alone = next((ranking for ranking in answered if ranking.question == UTILITY_ALONE), None)
-    best = study.rankings.rankers[panel].contenders(plan.cost)
+    guarantee = weakest(side.sweep.guarantee for side in leading.sides.values())
     one = analysis.compare_to
     tested = f" Only {one} is tested against the others, so ranks are wide." if one else ""
     return Board(
-        task=panel.task,
-        description=description,
-        headline=f"{scope}: {_finding(leading, None)}",
-        gist=f"{scope}: {_finding(leading, None, short=True)}",
-        by_utility=[
-            *_best_configs(best, utility, axes.get(plan.cost or "")),
-            *(_gaps(alone, analysis.compare_to, utility) if alone and analysis.compare_to else ()),
-        ],
-        caption=f"The score{subject}. Intervals and ranks at "
-        f"{percent(analysis.confidence)} confidence, {guarantee.replace('_', '-')}.{tested}",
+        **named,
+        headline=f"{scope}: {_finding(leading, axes)}",
+        gist=f"{scope}: {_finding(leading, axes, short=True)}",
+        by_utility=[overview.headline, *overview.sentences],
+        score=score,
+        caption=f"{_meaning(question, axes, utility, analysis)} Brackets and ranks hold at "
+        f"{percent(analysis.confidence)} confidence ({guarantee_name(guarantee)}).{tested}",
         header=["Rank", "Method", *columns, *costs, "Top config"],
-        rows=[_board_row(leading, method, cost) for method in _best_first(leading)],
-        answers=_answers(answered, axes, question, utility),
+        rows=[_board_row(leading, method, cost, axes) for method in _best_first(leading)],
+        answers=_answers([own for own in rankings if own.sides], axes, question, utility),
     )
+
+
+def described(panel: Panel, info: TaskInfo, cost: str | None) -> str:
+    return "; ".join(filter(None, [info.description, counts_of(panel, cost)]))
 
 
 def counts_of(panel: Panel, cost: str | None) -> str:
@@ -86,7 +72,7 @@ def counts_of(panel: Panel, cost: str | None) -> str:
     metered = [entry.costs[cost].size for entry in panel.entries if cost in entry.costs]
     every = [entry.utility.size for entry in panel.entries] or [len(panel.episodes)]
     fewer = f", costs from {span_of(metered)}" if metered and metered != ran else ""
-    return span_of(every, panel.unit) + fewer + ", raced" * panel.raced
+    return span_of(every, panel.unit) + fewer + ", stopped once clear" * panel.raced
 
 
 def leaderboard_rows(study: AnalysedLog) -> Iterator[Row]:
@@ -141,28 +127,31 @@ def _scope(question: ScoreQuestion, axes: dict[str, Axis], utility: str) -> str:
     return f"Over budgets from {amount(score.span[0])} to {axis.amount(score.span[1])}"
 
 
-def _subject(
+def _meaning(
     question: ScoreQuestion, axes: dict[str, Axis], utility: str, analysis: Analysis
 ) -> str:
     score, axis = question.score, axes.get(question.name)
     if not question.costs:
-        return f"the mean {utility} of a method's best config, whatever it costs"
+        return f"Each method has the mean {utility} of its best config, whatever that costs."
     if score.metric == "quantile_at_budget":
         utility = f"{percent(analysis.quantile)} quantile of {utility}"
     if axis is None:
         measure = f"best {utility}" if score.at_a_budget else "hypervolume"
-        return f"the {measure} within {question.limits}"
-    cost = axis.label[0].lower() + axis.label[1:] if axis.label[1:2].islower() else axis.label
-    named = "" if axis.title == axis.label else f" ({cost})"
+        return f"{score.metric} is a method's {measure} within {question.limits}."
+    named = "" if axis.title == axis.label else f" ({uncapitalised(axis.label)})"
     if score.lower_wins:
-        return f"the least cost ({axis.title}) that reaches {utility} {score.at[0]:g}"
+        reaching = f"at which a method reaches {utility} {score.at[0]:g}"
+        return f"{score.metric} is the least cost {reaching}: {axis.title}."
     if score.span is None:
-        return f"the best {utility} within {axis.amount(score.at[0])}{named}"
+        within = f"within {axis.amount(score.at[0])}{named}"
+        return f"{score.metric} is a method's best {utility} {within}."
     scale = " on a log scale" if score.metric == "auf_log" else ""
     above = f" above {score.floor:g}" if score.floor else ""
     return (
-        f"the best {utility}{above} within a budget, averaged{scale} over budgets from "
-        f"{amount(score.span[0])} to {axis.amount(score.span[1])}{named}"
+        f"{score.metric} weighs {utility} against cost. It takes a method's best {utility}{above} "
+        f"within each budget from {amount(score.span[0])} to {axis.amount(score.span[1])}{named}, "
+        f"or 0 where no config fits, and averages that{scale}. So a cheap method can outscore one "
+        f"with a higher {utility}."
     )
 
 
@@ -194,49 +183,21 @@ def _scored(ranking: Ranking, method: str) -> str:
     return with_interval(*ranking.score_of(method), is_cost=ranking.question.score.lower_wins)
 
 
-def _board_row(ranking: Ranking, method: str, cost: str | None) -> list[str]:
-    ranks = ranking.ranks.get(method)
-    start = ["ref" if ranks is None else rank_range(*ranks), method, _scored(ranking, method)]
+def _board_row(ranking: Ranking, method: str, cost: str | None, axes: dict[str, Axis]) -> list[str]:
     if not (top := _top(ranking, method)):
-        return [*start, "", *[""] * bool(cost), "none fits"]
+        needs = _needs(ranking, method, axes)
+        why = f"needs {needs}" if needs else "none reaches the target"
+        return [DASH, method, f"{DASH} ({why})", *[""] * (2 + bool(cost))]
+    ranks = ranking.ranks.get(method)
     beside = share(top.utility.value) if ranking.question.costs else f"{top.utility.size:,}"
     spent = [amount(top.costs[cost].value) if cost in top.costs else ""] if cost else []
-    return [*start, beside, *spent, brief(top.config)]
+    rank = "reference" if ranks is None else rank_range(*ranks)
+    return [rank, method, _scored(ranking, method), beside, *spent, brief(top.config)]
 
 
-def _best_configs(best: Contenders, utility: str, axis: Axis | None) -> Iterator[str]:
-    if best.among < 2 or not (cheapest := best.cheapest):
-        return
-    names = [f"{brief(entry.name)} at {share(entry.utility.value)}" for entry in best.entries]
-    if len(names) == 1:
-        yield f"Of {best.among} configs, the highest {utility} is surely that of {names[0]}."
-        return
-    count = (
-        f"any of the {best.among}" if len(names) == best.among else f"{len(names)} of {best.among}"
-    )
-    yield f"The highest {utility} may be that of {count} configs: {joined(names, 'or')}."
-    name = brief(cheapest.name)
-    if axis and axis.cost in cheapest.costs:
-        known = " whose cost is known" * any(axis.cost not in e.costs for e in best.entries)
-        price = axis.amount(cheapest.costs[axis.cost].value)
-        name = f"the cheapest of them{known}, {name} at {price},"
-    yield f"Taking {name} loses at most {share(best.loss)}."
-
-
-def _gaps(ranking: Ranking, own: str, utility: str) -> Iterator[str]:
-    """Of the method of `compare_to`, by utility alone."""
-    score = ranking.question.score
-    for sign, verb in {1: "beats", -1: "loses to", 0: "is not distinguished from"}.items():
-        rivals = []
-        for methods, pair in ranking.pairs.items():
-            if ranking.verdicts[methods] == sign:
-                gap = with_interval(pair.gap(score), *pair.interval(score, ranking.error_rate))
-                p_value = ranking.p_value(*methods)
-                relation = "<=" if p_value == LEAST_P_VALUE else "="
-                p = "" if p_value is None else f", p {relation} {amount(p_value, 2)}"
-                rivals.append(f"{methods[1]} (gap {gap}{p})")
-        if rivals:
-            yield f"In {utility}, {own} {verb} {joined(rivals, 'and' if sign else 'or')}."
+def _needs(ranking: Ranking, method: str, axes: dict[str, Axis]) -> str:
+    needs = ranking.needs(method).items()
+    return joined(axes[c].amount(n) if c in axes else f"{amount(n)} ({c})" for c, n in needs)
 
 
 def _answers(
@@ -251,41 +212,46 @@ def _answers(
     for name, group in groupby(at_budgets, key=lambda ranking: ranking.question.name):
         own, axis = list(group), axes.get(name)
         answer = PlainAnswer(
-            heading=f"{axis.title if axis else name}: the best at each budget",
+            heading=f"The best within a budget: {axis.title if axis else name}",
             guarantee=weakest(side.sweep.guarantee for r in own for side in r.sides.values()),
-            sentences=_by_budget(own, axis, utility, short=False),
-            gist=_by_budget(own, axis, utility, short=True),
+            sentences=_by_budget(own, axes, utility, short=False),
+            gist=_by_budget(own, axes, utility, short=True),
         )
         answers.append(answer)
     return answers
 
 
-def _by_budget(rankings: list[Ranking], axis: Axis | None, utility: str, short: bool) -> list[str]:
+def _by_budget(
+    rankings: list[Ranking], axes: dict[str, Axis], utility: str, short: bool
+) -> list[str]:
     """Neighbouring budgets with the same finding share a sentence."""
-    sentences = []
-    for finding, alike in groupby(rankings, key=lambda ranking: _finding(ranking, utility, short)):
+    sentences, axis = [], axes.get(rankings[0].question.name)
+    for finding, alike in groupby(rankings, key=lambda own: _finding(own, axes, utility, short)):
         asked = [ranking.question for ranking in alike]
         budgets = [axis.amount(q.score.at[0]) if axis else q.limits for q in asked]
         sentences.append(f"Within {joined(budgets, 'or')}: {finding}")
     return sentences
 
 
-def _finding(ranking: Ranking, utility: str | None, short: bool = False) -> str:
+def _finding(
+    ranking: Ranking, axes: dict[str, Axis], utility: str = "", short: bool = False
+) -> str:
     """Who leads, whom it surely beats, and whom not. Given `utility`, it names the config.
 
-    The short form leaves out who is beaten, and what would decide the rest.
+    The short form leaves out who is beaten or over the budget, and what would decide the rest.
     """
     score = ranking.question.score
     ranked = [method for method in _best_first(ranking) if method in ranking.ranks]
-    sweeps = {method: ranking.sides[method].sweep for method in ranked}
-    fits = [m for m, sweep in sweeps.items() if score.feasible(sweep.costs, sweep.utilities)]
     if not ranked:
         return "No method is ranked."
+    fits = list(filter(ranking.fits, ranked))
+    over = [f"{m} needs {needs}" for m in ranked if (needs := _needs(ranking, m, axes))]
+    too_dear = f" Over the budget: {joined(over)}." if over and not short else ""
     if not fits:
-        return "No config reaches the target." if score.lower_wins else "No config fits."
+        return "No config reaches the target." if score.lower_wins else f"No config fits.{too_dear}"
     # On the episodes that two configs share, the one with the higher mean may be surely beaten.
     leader = next((method for method in fits if ranking.ranks[method][0] == 1), fits[0])
-    rivals = [method for method in ranked if method != leader]
+    rivals = [method for method in (ranked if score.lower_wins else fits) if method != leader]
     beaten = [method for method in rivals if (leader, method) in ranking.wins]
     level = [method for method in rivals if method not in beaten]
     behind = []
@@ -295,46 +261,34 @@ def _finding(ranking: Ranking, utility: str | None, short: bool = False) -> str:
         behind = [method for method in level if method not in possible and leader in possible]
         level = [method for method in level if method not in behind]
     untested = [m for m in level if {(leader, m), (m, leader)}.isdisjoint(ranking.pairs)]
-    chosen = ranking.chosen(leader)
-    name = chosen[0].name if utility and chosen else leader
-    verb = "is the only method ranked" if not rivals else "leads" if level else "is best"
-    text = f"{verb}, at {utility or 'a score of'} {_scored(ranking, leader)}."
-    level = [method for method in level if method not in untested]
-    aside = f" It is not tested against {joined(untested, 'or', 4)}." if untested else ""
-    if short:
-        undecided = f" It is not distinguished from {joined(level, 'or', 4)}." if level else ""
-        undecided += aside
-        return f"{brief(name)} {text}{undecided}"
-    text = f"{name} {text}"
-    if over := [m for m in (*beaten, *behind) if m not in fits and not score.lower_wins]:
-        text += f" No config of {joined(over, 'or')} fits."
-    if beaten := [method for method in beaten if method not in over]:
-        text += f" It beats {joined(beaten)}."
-    if level:
-        rests = [f"{m} ({_prospect(ranking, leader, m)})" for m in level[:2]] + level[2:]
-        text += f" It is not distinguished from {joined(rests, 'or')}."
-    behind = [method for method in behind if method not in over]
-    return text + aside + (f" Surely not the best: {joined(behind)}." if behind else "")
+    # A mean over budgets is no utility, so to lead in it is not to be the better method.
+    first, beats = ("ranks first", "outscores") if score.span else ("is best", "beats")
+    alone = "is the only method " + ("that fits" if over else "ranked")
+    verb = alone if not rivals else "leads" if level else first
+    text = f"{leader} {verb}, at a score of {_scored(ranking, leader)}."
+    if utility:  # The table of configs has this one's interval.
+        top = ranking.chosen(leader)[0]
+        text = f"{brief(top.name)} {verb}, at {utility} {share(top.utility.value)}."
+    text += f" It {beats} {joined(beaten)}." if beaten and not short else ""
+    if level := [method for method in level if method not in untested]:
+        rests = [m if short else f"{m} ({_prospect(ranking, leader, m)})" for m in level[:2]]
+        text += f" Its lead over {joined(rests + level[2:], 'or', 4)} is not certain."
+    text += f" It is not tested against {joined(untested, 'or', 4)}." if untested else ""
+    return (
+        text + (f" Surely not the best: {joined(behind)}." * bool(behind and not short)) + too_dear
+    )
 
 
 def _prospect(ranking: Ranking, leader: str, rival: str) -> str:
-    methods, sign = (
-        ((leader, rival), 1) if (leader, rival) in ranking.pairs else ((rival, leader), -1)
-    )
-    *ends, needed = ranking.prospect(*methods)
-    score = ranking.question.score
-    low, high = sorted(sign * end + 0.0 for end in ends)
-    facts = []
-    if near := _near_the_budget(ranking, leader, rival, ranking.pairs[methods].claims):
-        facts.append(f"{joined(near)} may or may not fit")
-    elif not math.isnan(low):
-        shown = with_interval(
-            sign * ranking.pairs[methods].gap(score) + 0.0, low, high, score.lower_wins
-        )
-        facts.append(f"gap {shown} by an approximate paired t interval")
-    if math.isfinite(needed):
-        facts.append(f"about {needed:,.0f} episodes would decide")
-    return "; ".join(facts) or "more episodes are unlikely to decide"
+    pair = ranking.pairs.get((leader, rival)) or ranking.pairs[rival, leader]
+    if near := _near_the_budget(ranking, leader, rival, pair.claims):
+        doubt = f"{joined(near)} may or may not fit"
+    else:
+        is_cost = ranking.question.score.lower_wins
+        doubt = f"gap {with_interval(*ranking.gap(leader, rival), is_cost)}"
+    if math.isfinite(needed := ranking.episodes_to_decide(leader, rival)):
+        return f"{doubt}; about {needed:,.0f} episodes would decide"
+    return f"{doubt}; more episodes are unlikely to decide"
 
 
 def _near_the_budget(ranking: Ranking, leader: str, rival: str, claims: int) -> list[str]:

@@ -19,8 +19,9 @@ def chart_of(ranker: Ranker, axis: Axis, info: TaskInfo) -> Chart:
     sides, error_rate = ranker.sides((axis.cost,)), ranker.analysis.error_rate
     pairs = ranker.pairs(sides)
     ranked = [method for method, side in sides.items() if not side.reference]
-    # Holm's first round: no rank is narrower than at a scored budget.
-    ranks = _rank_steps(ranked, _wins(pairs, error_rate / max(1, len(pairs))))
+    # Holm's first round: no rank is narrower, and no win surer, than at a scored budget.
+    each = error_rate / max(1, len(pairs))
+    ranks = _rank_steps(ranked, _wins(pairs, each))
     return Chart(
         task=ranker.panel.task,
         description=info.description,
@@ -43,7 +44,7 @@ def chart_of(ranker: Ranker, axis: Axis, info: TaskInfo) -> Chart:
             )
             for method, side in sides.items()
         ],
-        wins=_wins(pairs, error_rate, where_both_fit=True),
+        wins=_wins(pairs, each, where_both_fit=True),
     )
 
 

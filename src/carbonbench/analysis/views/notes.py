@@ -6,7 +6,7 @@ from itertools import permutations
 from carbonbench.analysis.analysed import AnalysedLog
 from carbonbench.analysis.axes import DEFAULT_AXES
 from carbonbench.analysis.data_track import track_cautions, track_notes
-from carbonbench.analysis.reading.columns import is_timed, named_costs
+from carbonbench.analysis.reading.columns import CONFIG, is_timed, named_costs
 from carbonbench.analysis.reading.panels import Panel
 from carbonbench.analysis.tables.rows import Row
 from carbonbench.analysis.tables.scores import counts_tokens
@@ -15,6 +15,11 @@ from carbonbench.core.errors import counted
 from carbonbench.metering.costs import COSTS, OF_ONE_TRACK
 from carbonbench.results.columns import METERED
 from carbonbench.stats.means import MIN_SHARDS
+
+_INTERVALS = {
+    "t": "take a mean to be normally distributed",
+    "bootstrap": "come from resampling the episodes",
+}
 
 
 def cautions_of(study: AnalysedLog, rule_changes: list[Row]) -> Iterator[str]:
@@ -25,10 +30,15 @@ def cautions_of(study: AnalysedLog, rule_changes: list[Row]) -> Iterator[str]:
     if study.has_failures:
         yield from _on_failures(panels, manifest.on_failure, rule_changes)
     yield from _on_counts(study)
-    yield from _on_nulls(study)
     yield from _on_mixed_sources(study)
-    yield from _on_the_overall_score(panels, study.rankings.mixture)
     yield from _on_idle_draw(panels)
+
+
+def score_cautions(study: AnalysedLog) -> Iterator[str]:
+    """Those on the benchmark's axes and scores, which a model to deploy does not rest on."""
+    yield from _on_nulls(study)
+    yield from _on_the_overall_score(study.panels, study.rankings.mixture)
+    yield from study.plan.notes
 
 
 def _on_failures(panels: Sequence[Panel], rule: str, changes: list[Row]) -> Iterator[str]:
@@ -70,8 +80,8 @@ def _on_counts(study: AnalysedLog) -> Iterator[str]:
         yield f"With no metered episode, and so on no measured axis: {names}."
     if not study.manifest.protocol.meter_support:
         yield (
-            "A frozen encoder's support was looked up (`protocol.meter_support: false`), so its "
-            "costs of adapting and of a whole episode are unknown. That of predicting is measured."
+            "The rows to learn from were embedded beforehand (`protocol.meter_support: false`). So "
+            "a frozen encoder's cost of predicting is measured, and that of learning is unknown."
         )
     # A study that was run declared its counts beforehand, or raced.
     uneven = [panel.task for panel in panels if len(set(panel.ran.values())) > 1]
@@ -103,7 +113,9 @@ def _on_nulls(study: AnalysedLog) -> Iterator[str]:
             e.name for p in concerned for e in p.entries if p.metered[e.key] and cost not in e.costs
         ]
         if off:
-            why = f"null or NaN in {log.rows(null)}" if null.any() else "metered on no whole round"
+            known = frame[cost].notna().groupby([frame[c] for c in CONFIG]).transform("any")
+            why = f"null or NaN in {log.rows(null & known)}" if (null & known).any() else "unknown"
+            why = why if null.any() else "metered on no whole round"
             yield (
                 f"'{cost}' is {why}, so {joined(dict.fromkeys(off))} "
                 f"{'is' if len(set(off)) == 1 else 'are'} left off that axis."
@@ -167,13 +179,14 @@ def _on_idle_draw(panels: Sequence[Panel]) -> Iterator[str]:
 def notes_of(study: AnalysedLog) -> Iterator[str]:
     panels, plan, manifest, analysis = study.panels, study.plan, study.manifest, study.analysis
     yield (
-        f"Intervals are at {percent(analysis.confidence)} confidence, by `{analysis.interval}`. "
-        "They describe this pool of examples, these backbones and this hardware, and no wider "
-        "population."
+        f"The benchmark's intervals are at {percent(analysis.confidence)} confidence, and "
+        f"{_INTERVALS.get(analysis.interval, 'need no normal distribution')} (`interval: "
+        f"{analysis.interval}`). They describe these rows, these models and this hardware, and no "
+        "wider population."
     )
     if raced := [panel.task for panel in panels if panel.raced]:
         yield (
-            f"On {joined(raced)}, a race decided how many episodes each config ran. So its "
+            f"On {joined(raced)}, each config ran until its standing was clear. So its "
             "intervals, and those across tasks, are of kinds that hold wherever a run stops."
         )
     if uneven := [panel for panel in panels if len(set(panel.ran.values())) > 1]:
@@ -202,15 +215,14 @@ def notes_of(study: AnalysedLog) -> Iterator[str]:
         own = analysis.compare_to
         pairs = f"{own} against each other method" if own else "all pairs of methods"
         yield (
-            f"Verdicts, p-values and ranks carry Holm's correction over {pairs} for {family}, "
-            "so a pair can be undecided although its own interval excludes 0. Undecided does not "
-            "mean equal."
+            f"Verdicts, p-values and ranks allow for the number of comparisons, by Holm's "
+            f"correction over {pairs} for {family}. Undecided does not mean equal."
         )
     else:
         yield "Verdicts and ranks come from disjoint intervals, uncorrected for their number."
     yield (
-        "The set that holds the best config needs no correction for all pairs, so it can rule out "
-        "a method whose rank starts at 1."
+        "Ruling a config out as the best takes less evidence than ranking all pairs. So the answer "
+        "can rule out a method whose rank starts at 1."
     )
     if analysis.choose_knobs_on == "dev":
         yield "Each score uses only the configs that it chose on dev, and is taken on test."
@@ -221,11 +233,14 @@ def notes_of(study: AnalysedLog) -> Iterator[str]:
         cost: None for cost, mean in means if mean and mean.rule.timed and not mean.by_shard
     }:
         yield (
-            f"With fewer than {MIN_SHARDS} shards for a config, the intervals of {joined(few)} do "
-            "not cover drift between jobs. Slow drift is never covered."
+            f"A config's episodes were timed in fewer than {MIN_SHARDS} separate batches, so the "
+            f"intervals of {joined(few)} do not cover changes in the machine's speed."
         )
     elif any(mean and mean.rule.timed for _, mean in means):
-        yield "Intervals of time and energy come from shard means. They do not cover slow drift."
+        yield (
+            "Intervals of time and energy compare batches of episodes that were timed apart. They "
+            "do not cover a slow change in the machine's speed."
+        )
     if any(len({e.backbone for e in panel.entries if e.backbone}) > 1 for panel in panels):
         yield (
             "Backbones differ, so a gap may be the backbone's and not the method's. Such pairs "

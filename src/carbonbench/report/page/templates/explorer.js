@@ -6,18 +6,12 @@
   const TOLERANCE = 1e-9; // budgets are inclusive, as in stats/scores.py
   const SLIDER_STEPS = 100;
   const PRINTED_WIDTH = 660;
-  const [COST, UTILITY, TEXT] = [0, 1, 2]; // of a point's `mean`, `worst` and `best`
+  const [COST, UTILITY] = [0, 1]; // of a point's `mean`, `worst` and `best`
+  const DASH = "\u2013";
 
-  const byId = (id) => document.getElementById(id);
   const { methods, charts, mostBands } = JSON.parse(byId("data").textContent);
-  const hidden = new Set();
+  const hidden = new Set(history.state?.hidden);
   let chart, budget, stops, leader;
-
-  function element(tag, properties, ...children) {
-    const made = Object.assign(document.createElement(tag), properties);
-    made.append(...children);
-    return made;
-  }
 
   function swatch(method) {
     const made = element("span", { className: `swatch ${method.marker}` });
@@ -39,32 +33,50 @@
   // The leaderboard
 
   function standingOf(curve, index) {
+    const own = { method: methods[curve.method], index: curve.method, reference: curve.reference };
+    const cheapest = curve.points.toSorted((a, b) => a.mean[COST] - b.mean[COST])[0];
     const scored = scoredAt(budget)?.standings[index];
     if (scored) {
-      const [rank, score, config] = scored;
-      return { rank, score, point: curve.points.find((point) => point.config === config) };
+      const [ranks, config] = scored;
+      return { ...own, cheapest, ranks, point: curve.points.find((point) => point.config === config) };
     }
-    const [mean, low, high] = ["mean", "worst", "best"].map(
-      (corner) => bestWithin(curve.points, corner, budget)?.[corner][TEXT] ?? "0.000",
-    );
-    return {
-      rank: Object.entries(curve.ranks).findLast(([edge]) => within(chart.edges[edge], budget))?.[1],
-      score: `${mean} [${low}, ${high}]`,
-      point: bestWithin(curve.points, "mean", budget),
-    };
+    const ranks = Object.entries(curve.ranks).findLast(([edge]) => within(chart.edges[edge], budget))?.[1];
+    return { ...own, cheapest, ranks, point: bestWithin(curve.points, "mean", budget) };
   }
 
-  function verdictOf(standings) {
-    const limit = `Within ${scoredAt(budget)?.text ?? budgetText()} ${chart.unit}`.trim();
-    const ranked = standings.filter((own) => !own.reference);
-    const [leader, ...rivals] = ranked;
-    if (!leader?.point) return `${limit}: ${leader ? "no config fits" : "no method is ranked"}.`;
-    const open = rivals.filter((own) => parseInt(own.rank) === 1).map((own) => own.method.name);
-    const named = open.length > 4 ? [...open.slice(0, 3), `${open.length - 3} more`] : open;
-    const verb = !rivals.length ? "is the only method ranked" : leader.rank === "1" ? "is best" : "leads";
-    const others = open.length ? ` Also possibly first: ${named.join(", ")}.` : "";
-    return `${limit}: ${leader.method.name} ${verb}, at ${leader.score}.${others}`;
+  // The methods that may be first. What the answer above has ruled out stays so, if its configs all fit.
+  function contendersOf(ranked) {
+    const fitting = chart.curves.flatMap(({ method, points }) =>
+      points.filter((point) => point.possiblyBest && within(point.mean[COST], budget)).map(() => methods[method].name),
+    );
+    const named = fitting.length && fitting.length === chart.possiblyBest ? fitting : scoredAt(budget)?.possiblyBest;
+    const first = ranked.filter((own) => own.ranks[0] === 1);
+    const agreed = first.filter((own) => named?.includes(own.method.name));
+    return [agreed, first, ranked].find((own) => own.length) ?? [];
   }
+
+  // Among the methods that fit.
+  function rankOf(own, ranked, contenders) {
+    if (!own.point) return DASH;
+    if (own.reference) return "reference";
+    const isContender = contenders.includes(own);
+    const best = isContender ? 1 : Math.min(Math.max(own.ranks[0], 2), ranked.length);
+    const worst = isContender && contenders.length === 1 ? 1 : Math.min(own.ranks[1], ranked.length);
+    return worst > best ? `${best}-${worst}` : `${best}`;
+  }
+
+  function verdictOf(ranked, contenders) {
+    const limit = `Within ${scoredAt(budget)?.text ?? budgetText()} ${chart.unit}`.trim();
+    const [first, ...rivals] = contenders;
+    if (!first) return `${limit}: ${chart.curves.every((own) => own.reference) ? "no method is ranked" : "no config fits"}.`;
+    const open = rivals.map((own) => own.method.name);
+    const named = open.length > 4 ? [...open.slice(0, 3), `${open.length - 3} more`] : open;
+    const verb = ranked.length === 1 ? "is the only method that fits" : open.length ? "leads" : "is best";
+    const others = open.length ? ` Its lead over ${new Intl.ListFormat("en-GB", { type: "disjunction" }).format(named)} is not certain.` : "";
+    return `${limit}: ${nameOf(first.method, first.point)} ${verb}, at ${chart.metric} ${first.point.value}.${others}`;
+  }
+
+  const nameOf = (method, point) => (point.config === "default" ? method.name : `${method.name} (${point.brief})`);
 
   function budgetText() {
     const plain = budget === 0 || (budget >= 1e-4 && budget < 1e7);
@@ -73,26 +85,24 @@
   }
 
   function showStandings() {
-    const standings = chart.curves.map((curve, index) => ({
-      method: methods[curve.method],
-      index: curve.method,
-      reference: curve.reference,
-      ...standingOf(curve, index),
-    }));
+    const standings = chart.curves.map(standingOf);
     const utility = (own) => own.point?.mean[UTILITY] ?? -1;
-    const cost = (own) => own.point?.mean[COST] ?? 0;
+    const cost = (own) => (own.point ?? own.cheapest).mean[COST];
     standings.sort((a, b) => a.reference - b.reference || utility(b) - utility(a) || cost(a) - cost(b));
+    const ranked = standings.filter((own) => own.point && !own.reference);
+    const contenders = contendersOf(ranked);
     leader = standings.find((own) => own.point && !hidden.has(own.index))?.index;
-    const rows = standings.map(({ method, rank, score, point }) => {
-      const cells = [[rank || "ref"], [swatch(method), method.name], [score], [point?.cost ?? ""]];
-      cells.push([point?.brief ?? "none fits"]);
-      return element("tr", {}, ...cells.map((cell) => element("td", {}, ...cell)));
+    const rows = standings.map((own) => {
+      const { method, point, cheapest } = own;
+      const needs = `needs ${cheapest.needs} ${chart.unit}`.trim();
+      const cells = [rankOf(own, ranked, contenders), point?.utility ?? DASH, point?.cost ?? needs, (point ?? cheapest).brief];
+      const name = element("th", { scope: "row" }, swatch(method), method.name);
+      return element("tr", { className: point ? "" : "over" }, name, ...cells.map((cell) => element("td", {}, cell)));
     });
     const table = byId("standings").querySelector("table");
     table.tBodies[0].replaceChildren(...rows);
     table.dispatchEvent(new Event("refilled"));
-    byId("verdict").textContent = verdictOf(standings);
-    byId("on-scored").hidden = !scoredAt(budget);
+    byId("verdict").textContent = verdictOf(ranked, contenders);
     byId("off-scored").hidden = Boolean(scoredAt(budget));
   }
 
@@ -103,36 +113,33 @@
     return zero_at && cost <= 0 ? zero_at : Math.min(Math.max(cost, ends[0]), ends[1]);
   }
 
-  // Below its cheapest config a method scores 0.
-  function steps(points, corner) {
-    const [left, right] = chart.x.ends;
-    const costs = points.map((point) => point[corner][COST]).filter((cost) => cost > left && cost < right);
-    const x = [left, ...costs.sort((a, b) => a - b), right];
-    return { x, y: x.map((at) => bestWithin(points, corner, at)?.[corner][UTILITY] ?? 0) };
+  // From the least cost at which the method has a config, at the corner `from`.
+  function steps(points, corner, from = corner) {
+    const [start, right] = [place(Math.min(...points.map((point) => point[from][COST]))), chart.x.ends[1]];
+    const costs = points.map((point) => point[corner][COST]).filter((cost) => cost > start && cost < right);
+    const x = [start, ...costs.sort((a, b) => a - b), right];
+    return { x, y: x.map((at) => bestWithin(points, corner, at)?.[corner][UTILITY] ?? null) };
   }
 
   function hoverText(method, point) {
     const knobs = new Map(method.knobs).get(point.config) ?? [];
-    const name = point.config === "default" ? method.name : `${method.name} (${point.brief})`;
     const lines = [`${chart.utility}: ${point.utility}`, `${chart.title}: ${point.cost}`, ...knobs];
-    const heading = name.match(/.{1,42}(?: |$)|.{1,42}/gsu).map((line) => `<b>${asText(line)}</b>`);
+    const heading = nameOf(method, point).match(/.{1,42}(?: |$)|.{1,42}/gsu).map((line) => `<b>${asText(line)}</b>`);
     return [...heading, ...lines.map(asText)].join("<br>");
   }
 
   function bandOf(curve) {
-    const edge = { mode: "lines", line: { shape: "hv", width: 0 }, hoverinfo: "skip" };
-    const fillcolor = methods[curve.method].colour + "24";
+    const colour = methods[curve.method].colour;
+    const edge = { mode: "lines", line: { shape: "hv", width: 0.6, color: `${colour}80` }, hoverinfo: "skip" };
     return [
       { ...edge, ...steps(curve.points, "worst") },
-      { ...edge, ...steps(curve.points, "best"), fill: "tonexty", fillcolor },
+      { ...edge, ...steps(curve.points, "best", "worst"), fill: "tonexty", fillcolor: `${colour}18` },
     ];
   }
 
   function lineOf(curve) {
-    const { x, y } = steps(curve.points, "mean");
-    const first = Math.min(...curve.points.map((point) => point.mean[COST])) > x[0] ? 1 : 0;
     const line = { shape: "hv", color: methods[curve.method].colour, dash: curve.reference ? "dash" : "solid" };
-    return { x: x.slice(first), y: y.slice(first), mode: "lines", line, hoverinfo: "skip" };
+    return { ...steps(curve.points, "mean"), mode: "lines", line, hoverinfo: "skip" };
   }
 
   function pointsOf({ method: index, points }) {
@@ -230,7 +237,7 @@
   }
 
   function methodSwitch({ method: index, reference }) {
-    const box = element("input", { type: "checkbox", checked: !hidden.has(index) });
+    const box = element("input", { type: "checkbox", checked: !hidden.has(index), autocomplete: "off" });
     box.addEventListener("change", () => {
       hidden[box.checked ? "delete" : "add"](index);
       showStandings();
@@ -241,8 +248,7 @@
   }
 
   // The budget stays when only the task changes.
-  function showChart(next) {
-    const kept = next.cost === chart?.cost ? budget : undefined;
+  function showChart(next, kept = next.cost === chart?.cost ? budget : undefined) {
     chart = next;
     stops = stopsOf(chart);
     byId("cost").value = charts.indexOf(chart);
@@ -264,15 +270,16 @@
 
   const tasks = [...new Set(charts.map((own) => own.task))];
 
-  function showTask() {
+  function showTask(wanted, wantedBudget) {
     const own = charts.filter(({ task }) => task === tasks[byId("task").selectedIndex]);
     byId("cost").replaceChildren(...own.map((one) => new Option(one.title, charts.indexOf(one))));
-    showChart(own.find(({ cost }) => cost === chart?.cost) ?? own[0]);
+    showChart(wanted ?? own.find(({ cost }) => cost === chart?.cost) ?? own[0], wantedBudget);
   }
 
   byId("explorer").hidden = false;
   byId("task").append(...tasks.map((task, index) => new Option(task, index)));
-  byId("task").addEventListener("change", showTask);
+  byId("task").addEventListener("change", () => showTask());
+  byId("task").parentElement.hidden = tasks.length < 2;
   byId("cost").addEventListener("change", ({ target }) => showChart(charts[target.value]));
   byId("slider").addEventListener("input", ({ target }) => moveBudget(stops[target.value]));
   byId("budget").addEventListener("input", ({ target }) => {
@@ -281,5 +288,12 @@
   byId("budget").addEventListener("change", () => setBudget(budget));
   addEventListener("beforeprint", () => Plotly.relayout("plot", { width: PRINTED_WIDTH }));
   addEventListener("afterprint", () => Plotly.relayout("plot", { width: null, autosize: true }));
-  showTask();
+
+  // Back returns to what was chosen.
+  const remember = () => history.replaceState({ chart: charts.indexOf(chart), budget, hidden: [...hidden] }, "");
+  for (const event of ["change", "click"]) byId("explorer").addEventListener(event, remember);
+  addEventListener("hashchange", remember);
+  const before = charts[history.state?.chart];
+  byId("task").selectedIndex = Math.max(0, tasks.indexOf(before?.task));
+  showTask(before, before && history.state.budget);
 })();
