@@ -6,6 +6,7 @@ from itertools import compress
 import pandas as pd
 import pytest
 from example_sets import episodes_of, pools_of
+from report.pages import packed_mistakes
 from toy_family import Colours
 from user_files import fields, read, write
 
@@ -67,7 +68,8 @@ def test_a_whole_study(project):
     assert set(worst["prediction"]) == {"plain"}
     assert set(" and ".join(worst["truth"]).split(" and ")) <= set(NAMES)
     page = (project.results / "report.html").read_text()
-    assert "3-way 8-shot, 2 queries a colour" in page and worst["truth"][0] in page
+    assert "3-way 8-shot, 2 queries a colour" in page
+    assert worst["truth"][0] in packed_mistakes(project.results / "report.html")[0]["words"]
 
     shown = project.cli("show", project.results, "--method", "trivial")
     assert "Colours" in shown and "WRONG: plain" in shown and "same colours 0" in shown

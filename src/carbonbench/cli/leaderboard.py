@@ -69,7 +69,7 @@ def _print_overview(console: Console, overview: "Overview", most: int) -> None:
 
 def _print_budgets(console: Console, board: "Board") -> None:
     for answer in board.answers[:1]:
-        _print_title(console, answer.heading)
+        _print_title(console, answer.heading, f"on {board.task}")
         _say(console, *answer.gist)
     if len(board.rows) > 1 and board.score:
         _print_title(console, f"The methods of {board.task}, ranked by {board.score}")
