@@ -23,7 +23,7 @@ from carbonbench.harness.worker.live_gate import build_live_gate
 from carbonbench.harness.worker.runner import IndependentRunner
 from carbonbench.metering.ledger import COUNTERS, Ledger
 from carbonbench.policy.frozen import FrozenGate
-from carbonbench.policy.rules import Regression, Threshold
+from carbonbench.policy.rules import RegressionRule, Threshold
 from carbonbench.results.folder import ResultsFolder
 
 
@@ -106,7 +106,7 @@ def test_a_gate_among_backbones_pays_once_for_each_pass_and_fit(project, tmp_pat
     for read in ([], [0], [1, 3], [2, 3, 4], [0, 1, 2, 3, 4]):
         for action in range(3):
             fields = {"ranges": [(0, 1)] * len(read), "slopes": [[0.0]] * len(read)}
-            rule = Regression(
+            rule = RegressionRule(
                 lam=0, actions=[action], costs=[0], scores=read, intercepts=[0], **fields
             )
             frozen.rules["made up"] = rule
@@ -123,6 +123,26 @@ def test_a_gate_among_backbones_pays_once_for_each_pass_and_fit(project, tmp_pat
                         read,
                         action,
                     )
+
+
+def test_a_cascade_can_be_an_action_and_have_its_gain_scored(project):
+    project.in_process = True
+    project.write_table(tickets(20))
+    project.task.update(episodes=2, dev_episodes=2, split={"dev": 0.5})
+    stages = {name: {"backbone": "tfidf"} for name in ("simpleshot", "lda")}
+    project.study["methods"] = stages | {"cascade": {"stages": list(stages)}}
+    gate = {"kind": "threshold", "actions": ["simpleshot", "cascade"], "score": "gain"}
+    project.study["gates"] = {"g": gate | {"cost": "flops", "lambdas": [0]}}
+    project.run_jobs()
+    plan, ledger = project.plan(), Ledger()
+    log, manifest = log_of(results := ResultsFolder(plan.folder)), results.manifest
+    [replay] = gate_findings(log, manifest).replays
+    frozen, rule = replay.frozen(), Threshold(tau=-2, below=0, above=1)
+    frozen.rules["made up"], row = rule, log.frame.iloc[replay.test.places[0, 1]]
+    live = build_live_gate(frozen, "made up", plan, "tickets", ledger)
+    predicted, costs = metered(live, ledger, episodes_of(plan, "tickets")[0], int(row.seed))
+    assert digest([predicted.labels, predicted.scores]) == row.output_hash
+    assert costs["flops"] == replay.gated.following(rule).cost[0]
 
 
 class Parts:

@@ -4,7 +4,7 @@ from sklearn.linear_model import LinearRegression
 
 from carbonbench.policy.calibration import ThresholdCalibrator
 from carbonbench.policy.gated import GatedTrials
-from carbonbench.policy.members import Member, Score
+from carbonbench.policy.members import Member, ScoreMember
 from carbonbench.policy.regression import RegressionCalibrator, fit_losses
 from carbonbench.policy.rules import Evidence, Mixture, fails
 from carbonbench.policy.settings import Aim
@@ -21,7 +21,7 @@ def gated(scores, loss, cost, score_cost, actions=None, members=None):
     )
     plain = Trials(evidence, np.full(n, 1 / n), loss, cost, cost / 2, 0 * cost, 0 * cost)
     actions = actions or [Member(name=str(at), config="") for at in range(loss.shape[1])]
-    members = members or [Score(name="s", config="")] * count
+    members = members or [ScoreMember(name="s", config="")] * count
     return GatedTrials(plain, actions, members, score_cost, score_cost / 2)
 
 
@@ -94,7 +94,7 @@ def test_a_score_beyond_those_of_dev_counts_as_the_furthest_of_them():
 
 def test_shared_work_counts_once_and_the_rest_is_paid_for():
     actions = [Member(name=name, config="", first_pass=name[0]) for name in ("a1", "a2", "b")]
-    plain = Score(name="s", config="", first_pass="a")
+    plain = ScoreMember(name="s", config="", first_pass="a")
     scores = [plain, plain.model_copy(update={"of": "a1"})]
     dev = gated(np.zeros((1, 2)), np.zeros((1, 3)), [100, 200, 400], [10, 60], actions, scores)
     dev.pass_cost[:] = 5

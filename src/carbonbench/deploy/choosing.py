@@ -18,7 +18,7 @@ from carbonbench.families.registry import FAMILIES
 from carbonbench.methods.common.score_job import ScoreJob
 from carbonbench.methods.registry import inspect_method
 from carbonbench.policy.frozen import FOLDER, FrozenGate
-from carbonbench.policy.members import Score
+from carbonbench.policy.members import ScoreMember
 from carbonbench.policy.settings import is_score_entry
 from carbonbench.results.folder import ResultsFolder
 from carbonbench.results.layout import JOBS, LOG
@@ -103,7 +103,7 @@ def _completed(given: str | None, runs: Mapping[str, Run]) -> str | None:
     return fitting[0] if len(set(fitting)) == 1 else given
 
 
-def _on_dev(score: Score, results: ResultsFolder) -> tuple[float, float] | None:
+def _on_dev(score: ScoreMember, results: ResultsFolder) -> tuple[float, float] | None:
     if not results.has(LOG):
         return None
     rows = results.log_rows(["shift_score"], method=score.name, config=score.config, split="dev")

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, model_validator
 
 from carbonbench.core.errors import UserError, suggest
 from carbonbench.core.store import refuse_newer
-from carbonbench.policy.members import Member, Score, with_score_list
+from carbonbench.policy.members import Member, ScoreMember, with_score_list
 from carbonbench.policy.rules import Evidence, Rule, is_read
 
 FORMAT = 2  # In 1, a gate had one score.
@@ -23,7 +23,7 @@ class FrozenGate(BaseModel):
     name: str
     kind: GateKind
     cost: str
-    scores: list[Score]
+    scores: list[ScoreMember]
     actions: list[Member]
     # By the gate's config, such as `lambda=0.01`. A rule's numbers index these two lists.
     rules: dict[str, Annotated[Rule, Field(discriminator="kind")]]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from carbonbench.policy.members import Member, Score
+from carbonbench.policy.members import Member, ScoreMember
 from carbonbench.policy.rules import Mixture, Rule, read_by
 from carbonbench.policy.trials import Outcome, Trials
 
@@ -14,7 +14,7 @@ from carbonbench.policy.trials import Outcome, Trials
 class GatedTrials:
     plain: Trials  # as a fixed policy meets them
     actions: Sequence[Member]
-    scores: Sequence[Score]
+    scores: Sequence[ScoreMember]
     # A row an episode and a column a score: its whole cost, and that of its first pass.
     score_cost: np.ndarray
     pass_cost: np.ndarray

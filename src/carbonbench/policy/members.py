@@ -46,7 +46,7 @@ class Member(BaseModel):
         return self.name if self.config == "default" else f"{self.name} ({self.config})"
 
 
-class Score(Member):
+class ScoreMember(Member):
     choice: ScoreChoice = ScoreChoice()  # as the gate asked for it
     of: str | None = None  # for a part of `gain`: the entry whose loss it estimates
     # False where the action's own fit also sets thresholds, which the score's does not.

@@ -9,7 +9,7 @@ import numpy as np
 
 from carbonbench.policy.calibration import Calibrator
 from carbonbench.policy.gated import GatedTrials
-from carbonbench.policy.rules import Pure, Regression, Rule, least
+from carbonbench.policy.rules import Pure, RegressionRule, Rule, least
 from carbonbench.policy.settings import Aim
 from carbonbench.policy.trials import Outcome, Trials
 from carbonbench.stats.scores import within
@@ -82,7 +82,7 @@ class RegressionCalibrator(Calibrator):
     def following(self, rule: Rule) -> Outcome:
         return self._gated.following(rule)
 
-    def _stepwise(self, lam: float, actions: list[int], limit: float) -> Regression | None:
+    def _stepwise(self, lam: float, actions: list[int], limit: float) -> RegressionRule | None:
         def tried(scores: Sequence[int]) -> _Candidate | None:
             model = self._model(tuple(sorted(scores)))
             return _cross_validated(model, lam, actions, limit) if model else None
@@ -122,10 +122,10 @@ def _cross_validated(
     return _Candidate(model, np.unique(taken).tolist(), objectives)
 
 
-def _as_rule(found: _Candidate, lam: float) -> Regression:
+def _as_rule(found: _Candidate, lam: float) -> RegressionRule:
     """Over only the actions that it took on dev, so that a live gate need load no other."""
     model, actions = found.model, found.actions
-    return Regression(
+    return RegressionRule(
         lam=lam,
         actions=actions,
         costs=model.dev.mean(model.dev.cost)[actions].tolist(),

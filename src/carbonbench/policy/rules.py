@@ -156,7 +156,7 @@ class PacBayes(_Weighing):
         return loss + np.sqrt((divergence - math.log(PAC_BAYES_DELTA)) / (2 * size))
 
 
-class Regression(_Weighing):
+class RegressionRule(_Weighing):
     """Each action's loss is a linear function of the scores that it reads, which may be none."""
 
     kind: Literal["regression"] = "regression"
@@ -171,7 +171,9 @@ class Regression(_Weighing):
         return self.intercepts + values @ np.reshape(self.slopes, (-1, len(self.actions)))
 
 
-Pure = Annotated[Fixed | Threshold | Analytic | PacBayes | Regression, Field(discriminator="kind")]
+Pure = Annotated[
+    Fixed | Threshold | Analytic | PacBayes | RegressionRule, Field(discriminator="kind")
+]
 
 
 class Mixture(_Rule):
@@ -195,14 +197,14 @@ def _coin(seed: int) -> float:
     return int(digest(["gate", seed])[:12], 16) / 16**12
 
 
-Rule = Fixed | Threshold | Analytic | PacBayes | Regression | Mixture
+Rule = Fixed | Threshold | Analytic | PacBayes | RegressionRule | Mixture
 
 
 def read_by(rule: Rule, count: int) -> list[int]:
     """Those of a gate's `count` scores that the rule may compute, and so pays for."""
     if isinstance(rule, Mixture):
         return sorted({*read_by(rule.cheap, count), *read_by(rule.dear, count)})
-    return rule.scores if isinstance(rule, Regression) else list(range(count))
+    return rule.scores if isinstance(rule, RegressionRule) else list(range(count))
 
 
 def is_read(rule: Rule, evidence: Evidence) -> np.ndarray:

@@ -17,7 +17,7 @@ from pydantic import (
 from carbonbench.core.errors import UserError, suggest
 from carbonbench.core.settings import Positive, Settings
 from carbonbench.policy.frozen import GateKind
-from carbonbench.policy.members import GAIN, Member, Score, ScoreChoice, with_score_list
+from carbonbench.policy.members import GAIN, Member, ScoreChoice, ScoreMember, with_score_list
 from carbonbench.stats.settings import PROXY, Amount
 
 Many = BeforeValidator(lambda given: given if isinstance(given, list) else [given])
@@ -140,9 +140,9 @@ class PlannedGate(BaseModel):
     settings: Gate
     weights: dict[str, float]  # by task
     shifted: list[str]  # the tasks that a score should tell from the others
-    scores: list[Score]  # those that it may decide by
+    scores: list[ScoreMember]  # those that it may decide by
     score_in_loss_units: bool = True
-    other_scores: list[Score] = []
+    other_scores: list[ScoreMember] = []
     actions: list[Member]
     # Shown as fixed policies, and open to neither the gate nor the oracles.
     references: list[Member] = []

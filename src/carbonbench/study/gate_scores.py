@@ -10,7 +10,7 @@ from carbonbench.methods.common import gain_score
 from carbonbench.methods.common.knobs import BACKBONE, RUNTIME
 from carbonbench.methods.common.live_gate import pass_name
 from carbonbench.methods.common.score_job import score_entry
-from carbonbench.policy.members import GAIN, Member, Score, ScoreChoice
+from carbonbench.policy.members import GAIN, Member, ScoreChoice, ScoreMember
 from carbonbench.policy.settings import gain_entry_name, score_entry_name
 from carbonbench.retrieval import shift_scores
 from carbonbench.study.configs import Config, ConfigResolver, Configs
@@ -35,9 +35,9 @@ class ScorePlanner:
         self._resolver, self._configs = resolver, configs
         self._entries: list[str] = []  # those of shift scores
 
-    def plan(self, choices: Sequence[ScoreChoice], place: str) -> list[Score]:
+    def plan(self, choices: Sequence[ScoreChoice], place: str) -> list[ScoreMember]:
         """A score that is asked for twice is read once."""
-        distinct: dict[str, Score] = {}
+        distinct: dict[str, ScoreMember] = {}
         try:
             for score in (score for choice in choices for score in self._scores(choice)):
                 distinct.setdefault(digest(self._config(score).setup.keyed), score)
@@ -45,7 +45,7 @@ class ScorePlanner:
             raise UserError(error.cause, error.fix, place) from None
         return list(distinct.values())
 
-    def _scores(self, choice: ScoreChoice) -> list[Score]:
+    def _scores(self, choice: ScoreChoice) -> list[ScoreMember]:
         if self._study.gates[self._gate].stands_for_all(choice):
             return self._suitable(choice)
         if choice.name != GAIN:
@@ -55,9 +55,9 @@ class ScorePlanner:
             raise UserError(f"The gate never takes '{entry}'.", "Remove that reference from `of`.")
         return [score for entry in choice.of or entries for score in self._gain(choice, entry)]
 
-    def _suitable(self, choice: ScoreChoice) -> list[Score]:
+    def _suitable(self, choice: ScoreChoice) -> list[ScoreMember]:
         """Only if none can run is that an error."""
-        scores, errors = list[Score](), []
+        scores, errors = list[ScoreMember](), []
         for planned in self._defaults(choice):
             try:
                 scores += planned()
@@ -67,7 +67,7 @@ class ScorePlanner:
             raise errors[0]
         return scores
 
-    def _defaults(self, choice: ScoreChoice) -> Iterator[Callable[[], list[Score]]]:
+    def _defaults(self, choice: ScoreChoice) -> Iterator[Callable[[], list[ScoreMember]]]:
         """Refits of an action that tunes or prompts would multiply the study's time."""
         by_model: dict[tuple[str, str | None], list[Member]] = {}
         for action in self._actions:
@@ -80,7 +80,7 @@ class ScorePlanner:
             if all(config.setup.frozen and config.setup.backbone for config in own):
                 yield partial(self._gain, choice, entry)
 
-    def _shift(self, choice: ScoreChoice, actions: Sequence[Member]) -> list[Score]:
+    def _shift(self, choice: ScoreChoice, actions: Sequence[Member]) -> list[ScoreMember]:
         """Where the choice is silent, it follows these actions."""
         for key in (choice.model_extra or {}).keys() & {*MethodEntry.model_fields, "score"}:
             raise UserError(f"A score has no `{key}`.", "Remove it. A score is chosen by `name`.")
@@ -113,7 +113,7 @@ class ScorePlanner:
         first = pass_name(self._resolver.method(entry).cls, config.knobs)
         return [_score(entry, config, first, choice)]
 
-    def _gain(self, choice: ScoreChoice, action: str) -> list[Score]:
+    def _gain(self, choice: ScoreChoice, action: str) -> list[ScoreMember]:
         """One for each of the action's configs, with its backbone, memory and training."""
         cls, entry = self._resolver.method(action).cls, gain_entry_name(self._gate, action)
         found = {task: self._configs[task, action] for task in self._tasks}
@@ -157,8 +157,8 @@ def _as_gain(config: Config) -> Config:
     return replace(config, setups=setups)
 
 
-def _score(entry: str, config: Config, first_pass: str | None, choice: ScoreChoice) -> Score:
-    return Score(
+def _score(entry: str, config: Config, first_pass: str | None, choice: ScoreChoice) -> ScoreMember:
+    return ScoreMember(
         name=entry,
         config=config.label,
         method=config.setup.method,

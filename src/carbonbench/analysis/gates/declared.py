@@ -6,7 +6,7 @@ import pandas as pd
 
 from carbonbench.analysis.reading.log import Log
 from carbonbench.core.errors import UserError, suggest
-from carbonbench.policy.members import GAIN, Member, Score, ScoreChoice
+from carbonbench.policy.members import GAIN, Member, ScoreChoice, ScoreMember
 from carbonbench.policy.settings import Gate, PlannedGate, most_shifted, score_entry_name
 from carbonbench.results.manifest import Manifest
 from carbonbench.stats.units import natural_key
@@ -59,7 +59,7 @@ def planned_on(log: Log, manifest: Manifest, name: str, gate: Gate) -> PlannedGa
         raise UserError("The gate has nothing to choose between.", "Give it two or more configs.")
     entries: list[str] = []
 
-    def scores(choice: ScoreChoice) -> list[Score]:
+    def scores(choice: ScoreChoice) -> list[ScoreMember]:
         entries.append(entry := score_entry_name(name, choice.name, entries))
         if found := _scores_that_ran(choice, gate, actions, earlier):
             return found
@@ -70,7 +70,7 @@ def planned_on(log: Log, manifest: Manifest, name: str, gate: Gate) -> PlannedGa
                 f"Run the study with this gate, or add rows of the method '{entry}' with a "
                 "`shift_score`.",
             )
-        return [Score(**dict(members(entry)[0]), choice=choice)]
+        return [ScoreMember(**dict(members(entry)[0]), choice=choice)]
 
     deciding = list({(s.name, s.config): s for c in gate.score for s in scores(c)}.values())
     source = next((own for own in earlier if deciding[0] in (*own.scores, *own.other_scores)), None)
@@ -100,14 +100,14 @@ def planned_on(log: Log, manifest: Manifest, name: str, gate: Gate) -> PlannedGa
 
 def _scores_that_ran(
     choice: ScoreChoice, gate: Gate, actions: Sequence[Member], earlier: Sequence[PlannedGate]
-) -> list[Score]:
+) -> list[ScoreMember]:
     """A shift score that names no backbone takes it from the gate's actions."""
     ran = [(known, score) for known in earlier for score in (*known.scores, *known.other_scores)]
 
-    def gain_of(action: Member) -> Score | None:
+    def gain_of(action: Member) -> ScoreMember | None:
         return next((score for _, score in ran if score.is_of(action)), None)
 
-    def following(backbone: str | None) -> Iterator[Score]:
+    def following(backbone: str | None) -> Iterator[ScoreMember]:
         for known, score in ran:
             if not score.of and score.choice == choice:
                 # The default scores of a regression gate each follow a backbone of their own.

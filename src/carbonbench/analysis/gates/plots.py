@@ -4,13 +4,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from carbonbench.analysis.gates.tables import by_gate
-from carbonbench.analysis.gates.words import aim_name
+from carbonbench.analysis.gates.words import aim_name, unit_of
 from carbonbench.analysis.summary import Pane, Plot, Series
 from carbonbench.analysis.tables.rows import Row, Tables, grouped
 from carbonbench.analysis.views.series import series_of
 from carbonbench.analysis.wording import brief, percent
-from carbonbench.metering.costs import COSTS
-from carbonbench.stats.settings import PROXY
 
 _GAP, _GAP_TITLE = "gap_to_best_fixed", "Gap to the best fixed policy"
 
@@ -26,7 +24,7 @@ def _plots_of(name: str, tables: Tables, confidence: float) -> Iterator[Plot]:
     if not rows:
         return
     cost = rows[0]["cost_name"]
-    unit = COSTS[cost].unit if cost in COSTS else "proxy units" if cost == PROXY else cost
+    unit = unit_of(cost)
     mean_cost = f"Mean cost per episode ({unit})"
     policies = list(grouped(rows, "policy"))
     frozen = (

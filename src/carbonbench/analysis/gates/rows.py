@@ -22,7 +22,7 @@ from carbonbench.policy.rules import (
     Analytic,
     Fixed,
     Mixture,
-    Regression,
+    RegressionRule,
     Rule,
     Threshold,
     fails,
@@ -150,7 +150,7 @@ def _beside_oracles(replay: GateReplay, aim: Aim, oracles: Sequence[Policy]) -> 
 def _in_words(rule: Rule, members: Sequence[Member]) -> str:
     if isinstance(rule, Fixed):
         return f"always {members[rule.action].label}"
-    if isinstance(rule, Regression):
+    if isinstance(rule, RegressionRule):
         first, *others = (members[action].label for action in rule.actions)
         if not others:
             return f"always {first}"

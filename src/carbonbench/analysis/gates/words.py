@@ -11,6 +11,7 @@ from carbonbench.analysis.summary import Board, PlainAnswer
 from carbonbench.analysis.tables.rows import Row, Tables, grouped
 from carbonbench.analysis.wording import amount, joined, mixture_of, percent, whole_percent
 from carbonbench.core.errors import counted
+from carbonbench.metering.costs import COSTS
 from carbonbench.policy.proxy import fit_prices
 from carbonbench.policy.rules import Analytic
 from carbonbench.stats.rules import GUARANTEES, weakest
@@ -18,10 +19,10 @@ from carbonbench.stats.scores import within
 from carbonbench.stats.settings import PROXY
 
 _KINDS = {
-    "regression": "It predicts each action's loss",
-    "threshold": "It cuts a score at a threshold",
-    "analytic": "It follows a formula for the loss",
-    "pac_bayes": "It goes by a PAC-Bayes bound, as a heuristic",
+    "regression": "their predicted losses",
+    "threshold": "a threshold on a score",
+    "analytic": "a formula for the loss",
+    "pac_bayes": "a PAC-Bayes bound (a heuristic)",
 }
 # Each verdict in a sentence, and in a cell.
 _VERDICTS = {
@@ -72,8 +73,8 @@ def _board(replay: GateReplay, tables: Tables) -> Board:
     return Board(
         task=replay.name,
         description=(
-            f"It chooses {joined(actions, 'or')} for each episode of {mixture_of(tasks)}. "
-            f"{_KINDS[settings.kind]}, and counts cost in {_unit(settings.cost)}"
+            f"{joined(actions, 'or')}, by {_KINDS[settings.kind]}, with cost in "
+            f"{unit_of(settings.cost)}; on {mixture_of(tasks)}"
         ),
         headline=" ".join(findings) or "No budget can be met.",
         caption=(
@@ -104,16 +105,22 @@ def _board(replay: GateReplay, tables: Tables) -> Board:
     )
 
 
-def _unit(cost: str) -> str:
-    return "units of the proxy cost" if cost == PROXY else cost
+def unit_of(cost: str) -> str:
+    return COSTS[cost].unit if cost in COSTS else "proxy units" if cost == PROXY else cost
 
 
 def _gain_taken(rows: Sequence[Row]) -> str:
     shares = [share for row in rows if (share := row.get("share_of_split_half_gain")) is not None]
     if not shares:
         return ""
-    least, most = (whole_percent(min(share, 1)) for share in (min(shares), max(shares)))
-    part = "all" if min(shares) >= 1 else " to ".join(dict.fromkeys([least, most]))
+    part = " to ".join(dict.fromkeys(map(whole_percent, (min(shares), max(shares)))))
+    part = (
+        "all"
+        if min(shares) >= 1
+        else f"{whole_percent(min(shares))} or more"
+        if max(shares) > 1
+        else part
+    )
     return f" There it gains {part} of what an oracle gains that knows half of the answers."
 
 
@@ -168,7 +175,7 @@ def _score_sentences(replay: GateReplay, rows: Sequence[Row]) -> Iterator[str]:
         if (correlation := row["correlation_with_gain"]) is not None:
             found.append(f"has a correlation of {correlation:.2f} with the best action's lead")
         if np.isfinite(row["cost"]):
-            found.append(f"costs {amount(row['cost'])} {_unit(replay.planned.settings.cost)}")
+            found.append(f"costs {amount(row['cost'])} {unit_of(replay.planned.settings.cost)}")
         if found:
             yield f"On test, `{score.title}` {joined(found)}."
 

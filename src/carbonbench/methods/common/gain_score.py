@@ -13,13 +13,13 @@ import numpy as np
 from carbonbench.backbones.kinds import FITTED
 from carbonbench.backbones.spec import BackboneSpec
 from carbonbench.core.errors import UserError
-from carbonbench.core.seeding import seed_global_generators
 from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.episodes.holdout import units_by_class
 from carbonbench.families.base import FEATURES, Family
 from carbonbench.methods.base import KnobValues, Method, Obstacle, Situation
 from carbonbench.methods.common.held_out import FOLDS, in_sequence, part_of
 from carbonbench.methods.common.knobs import as_json
+from carbonbench.methods.common.members import AdaptedMethod, begun
 from carbonbench.methods.common.remembering import changes_backbone, remember
 
 VERSION = 1  # Raise it when the same action would get another score, or other costs.
@@ -27,18 +27,13 @@ VERSION = 1  # Raise it when the same action would get another score, or other c
 _PER_FIT = ("retrieved", "pool", "demonstrations", "steps")
 
 
-class FittedAction(NamedTuple):
-    method: Method
-    state: Any
-
-
-class Begun(NamedTuple):
+class FirstPass(NamedTuple):
     support: Support
     seed: int
     action: Method  # a copy, whose backbone remembers the first pass
 
 
-class GainScore(Method[Any, Begun]):
+class GainScore(Method[Any, FirstPass]):
     """Stands in for an action, as a job of its own. What it predicts is the trivial guess.
 
     As in a `ScoreJob`, `adapt` is only the pass that others may share, and `evaluate` the rest.
@@ -62,16 +57,16 @@ class GainScore(Method[Any, Begun]):
     def load_artefact(self, artefact: Any) -> None:
         self.action.load_artefact(artefact)
 
-    def adapt(self, support: Support, seed: int) -> Begun:
+    def adapt(self, support: Support, seed: int) -> FirstPass:
         action = copy.copy(self.action)
         action.backbone = self.backbone
         remember(action, by_input=True)
         if self._first_pass:
             unit = self._first_pass["normalise"]
             self.context.family.features(action.backbone, support.inputs, unit)
-        return Begun(support, seed, action)
+        return FirstPass(support, seed, action)
 
-    def measure(self, state: Begun) -> tuple[float, FittedAction]:
+    def measure(self, state: FirstPass) -> tuple[float, AdaptedMethod]:
         support, seed, action = state
         # With n-grams the closed form keeps each row's own in the vocabulary. Dev absorbs the bias.
         closed = None if changes_backbone(action) else action.adapt_leaving_out(support, seed)
@@ -79,14 +74,14 @@ class GainScore(Method[Any, Begun]):
         value = estimated_loss(self.context.family, support, labels, predicted)
         self.context.note(shift_score=value)
         action.backbone = self.action.backbone
-        return value, FittedAction(action, fitted)
+        return value, AdaptedMethod(action, fitted)
 
-    def evaluate(self, queries: Queries, state: Begun, seed: int) -> Predictions:
+    def evaluate(self, queries: Queries, state: FirstPass, seed: int) -> Predictions:
         family, support = self.context.family, state.support
         record = {"shift_score": self.measure(state)[0]}
         return family.predict(family.guess(support)(queries.inputs), support, queries, record)
 
-    def _in_folds(self, state: Begun) -> tuple[Any, Predictions, list[Any]]:
+    def _in_folds(self, state: FirstPass) -> tuple[Any, Predictions, list[Any]]:
         """The action's state, and its predictions for the rows left out, with their labels."""
         (support, seed, action), context = state, self.context
         family, every, spent = context.family, range(len(support.labels)), Counter[str]()
@@ -98,10 +93,7 @@ class GainScore(Method[Any, Begun]):
         def fitted(own: Method, known: Support) -> Any:
             spent.update({part: context.noted(part) or 0.0 for part in _PER_FIT})
             context.note(**dict.fromkeys(_PER_FIT, 0))
-            seed_global_generators(seed)
-            if own.backbone is not None:
-                own.backbone.begin_episode(known)
-            return own.adapt(known, seed)
+            return begun(own, known, seed).adapt(known, seed)
 
         parts, labels = [], []
         for held in filter(None, (rows[at::FOLDS] for at in range(FOLDS))):

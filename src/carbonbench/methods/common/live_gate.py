@@ -14,8 +14,9 @@ from carbonbench.core.hashing import digest
 from carbonbench.core.seeding import seed_global_generators
 from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.methods.base import Context, KnobValues, Method
-from carbonbench.methods.common.gain_score import FittedAction, GainScore
+from carbonbench.methods.common.gain_score import GainScore
 from carbonbench.methods.common.knobs import BACKBONE, RUNTIME
+from carbonbench.methods.common.members import AdaptedMethod
 from carbonbench.methods.common.score_job import ScoreJob
 from carbonbench.policy.frozen import FrozenGate
 from carbonbench.policy.members import Member
@@ -32,7 +33,7 @@ class Deliberation:
     seed: int
     action: int = 0
     scores: dict[int, float] = field(default_factory=dict)  # those that the rule read
-    fitted: dict[int, FittedAction] = field(default_factory=dict)
+    fitted: dict[int, AdaptedMethod] = field(default_factory=dict)
     passes: dict[str, "SharedPass"] = field(default_factory=lambda: defaultdict(SharedPass))
     begun: list[Any] = field(default_factory=list)  # backbones, which several parts may share
 
@@ -51,7 +52,7 @@ class Deliberation:
 class TakenAction(NamedTuple):
     action: int
     scores: dict[int, float]
-    adapted: FittedAction
+    adapted: AdaptedMethod
 
 
 class LiveGate(Method[None, TakenAction]):
@@ -108,10 +109,10 @@ class LiveGate(Method[None, TakenAction]):
         made.fitted |= {at: fitted for at, own in enumerate(self.gate.actions) if member.fits(own)}
         return value
 
-    def _fitted(self, action: int, made: Deliberation) -> FittedAction:
+    def _fitted(self, action: int, made: Deliberation) -> AdaptedMethod:
         if action not in made.fitted:
             method = made.begin(self.actions[action], self.gate.actions[action])
-            made.fitted[action] = FittedAction(method, method.adapt(made.support, made.seed))
+            made.fitted[action] = AdaptedMethod(method, method.adapt(made.support, made.seed))
         return made.fitted[action]
 
 
