@@ -30,7 +30,7 @@ from scipy.stats import binom
 from carbonbench import Method, Support
 from carbonbench.backbones import registry
 from carbonbench.backbones.runtimes import on_runtime
-from carbonbench.backbones.spec import Runtime
+from carbonbench.backbones.spec import BackboneSpec, Runtime
 from carbonbench.core.types import ANSWERED_BY
 from carbonbench.data.items import Item
 from carbonbench.data.loading import load
@@ -38,6 +38,7 @@ from carbonbench.data.settings import Dataset
 from carbonbench.episodes.dev import Dev
 from carbonbench.episodes.settings import Sampling
 from carbonbench.harness.launching.preparation import fetch_derived
+from carbonbench.metering.ledger import Ledger
 from carbonbench.methods.blend import Blend
 from carbonbench.methods.cascade import DEV_EPISODES, Cascade
 from carbonbench.methods.common.members import AdaptedMethod
@@ -53,8 +54,13 @@ Verdicts = Iterator[bool]
 
 
 class Vectors(KnownVectors):
+    """With what a cascade asks of a frozen backbone."""
+
+    spec = BackboneSpec(ENCODER, "text_encoder", {}, {"embed": 1}, uses_torch=False)
+    runtime, ledger = Runtime(), Ledger()
+
     def begin_episode(self, support: Support) -> None:
-        """It stands for a frozen backbone."""
+        pass
 
 
 class Scrambled(KernelRidge):

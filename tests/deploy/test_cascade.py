@@ -12,6 +12,9 @@ from staged import is_even, with_stages
 from tiny_models import tiny_encoder, tiny_lm
 
 import carbonbench
+from carbonbench.api.candidates import Embedder, candidates
+from carbonbench.data.loading import load
+from carbonbench.data.settings import Dataset
 from carbonbench.deploy.exporting import Options, export
 from carbonbench.deploy.rows import TaskRows
 from carbonbench.harness.worker.building import ready_method
@@ -122,3 +125,25 @@ def test_a_graph_starts_when_first_needed_even_if_its_folder_has_gone(last, proj
     assert model.predict(NEW[:1]) == ["billing"] and graph._started is None
     np.testing.assert_array_equal(model.scores(NEW), expected)
     assert graph._started is not None
+
+
+@pytest.mark.slow
+def test_rows_that_are_out_of_scope_and_a_bound_on_errors_serve_as_for_its_last_stage(project):
+    on_ngrams(project, {"method": "kernel_ridge", "backbone": "tfidf"})
+    project.write_table(ROWS + [(f"weather forecast day {at}", "oos") for at in range(8)])
+    manifest = exported(project, max_error=0.2)
+    assert "at most 20%" in " ".join(manifest.abstention.sentences)
+    texts = [*NEW[:1], "weather forecast day 9"]
+    assert carbonbench.load("model").predict(texts, abstain=True) == ["billing", None]
+
+
+def test_fit_tries_it_where_a_hold_out_can_show_its_tolerance(project):
+    def tried(per_class):
+        project.write_table(tickets(per_class))
+        found = candidates(
+            load(Dataset(path="tickets.csv")), [Embedder("a"), Embedder("tfidf")], 10
+        )
+        return [own.knobs for own in found if own.method == "cascade"]
+
+    assert tried(93) == []
+    assert tried(94) == [{"stages": ["ngrams", "blend"], "tolerance": 0.01, "episodes": 5}]

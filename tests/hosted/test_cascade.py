@@ -17,7 +17,7 @@ def asked(service):
     return [body["messages"][-1]["content"].rpartition("Text:")[2] for body in service.bodies]
 
 
-@pytest.mark.parametrize("query_batch", [None, 1])
+@pytest.mark.parametrize("query_batch", [pytest.param(None, marks=pytest.mark.slow), 1])
 def test_it_is_asked_only_about_the_queries_that_reach_it(query_batch, study, service):
     with_stages(study, {"method": "icl", "backbone": service.backbone, "demos": 4, "episodes": 1})
     study.study["protocol"]["query_batch"] = query_batch

@@ -131,7 +131,9 @@ def test_an_encoder_runs_only_on_the_queries_that_reach_it(last, project, tmp_pa
         assert own["tokens_adapt"] == alone["tokens_adapt"], "it embeds its support once"
 
 
-@pytest.mark.parametrize("last", [{"method": "blend"}, NGRAMS], ids=str)
+@pytest.mark.parametrize(
+    "last", [{"method": "blend"}, pytest.param(NGRAMS, marks=pytest.mark.slow)], ids=str
+)
 def test_it_turns_away_what_is_out_of_scope(last, project, tmp_path):
     project.write_table(tickets(40))
     with_stages(project, {"backbone": str(tiny_encoder(tmp_path / "encoder")), **last})

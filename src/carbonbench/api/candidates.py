@@ -61,7 +61,7 @@ def default_encoders(data: Data) -> list[Embedder]:
     )
 
 
-def candidates(data: Data, encoders: Sequence[Embedder]) -> list[Contender]:
+def candidates(data: Data, encoders: Sequence[Embedder], hold_outs: int = 0) -> list[Contender]:
     """The likeliest to win comes first, since the order settles close calls.
 
     benchmarks/head_defaults.py shows that other knobs move too little for a table to tell.
@@ -102,5 +102,7 @@ def candidates(data: Data, encoders: Sequence[Embedder]) -> list[Contender]:
             "stages": [ngrams.name, found[0].name],
             "tolerance": _MOST_LOST,
         }
+        # Each of its fits is six, and it differs so little from its last stage that half tell.
+        knobs |= {"episodes": -(-hold_outs // 2)} if hold_outs else {}
         found.append(Contender("cascade", about, "cascade", knobs, []))
     return found

@@ -142,7 +142,7 @@ class _Fit:
         return workflow.results, recommend(workflow.results)
 
     def _write(self, encoders: Sequence[Embedder], first_only: bool = False) -> None:
-        request, tried = self._request, candidates(self._data, encoders)
+        request, tried = self._request, candidates(self._data, encoders, self._shape.episodes)
         choosing, data = Choosing(request.metric, self._budget), self._data
         deployment = Deployment(tried[:1] if first_only else tried, choosing)
         task = request.dataset, data, data.family, self._shape
