@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import signal
 import sys
 from pathlib import Path
@@ -47,6 +48,8 @@ class WorkflowHere(Project):
 @pytest.fixture
 def fit(project, monkeypatch):
     monkeypatch.setattr(fitting, "Workflow", WorkflowHere)
+    page = stages.page  # It is written again where a model has its own estimate.
+    monkeypatch.setattr(stages, "page", lambda at, own: (stages.figures(at), page(at, own)))
     monkeypatch.setattr("carbonbench.api.starter._SMALL_TABLE", 0)
     project.in_process = True
 
@@ -152,7 +155,12 @@ def test_a_score_without_the_rows_out_of_scope_says_so(fit, project):
     project.write_table([*tickets(6), ("zebra quartz", "oos"), ("jumpy fjord", "none of these")])
     found = fit(*NGRAMS, "--json")
     assert "oos" not in carbonbench.load("model").classes
-    assert "That is for rows in scope, unlike the report's" in found["lines"][1]
+    assert "That is for rows in scope" in found["lines"][1]
+    page = Path(found["results"], "report.html").read_text()
+    assert re.findall(r"Expected accuracy[^<]*", page) == [found["lines"][1]]
+    assert "count as a class in the study" in " ".join(
+        carbonbench.Results(found["results"]).recommend().verdict
+    )
 
 
 def test_several_labels(fit):

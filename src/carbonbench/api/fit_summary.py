@@ -16,7 +16,7 @@ _UNTESTED = (
     "There is no estimate: each class has one row, or one group of related rows, so none can be "
     "held out. A second row of each would give one."
 )
-_IN_SCOPE = " That is for rows in scope, unlike the report's, as the model learned no others."
+_IN_SCOPE = " That is for rows in scope, as the model learned no others."
 _PRIVATE = " It holds traces of your rows, so share it only as you would them."
 
 
@@ -67,17 +67,22 @@ def summary_of(
     )
 
 
+def expectation_of(manifest: ModelManifest, found: Recommendation) -> str:
+    assert manifest.expected
+    shown, rows = found.basis.learned_from or manifest.rows, manifest.rows
+    capped = f" Those learned from {shown:,} of the {rows:,} rows, so expect the upper part."
+    is_capped = manifest.expected.source == "study" and shown < USUAL_SHARE * rows
+    is_own = len(manifest.classes) < (found.basis.classes or 0)
+    return manifest.expected.sentences[0] + capped * is_capped + _IN_SCOPE * is_own
+
+
 def _lines(
     manifest: ModelManifest, found: Recommendation | None, weakest: list[Recall], size: int
 ) -> Iterator[str]:
     name, expected = Named(method=manifest.method, config=manifest.config).name, manifest.expected
     if found and expected:
         yield f"Chose {name}: {words.reason(found)}."
-        shown, rows = found.basis.learned_from or manifest.rows, manifest.rows
-        capped = f" Those learned from {shown:,} of the {rows:,} rows, so expect the upper part."
-        is_capped = expected.source == "study" and shown < USUAL_SHARE * rows
-        is_own = len(manifest.classes) < (found.basis.classes or 0)
-        yield expected.sentences[0] + capped * is_capped + _IN_SCOPE * is_own
+        yield expectation_of(manifest, found)
         yield from found.cautions
     else:
         yield f"Chose {name}: the first candidate, since none could be tested."

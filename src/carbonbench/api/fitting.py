@@ -10,7 +10,7 @@ from carbonbench.analysis.deciding.recommend import recommend
 from carbonbench.analysis.deciding.result import Recommendation
 from carbonbench.api.candidates import Embedder, candidates, default_encoders
 from carbonbench.api.fit_request import FitRequest
-from carbonbench.api.fit_summary import FitSummary, summary_of
+from carbonbench.api.fit_summary import FitSummary, expectation_of, summary_of
 from carbonbench.api.given_data import THE_TABLE, label_type
 from carbonbench.api.progress import Progress
 from carbonbench.api.results import Results
@@ -33,6 +33,7 @@ from carbonbench.episodes.settings import Sampling
 from carbonbench.families.registry import FAMILIES
 from carbonbench.harness.launching.preparation import fetch_models
 from carbonbench.metering.costs import LATENCIES, TAIL_REQUESTS
+from carbonbench.report import stages
 from carbonbench.study.planner import make_plan
 
 # Variables that name folders, and so must not change their meaning with the working directory.
@@ -96,6 +97,8 @@ class _Fit:
             raise self._nothing_meets(found.headline, found.verdict)
         out, options = self._request.out, self._options
         manifest = exporting.export(results, found.method, out, found.config, None, options)
+        if manifest.expected and manifest.expected.source == "export":
+            stages.page(results, [expectation_of(manifest, found)])  # One model has one estimate.
         self.warnings += [
             f"The model's own {cost} was {own:.3g}, over the budget, although the study's was not."
             for cost, own in _latencies(manifest).items()

@@ -10,6 +10,7 @@ from carbonbench.analysis.deciding.result import Recall
 from carbonbench.analysis.reading.panels import Key
 from carbonbench.analysis.wording import joined, shortened, whole_percent
 from carbonbench.core.errors import counted
+from carbonbench.families.open_set import is_out_of_scope
 from carbonbench.stats.new_rows import Estimate
 
 LEAST_RECALL = 0.5
@@ -69,6 +70,15 @@ def on_classes(weak: Sequence[Recall], classes: int) -> Iterator[str]:
     if doubtful := [own for own in weak if own not in lost]:
         some = f"{len(doubtful):,} more" if lost else f"{len(doubtful):,} of {classes:,} classes"
         yield f"Too few rows show that it gets half right in {some}: {with_recalls(doubtful)}."
+
+
+def on_strays(answers: TaskAnswers) -> Iterator[str]:
+    names = [f"'{name}'" for name in answers.classes if is_out_of_scope(name)]
+    if names and not (answers.has_sets or answers.info.out_of_scope):
+        yield (
+            f"The rows labelled {joined(names, 'or')} count as a class in the study. An export "
+            "that does better without that class states its own figure, for the rows in scope."
+        )
 
 
 def on_the_floor(answers: TaskAnswers, key: Key, error_rate: float) -> Iterator[str]:

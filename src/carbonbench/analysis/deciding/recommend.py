@@ -14,6 +14,7 @@ from carbonbench.analysis.deciding.best import Gaps
 from carbonbench.analysis.deciding.cheapest import cheapest_as_good
 from carbonbench.analysis.deciding.classes import (
     on_classes,
+    on_strays,
     on_the_floor,
     weak_classes,
     weakest_classes,
@@ -149,6 +150,7 @@ class _Recommender:
             if said:
                 other = ", or choose by `--metric macro_f1`" * (answers.info.utility != "macro_f1")
                 said.append(f"If those classes matter, label more of them{other}.")
+            said += on_strays(answers)
             if not words.unbeaten_references(found):
                 said += (floor := list(on_the_floor(answers, key, rate)))
                 found.cautions += floor

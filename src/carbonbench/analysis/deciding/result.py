@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from carbonbench.analysis.wording import brief
+from carbonbench.analysis.wording import config_name
 from carbonbench.core.text import printable
 from carbonbench.policy.recommendation import Goal, Standing
 
@@ -53,7 +53,7 @@ class Named(BaseModel):
     def name(self) -> str:
         if self.method is None or self.config is None:
             return "no config"
-        return self.method if self.config == "default" else f"{self.method} ({brief(self.config)})"
+        return config_name(self.method, self.config)
 
 
 class Candidate(Named):

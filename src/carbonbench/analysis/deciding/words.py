@@ -7,16 +7,12 @@ from carbonbench.analysis.deciding.cheapest import LIKE_COST
 from carbonbench.analysis.deciding.result import Candidate, Interval, Recommendation, Remedy, Volume
 from carbonbench.analysis.deciding.workload import FLAT
 from carbonbench.analysis.reading.log import Log
-from carbonbench.analysis.wording import amount, joined, percent, share, with_interval
+from carbonbench.analysis.wording import in_units, joined, percent, share, with_interval
 from carbonbench.core.errors import counted
 from carbonbench.stats.new_rows import MOST_GROWTH
 from carbonbench.stats.scores import reaches, within
 
 _MOST_DOUBTS = 3
-_UNITS: dict[str, list[tuple[str, float]]] = {
-    "s": [("h", 3600), ("min", 60), ("s", 1), ("ms", 1e-3)],
-    "bytes": [("GB", 1e9), ("MB", 1e6), ("bytes", 1)],
-}
 
 
 def quantity(
@@ -24,9 +20,7 @@ def quantity(
 ) -> str:
     """With its unit. Times and sizes take the one that suits them, or that suits `like`."""
     unit = found.units[cost].unit if cost in found.units else ""
-    steps = _UNITS.get(unit, [(unit, 1)])
-    unit, size = next((step for step in steps if abs(like or value) >= step[1]), steps[-1])
-    return f"{amount(value / size)} {unit or cost}"
+    return in_units(value, unit or str(cost), like)
 
 
 def billed(found: Recommendation, own: Candidate, cost: str | None) -> str:

@@ -67,7 +67,9 @@ _SCORES = [
 ]
 _SCORES_HEADER = "task method cost metric at value lo hi feasible rank_lo rank_hi guarantee"
 _PAIR = [TASK, *_QUESTION, Column("method_a method_b", str, "The two methods.")]
-_VERDICT = Column("verdict", str, "Which method is surely better: `a`, `b` or `undecided`.")
+_VERDICT = Column(
+    "verdict", str, "Which method is surely better (in the CSV: `a`, `b` or `undecided`)."
+)
 _PAIRS = [
     *_PAIR,
     Column(
@@ -94,7 +96,12 @@ _PAIRS = [
         csv_only=True,
     ),
     Column("episodes_to_decide", float, "If undecided, about how many would decide it."),
-    Column("flags", str, "Any of `across_backbones`, `across_runs` and `across_tokenizers`."),
+    Column(
+        "flags",
+        str,
+        "What else differs between the two (in the CSV: `across_backbones`, `across_runs` or "
+        "`across_tokenizers`).",
+    ),
     Column(
         "unfit",
         str,

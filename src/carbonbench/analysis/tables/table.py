@@ -50,8 +50,8 @@ CONFIG = Column("config", str, "The config's label.")
 GUARANTEE = Column(
     "guarantee",
     str,
-    "How far its intervals can be trusted: `finite_sample` (guaranteed), `approximate` or "
-    "`exploratory`.",
+    "How far its intervals can be trusted: they are guaranteed (in the CSV: `finite_sample`), "
+    "`approximate` or `exploratory`.",
 )
 
 
