@@ -51,6 +51,7 @@ manual: .venv/installed-dev
 bench: .venv/installed-bench .venv/autointent/installed
 	$(PIP) --no-deps easyfsl==1.5.0
 	$(BIN)/python benchmarks/agreement_easyfsl.py
+	$(BIN)/python benchmarks/transductive_vs_easyfsl.py
 	$(BIN)/python benchmarks/agreement_mteb.py
 	$(BIN)/python benchmarks/icl_vs_lm_eval.py
 	$(BIN)/python benchmarks/encoders_vs_peers.py

@@ -30,6 +30,7 @@ from carbonbench.methods.common.score_job import ScoreJob
 from carbonbench.methods.registry import BUILT_IN, load_method
 
 HOLDS = dict.fromkeys(("kernel_ridge", "blend"), "a vector for each; its vocabulary")
+HOLDS |= dict.fromkeys(("tim", "pt_map", "laplacian_shot"), "a vector for each")
 TUNERS = ("finetune", "lora", "adapter", "ia3", "bitfit")
 # Beyond each method at its defaults. `holds` is what the folder must own up to.
 OTHER_PATHS = [
@@ -161,7 +162,7 @@ def test_it_loads_elsewhere_with_the_scores_of_its_fit(name, knobs, project, bac
     project.task.update(shots=1, queries=1)
     if cls.needs:
         entry["backbone"] = backbone(kind)
-    if "steps" in declared_knobs(cls):
+    if {"steps", "lr"} <= {*declared_knobs(cls)}:
         entry |= {"steps": 2, "lr": 0.05}
     if "retrieved" in knobs:
         project.task["split"] = {"dev": 0, "memory": 0.5}

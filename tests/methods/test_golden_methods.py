@@ -48,7 +48,7 @@ TRAINED = {"meta_train": {"episodes": 2}}
 COSTS = ("tokens", "flops", "params", "comm_bytes")
 NOTES = ("rank", "steps", "retrieved", "support_loss", "weight_distance", "shift_score")
 # A solver may take a step more on another CPU, and bills it.
-ITERATIVE = re.compile(r"linear_probe|setfit|ridge large|reduced_rank \w+$")
+ITERATIVE = re.compile(r"linear_probe|setfit|pt_map|laplacian_shot|ridge large|reduced_rank \w+$")
 
 
 class Sums(carbonbench.LinearMethod):
@@ -154,6 +154,7 @@ CASES = [
     ("kernel_ridge", "rows", {}),
     ("kernel_ridge", "encoder", {"kernel": "linear", "class_weight": "none", "robust": False}),
     ("kernel_ridge", "large encoder", {}),
+    ("laplacian_shot", "rows", {}),
     ("lda", "rows", {}),
     ("lda", "rows", {"shrinkage": 0.5, "self_training": 3}),
     ("linear_probe", "rows", {}),
@@ -169,6 +170,8 @@ CASES = [
     ("prompt_score", "lm", {"score": "prequential"}),
     ("protonet", "identity", TRAINED),
     ("cascade", "tfidf", {"stages": ["simpleshot", "ridge"], "tolerance": 0.7}),
+    ("pt_map", "rows", {}),
+    ("pt_map", "rows", {"normalise": False}),
     ("reduced_rank", "simulated_linear", {}),
     ("reduced_rank", "simulated_linear", {"steps": 3, "refit": False}),
     ("replay", "rows", {"size": 4}),
@@ -188,6 +191,7 @@ CASES = [
     ("simpleshot", "encoder", {"pairs": True}),
     ("simpleshot", "rows", {"centre": "unlabelled", "normalise": False}),
     ("simpleshot", "tfidf", {"whiten": "support"}),
+    ("tim", "rows", {}),
     ("trivial", "rows", {}),
 ]
 CASES = {" ".join(map(str, filter(None, case))): case for case in CASES}

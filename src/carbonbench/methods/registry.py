@@ -36,12 +36,14 @@ BUILT_IN = {
     "ia3": "carbonbench.methods.ia3:Ia3",
     "icl": "carbonbench.methods.icl:Icl",
     "kernel_ridge": "carbonbench.methods.kernel_ridge:KernelRidge",
+    "laplacian_shot": "carbonbench.methods.laplacian_shot:LaplacianShot",
     "lda": "carbonbench.methods.lda:Lda",
     "linear_probe": "carbonbench.methods.linear_probe:LinearProbe",
     "lora": "carbonbench.methods.lora:Lora",
     "maml": "carbonbench.methods.maml:Maml",
     "protonet": "carbonbench.methods.protonet:ProtoNet",
     "prompt_score": "carbonbench.methods.prompt_score:PromptScore",
+    "pt_map": "carbonbench.methods.pt_map:PtMap",
     "reduced_rank": "carbonbench.methods.reduced_rank:ReducedRank",
     "replay": "carbonbench.methods.replay:Replay",
     "reset": "carbonbench.methods.reset:Reset",
@@ -51,6 +53,7 @@ BUILT_IN = {
     "setfit": "carbonbench.methods.setfit:SetFit",
     "shared_means": "carbonbench.methods.shared_means:SharedMeans",
     "simpleshot": "carbonbench.methods.simpleshot:SimpleShot",
+    "tim": "carbonbench.methods.tim:Tim",
     "trivial": "carbonbench.methods.trivial:Trivial",
 }
 ENTRY_POINT_GROUP = "carbonbench.methods"
