@@ -29,6 +29,8 @@ _FIELDS = {"domains": "domain", "languages": "language", "parts": "part", "class
 def load(dataset: Dataset, family: str | None = None, by_domain: bool = False) -> Data:
     """With no `family`, the data's own. `by_domain` asks for domains even if none are named."""
     entry = catalogue().get(dataset.path)
+    if entry:
+        dataset.refuse(("test",), f"{dataset.path} is a public set", "Write `split: official`.")
     if entry and entry.lists_for:
         dataset = dataset.model_copy(update={"path": entry.lists_for, "lists": dataset.path})
     # Domains can choose the rows, and then be forgotten.
@@ -69,7 +71,7 @@ def is_local(dataset: Dataset) -> bool:
 
 def pinned(dataset: Dataset, store: Store | None = None) -> Dataset:
     """With a commit in each of the hub's addresses. A `store` keeps to the first that it met."""
-    paths = {"path": dataset.path, "unlabelled": dataset.unlabelled or ""}
+    paths = dataset.model_dump(include={"path", "test", "unlabelled"}, exclude_none=True)
     on_hub = {key: HubAddress.parse(path) for key, path in paths.items() if is_on_hub(path)}
     return dataset.model_copy(update={key: str(own.pinned(store)) for key, own in on_hub.items()})
 

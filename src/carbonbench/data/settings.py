@@ -32,6 +32,9 @@ class Dataset(Settings):
     path: Annotated[str, Field(min_length=1)]
     """A catalogue name, a file, a folder, or `hf://datasets/OWNER/NAME` with any of `@REVISION`,
     `/CONFIG` and `/SPLIT` after it. A catalogue name wins: write `./digits` for your own."""
+    test: Annotated[str, Field(min_length=1)] | None = None
+    """A table that is the fixed test set, so that `path` is the training part. The task then has
+    `split: official`, and by default one episode that learns from all of `path`."""
     input: Names = ()
     """The input's column, several, or a pattern such as `"pixel*"`. Default: found by its name."""
     label: str | tuple[str, ...] | None = None

@@ -33,7 +33,7 @@ from carbonbench.study.plan import Plan, PlannedTask
 _WITH_CODE = ("methods", "memories", "gates")
 # Under these keys, anything with a colon is imported.
 _NAMING_CODE = ("method", "backbone", "selector", "score", "scores", "other_scores")
-_DATA_PATHS = ("path", "unlabelled", "root")
+_DATA_PATHS = ("path", "test", "unlabelled", "root")
 _PATHS_BESIDE_DATA = ("descriptions", "lists")  # which the readers look for there too
 _PARTS = re.compile(r"(\s*\+\s*)")
 

@@ -41,6 +41,11 @@ def _count_or_race(given: Any, _: object) -> int | Race:
     return Race.model_validate(given) if is_map else _COUNT.validate_python(given)
 
 
+def _part_of(given: Any, key: str) -> Any:
+    """Of a setting that has not been validated yet."""
+    return given.get(key) if isinstance(given, Mapping) else getattr(given, key, None)
+
+
 class Task(Sampling, Simulation):
     dataset: Dataset | None = None
     """A name from `carbonbench data list`, a file, a folder, `hf://datasets/OWNER/NAME`, or a map.
@@ -74,7 +79,7 @@ class Task(Sampling, Simulation):
     """The number by which the report orders and groups shifted tasks. Default: the shift's."""
     episodes: Annotated[TestEpisodes | Race, WrapValidator(_count_or_race)] = DEFAULT_EPISODES
     """Test episodes, or a race as `{max: 5000, tolerance: 0.01}`. `carbonbench plan` says how many
-    you need."""
+    you need. With `split: official` and `shots: all` it is 1: more differ only in their seeds."""
     dev_episodes: Episodes = 0
     """Episodes from the dev split, for `analysis.choose_knobs_on: dev`, portfolios and gates."""
     diagnostic_episodes: Episodes | None = None
@@ -105,6 +110,19 @@ class Task(Sampling, Simulation):
         in_blocks = isinstance(given, dict) and given.get("continual") is not None
         return {"small_classes": "skip", **given} if in_blocks and given.get("dataset") else given
 
+    @model_validator(mode="before")
+    @classmethod
+    def _fixed_sets(cls, given: Any) -> Any:
+        """A fixed test set is asked whole. With a fixed support too, there is nothing to draw."""
+        if not isinstance(given, dict):
+            return given
+        if _part_of(given.get("dataset"), "test"):
+            whole = {"ways": "all", "queries": "all"} if type(given.get("shots")) is int else {}
+            has_shape = given.keys() & {"ways", "shots", "queries", "variable"}
+            given = {"split": "official", **(whole if has_shape else {"shots": "all"}), **given}
+        is_official = given.get("split") == "official" or _part_of(given.get("split"), "official")
+        return {"episodes": 1, **given} if is_official and given.get("shots") == "all" else given
+
     @field_validator("family")
     @classmethod
     def _known_family(cls, family: str) -> str:
@@ -124,6 +142,11 @@ class Task(Sampling, Simulation):
         has_dev = split.dev or split.official or split.dev_domains or split.dev_classes
         dev_share = 0 if self.source or split.dev_domains or split.dev_classes else split.dev
         return [
+            (
+                self.dataset and self.dataset.test and not split.official,
+                "Shares would mix `dataset.test` with the rest. Remove `split`, or write it as "
+                "{official: true, dev: 0.1}.",
+            ),
             (
                 (self.source or split.dev_domains) and regime != "cross_domain",
                 "`source` and `dev_domains` need another regime. Set regime: cross_domain.",

@@ -38,6 +38,9 @@ class DataLayout(NamedTuple):
 
 
 def layout_of(dataset: Dataset, by_domain: bool = False) -> DataLayout:
+    if dataset.test:
+        sides = {"train": dataset.path, "test": dataset.test}
+        return DataLayout(dataset, [t for part in sides for t in _as_part(sides[part], part)], [])
     path = user_path(dataset.path)
     if splits := hub_splits(dataset.path) if is_on_hub(dataset.path) else saved_splits(path):
         tables = [TableFile(file, part_in(name)) for name, file in splits.items()]
@@ -62,6 +65,19 @@ def layout_of(dataset: Dataset, by_domain: bool = False) -> DataLayout:
         return DataLayout(dataset, [], files)
     tables = _tables(path, files, dataset)
     return DataLayout(dataset, tables, [] if tables else files)
+
+
+def _as_part(path: str, part: str) -> list[TableFile]:
+    tables = layout_of(Dataset(path=path)).tables
+    if not tables:
+        fix = "Put the class folders under train/ and test/ of one folder, with `split: official`."
+        raise UserError("`test` is for tables, and this holds none.", fix, path)
+    if len(parts := {table.part or "others" for table in tables}) > 1:
+        fix = (
+            f"Name the one that is the {part} part. Or remove `test`, and write `split: official`."
+        )
+        raise UserError(f"This has parts of its own: {listed(sorted(parts))}.", fix, path)
+    return [table._replace(part=part) for table in tables]
 
 
 def _not_found(path: Path) -> UserError:

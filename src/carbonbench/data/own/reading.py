@@ -65,7 +65,8 @@ def _from_files(
             data = _from_file(file, dataset, family, by_domain)
         except UserError as error:
             # A competition's test file has no labels.
-            error.fix += f" Or name {files[0].path} alone." if file.part and pieces else ""
+            if file.part and pieces and not dataset.test:
+                error.fix += f" Or name {files[0].path} alone."
             raise
         unlabelled += data.unlabelled
         if not data.examples:
@@ -78,11 +79,15 @@ def _from_files(
         if pieces and _shape(data) != _shape(pieces[0]):
             cause = f"Its inputs are not of the same kind or length as those of {files[0].path}."
             raise UserError(cause, "Save all parts in the same way.", file.path)
-        pieces.append(_placed(data, file) if file.part or file.domain else data)
+        pieces.append(_placed(data, file, bool(dataset.test)) if file.part or file.domain else data)
     held = listed(repr(mark) if mark else "nothing" for mark in sorted(unlabelled))
-    if not pieces:
+    if not pieces or (dataset.test and pieces[-1].examples[0].part != "test"):
         cause = f"No row has a label: the label column holds {held}."
-        raise UserError(cause, "Label some rows, or name another `label`.", dataset.path)
+        raise UserError(
+            cause,
+            "Label some rows, or name another `label`.",
+            dataset.test if pieces else dataset.path,
+        )
     left_out = (
         f"{dataset.path}: left out as unlabelled: {counted(unlabelled.total(), 'row')} with {held} "
         "for a label."
@@ -114,10 +119,12 @@ def _shape(data: Data) -> tuple[str, int]:
     return data.modality, len(data.examples[0].input) if data.modality == "features" else 0
 
 
-def _placed(data: Data, file: TableFile) -> Data:
+def _placed(data: Data, file: TableFile, is_named: bool) -> Data:
+    """A column's part comes before the file's, unless the study has named the file as that part."""
+    parts = (file.part if is_named else example.part or file.part for example in data.examples)
     examples = [
-        example._replace(part=example.part or file.part, domain=example.domain or file.domain)
-        for example in data.examples
+        example._replace(part=part, domain=example.domain or file.domain)
+        for example, part in zip(data.examples, parts, strict=True)
     ]
     return replace(data, examples=examples)
 
