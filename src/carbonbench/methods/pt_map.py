@@ -36,7 +36,8 @@ class PtMap(TransductiveMethod):
     def assign(self, support: Matrix, labels: Matrix, queries: Matrix) -> Matrix:
         rows = self.transformed(np.concatenate([support, queries]))
         support, queries = np.split(rows, [len(support)])
-        centres, scales = self.means(labels, support), np.ones(len(labels))
+        centres = self.means(labels, support)
+        scales: Matrix = np.ones(len(labels))
         for _ in range(self.knobs.steps):
             log_plan, scales = self._transport(centres, queries, scales)
             weights = np.concatenate([labels, np.exp(log_plan)], axis=1, dtype=rows.dtype)
