@@ -5,11 +5,12 @@ so it says nothing about cost. It exits with 1 if a row is further than TOLERANC
 """
 
 import argparse
+import random
 import sys
 from collections.abc import Callable
 from functools import cache
 from itertools import groupby, islice
-from statistics import fmean, stdev
+from statistics import fmean, quantiles, stdev
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,14 +28,14 @@ from carbonbench.episodes.settings import Sampling
 from carbonbench.methods.simpleshot import SimpleShot
 
 TOLERANCE = 0.03  # the figures have two digits, and a sampling error of their own
-CHUNK = 64
+CHUNK, POOLS = 64, 100
 
 
 class Row(NamedTuple):
     title: str
     dataset: Dataset
     backbone: str
-    expected: dict[int, float | None]  # by shots
+    expected: dict[int, float]  # by shots
     with_padding: bool = False
     first: int | None = None  # how many of each class to keep, by file name
 
@@ -51,12 +52,12 @@ ROWS = [
         {1: 0.86, 5: 0.95},
     ),
     Row("Grocery Store, vegetables", VEGETABLES, "facebook/dinov2-small", {3: 0.95}),
-    # The independent figures, 0.81 and 0.70 with the padding, are not reproduced on the whole set.
-    # Their clips are unknown, and the choice of clips moves these rows by more than TOLERANCE.
-    Row("ESC-10", ESC10, WHISPER, {3: None}),
-    Row("ESC-10, pooling the padding too", ESC10, WHISPER, {3: None}, True),
-    Row("ESC-10, first 8 clips a class", ESC10, WHISPER, {3: None}, first=8),
-    Row("ESC-10, first 8, pooling the padding too", ESC10, WHISPER, {3: None}, True, 8),
+    # These figures are from plain transformers and NumPy, on the same clips. On so small a pool,
+    # the choice of clips matters far more than TOLERANCE: see the rows of 8 clips a class.
+    Row("ESC-10", ESC10, WHISPER, {3: 0.73}),
+    Row("ESC-10, pooling the padding too", ESC10, WHISPER, {3: 0.65}, True),
+    Row("ESC-10, first 8 clips a class", ESC10, WHISPER, {3: 0.80}, first=8),
+    Row("ESC-10, first 8, pooling the padding too", ESC10, WHISPER, {3: 0.75}, True, 8),
 ]
 
 
@@ -77,14 +78,24 @@ def pooling_padding(whisper: Any) -> Callable[[list[Any]], np.ndarray]:
     return embed
 
 
-def first_of_each_class(data: Data, count: int) -> list[Example]:
-    ordered = sorted(data.examples, key=lambda e: (e.label, str(data.sources[e.input.content])))
+@cache
+def loaded(dataset: str, backbone: str) -> tuple[Data, Any, Any]:
+    method = prepared(SimpleShot, backbone)
+    return load(Dataset.model_validate_json(dataset)), method, method.backbone.embed
+
+
+def first_of_each_class(data: Data, count: int, seed: int | None) -> list[Example]:
+    """By file name or, with a seed, at random."""
+    ordered = sorted(data.examples, key=lambda e: str(data.sources[e.input.content]))
+    if seed is not None:
+        random.Random(seed).shuffle(ordered)
+    ordered.sort(key=lambda e: e.label)
     return [e for _, same in groupby(ordered, lambda e: e.label) for e in islice(same, count)]
 
 
-def accuracies(row: Row, count: int) -> dict[int, list[float]]:
-    data, method = load(row.dataset), prepared(SimpleShot, row.backbone)
-    examples = first_of_each_class(data, row.first) if row.first else data.examples
+def accuracies(row: Row, count: int, seed: int | None = None) -> dict[int, list[float]]:
+    data, method, embed = loaded(row.dataset.model_dump_json(), row.backbone)
+    examples = first_of_each_class(data, row.first, seed) if row.first else data.examples
     # Nothing is tuned here, so every example may be drawn.
     pool = Splitter(Split(dev=0)).pools(examples)["test"]
     samplers = {k: Sampler(pool, Sampling(ways=5, shots=k, queries=5), 0) for k in row.expected}
@@ -93,7 +104,7 @@ def accuracies(row: Row, count: int) -> dict[int, list[float]]:
     known = vectors(row.backbone, row.with_padding)
     used = (x.input for each in drawn.values() for e in each for x in e.support + e.queries)
     new = [stored for stored in dict.fromkeys(used) if stored not in known]
-    embed = pooling_padding(method.backbone) if row.with_padding else method.backbone.embed
+    embed = pooling_padding(method.backbone) if row.with_padding else embed
     for start in range(0, len(new), CHUNK):
         chunk = new[start : start + CHUNK]
         seen = [media.as_seen(x, data.read(x)) if isinstance(x, Media) else x for x in chunk]
@@ -117,9 +128,13 @@ def main() -> None:
         for shots, values in accuracies(row, options.episodes).items():
             mean, margin = fmean(values), 1.96 * stdev(values) / len(values) ** 0.5
             model, expected = row.backbone.partition("/")[2], row.expected[shots]
-            cells = row.title, model, shots, f"{mean:.3f} ± {margin:.3f}", expected or ""
+            cells = row.title, model, shots, f"{mean:.3f} ± {margin:.3f}", expected
             print("|", " | ".join(map(str, cells)), "|", flush=True)
-            worst = max(worst, abs(mean - expected) if expected else 0)
+            worst = max(worst, abs(mean - expected))
+        if row.first:
+            means = [fmean(accuracies(row, 100, seed)[3]) for seed in range(POOLS)]
+            low, *_, high = quantiles(means, n=40)
+            print(f"| as many at random: 95% of {POOLS} pools | | 3 | {low:.2f} to {high:.2f} | |")
     sys.exit(int(worst > TOLERANCE))
 
 
