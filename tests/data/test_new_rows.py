@@ -227,3 +227,11 @@ def test_rows_are_not_held(suffix, monkeypatch):
         assert tracemalloc.get_traced_memory()[1] < Path("in.csv").stat().st_size
     finally:
         tracemalloc.stop()
+
+
+def test_a_text_that_an_unquoted_comma_has_cut_is_not_predicted_from_its_start(monkeypatch):
+    monkeypatch.setattr(new_rows, "_BLOCK", 500)
+    cut = write("cut.csv", "text,label,\nHi, my card is lost,cards\nfee,billing,\nnew,cards,\n")
+    assert inputs(cut) == [f"!{cut}:2", "fee", "new"]
+    for whole in ("text,note\na,seen\nb,\nc,\n", "text, note\na, seen\nb, \nc, \n"):
+        assert inputs(write("whole.csv", whole)) == ["a", "b", "c"]

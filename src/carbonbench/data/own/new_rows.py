@@ -52,9 +52,10 @@ class NewRows:
             has_numbers = self._modality == "features" and not self._is_vector
             numbers = self._numbers(rows, block.delimiter) if has_numbers else rows
             inputs: list[Any] = []
+            faults = {**self._cut_texts(block), **block.faults}
             for at, (line, cells) in enumerate(zip(block.lines, rows, strict=True)):
-                if line in block.faults or all(map(is_blank, cells)):
-                    inputs.append(block.faults.get(line))
+                if line in faults or all(map(is_blank, cells)):
+                    inputs.append(faults.get(line))
                     continue
                 try:
                     inputs.append(self._input(cells, numbers[at]))
@@ -65,6 +66,20 @@ class NewRows:
     def place(self, block: DataTable, row: int) -> str:
         """In a folder of images or clips, the file."""
         return block.place(row) if self.files else str(self._path / block.rows[row][0])
+
+    def _cut_texts(self, block: DataTable) -> dict[int, UserError]:
+        """Where the last column is mostly blank, an unquoted comma makes no row too wide. Such a
+        row fills that column, and has a space after the comma where most rows have none."""
+        rows, mark = dict(zip(block.lines, block.rows, strict=True)), block.delimiter
+        if self._modality in ("text", "image_text") and mark in (",", ";"):
+            after = [at + 1 for at in self._columns if at + 1 < len(block.header)]
+            spaced = {n for n, row in rows.items() if any(row[at][:1] == " " for at in after)}
+            filled = {n for n, row in rows.items() if row[-1].strip()}
+            if 2 * max(len(spaced), len(filled)) <= len(rows):
+                cause = f"The text seems to go on in the next column, after a {mark!r}."
+                fix = "Put double quotes around it. If it does not, remove the space after that."
+                return {n: UserError(cause, fix, f"{block.path}:{n}") for n in spaced & filled}
+        return {}
 
     def _tables(self) -> list[Path]:
         """None for a folder of images or clips, which is read as a table of their paths."""
