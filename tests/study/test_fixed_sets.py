@@ -1,10 +1,12 @@
 """A fixed support with a fixed test set."""
 
+import numpy as np
 import pytest
 from project import tickets
 
 import carbonbench
 from carbonbench import UserError
+from carbonbench.stats.new_rows import Design, growth_to_decide
 from carbonbench.study.task import Task
 
 ROWS = tickets(6)
@@ -69,3 +71,11 @@ def test_what_cannot_be_a_fixed_set_is_named(project, task, message):
     write(project, "hidden.csv", [("a text", "-1")])
     with pytest.raises(UserError, match=message):
         carbonbench.episodes(task)
+
+
+@pytest.mark.parametrize(("same_rows", "remedy"), [(True, "rows"), (False, "episodes")])
+def test_only_more_rows_decide_on_a_fixed_test_set(same_rows, remedy):
+    rows, zeros = np.arange(100), np.zeros(100, int)
+    design = Design(rows, zeros, zeros, np.full(100, 0.01), same_rows=same_rows)
+    gap = design.gap(1.0 * (rows < 10), 1.0 * (rows >= 95))
+    assert growth_to_decide(gap, gap.value, 0.05).of == remedy

@@ -89,6 +89,7 @@ class TaskInfo(BaseModel):
     simulation: SimulationInfo | None = None
     continual: Continual | None = None
     hold_outs: bool = False  # whether episodes grow with the data, as under `queries: natural`
+    fixed_queries: bool = False  # whether each of those asks the official test part
     out_of_scope: float = 0.0  # the share of its queries that are of no class
     untested: float = 0.0  # the share of its rows that they never ask, for their classes' rarity
     distinct_rows: int | None = None  # in all splits: those that an export fits

@@ -89,6 +89,7 @@ class Design:
     tasks: np.ndarray
     weights: np.ndarray
     raced: bool = False
+    same_rows: bool = False  # Further episodes would ask these rows again, as of a fixed test set.
 
     def utility(self, values: np.ndarray) -> Estimate:
         effects = self._effects(values)
@@ -98,7 +99,7 @@ class Design:
         )
         clusters, episodes = int(self.clusters.max()) + 1, int(self.episodes.max()) + 1
         if episodes == 1:
-            from_rows, from_episodes = 0.0, by_row * clusters / max(clusters - 1, 1)
+            from_rows, from_episodes = by_row * clusters / max(clusters - 1, 1), 0.0
         else:
             # What one row's results in different episodes have in common.
             from_rows = max(by_row - by_both, 0.0) * episodes / (episodes - 1)
@@ -180,7 +181,8 @@ class Design:
 
     @cached_property
     def _repeats_rows(self) -> bool:
-        return bool(self._cells.max() + 1 >= LEAST_REPEATS * (self.clusters.max() + 1))
+        repeats = self._cells.max() + 1 >= LEAST_REPEATS * (self.clusters.max() + 1)
+        return self.same_rows or bool(repeats)
 
 
 class Growth(NamedTuple):

@@ -242,6 +242,7 @@ class RowEvidence:
             places,
             self._shares[places] * np.concatenate([task.weights for task in tasks]),
             raced=any(task.info.raced for task in tasks),
+            same_rows=all(task.info.fixed_queries for task in tasks),
         )
         self.keys = sorted(set.intersection(*(set(task.keys) for task in tasks)))
         self.deploys = all(task.info.hold_outs and task.rows for task in tasks)

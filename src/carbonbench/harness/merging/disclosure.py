@@ -86,6 +86,7 @@ def _task(plan: Plan, name: str) -> TaskInfo:
         simulation=simulation,
         continual=task.continual,
         hold_outs=task.natural,
+        fixed_queries=task.natural and task.split.official,
         out_of_scope=task.out_of_scope,
         untested=planned.untested,
         distinct_rows=planned.distinct_rows,
