@@ -140,6 +140,15 @@ def test_a_study_can_keep_its_examples_off_the_page(many):
     assert packed_mistakes(path)[0]["configs"][0]["classes"] == [[0, 100, 400]]
 
 
+def test_nor_does_it_then_quote_an_answer(tmp_path):
+    episode = Episode(0, None, [], [], [Labelled("q", "secret", ["secret answer"])])
+    write_records(tmp_path, [episode], [{"labels": ["secret reply"]}])
+    log, manifest = make_log({"m": (0.5, 1)}, 2), task("generation", "token_f1")
+    path = written_page(results_folder(tmp_path, log, manifest, worst_examples=0))
+    [shown] = packed_mistakes(path)
+    assert shown["configs"][0]["wrong"] == 1 and "secret" not in f"{shown} {Page(path).text}"
+
+
 def test_a_log_without_records_has_none(tmp_path):
     page = Page(written_page(results_folder(tmp_path, make_log({"m": (0.5, 1)}, 2), task())))
     assert "mistakes" not in page.text and not list(tmp_path.glob("tables/conf*"))

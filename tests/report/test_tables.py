@@ -63,7 +63,7 @@ def test_an_undecided_pair_is_never_called_equal():
     assert pair["verdict"] == "undecided" and pair["episodes_to_decide"] > 400
     assert [row[0] for row in found.summary.boards[0].rows] == ["1-2", "1-2"]
     (sentence,) = found.summary.boards[0].answers[0].sentences
-    assert "Its lead over b (gap 0.010 [-" in sentence and sentence.endswith("is not certain.")
+    assert "Its lead over b (about " in sentence and sentence.endswith("is not certain.")
 
 
 def test_a_cost_at_the_budget_is_given_as_the_reason_for_doubt():

@@ -65,7 +65,7 @@ def _recommendations(folder: Path, manifest: Manifest) -> Iterator["Recommendati
 
 def _advice(found: "Recommendation", manifest: Manifest, exported: Sequence[str]) -> Overview:
     task, basis = found.tasks[0], found.basis
-    costs = list(dict.fromkeys(filter(None, [found.cost, *found.budgets])))
+    costs = [c for c in dict.fromkeys([found.cost, *found.budgets]) if c and c in found.units]
     utility = capitalised(utility_name(found.utility_name)) + " in the study" * bool(exported)
     # The caveat is on the clock, and stands beside a cost that goes by it.
     timed = _CLOCKED.intersection([*costs, *_billed_costs(found)])

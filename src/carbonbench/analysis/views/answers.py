@@ -280,15 +280,13 @@ def _finding(
 
 
 def _prospect(ranking: Ranking, leader: str, rival: str) -> str:
+    """With no interval: the answer bounds this gap once, and the table of pairs has the rest."""
     pair = ranking.pairs.get((leader, rival)) or ranking.pairs[rival, leader]
-    if near := _near_the_budget(ranking, leader, rival, pair.claims):
-        doubt = f"{joined(near)} may or may not fit"
-    else:
-        is_cost = ranking.question.score.lower_wins
-        doubt = f"gap {with_interval(*ranking.gap(leader, rival), is_cost)}"
+    near = _near_the_budget(ranking, leader, rival, pair.claims)
+    doubt = f"{joined(near)} may or may not fit; " * bool(near)
     if math.isfinite(needed := ranking.episodes_to_decide(leader, rival)):
-        return f"{doubt}; about {needed:,.0f} episodes would decide"
-    return f"{doubt}; more episodes are unlikely to decide"
+        return f"{doubt}about {needed:,.0f} episodes would decide"
+    return f"{doubt}more episodes are unlikely to decide"
 
 
 def _near_the_budget(ranking: Ranking, leader: str, rival: str, claims: int) -> list[str]:

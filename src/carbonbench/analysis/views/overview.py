@@ -107,11 +107,12 @@ class _View:
             yield f"The difference is not certain. Taking the cheaper one {loses}."
             return
         rivals = joined((_name(entry) for entry in best.entries if entry is not top), "or", 3)
-        yield f"Its lead is not certain: {rivals} may be as good."
-        if self._price(top) is not None:
-            yield f"No such config{known} is cheaper."
-        if best.cheapest is top:
-            yield f"Taking it {loses}."
+        is_tied = sum(entry.utility.value == top.utility.value for entry in best.entries) > 1
+        doubt = "It is tied" if is_tied else "Its lead is not certain"
+        yield f"{doubt}: {rivals} may be as good."
+        said = [f"No such config{known} is cheaper."] * (self._price(top) is not None)
+        if said := said + [f"Taking it {loses}."] * (best.cheapest is top):
+            yield " ".join(said)
 
     def _certain(self, top: ConfigResult, rest: Sequence[ConfigResult]) -> Iterator[str]:
         yield f"Its lead is certain. Next is {_name(rest[0])}: {self._figures(rest[0])}."

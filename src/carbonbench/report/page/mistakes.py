@@ -4,7 +4,7 @@ import io
 import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import count, groupby
 from pathlib import Path
@@ -82,6 +82,8 @@ class _Packer:
         self._example, self._loss = cache(self._shown_example), cache(amount)
 
     def fitted(self, task: str, configs: list[ConfigMistakes], room: float) -> TaskMistakes:
+        if not self._quotes:
+            configs = [replace(own, rows=list(map(_unquoted, own.rows))) for own in configs]
         first = configs[0]
         own, others = len(first.rows), max((len(own.rows) for own in configs[1:]), default=0)
         pictures = min(MOST_THUMBNAILS, int(room / 2 / THUMBNAIL_BYTES))
@@ -139,10 +141,14 @@ class _Packer:
         return packed(json.dumps(data, ensure_ascii=False, separators=(",", ":")).encode())
 
     def _shown_example(self, example: str, text: str, file: str | None) -> tuple[str, str, str]:
-        if not self._quotes:
-            return "", "", ""
         name = self._names.names.get(example, "") if self._names else ""
         return _cut(name), _cut(text), file or ""
+
+
+def _unquoted(row: WrongRow) -> WrongRow:
+    """An answer may be the data's own words, so only the names of its classes stay."""
+    truth, given = (", ".join(dict.fromkeys(own[at] for own in row.confusions)) for at in (0, 1))
+    return row._replace(example="", input="", file=None, truth=truth, prediction=given)
 
 
 def _cut(text: str) -> str:

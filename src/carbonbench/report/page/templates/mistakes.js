@@ -82,6 +82,7 @@
     matching = rows.filter((row) => matches(row, words));
     table.tBodies[0].replaceChildren();
     byId("wrong-rows").scrollTop = 0;
+    byId("wrong-rows").hidden = byId("wrong-download").hidden = !matching.length;
     showMore();
   }
 
