@@ -77,7 +77,7 @@ def latex_text(table: "Table", rows: Sequence["Row"], costs: Mapping[str, str]) 
     tabulars = (
         own
         for sides, cells in _parts(columns, keys)
-        for own in _pages(sides, list(zip(*cells, strict=True)), titles)
+        for own in _pages(sides, list(zip(*cells, strict=True)), titles, len(keys))
     )
     return file_of(table.caption, tabulars)
 
@@ -141,11 +141,15 @@ def _parts(
         yield "".join(columns[name].side for name in part), [cells[name] for name in part]
 
 
-def _pages(sides: str, lines: Sequence[Sequence[TexCell]], titles: Sequence[str]) -> Iterator[str]:
+def _pages(
+    sides: str, lines: Sequence[Sequence[TexCell]], titles: Sequence[str], keys: int
+) -> Iterator[str]:
     """The first line is the heading. A title stands above the first of its rows on each page."""
     start, above = [r"\toprule", line_of(lines[0])], max(cell.lines for cell in lines[0])
     body, used, last = list[str](), above, None
     for line, title in zip(lines[1:], titles, strict=True):
+        if line[keys:] and not any(cell.latex for cell in line[keys:]):
+            continue  # It has nothing in this part.
         height, header = max(cell.lines for cell in line), spanning(title, len(sides))
         if body and used + height + (1 + header.lines) * (title != last) > PAGE_LINES:
             yield tabular(sides, [*start, *body, r"\bottomrule"])

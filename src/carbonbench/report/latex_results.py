@@ -52,6 +52,7 @@ def results_tabulars(rows: Sequence["Row"]) -> Iterator[str]:
         lines = [
             [name, *(cells.get((task, method), TexCell("--", _DIGIT)) for task in own)]
             for method, name in names.items()
+            if any((task, method) in cells for task in own)
         ]
         heights = [max(cell.lines for cell in line) for line in lines]
         # A block starts a new page sooner than be cut, unless it is longer than one.
@@ -88,7 +89,9 @@ def _note(rows: Sequence["Row"], mixed: bool, has_gaps: bool) -> str:
     kinds = {row["guarantee"] for row in rows} - {"finite_sample"}
     confidence = " ".join([*sorted(kinds), percent(rows[0]["confidence"])])
     return (
-        f"Mean {measure}{chosen}, with {confidence} intervals over episodes. Bold: the best."
+        f"Mean {measure}{chosen}, with {confidence} intervals over episodes"
+        + " that allow for that choice" * bool(chosen)
+        + ". Bold: the best."
         + " \u2020: not shown to be worse than the best, in a paired comparison."
         * any(row["standing"] == "tied" for row in rows)
         + " \u2013: no result." * has_gaps
