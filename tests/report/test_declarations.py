@@ -53,7 +53,8 @@ def test_one_declaration_is_in_the_files_the_page_verify_and_the_reference(tmp_p
         "Method & Worst & Mean \\\\\n\\midrule\n007 & $0.250$ & $0.250$ [" in as_latex.read_text()
     )
     shown = Page(written_page(folder)).text["tables"]
-    assert "worst episode tables/worst_episodes.csv method worst mean 007 0.25 0.25 [" in shown
+    own = shown.partition("worst episode worst_episodes.csv")[2]
+    assert "Worst Mean" in own and "0.25 0.25 [" in own and "The least utility." in own
     assert "| `worst` | number |  | The least utility. |" in table_reference.page()
     assert read_table(folder, WORST.name)[["method", "worst"]].values.tolist() == [["007", 0.25]]
     assert mismatches(folder) == []
