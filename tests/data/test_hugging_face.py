@@ -17,6 +17,7 @@ from datasets import ClassLabel, DatasetDict, Features, List, Value
 from loopback_hub import LoopbackHub
 from PIL import Image
 
+from carbonbench.core import media
 from carbonbench.core.errors import UserError
 from carbonbench.core.store import Store
 from carbonbench.data.examples import content_hash
@@ -25,6 +26,8 @@ from carbonbench.data.own.hugging_face import as_arrow, is_dataset
 from carbonbench.data.own.new_rows import inputs_of
 from carbonbench.data.own.picked_rows import source_rows
 from carbonbench.data.settings import Dataset
+from carbonbench.deploy.inputs import read_inputs
+from carbonbench.runtime.predict import InputForm
 from carbonbench.study.planner import make_plan
 
 # Read from plain text, the first would be no label and the second two.
@@ -129,6 +132,8 @@ def test_media_are_known_by_their_feature_and_read_from_their_files(kind):
     for found in map(read, ["saved", "rows.parquet"]):
         assert found.modality == kind
         assert [found.read(e.input) for e in found.examples] == [f.read_bytes() for f in files]
+    given, listed = (read_inputs(own, InputForm(kind, columns=["x"])) for own in (data, files))
+    assert list(map(media.content_of, given)) == list(map(media.content_of, listed))
 
 
 def test_a_damaged_folder_and_a_missing_extra_are_named(monkeypatch):

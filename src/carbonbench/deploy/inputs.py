@@ -11,6 +11,7 @@ import numpy as np
 from carbonbench.core import media
 from carbonbench.core.errors import UserError
 from carbonbench.core.inputs import Audio, ImageText
+from carbonbench.data.own.hugging_face import as_arrow, is_dataset
 from carbonbench.runtime import predict as runtime
 from carbonbench.runtime.predict import InputForm, ModelError
 
@@ -29,6 +30,9 @@ def raising(kind: type[UserError]) -> Iterator[None]:
 
 
 def read_inputs(given: Any, form: InputForm) -> Iterator[Any]:
+    if is_dataset(given):  # whose images and clips are maps of their bytes and their paths
+        rows = as_arrow(given).to_pandas(integer_object_nulls=True)
+        given = rows.map(lambda cell: cell.get("bytes", cell) if isinstance(cell, dict) else cell)
     with raising(BadInput):
         yield from runtime.read_inputs(given, form, _READERS)
 

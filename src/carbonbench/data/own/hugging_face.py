@@ -100,7 +100,7 @@ def library(place: object, fix: str) -> Iterator[Any]:
     if find_spec("datasets") is None:
         raise UserError(
             "Reading this needs the `datasets` library, which is not installed.",
-            "Install the extra from CarbonBench's checkout: pip install '.[datasets]'.",
+            "Install the extra, from a checkout of CarbonBench: pip install '.[datasets]'.",
             place,
         )
     import datasets
