@@ -62,7 +62,7 @@
     }
     if (matching.length < rows.length) said.push(`The filters leave ${number(matching.length)}.`);
     const shown = table.tBodies[0].rows.length;
-    if (shown < matching.length) said.push(`The first ${number(shown)} are listed, and the download has them all.`);
+    if (shown < matching.length) said.push(`The first ${number(shown)} are listed, and the download has ${number(matching.length)}.`);
     else if (shown === own.wrong) said.push("All are listed.");
     return said.join(" ");
   }
