@@ -118,7 +118,7 @@ def test_the_cheapest_config_that_may_be_best_has_a_bounded_loss():
     losses = {row["method"]: row["max_loss"] for row in found.rows("points", possibly_best=True)}
     assert losses.keys() == {"dear", "cheap"} and losses["dear"] is None
     assert 0.01 < losses["cheap"] < 0.15
-    assert found.summary.boards[0].by_utility[-1].endswith(f"{losses['cheap']:.3f} of utility.")
+    assert f"at most {losses['cheap']:.3f} of utility" in found.summary.boards[0].by_utility[-1]
 
 
 @pytest.mark.parametrize("role", ["competitor", "reference"])

@@ -27,6 +27,7 @@ from carbonbench.core.errors import counted
 from carbonbench.results.manifest import TaskInfo
 
 _MOST_COSTS = 3
+_MUCH_LOST = 0.05  # beyond which "may be as good" mostly says that there are few episodes
 
 
 def overview_of(panel: Panel, info: TaskInfo, study: AnalysedLog) -> Overview:
@@ -99,6 +100,7 @@ class _View:
         assert best.cheapest, "with no budget, every config is within it"
         known = " whose cost is known" * any(self._price(e) is None for e in best.entries)
         loses = f"loses at most {share(best.loss)} of {self.utility}"
+        loses += ", and more episodes would narrow that" * (best.loss > _MUCH_LOST)
         if self._is_cheaper(best.cheapest, top):
             yield (
                 f"The cheapest config{known} that may be as good is {_name(best.cheapest)}: "
@@ -142,7 +144,8 @@ class _View:
         if axis is None or price is None:
             return share(entry.utility.value)
         unit = axis.unit or axis.cost
-        asides = [uncapitalised(axis.label)] * (explained and axis.title != axis.label)
+        needs_label = axis.title != axis.label and axis.unit not in ("FLOPs", "USD")
+        asides = [uncapitalised(axis.label)] * (explained and needs_label)
         if (idle := if_idle(entry, axis.cost, self._study.manifest)) is not None:
             asides.append(f"about {in_units(idle, unit)} on an idle machine")
         cost = in_units(price, unit) + " an episode" * explained
