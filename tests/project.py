@@ -24,6 +24,7 @@ from carbonbench.study.inventory import Inventory
 from carbonbench.study.planner import make_plan
 
 CHECKOUT = Path(__file__).parents[1]
+PLUGINS = CHECKOUT / "examples" / "plugins"
 FAKE_NVML = str(CHECKOUT / "tests" / "fakes" / "nvml")
 TOPICS = {
     "billing": "invoice charge refund payment receipt overcharged fee",
@@ -58,6 +59,10 @@ class Guess(Method):
         skill = getattr(self.knobs, "skill", 1)
         return [nearest(text) if random.random() < skill else 0 for text in queries.inputs]
 '''
+
+
+def example_plugin(name):
+    return (PLUGINS / f"{name}.py").read_text()
 
 
 def tickets(per_class=12):

@@ -4,7 +4,7 @@ import re
 
 import config_reference
 import pytest
-from project import CHECKOUT
+from project import CHECKOUT, PLUGINS
 from ruamel.yaml import YAML
 
 import carbonbench
@@ -23,6 +23,18 @@ def test_the_plugin_example(project):
     project.study |= YAML(typ="safe").load(block("docs/plugins.md", "yaml"))
     utility = project.run_jobs().groupby("config").utility.mean()
     assert list(utility.index) == ["k=1", "k=3"] and utility.min() > 0.7
+
+
+def test_the_plugins_of_each_track_learn(project):
+    for path in PLUGINS.glob("*.py"):
+        project.write(path.name, path.read_text())
+    project.write("stop_words.txt", "the a my")
+    project.study |= YAML(typ="safe").load(PLUGINS / "tracks.yaml")
+    project.in_process = True
+    log = project.run_jobs()
+    assert set(log.status) == {"ok"}, set(log.error)
+    utility = log.groupby("method").utility.mean()
+    assert len(utility) == 4 and utility.min() > 0.6
 
 
 def test_the_config_reference_is_current():

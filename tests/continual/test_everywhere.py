@@ -1,9 +1,7 @@
 """The baselines, and the manual's own, keep the track's rules in every family and modality."""
 
-import re
-
 import pytest
-from project import CHECKOUT
+from project import example_plugin
 from tiny_media import images
 from tiny_models import tiny_encoder, tiny_lm
 
@@ -46,8 +44,7 @@ def test_the_baselines(task, project, tmp_path, mirror):
 
 
 def test_the_manuals_examples(project, tmp_path):
-    page = (CHECKOUT / "docs" / "continual.md").read_text()
-    project.write("more.py", re.search("```python\n(.*?)```", page, re.DOTALL)[1])
+    project.write("more.py", example_plugin("continual"))
     backbone = str(tiny_lm(tmp_path / "lm"))
     methods = {
         "icl": {"method": "more.py:FreshIcl", "backbone": backbone},

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from project import still_running, tickets, wait_for
+from project import example_plugin, still_running, tickets, wait_for
 from psutil import Process
 
 from carbonbench.audit import costs
@@ -243,8 +243,7 @@ def test_an_artefact_keeps_its_arrays_and_refuses_objects():
 
 
 def test_the_manuals_example(learner):
-    page = (SHIPPED / "docs" / "meta-learning.md").read_text()
-    learner.write("weighted.py", page.partition("```python\n")[2].partition("```")[0])
+    learner.write("weighted.py", example_plugin("trained_on_dev"))
     learner.study["methods"] = {"w": {"method": "weighted.py:Weighted", "power": 2}}
     learner.study["protocol"]["checkpoint_s"] = 30
     assert learner.run_jobs().utility.mean() > 0.7

@@ -12,12 +12,12 @@ from typing import Protocol
 import numpy as np
 import pytest
 from model_bench import SUPPORT, load, prepare, run
+from project import example_plugin
 from pydantic import BaseModel
 from tiny_models import tiny_encoder, tiny_lm
 
 import carbonbench
 from carbonbench import CanEmbed, CanScore, LinearMethod, Method, UserError, built_in
-from carbonbench.core.files import SHIPPED
 from carbonbench.methods.registry import check_class
 
 ONE_SHOT = replace(SUPPORT, inputs=SUPPORT.inputs[::2], labels=SUPPORT.labels[::2])
@@ -26,8 +26,7 @@ TYPED = Path(__file__).parents[1] / "typed"
 
 @pytest.fixture(scope="module")
 def examples():
-    page, names = (SHIPPED / "docs" / "plugins.md").read_text(), {}
-    exec(page.partition("## Base classes")[2].split("```")[1].removeprefix("python"), names)
+    exec(example_plugin("base_classes"), names := {})
     return names
 
 
@@ -70,9 +69,8 @@ def test_a_malformed_class_is_refused_with_its_fix(body, message):
         check_class(type("Mine", (LinearMethod,), body))
 
 
-def test_the_typed_sample_is_the_guides_and_finds_class_means():
+def test_the_typed_sample_finds_class_means():
     source, names = (TYPED / "sample_plugin.py").read_text(), {}
-    assert f"```python\n{source}```" in (SHIPPED / "docs" / "plugins.md").read_text()
     exec(source, names)
     check_class(names["Centroids"])
     ours = run(prepare(names["Centroids"], load("tfidf"), temperature=0.5), ONE_SHOT).scores

@@ -1,13 +1,12 @@
 """`finetune`, `adapter`, `ia3` and `bitfit`: what each trains, on every kind of backbone."""
 
-import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 from model_bench import QUERIES, SUPPORT, cost, episode, load, prepare, run
-from project import CHECKOUT
+from project import example_plugin
 from references import counted
 from tiny_media import tiny_audio_encoder, tiny_image_encoder, tiny_joined
 from tiny_models import tiny_encoder, tiny_lm
@@ -179,8 +178,7 @@ def test_early_stopping_equals_fewer_steps_and_costs_no_more(folders):
 
 
 def test_the_manuals_own_method(folders):
-    page, names = (CHECKOUT / "docs" / "tuning.md").read_text(), {}
-    exec(re.search("```python\n(.*?)```", page, re.DOTALL)[1], names)
+    exec(example_plugin("tuned_norms"), names := {})
     backbone = load(folders["bert"])
     artefacts = run(prepare(names["Norms"], backbone, steps=2)).artefacts
     assert artefacts["lr"] == 1e-2

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import config_reference
 import pytest
-from project import CHECKOUT, tickets
+from project import CHECKOUT, PLUGINS, tickets
 from promises.storing import MANUALS, pages
 from ruamel.yaml import YAML
 from tiny_models import tiny_encoder, tiny_lm
@@ -127,7 +127,10 @@ def models(tmp_path_factory):
     return {"encoder": tiny_encoder(folder / "encoder"), "lm": tiny_lm(folder / "lm")}
 
 
-@each({code: page for code, page in blocks("python").items() if re.search(PLUGIN, code, re.M)})
+SHIPPED_PLUGINS = {path.read_text(): path.stem for path in sorted(PLUGINS.glob("*.py"))}
+
+
+@each(SHIPPED_PLUGINS | {c: p for c, p in blocks("python").items() if re.search(PLUGIN, c, re.M)})
 def test_a_plugin_runs(example, project, models):
     project.in_process = True
     project.write("my_methods.py", example)

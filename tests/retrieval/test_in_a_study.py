@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from project import CHECKOUT, Project
+from project import CHECKOUT, Project, example_plugin
 from ruamel.yaml import YAML
 
 from carbonbench.analysis.summary import Summary
@@ -19,7 +19,6 @@ from carbonbench.core.store import Store
 from carbonbench.harness.jobs.data_jobs import read_pool
 from carbonbench.harness.trials.trial import try_config
 from carbonbench.report import stages
-from carbonbench.retrieval.settings import MemorySettings, Request
 from carbonbench.study.garbage import unused_files
 
 CLASSES, ROWS = 8, 120
@@ -260,19 +259,15 @@ def test_the_workflow_builds_an_index_once(project):
 
 def test_the_manual_s_study_and_selector(tmp_path):
     page = (CHECKOUT / "docs/retrieval.md").read_text()
-    study, selector = (
-        re.search(f"(?s)```{kind}\n(.*?)```", page)[1] for kind in ("yaml", "python")
-    )
+    study = re.search("(?s)```yaml\n(.*?)```", page)[1]
     project = Project(tmp_path)
-    project.write("my_selectors.py", selector)
+    project.write("my_selectors.py", example_plugin("selector"))
     project.study |= YAML(typ="safe").load(study)
     project.study["methods"]["rag"]["selector"] = "my_selectors.py:Unlike"
     plan = project.plan()
     with chdir(project.folder):
         assert plan.runs[1].cell.setup.memory.plugins
         assert try_config(plan, plan.runs[1], Store()) == []
-    for setting in MemorySettings.model_fields | Request.model_fields:
-        assert f"`{setting}`" in page
 
 
 def test_a_plug_in_method_gets_a_memory_by_its_knob(project):

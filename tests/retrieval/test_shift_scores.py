@@ -1,13 +1,12 @@
 """The scores on features against their definitions, and the job that logs one."""
 
-import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from given_features import Given
 from model_bench import prepare_on
-from project import CHECKOUT, tickets
+from project import example_plugin, tickets
 from sklearn.covariance import ledoit_wolf
 
 from carbonbench.core.errors import UserError
@@ -175,8 +174,7 @@ def test_every_score_on_features_serves_the_simulators_many_outputs(project):
 
 
 def test_the_manuals_own_score(project):
-    page = (CHECKOUT / "docs" / "shift-scores.md").read_text()
-    project.write("my_scores.py", re.search("```python\n(.*?)```", page, re.DOTALL)[1])
+    project.write("my_scores.py", example_plugin("shift_score"))
     support = Support([[1, 0], [0.9, 0.1], [0, 1], [0.1, 0.9]], [0, 0, 1, 0], ["a", "b"])
     with forgetting_modules():
         assert score(job("my_scores.py:Crowding"), support) == 0.5
