@@ -65,9 +65,8 @@ def run(folder: Path, study: dict, episodes: dict) -> tuple[float, Results]:
     return usage.seconds, Results(folder / "results" / "study")
 
 
-def least_count(log: pd.DataFrame, points: pd.DataFrame, loss: float = 1.0) -> int:
-    """Of one task. A config that the race has stopped is taken to stand in no one's way."""
-    table = log.pivot_table("utility", "episode", CONFIG)
+def least_count(table: pd.DataFrame, points: pd.DataFrame, loss: float = 1.0) -> int:
+    """Of one task's utilities, by episode and config. One that has stopped is in no one's way."""
     for count in range(COUNT_STEP, len(table), COUNT_STEP):
         going = table.iloc[episode_order(range(count))].dropna(axis="columns")
         raced = points.set_index(CONFIG).loc[going.columns]
@@ -88,9 +87,9 @@ def counts_of(results: Results, unranked: list[str]) -> tuple[dict[str, int], di
     """By task, the least that give the race's best set, and its bound on the loss too."""
     log, points, same_set, same_loss = results.episodes, results.table("points"), {}, {}
     for task, own in log[(log.split == "test") & ~log.method.isin(unranked)].groupby("task"):
-        raced = points[points.task == task]
-        same_set[task] = least_count(own, raced)
-        same_loss[task] = least_count(own, raced, max(raced.max_loss.max(), TOLERANCE))
+        raced, table = points[points.task == task], own.pivot_table("utility", "episode", CONFIG)
+        same_set[task] = least_count(table, raced)
+        same_loss[task] = least_count(table, raced, max(raced.max_loss.max(), TOLERANCE))
     return same_set, same_loss
 
 

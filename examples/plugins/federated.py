@@ -9,10 +9,7 @@ class PooledWords(FederatedMethod):
     model_free = True
 
     def adapt(self, support, seed):  # on each client, with its own share
-        own = [
-            [label, text.split()]
-            for text, label in zip(support.inputs, support.labels, strict=True)
-        ]
+        own = [[label, support.inputs[i].split()] for i, label in enumerate(support.labels)]
         return (yield from self.context.channel.exchange(own))
 
     def aggregate(self, messages):  # on the server
