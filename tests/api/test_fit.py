@@ -158,9 +158,8 @@ def test_a_score_without_the_rows_out_of_scope_says_so(fit, project):
     assert "That is for rows in scope" in found["lines"][1]
     page = Path(found["results"], "report.html").read_text()
     assert re.findall(r"Expected accuracy[^<]*", page) == [found["lines"][1]]
-    assert "count as a class in the study" in " ".join(
-        carbonbench.Results(found["results"]).recommend().verdict
-    )
+    studied = carbonbench.Results(found["results"]).recommend().expectation
+    assert "That counts the rows labelled 'none of these' or 'oos' as a class." in studied
 
 
 def test_several_labels(fit):

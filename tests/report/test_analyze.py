@@ -78,14 +78,14 @@ def test_numbers_as_spreadsheets_write_them(run, rows):
 
 
 def test_ids_answers_and_scores_are_no_costs_unless_declared(run):
-    rows = [f"{row},7,{answer},-2.5,0.5,3,1" for row, answer in zip(ROWS, "123x", strict=True)]
-    header = f"{HEADER},doc_id,Answer,mean logprob,accuracy,grid,usd_per_answer"
+    rows = [f"{row},7,{answer},-2.5,0.5,3,1,5,2" for row, answer in zip(ROWS, "123x", strict=True)]
+    header = f"{HEADER},doc_id,Answer,mean logprob,accuracy,grid,usd_per_answer,shots,n_way"
 
     def costs(points):
         return [name.removesuffix("_guarantee") for name in points if name.endswith("_guarantee")]
 
     assert costs(run(header, *rows)) == ["grid", "latency", "usd_per_answer"]
-    assert costs(run(header, *rows, config="costs: [doc_id]")) == ["doc_id"]
+    assert costs(run(header, *rows, config="costs: [doc_id, shots]")) == ["doc_id", "shots"]
 
 
 def test_a_utility_may_be_true_or_false_and_a_cost_is_no_duration(run, tmp_path):

@@ -79,6 +79,20 @@ def test_the_gain_of_ones_own_method_is_the_gap_of_its_verdict():
     assert found.row("results", standing="best")["method"] == "better"
 
 
+def test_a_papers_ties_and_gains_are_those_of_the_pairs():
+    ladder = {f"m{k}": (0.5 + 0.002 * k, None) for k in range(12)}
+    found = Analysed(make_log(ladder, 100, noise=0.08), interval="t", **ALONE)
+    best = found.row("results", standing="best")["method"]
+    rows = [row for row in found.rows("results") if row["method"] != best]
+    for row in rows:
+        pair = found.row("pairs", method_a=row["method"], method_b=best)
+        assert (row["standing"] == "tied") == (pair["verdict"] == "undecided")
+        assert (row["gain_lo"], row["gain_hi"]) == (-pair["verdict_hi"], -pair["verdict_lo"])
+    out = [row["method"] for row in rows if row["standing"] == "tied" and not row["possibly_best"]]
+    [gains] = [plot for plot in found.summary.plots if plot.name == "gain-t"]
+    assert out and all(method in gains.caption for method in out)
+
+
 def test_a_high_mean_on_a_few_easy_episodes_is_not_the_best():
     log = make_log({"dropped": (0.6, None), "kept": (0.6, None)}, 200, noise=0)
     log["utility"] = np.where(log["episode"] < 50, 0.7, 0.1) + 0.3 * (log["method"] == "kept")

@@ -11,7 +11,7 @@ import numpy as np
 
 from carbonbench.analysis.axes import ScoreQuestion
 from carbonbench.analysis.reading.panels import ConfigResult, Panel, pooled
-from carbonbench.stats.best import best_set, rate_against_best
+from carbonbench.stats.best import best_set
 from carbonbench.stats.frontier import on_frontier
 from carbonbench.stats.gaps import Pair
 from carbonbench.stats.outlook import Outlook
@@ -98,6 +98,10 @@ class Ranking:
         """Within the budget of a score that has one."""
         entries = [entry for side in self.sides.values() for entry in side.entries]
         return _contenders(entries, self.error_rate, self.question.costs, self.question.score.at)
+
+    def tests(self, a: str, b: str) -> bool:
+        """Whether the two are a pair, in either order."""
+        return (a, b) in self.pairs or (b, a) in self.pairs
 
     def p_value(self, a: str, b: str) -> float | None:
         return self.family.p_values[self, (a, b)] if self.family else None
@@ -235,12 +239,6 @@ class Ranker:
     def contenders(self, priced_by: str | None) -> Contenders:
         """Of all configs, whatever they cost."""
         return _contenders(self.panel.entries, self.analysis.error_rate, priced_by=priced_by)
-
-    def lead(self, a: ConfigResult, b: ConfigResult) -> Gap:
-        """In utility, paired, and widened for the number of configs as `contenders` is."""
-        rate, count = self.analysis.error_rate, sum(not e.reference for e in self.panel.entries)
-        gap = a.utility.minus(b.utility)
-        return Gap(gap.value, *gap.interval(min(rate, rate_against_best(rate, count))))
 
     def pair(self, a: Side, b: Side) -> Pair:
         if (a.sweep, b.sweep) not in self._pairs:

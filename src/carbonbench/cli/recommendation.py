@@ -4,13 +4,7 @@ import math
 from collections.abc import Iterator
 
 from carbonbench.analysis.deciding.result import Candidate, Recommendation
-from carbonbench.analysis.deciding.words import (
-    billed,
-    quantity,
-    score_sentence,
-    span,
-    volume_sentence,
-)
+from carbonbench.analysis.deciding.words import billed, quantity, span, volume_sentence
 from carbonbench.cli.terminal import print_table, say
 from carbonbench.core.errors import counted
 from carbonbench.metering.costs import LATENCIES
@@ -43,7 +37,7 @@ def print_recommendation(found: Recommendation) -> None:
 def _answer(found: Recommendation) -> None:
     say(found.headline, "bold")
     if found.choice:
-        say(score_sentence(found, found.choice))
+        say(found.expectation)
     _paragraph(*found.verdict)
     _paragraph(found.scope)
 

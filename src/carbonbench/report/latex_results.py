@@ -88,11 +88,11 @@ def _note(rows: Sequence["Row"], mixed: bool, has_gaps: bool) -> str:
     chosen = " of each method's best config" * any(row["configs"] > 1 for row in rows)
     kinds = {row["guarantee"] for row in rows} - {"finite_sample"}
     confidence = " ".join([*sorted(kinds), percent(rows[0]["confidence"])])
+    tied = " \u2020: not shown to be worse than the best, by a corrected paired test."
     return (
         f"Mean {measure}{chosen}, with {confidence} intervals over episodes"
         + " that allow for that choice" * bool(chosen)
         + ". Bold: the best."
-        + " \u2020: not shown to be worse than the best, in a paired comparison."
-        * any(row["standing"] == "tied" for row in rows)
+        + tied * any(row["standing"] == "tied" for row in rows)
         + " \u2013: no result." * has_gaps
     )

@@ -72,12 +72,15 @@ def on_classes(weak: Sequence[Recall], classes: int) -> Iterator[str]:
         yield f"Too few rows show that it gets half right in {some}: {with_recalls(doubtful)}."
 
 
-def on_strays(answers: TaskAnswers) -> Iterator[str]:
-    names = [f"'{name}'" for name in answers.classes if is_out_of_scope(name)]
-    if names and not (answers.has_sets or answers.info.out_of_scope):
+def on_strays(tasks: Sequence[TaskAnswers]) -> Iterator[str]:
+    """It belongs right after the estimate, which a model that drops those rows does not share."""
+    plain = (own for own in tasks if not (own.has_sets or own.info.out_of_scope))
+    if names := {
+        f"'{name}'": None for own in plain for name in own.classes if is_out_of_scope(name)
+    }:
         yield (
-            f"The rows labelled {joined(names, 'or')} count as a class in the study. An export "
-            "that does better without that class states its own figure, for the rows in scope."
+            f"That counts the rows labelled {joined(names, 'or')} as a class. An export may leave "
+            "them out, and then its own figure holds, for the rows in scope."
         )
 
 

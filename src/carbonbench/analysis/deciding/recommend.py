@@ -74,7 +74,9 @@ def recommend(
     recommender = _Recommender(results, log, wanted)
     found = recommender.recommendation()
     found.headline, found.scope = words.headline(found), words.scope(found, log)
-    found.expectation = words.score_sentence(found, found.choice) if found.choice else ""
+    if found.choice:
+        figure = words.score_sentence(found, found.choice)
+        found.expectation = " ".join([figure, *on_strays(recommender.answers)])
     found.verdict = [*words.verdict(found), *recommender.on_classes(found)]
     found.caveat = words.caveat(found)
     found.notes = list(notes_on(found, log, manifest))
@@ -94,7 +96,7 @@ class _Recommender:
         self._tasks = _with_flat_costs(judged, scaled)
         self._panel, self._scaled = _one_panel(self._tasks, results), _one_panel(scaled, results)
         self._parts = {entry.key: entry for entry in self._scaled.entries}
-        answers = recorded_answers(results, log, self._tasks, wanted.metric)
+        self.answers = answers = recorded_answers(results, log, self._tasks, wanted.metric)
         self._evidence, self._infos = RowEvidence(answers), [own.info for own in answers]
         self._claims = self._claims_in(self._panel, self._evidence)
         self._gaps = Gaps(self._evidence, len(contenders(self._panel)), self._error_rate)
@@ -150,7 +152,6 @@ class _Recommender:
             if said:
                 other = ", or choose by `--metric macro_f1`" * (answers.info.utility != "macro_f1")
                 said.append(f"If those classes matter, label more of them{other}.")
-            said += on_strays(answers)
             if not words.unbeaten_references(found):
                 said += (floor := list(on_the_floor(answers, key, rate)))
                 found.cautions += floor

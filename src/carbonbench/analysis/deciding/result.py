@@ -135,7 +135,7 @@ class Recommendation(Named):
     units: dict[str, Unit]
     # In words.
     headline: str = ""
-    expectation: str = Field(default="", exclude=True)  # of the choice's utility
+    expectation: str = ""  # of the choice's utility
     # Those of the verdict that say it may be no better than a constant answer.
     cautions: list[str] = Field(default_factory=list, exclude=True)
     scope: str = ""

@@ -30,9 +30,9 @@ UNUSED = (
     *("seed", "n_queries", "output_hash", "error", "node", "started", "timestamp"),
     *("job", "flags", "flop_estimator", METERED, PROBE, *UNDISTURBED, DOUBTFUL_IDLE, *NOTED),
 )
-# Other tools' ids, answers and measures of quality, which are costs only if the config says so.
+# Other tools' ids, shapes, answers and measures of quality: costs only if the config says so.
 NO_COST = re.compile(
-    r"(?!.*[^a-z]per[^a-z])(.*[^a-z])?(id|idx|index|seed|label|target|answer|prediction|"
+    r"(?!.*[^a-z]per[^a-z])(.*[^a-z])?(id|idx|index|seed|fold|(few)?shot|way|label|target|answer|prediction|"
     r"correct|acc|accuracy|f1|score|reward|loss|logprob|loglikelihood)s?",
     re.IGNORECASE,
 )

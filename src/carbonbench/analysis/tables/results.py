@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from carbonbench.analysis.analysed import AnalysedLog
 from carbonbench.analysis.axes import UTILITY_ALONE
-from carbonbench.analysis.ranking import OVERALL, Gap, Ranking
+from carbonbench.analysis.ranking import OVERALL, Ranking
 from carbonbench.analysis.tables.rows import Row
 from carbonbench.analysis.tables.table import (
     CONFIG,
@@ -29,30 +29,33 @@ def result_rows(study: AnalysedLog) -> Iterator[Row]:
 
 
 def _rows(ranking: Ranking, measure: str, study: AnalysedLog) -> Iterator[Row]:
-    ranker, declared = study.rankings.rankers[ranking.panel], ranking.compare_to
+    """Ties and gains are those of the table of pairs, so that a paper's claims hold together."""
     tops = {method: used[0] for method in ranking.sides if (used := ranking.chosen(method))}
     # A config that a race dropped early may have the highest mean, and yet be surely beaten.
     possible = {entry.method for entry in ranking.contenders.entries}
     leader = max(
         (m for m in tops if m in possible), key=lambda m: tops[m].utility.value, default=""
     )
-    own = declared or leader
+    own = ranking.compare_to or leader
 
-    def lead(a: str, b: str) -> Gap:
-        return ranking.gap(a, b) if declared in (a, b) else ranker.lead(tops[a], tops[b])
+    def is_tied(method: str) -> bool:
+        if ranking.tests(leader, method):
+            return (leader, method) not in ranking.wins
+        return method in possible  # under `compare_to`
 
     for method, top in tops.items():
         value, low, high = ranking.score_of(method)
         standing = "reference" if top.reference else "worse"
         if method in possible and math.isclose(value, tops[leader].utility.value, rel_tol=1e-12):
             standing = "best"
-        elif not top.reference and (method in possible or lead(leader, method).low <= 0):
+        elif not top.reference and is_tied(method):
             standing = "tied"
-        gain = lead(own, method) if own in tops and own != method and not top.reference else None
+        gain = ranking.gap(own, method) if ranking.tests(own, method) else None
         yield {
             **{"task": ranking.panel.task, "method": method, "config": top.config},
             **{"configs": len(ranking.sides[method].entries), "measure": measure},
             **{"utility": value, "utility_lo": low, "utility_hi": high, "standing": standing},
+            "possibly_best": method in possible,
             **{"n": top.utility.size, "gain_of": own if gain else None},
             **dict(zip(("gain", "gain_lo", "gain_hi"), gain or [None] * 3, strict=True)),
             "confidence": study.analysis.confidence,
@@ -72,13 +75,14 @@ RESULTS = Table(
         Column(
             "standing",
             str,
-            "`best`, `tied` (not shown to be worse than the best), `worse` or `reference`.",
+            "`best`, `tied` (the best does not surely beat it), `worse` or `reference`.",
         ),
+        Column("possibly_best", bool, "Whether a config of it may have the highest utility."),
         Column(
             "n", int, "The number of episodes, or of rounds or blocks where those are the unit."
         ),
         Column("gain_of", str, "The method of `analysis.compare_to`, or else the best."),
-        interval("gain", "Its paired gain over this one, widened for the number of rivals."),
+        interval("gain", "Its paired gain over this one, with the interval of `pairs`."),
         Column("confidence", float, "The confidence of the intervals.", csv_only=True),
         GUARANTEE,
     ],

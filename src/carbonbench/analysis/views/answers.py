@@ -260,7 +260,7 @@ def _finding(
         possible = {entry.method for entry in ranking.contenders.entries}
         behind = [method for method in level if method not in possible and leader in possible]
         level = [method for method in level if method not in behind]
-    untested = [m for m in level if {(leader, m), (m, leader)}.isdisjoint(ranking.pairs)]
+    untested = [m for m in level if not ranking.tests(leader, m)]
     # A mean over budgets is no utility, so to lead in it is not to be the better method.
     first, beats = ("ranks first", "outscores") if score.span else ("is best", "beats")
     alone = "is the only method " + ("that fits" if over else "ranked")

@@ -10,7 +10,7 @@ from carbonbench.analysis.summary import Pane, Plot
 from carbonbench.analysis.tables.rows import Row, grouped
 from carbonbench.analysis.views.series import series_of
 from carbonbench.analysis.views.sweeps import spans_doublings
-from carbonbench.analysis.wording import percent, utility_name, utility_title
+from carbonbench.analysis.wording import joined, percent, utility_name, utility_title
 
 
 def paper_plots(results: Sequence[Row], study: AnalysedLog) -> Iterator[Plot]:
@@ -55,13 +55,15 @@ def _gains(task: str, rows: list[Row], confidence: str) -> Plot:
         for style in ["hollow" if row["gain_lo"] <= 0 <= row["gain_hi"] else "points"]
     ]
     y, ticks = f"Gain of {own} in {measure}", [row["method"] for row in rows]
+    open_ = [row for row in rows if row["gain_lo"] <= 0 <= row["gain_hi"]]
+    hollow = " Hollow: not distinguished." * bool(open_)
+    if out := joined((row["method"] for row in open_ if not row["possibly_best"]), limit=3):
+        hollow += f" Less evidence rules a method out as the best, as it does {out}."
     return Plot(
         name=f"gain-{task}",
         title=f"{task}: the gain of {own} over each other method",
         caption=f"Best configs, on the same episodes. The {confidence} intervals are widened for "
-        "the number of comparisons."
-        + " Hollow: not distinguished."
-        * any(s.style == "hollow" for s in series),
+        f"the number of pairs that are tested.{hollow}",
         panes=[Pane(x="", y=y, ticks=ticks, series=series, zero_line=True, sideways=True)],
         column=True,
     )
