@@ -5,6 +5,7 @@ import site
 import subprocess
 import sys
 
+import pandas as pd
 import pytest
 from project import CHECKOUT, Project
 
@@ -12,7 +13,7 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_run_works_in_any_folder(tmp_path, source, monkeypatch):
+def test_run_and_fit_work_in_any_folder(tmp_path, source, monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)  # which may name the checkout
     odd = tmp_path / 'it\'s a "new" $home'
     python = odd / "venv" / "bin" / "python"
@@ -42,3 +43,8 @@ def test_run_works_in_any_folder(tmp_path, source, monkeypatch):
     on_cluster = project.execute(*command, "--", "--profile", "profiles/slurm", "--dry-run")
     assert "Nothing to be done" in on_cluster
     project.execute(*command[:2], "plan", "config/studies/simulator.yaml")
+
+    project.execute(*command[:2], "fit", project.task["dataset"], "--out", "model")
+    project.execute(*command[:2], "predict", "model", project.task["dataset"], "--out", "out.csv")
+    answers = pd.read_csv(project.folder / "out.csv")
+    assert (answers.prediction == answers.label).mean() > 0.9
