@@ -54,3 +54,14 @@ def test_an_export_sends_only_what_its_early_stage_hands_on(study, service):
     methods["cascade"]["stages"].reverse()
     with pytest.raises(carbonbench.UserError, match=r"gives no scores.*last stage"):
         study.plan()
+
+
+def test_abstaining_sends_nothing_that_an_early_stage_answers(study, service):
+    with_stages(study, {"method": "icl", "backbone": service.backbone, "demos": 4}, nth=1)
+    planned(study)
+    export(study.results, "cascade", Path("model"))
+    model = carbonbench.load("model", trust_code=True, api=service.url)
+    texts, labels = zip(*tickets(12), strict=True)
+    assert model.predict(texts, abstain=True).count(None) < 5
+    assert model.predict(texts) == list(labels) and service.bodies == []
+    assert model.predict(["sunny in paris b"], abstain=True) == [None]

@@ -101,19 +101,17 @@ class StagedFolder:
 
     def write(self, scope: Scope | None, sample: Predictions) -> Contents:
         folder = self._job.folder
-        scopes = [scope if at == self._judge else None for at in range(len(self._places))]
+        # Plain features need no model, so no input is sent to a prompt only to be judged.
+        judge = 0 if scope and scope.scale is not None else self._judge
+        scopes = [scope if at == judge else None for at in range(len(self._places))]
         if self._portable:
             scorers = [own.scorer(means) for own, means in zip(self._portable, scopes, strict=True)]
-            whole = Stages([*scorers], self._exits, self._judge) if scorers[1:] else scorers[0]
+            whole = Stages([*scorers], self._exits, judge) if scorers[1:] else scorers[0]
             portable.write_scorer(whole, folder)
             return _together(list(map(PortableFolder.contents, self._portable, scorers)))
         for place in {*range(len(self._job.cell.members))} - {*self._places}:
             shutil.rmtree(stage_folder(folder, place))
-        listed = {
-            "places": self._places,
-            "exits": list(map(vars, self._exits)),
-            "judge": self._judge,
-        }
+        listed = {"places": self._places, "exits": list(map(vars, self._exits)), "judge": judge}
         (folder / STAGES).write_text(json.dumps(listed, indent=2) + "\n")
         kept = zip(self._methods, scopes, strict=True)
         return _together([own.write(means, sample) for own, means in kept])

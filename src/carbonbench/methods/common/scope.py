@@ -47,7 +47,7 @@ class Scope:
 
     def nearness(self, method: Method, inputs: Sequence[Any]) -> np.ndarray:
         """Each input's cosine to the nearest class's mean, or 1 where a method vouches for it."""
-        if isinstance(method, Composite):
+        if isinstance(method, Composite) and self.scale is None:
             found, judged = np.ones(len(inputs)), np.flatnonzero(~method.vouches(inputs)).tolist()
             if judged:
                 found[judged] = self.nearness(method.judge(), [inputs[at] for at in judged])
