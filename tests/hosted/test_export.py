@@ -1,10 +1,16 @@
 """A hosted model's export: it holds no key, and sends nothing unasked."""
 
+from pathlib import Path
+
+import in_process
+import pandas as pd
 import pytest
-from chat_service import KEY, USD_A_REQUEST
+from chat_service import KEY, USD_A_REQUEST, error
 from exports import contents, exported
+from project import tickets
 
 import carbonbench
+from carbonbench.cli import app
 from carbonbench.core.store import Store
 from carbonbench.harness.jobs.spending import spent_usd
 
@@ -44,3 +50,36 @@ def test_a_prompt_of_all_rows_does_without_those_that_judge_it(study, service):
     carbonbench.load("model", api=service.url).predict(["refund invoice fee"])
     assert len({str(body["messages"][:-1]) for body in service.bodies}) == 1
     assert exported(study).rows == 48
+
+
+def test_replies_that_were_paid_for_outlast_a_fault_of_the_service(study, service):
+    exported(study, {"method": "icl", "backbone": service.backbone, "demos": 4})
+    texts, labels = map(list, zip(*tickets(2), strict=True))
+    model, answer = carbonbench.load("model", api=service.url), service.answer
+    model._about["batch_size"] = 3
+    service.answer = lambda body: error(402) if len(service.bodies) == 6 else answer(body)
+    with pytest.raises(carbonbench.UserError):
+        model.predict(texts)
+    assert model.predict(texts) == labels and len(service.bodies) == 8 + 1
+    assert model.predict(texts) == labels and len(service.bodies) == 9 + 8, "it is no cache"
+
+    service.bodies.clear()
+    study.write("new.csv", "\n".join(["text", *texts]))
+    command = f"predict model new.csv --out answers.csv --api {service.url}".split()
+    status, output = in_process.command(app.main, command)
+    assert status == 2 and "the same command resumes" in " ".join(output.split())
+    with (kept := Path(".answers.csv.replies")).open("a") as file:
+        file.write('\n["cut sho')
+    study.cli(*command)
+    assert pd.read_csv("answers.csv")["prediction"].tolist() == labels
+    assert len(service.bodies) == 8 + 1 and not kept.exists()
+
+
+def test_a_row_that_is_too_long_for_the_service_does_not_stop_a_table(study, service):
+    exported(study, {"method": "icl", "backbone": service.backbone, "demos": 0})
+    answer, refusal = service.answer, error(400, "too long", "context_length_exceeded")
+    service.answer = lambda body: refusal if "endless" in str(body) else answer(body)
+    study.write("new.csv", "text\nrefund invoice fee\nan endless text\npassword locked reset\n")
+    study.cli("predict", "model", "new.csv", "--out=answers.csv", f"--api={service.url}")
+    assert pd.read_csv("answers.csv")["prediction"].fillna("").tolist() == ["billing", "", "login"]
+    assert sum("refund invoice fee" in str(body) for body in service.bodies) == 1

@@ -1,11 +1,13 @@
 """`carbonbench predict`: a copy of a table, with a model's answer beside each row."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, cast
 
 from carbonbench.api.progress import Progress
+from carbonbench.backbones.hosted.reply import TooLong
 from carbonbench.core.data_table import in_blocks, text_of
 from carbonbench.core.errors import UserError, counted
 from carbonbench.core.inputs import Modality
@@ -57,7 +59,9 @@ def predict_table(
         progress.handle("note", message=f"Predicting {counted(rows.count, 'row')}.")
         kind = list if FAMILIES[about.family].label_sets else str
         added = {"prediction": kind, "confidence": float, "in_scope": bool}
-        done.notes = copy.write(rows.header, added, _answered(model, rows, done, progress))
+        paid = model._paid if about.service else None
+        with paid.kept_in(out.with_name(f".{out.name}.replies")) if paid else nullcontext():
+            done.notes = copy.write(rows.header, added, _answered(model, rows, done, progress))
     if not (rule := about.abstention):
         done.notes.append("The export held no rows out, so `in_scope` is blank.")
     elif too_many_turned_away(done.turned_away, done.answered, rule.answered, rule.rows):
@@ -95,7 +99,7 @@ def _answers(model: Model, inputs: list[Any]) -> list[Any]:
     try:
         return model.answers(inputs)
     except UserError as error:
-        if model.manifest.service and not isinstance(error, BadInput):
+        if model.manifest.service and not isinstance(error, BadInput | TooLong):
             raise  # The service would fail for each row again.
         if not inputs[1:]:
             return [error]

@@ -38,9 +38,11 @@ class Fitted:
     def predict(self, inputs: list[Any]) -> Predictions:
         # What `evaluate` sets on the method must not reach the next call.
         method, queries = copy.copy(self.method), Queries(inputs)
-        returned = method.evaluate(queries, self.state, self.seed)
-        if method.backbone is not None:
-            method.backbone.forget_notes()
+        try:
+            returned = method.evaluate(queries, self.state, self.seed)
+        finally:
+            if method.backbone is not None:
+                method.backbone.forget_notes()
         return method.context.family.check(returned, Support([], [], [""] * self.ways), queries)
 
     def pack(

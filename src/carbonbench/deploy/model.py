@@ -26,6 +26,7 @@ from carbonbench.runtime.predict import MANIFEST, MODEL, Classifier, InputForm, 
 
 if TYPE_CHECKING:
     from carbonbench.deploy.manifest import ModelManifest
+    from carbonbench.deploy.paid_replies import PaidReplies
 
 DEVICES = ("auto", "cpu", "cuda")
 
@@ -48,9 +49,10 @@ class Model(Classifier):
         score: Callable[[list[Any], bool], Scored],
         folder: Path,
         options: LoadOptions,
+        paid: "PaidReplies | None" = None,
     ) -> None:
         super().__init__(about, score)
-        self._folder, self._options = folder, options
+        self._folder, self._options, self._paid = folder, options, paid
 
     @cached_property
     def manifest(self) -> "ModelManifest":
@@ -126,6 +128,8 @@ class Model(Classifier):
     def _batches(self, inputs: Iterable[Any], with_nearness: bool = False) -> Iterator[Scored]:
         with raising(BadInput):
             yield from super()._batches(inputs, with_nearness)
+        if self._paid:
+            self._paid.delivered()
 
     def _need_threshold(self) -> None:
         with raising(BadInput):
@@ -162,10 +166,12 @@ def load(
             arrays = runtime.read_scorer(folder, about["files"], threads)
             model, may_differ = Model(about, arrays, folder, options), True
         else:
+            from carbonbench.deploy.paid_replies import PaidReplies
             from carbonbench.deploy.restoring import read_methods
 
-            scorer, may_differ = read_methods(folder, about, **options)
-            model = Model(about, scorer, folder, options)
+            paid = PaidReplies()
+            scorer, may_differ = read_methods(folder, about, **options, paid=paid)
+            model = Model(about, scorer, folder, options, paid)
     if may_differ:
         runtime.check_drift(model, made_up(InputForm(**about["inputs"])), folder)
     return model

@@ -22,8 +22,10 @@ from carbonbench.deploy.machine import (
     software,
 )
 from carbonbench.deploy.own_code import OwnCode, named_code
+from carbonbench.deploy.paid_replies import PaidReplies
 from carbonbench.deploy.parts import Parts, service_of
 from carbonbench.methods.common.probabilities import scores_of
+from carbonbench.methods.common.rehearsing import is_hosted
 from carbonbench.methods.common.remembering import remember
 from carbonbench.methods.common.scope import Scope
 from carbonbench.runtime.predict import Exit, Scored, Scoring, Stages
@@ -43,11 +45,15 @@ def read_methods(
     threads: int | None,
     trust_code: bool,
     api: str | None,
+    paid: PaidReplies,
 ) -> tuple[Scoring, bool]:
     """Also whether its scores may differ from those at the export."""
 
     def loaded(own: Path) -> MethodScorer:
-        return MethodScorer(folder, own, about, device, threads, trust_code, api)
+        scorer = MethodScorer(folder, own, about, device, threads, trust_code, api)
+        if is_hosted(method := scorer.fitted.method):
+            paid.connect(method.backbone)
+        return scorer
 
     def loaded_later(own: Path) -> MethodScorer:
         check_unchanged(folder, about)

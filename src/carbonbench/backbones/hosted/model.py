@@ -8,7 +8,7 @@ from typing import final
 from carbonbench.backbones.base import Backbone, as_texts, check_max_tokens
 from carbonbench.backbones.capabilities import Answers, CanGenerate, CanPrompt, Description, Primed
 from carbonbench.backbones.hosted.client import Client
-from carbonbench.backbones.hosted.reply import Messages, Reply
+from carbonbench.backbones.hosted.reply import Messages, Reply, TooLong
 from carbonbench.backbones.hosted.settings import Service
 from carbonbench.backbones.hosted.whole_prompts import WholePrompts
 from carbonbench.core.errors import UserError
@@ -111,8 +111,8 @@ class HostedModel(Backbone, CanGenerate, CanPrompt):
     def _send_directly(self, messages: Messages, max_tokens: int, repeat: int) -> Reply:
         return self._directly.ask(messages, max_tokens)
 
-    def _too_long(self, subject: str) -> UserError:
-        return UserError(
+    def _too_long(self, subject: str) -> TooLong:
+        return TooLong(
             f"{subject} is too long for '{self.name}', with room for its reply.",
             "Shorten the input or the template, lower `max_tokens`, or choose another model.",
         )

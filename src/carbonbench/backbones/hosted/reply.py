@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from carbonbench.core.errors import UserError
+
 Messages = list[dict[str, str]]
 Ending = Literal["whole", "cut_off", "refused", "too_long"]
 # Some servers leave a model's reasoning in the text. A chat template may have opened it already,
@@ -31,6 +33,10 @@ _FILTERED = (
 _AT_THE_LIMIT = ("length", "model_length", "max_tokens", "model_context_window_exceeded")
 # By which OpenRouter, DeepSeek (twice), vLLM and Z.ai say that they broke off.
 _BROKEN_OFF = ("error", "insufficient_system_resource", "aborted", "abort", "network_error")
+
+
+class TooLong(UserError):
+    """The fault of one input, and not of the service."""
 
 
 @dataclass(frozen=True)
