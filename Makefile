@@ -38,6 +38,8 @@ format: .venv/installed-dev
 reference: .venv/installed-dev
 	$(BIN)/python scripts/config_reference.py
 	$(BIN)/python scripts/table_reference.py
+	$(BIN)/python scripts/command_reference.py
+	$(BIN)/python scripts/python_reference.py
 
 # Keeps a store, a results folder and exports of this version, which every later one must open.
 stored: .venv/installed-dev

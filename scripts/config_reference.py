@@ -43,12 +43,12 @@ SHARED_KNOBS: dict[str, type[BaseModel]] = {
 }
 # The maps that have a section of their own, each with the page that explains it.
 SECTIONS = {
-    "tasks.NAME": "[Tasks](tasks.md) and [the simulator](simulator.md)",
+    "tasks.NAME": "[Tasks](tasks.md), and [Gates](gate.md) for the simulator",
     "tasks.NAME.dataset": "[Data](data.md)",
     "tasks.NAME.split": "[Tasks](tasks.md)",
     "tasks.NAME.shift": "[Tasks](tasks.md#shifts)",
-    "tasks.NAME.continual": "[The continual track](continual.md)",
-    "tasks.NAME.federated": "[Federated tasks](federated.md)",
+    "tasks.NAME.continual": "[Tracks](tracks.md#continual)",
+    "tasks.NAME.federated": "[Tracks](tracks.md#federated)",
     "methods.NAME": "[Methods](methods.md). Every other key is a fixed [knob](#knobs)",
     "methods.NAME.backbone": "[Hosted models](hosted.md)",
     "memories.NAME": "[Retrieval](retrieval.md)",
@@ -60,7 +60,7 @@ SECTIONS = {
     "prices": "[Costs](metering.md) and [hosted models](hosted.md)",
     "analysis": "[Statistics](statistics.md)",
     "analysis.costs.NAME": "[Statistics](statistics.md)",
-    "analysis.proxy": "[The proxy cost](proxy-cost.md)",
+    "analysis.proxy": "[Gates](gate.md)",
 }
 _TYPES = {"string": "text", "boolean": "`true`, `false`", "array": "list", "object": "map"}
 _BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
@@ -85,8 +85,8 @@ def study_keys() -> list[Key]:
         "Default: one that suits the task."
     )
     runtime = (
-        "A knob of frozen encoders: [what runs them](runtimes.md). `torch`, `onnx`, `int8` or "
-        "`static`. Default: `torch`."
+        "A knob of frozen encoders: [what runs them](backbones.md#runtimes). `torch`, `onnx`, "
+        "`int8` or `static`. Default: `torch`."
     )
     return [
         Key("extends", extends),
@@ -204,8 +204,11 @@ def _knob_sections() -> Iterator[str]:
         links = " and ".join(f"the [{title.lower()}]({_anchor(title)})" for title in groups)
         opening = f"Takes {links}{', and these:' if own else '.'}\n" if links else ""
         parts = [opening, _table("Knob", own) if own else ""]
-        methods["\n".join(filter(None, parts)) or "Takes none.\n"].append(f"`{name}`")
-    yield from (f"### {', '.join(names)}\n\n{text}" for text, names in methods.items())
+        methods["\n".join(filter(None, parts)) or "Takes none.\n"].append(name)
+    for text, names in methods.items():
+        heading = ", ".join(f"`{name}`" for name in names)
+        about = (inspect.getdoc(inspect.getmodule(built_in(name))) for name in names)
+        yield "\n\n".join([f"### {heading}", *filter(None, about), text])
     yield from (f"### {title}\n\n{_table('Knob', keys)}" for title, keys in shared.items())
 
 

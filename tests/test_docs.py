@@ -2,13 +2,21 @@
 
 import re
 
+import command_reference
 import config_reference
+import pyarrow
 import pytest
+import python_reference
+import table_reference
 from project import CHECKOUT, PLUGINS
 from ruamel.yaml import YAML
 
 import carbonbench
+from carbonbench.metering import flags
+from carbonbench.metering.costs import COSTS
+from carbonbench.metering.ledger import CLOCKS
 from carbonbench.methods.registry import BUILT_IN
+from carbonbench.results import columns, layout
 
 PAGES = [*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/*.md"), *CHECKOUT.glob("[cr]*/README.md")]
 
@@ -37,8 +45,20 @@ def test_the_plugins_of_each_track_learn(project):
     assert len(utility) == 4 and utility.min() > 0.6
 
 
-def test_the_config_reference_is_current():
-    assert config_reference.PAGE.read_text("utf-8") == config_reference.page(), "Run make reference"
+@pytest.mark.parametrize("script", [command_reference, config_reference, python_reference])
+def test_the_reference_is_current(script):
+    assert script.PAGE.read_text("utf-8") == script.page(), "Run make reference"
+
+
+def test_every_stored_file_and_column_is_explained():
+    page = table_reference.STORED_FILES.read_text("utf-8")
+    named = {name.removesuffix("/") for name in re.findall("`(.+?)`", page)}
+    for kind, names in {"<cost>": COSTS, "<clock>": CLOCKS}.items():
+        named |= {own.replace(kind, name) for own in named for name in names}
+    schemas = [own for own in vars(columns).values() if isinstance(own, pyarrow.Schema)]
+    stored = [name for schema in schemas for name in schema.names]
+    stored += [v for module in (layout, flags) for k, v in vars(module).items() if k.isupper()]
+    assert set(stored) - named == {layout.RECORDS}, "Explain it in scripts/stored_files.md"
 
 
 def test_every_key_and_knob_has_its_meaning():

@@ -16,7 +16,7 @@ from carbonbench.api.child import as_json
 
 
 def manual(language):
-    page = (CHECKOUT / "docs" / "python.md").read_text()
+    page = (CHECKOUT / "docs" / "running.md").read_text()
     return re.search(f"```{language}\n(.*?)```", page, re.DOTALL)[1]
 
 

@@ -20,7 +20,7 @@ def project(project):
 
 def test_the_help_lists_each_command_in_a_whole_sentence(project, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
-    rows = project.cli("-h").partition("Commands:\n")[2].splitlines()
+    rows = project.cli("-h").partition("Commands:\n")[2].partition("\n\n")[0].splitlines()
     assert [row.split()[0] for row in rows] == [*(c.__name__ for c in COMMANDS), "data"]
     assert [row for row in rows if row.endswith("...")] == []
 
@@ -78,10 +78,11 @@ def test_an_option_of_snakemakes_is_sent_after_the_dashes(project):
 
 
 def test_the_manual_has_every_command_and_option():
-    rows = (CHECKOUT / "docs" / "commands.md").read_text().splitlines()
+    page = (CHECKOUT / "docs" / "commands.md").read_text()
+    sections = dict(re.findall(r"(?ms)^## `(.+?)`$(.*?)(?=^## )", page))
     commands = get_command(app).commands
     commands |= {f"data {name}": c for name, c in commands.pop("data").commands.items()}
     for name, command in commands.items():
-        [row] = [row for row in rows if re.match(rf"\| `{name}\b", row)]
-        flags = {flag for p in command.params for flag in p.opts if flag.startswith("--")}
-        assert set(re.findall(r"--\w[\w-]*", row)) == flags, name
+        listed = " ".join(re.findall(r"(?m)^\| `(--.+?)` \| \w", sections[name]))
+        flags = {flag for p in command.params for flag in (*p.opts, *p.secondary_opts)}
+        assert set(re.findall(r"--[\w-]+", listed)) == {f for f in flags if f[0] == "-"}, name

@@ -22,12 +22,17 @@ if TYPE_CHECKING:
 
 
 class Results:
-    """A finished study, from its results folder or from the study's file."""
+    """A finished study. `Results(folder)` takes its results folder, or the study's file.
+
+    Reading it imports no torch, and runs none of its code. After a later run of the same `name` it
+    keeps the `episodes` that it has read, and refuses to read more, so it never mixes two runs.
+    """
 
     @explaining_os_errors()
     def __init__(self, folder: AnyPath) -> None:
         self._given = results_folder(as_path(folder, "a results folder, or its study's file"))
         self.folder = self._given.absolute()
+        """Its absolute path."""
         self._manifest = ResultsFolder(self._given).manifest
 
     @cached_property
@@ -102,7 +107,7 @@ class Results:
 
         That is the best config within a `budget`, such as `{"joules": 5}`, or the cheapest in
         `cost` that reaches a `target` utility. Costs are one episode's or, with `predictions`,
-        those of a whole workload.
+        those of a whole workload. The answer prints as words.
         """
         from carbonbench.analysis.deciding.recommend import recommend
         from carbonbench.deploy.freshness import check_data
@@ -143,7 +148,8 @@ class Results:
     ) -> "ModelManifest":
         """Fits one config on all rows, and writes the folder that `carbonbench.load` opens.
 
-        `method`, `config` and `task` are needed only where there are several.
+        `method`, `config` and `task` are needed only where there are several. The options are those
+        of `carbonbench export`. It returns the model's manifest, which prints as words.
         """
         from carbonbench.api.child import as_json, run_child
         from carbonbench.api.progress import Progress

@@ -42,7 +42,15 @@ def run(
     a DataFrame or a `datasets.Dataset`, and a plug-in may be the class itself, even from a
     notebook's cell. `snakemake` holds arguments for Snakemake, such as `"--cores 4"`.
     `trust_code` lets the `records/config.yaml` of a results folder run that folder's plug-ins.
-    An interrupt stops the jobs, and the same call resumes.
+    `progress=False` prints nothing, and the other options are those of `carbonbench run`.
+
+    Results go to `results/<name>/` under the working directory, where relative paths start too. A
+    dict without a `name` is called `study`. The work is done in other processes, which inherit the
+    environment but not changes to `sys.path`.
+
+    An interrupt stops the jobs, and the same call resumes. Python interrupts only its main thread,
+    so a run in another goes on. If a config fails on every episode, `UserError` is raised after the
+    others' results have been written, and `Results` opens those.
     """
     if isinstance(study, Mapping):
         with explaining_os_errors():

@@ -20,7 +20,14 @@ def analyze(
     ] = None,
     tables_only: Annotated[bool, switch("--tables-only", "Write no figures and no page.")] = False,
 ) -> None:
-    """Write the statistics and report for any per-episode log."""
+    """Write the statistics and report for any per-episode log.
+
+    No model runs. From --config it applies `analysis`, `gates`, `track`, `protocol.on_failure`, the
+    tasks' weights and the methods' roles. It refuses another utility, carbon factor, price or power
+    than the run's, since the log already holds their effect. Change those with `run`.
+
+    It replaces an earlier analysis in --out, and nothing else.
+    """
     from carbonbench.api.analyze import analyze as write_results
 
     write_results(log, out, config, tables_only)

@@ -2,7 +2,8 @@
 
 import io
 import sys
-from typing import Annotated
+from collections.abc import Mapping
+from typing import Annotated, Any
 
 import typer
 
@@ -25,7 +26,27 @@ from carbonbench.cli.verify import verify
 from carbonbench.core.exits import exit_on_mistake
 from carbonbench.core.version import __version__
 
+EXIT_STATUSES = {
+    0: "Done, perhaps with warnings.",
+    1: "`verify` found a mismatch, `check` found a breach, or something failed for no known cause.",
+    2: "A mistake that you can mend. One message on standard error gives its place, cause and fix.",
+    130: "Interrupted. The same command resumes.",
+}
+ENVIRONMENT = {
+    "CARBONBENCH_DATA_MIRROR": "A folder of the public data sets, for a machine without a network.",
+    "CARBONBENCH_CACHE": "Where data and converted models are kept. Default: your user cache.",
+    "CARBONBENCH_POWERCAP": "Where the RAPL counters are. Default: /sys/class/powercap.",
+    "HF_HOME": "Where Hugging Face keeps models.",
+    "CUDA_VISIBLE_DEVICES": "The GPUs that a study may use, numbered as by nvidia-smi.",
+}
+
+
+def _listed(heading: str, meanings: Mapping[Any, str]) -> str:
+    return "\n  ".join([f"\b\n{heading}:", *(f"{name}: {own}" for name, own in meanings.items())])
+
+
 app = typer.Typer(
+    epilog=f"{_listed('Exit status', EXIT_STATUSES)}\n\n{_listed('Environment', ENVIRONMENT)}",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

@@ -27,7 +27,7 @@ def check(
     ] = None,
     trust_code: TrustCode = False,
 ) -> None:
-    """Check that a method keeps the rules, or run one episode again to debug it.
+    """Check that a method keeps the rules, or debug one episode.
 
     On two episodes, it must be deterministic for a seed, keep nothing from an episode, answer a
     query without the others, leave the backbone unchanged, and have its costs counted.

@@ -36,6 +36,10 @@ def compare(
     """Set the results of two studies side by side.
 
     It shows what differs, how ranks change, and paired differences on the episodes in common.
+    It takes the logs as they are, so run `verify` on a folder that is not yours.
+
+    Costs are marked as not comparable, as in 1.2 | 0.9, across other hardware, energy sources,
+    prices, tokenizers or shapes of task. A closed study and an open one get no verdict.
     """
     from carbonbench.audit.compare.comparison import compare as compared
 

@@ -46,7 +46,13 @@ def plan(
 ) -> None:
     """Say what would run, at what cost, and how precise it will be.
 
-    It checks the whole study and its data, and runs no model.
+    It checks the whole study and its data, and runs no model. Time and energy are estimated from
+    past shards of the same config or, marked ~, of the same method and model. Calls of a backbone
+    that configs will share are counted for each, so the sum can be too high. A race is listed up to
+    its next round.
+
+    The intervals to expect rest on the study's finished episodes if there are ten or more, and
+    otherwise on the widest spread that a utility can have.
     """
     check_config(config, trust_code)
     from carbonbench.api.running import redo_mode

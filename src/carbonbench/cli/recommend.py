@@ -31,7 +31,12 @@ def recommend(
     metric: Annotated[str | None, option("NAME", _METRIC)] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Say what to deploy, what it costs, and how sure that is."""
+    """Say what to deploy, what it costs, and how sure that is.
+
+    Limits are inclusive, and a tie goes to the cheaper config. Where nothing meets the goal, it
+    says what comes nearest, and still exits with 0. The choice goes by the test episodes, whatever
+    `analysis.choose_knobs_on` says.
+    """
     from carbonbench.api.results import Results
     from carbonbench.cli.recommendation import print_recommendation
 

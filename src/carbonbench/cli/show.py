@@ -21,7 +21,12 @@ def show(
     split: Annotated[str, option("NAME", "test, dev or diagnostic.")] = "test",
     as_json: AsJson = False,
 ) -> None:
-    """Print an episode, and what a method predicted in it."""
+    """Print an episode, and what a method predicted in it.
+
+    With --json it prints a list with one object a config. Each example has its `id`, `input` and
+    `label`, and a query also its `prediction` and `scores`. The `input` of an image or a clip is
+    its path in the results folder.
+    """
     from carbonbench.audit.episode_view import view_episode
     from carbonbench.families.registry import FAMILIES
 

@@ -22,6 +22,8 @@ def verify(
     """Compute the results again from their raw records.
 
     It checks hashes, pairing, utilities, costs and every table, and exits with 1 on a mismatch.
+    It lists what it cannot check. Of a folder that another version wrote, it compares the tables
+    and columns that both know, less those whose rule has since been corrected.
     """
     from carbonbench.audit.costs import keeps_order, under_other_idle
     from carbonbench.audit.verify import verify as run_checks

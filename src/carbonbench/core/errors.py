@@ -5,7 +5,11 @@ from contextlib import contextmanager
 
 
 class UserError(Exception):
-    """A mistake that the user can mend. `cause` and `fix` are each a full sentence."""
+    """A mistake that the user can mend. `cause` and `fix` are each a full sentence.
+
+    `place` is the file and line, or in a dict the key. A message names an option as the command
+    does, so `--allow-changes` stands for `allow_changes=True`.
+    """
 
     def __init__(self, cause: str, fix: str, place: object = None) -> None:
         super().__init__(cause, fix, place)

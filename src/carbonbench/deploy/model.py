@@ -56,6 +56,7 @@ class Model(Classifier):
 
     @cached_property
     def manifest(self) -> "ModelManifest":
+        """All that `manifest.json` says, such as `.expected` and `.contains_examples`."""
         from carbonbench.deploy.manifest import ModelManifest
 
         return ModelManifest.model_validate(self._about)
@@ -92,6 +93,7 @@ class Model(Classifier):
 
     @property
     def classes_(self) -> np.ndarray:
+        """`classes` as an array."""
         return np.array(self.classes)
 
     @property
@@ -110,7 +112,7 @@ class Model(Classifier):
         return float(np.average(right, weights=sample_weight))
 
     def fit(self, *_: object, **__: object) -> None:
-        """scikit-learn takes only what has one."""
+        # scikit-learn takes only what has this method.
         raise UserError("This model is fitted already.", "Make another with carbonbench.fit.")
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -153,6 +155,9 @@ def load(
     `device` is `cpu`, `cuda`, or `auto` for the one that it was fitted on, where there is one.
     `threads` is how many share the work on one input. A folder that holds a plug-in needs
     `trust_code`, and one with a hosted model needs that service's URL as `api`.
+
+    `threads` is 1 by default for a portable model. For any other it applies to the whole process,
+    and by default that stays as it is. A model that was fitted on a GPU runs in fp32 without one.
     """
     folder = user_path(os.fspath(path)).absolute()
     options = LoadOptions(device=device, threads=threads, trust_code=trust_code, api=api)

@@ -60,7 +60,10 @@ class Dev:
         checkpoints: Checkpoints | None = None,
     ) -> None:
         """`read` turns an item's input into what a method sees. `seed` is the study's."""
-        self.seed, self.episodes = dev_seed(seed), episodes
+        self.seed = dev_seed(seed)
+        """For the training's own randomness."""
+        self.episodes = episodes
+        """How many episodes `dev_use` asked for."""
         self._items, self._read, self._range = items, read, bounds
         self._family = FAMILIES[family]
         self._sampler = sampling and Sampler(items, sampling, self.seed, family)

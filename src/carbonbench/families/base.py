@@ -57,6 +57,8 @@ class SameScores:
 
 
 class Family(ABC):
+    """A kind of label. A method that calls `self.context.family` can serve several kinds."""
+
     # These enter the keys of stored results. Raise the first when prompts, parsing or targets
     # change, and the second when the same examples would give an episode other classes or labels.
     version: ClassVar[int] = 1

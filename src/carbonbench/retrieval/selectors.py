@@ -25,6 +25,7 @@ class Candidates:
     declare: Declare = lambda flops: None
 
     def generator(self, purpose: str) -> np.random.Generator:
+        """Seeded by the episode, with a stream for each purpose."""
         return generator(self.seed, purpose)
 
 

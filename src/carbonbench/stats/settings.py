@@ -89,7 +89,8 @@ class Proxy(Settings):
     alpha: Amount = 1.0
     """The weight of each example retrieved or shown, L."""
     beta: Amount = 0.1
-    """The weight of rank times steps, r s."""
+    """The weight of rank times steps, r s. r is the trained parameters, without the head, over
+    those of rank-1 LoRA on the same model."""
     gamma: Amount = 0.5
     """The weight of retrieval, `retr`."""
     kappa: Amount = 0.0
@@ -174,7 +175,9 @@ class Analysis(Settings):
     weighted_costs: dict[str, dict[str, CostTerm]] = Field(default_factory=dict)
     """Sums of costs, as `{name: {cost: {weight, scale}}}`. Each is an axis."""
     proxy: Proxy | None = None
-    """The weights of the proxy cost, which does not depend on the machine."""
+    """The weights of the proxy cost, which does not depend on the machine: alpha L + beta r s +
+    gamma Retr(m, L) + kappa bytes + per_step s. It sees no embedding and no closed-form fit. List
+    `proxy` under `costs` to make it an axis."""
     hypervolumes: list[list[str]] | None = None
     """Lists of costs that get a joint hypervolume. Default: the first two or three axes."""
     reference_utility: Annotated[float, Field(strict=True, ge=0, lt=1)] = 0.0

@@ -341,7 +341,7 @@ _DECLARED = [
         ],
         position_rows,
         section="tracks",
-        see="[the continual track](continual.md#results)",
+        see="[the continual track](tracks.md#continual)",
     ),
     *stages.TABLES,
     *gates.TABLES,
@@ -358,7 +358,7 @@ _DECLARED = [
             Column("identified", bool, "Whether the grid tells the weights apart."),
         ],
         lambda study: study.once(costs.proxy_weights)[0],
-        see="[the proxy cost](proxy-cost.md#fitted-weights)",
+        see="[the proxy cost](config.md#analysisproxy)",
     ),
     Table(
         "ablations",
@@ -459,7 +459,7 @@ _DECLARED = [
         ],
         communication_rows,
         section="tracks",
-        see="[the federated track](federated.md)",
+        see="[the federated track](tracks.md#federated)",
     ),
     Table(
         "recall",
@@ -474,7 +474,7 @@ _DECLARED = [
             Column("seconds_per_key", float, "The time of a search.", "s"),
         ],
         recall_rows,
-        see="[retrieval](retrieval.md#costs-and-records)",
+        see="[retrieval](retrieval.md#memories)",
     ),
     Table(
         "repeats",

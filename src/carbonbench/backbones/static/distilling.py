@@ -16,7 +16,7 @@ from carbonbench.backbones.encoders.text_encoder import TextEncoder
 from carbonbench.backbones.static.model import TOKENIZER, WEIGHTS
 from carbonbench.core.errors import UserError
 
-# Both were chosen on dev rows, as docs/static-embeddings.md tells.
+# Both were chosen on dev rows with MiniLM, by benchmarks/static_embeddings.py.
 WIDTH = 256
 SMOOTHING = 5e-5  # a token this frequent weighs half as much as a rare one
 _TOKENS_A_PASS = 768

@@ -82,6 +82,8 @@ class Seen(NamedTuple):
 
 
 class LinearMethod(Method[CanEmbed], Generic[FeaturesT]):
+    """A linear head on frozen features. One that defines only `fit` exports as portable."""
+
     version = 1
     needs = (FEATURES,)
     # Whether the map gives the logits of the targets' shares, rather than the shares.

@@ -12,6 +12,8 @@ from carbonbench.retrieval.settings import SELECTORS, Request
 
 
 class RetrievingMethod(Method[BackboneT, StateT]):
+    """Has the retrieval knobs, and a memory to search by them."""
+
     version = 1
     # Whether, on a language model, it can use examples of classes that it is not asked about.
     shows_other_classes: ClassVar[bool] = False
