@@ -19,7 +19,9 @@ class Continual(Settings):
     block: Annotated[int, Field(strict=True, ge=2, le=MAX_BLOCK)] = 10
     """Episodes in a block. `episodes` must be a multiple of it."""
     drift: Literal["none", "domain", "language", "shift", "classes"] = "none"
-    """What changes through a block."""
+    """What changes through a block. `shift` raises the task's own from 0, though not its class
+    names or `rotate`. `classes` brings `ways` new ones at each stage, and is for classification
+    alone."""
     pace: Literal["abrupt", "gradual"] = "abrupt"
     """`abrupt` gives each stage an equal run of episodes. `gradual` moves evenly from the first
     stage to the last."""
@@ -28,7 +30,8 @@ class Continual(Settings):
     order: tuple[str, ...] = ()
     """The domain or language of each stage. Default: drawn for each block."""
     state_mb: Positive = 10.0
-    """The limit on what a method carries, in millions of bytes."""
+    """The limit on what a method carries, in millions of bytes. A larger state fails its episode as
+    `oom`."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -76,7 +76,9 @@ class Dataset(Settings):
     sheet: str | None = None
     """A workbook's sheet, where several could hold the data."""
     lists: str | None = None
-    """A folder with a list of classes or of media files for each part, or one such list."""
+    """A folder with a list of classes or of media files for each part, or one such list. An entry
+    is a class, or a file with or without its class's number. What is not listed is left out, and
+    `/rot090` after a class makes a new class of its rotated images."""
     root: str | None = None
     """The folder that a table's or a list's media paths start from."""
 

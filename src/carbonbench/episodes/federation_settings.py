@@ -24,7 +24,10 @@ class Federation(Settings):
     clients: PositiveCount = 5
     """How many there are. Each gets at least one labelled example."""
     partition: Literal["even", "dirichlet", "domain"] = "even"
-    """How the support is dealt."""
+    """How the support is dealt. `even` gives like shares of each class. `dirichlet` draws each
+    class's shares. `domain` gives each domain and language whole to one client. Under the first
+    two, the same task without `federated` has the same examples, and so is the central
+    reference."""
     alpha: Positive = 0.5
     """For `dirichlet`. The lower it is, the fewer clients hold each class."""
     queries: Literal["global", "per_client"] = "global"
@@ -32,7 +35,8 @@ class Federation(Settings):
     max_rounds: Count = 20
     """A config that needs more is refused. With 0, the task is local only."""
     privacy: Privacy | None = None
-    """The weakest differential privacy that the task admits."""
+    """The weakest differential privacy that the task admits. A config that sends nothing always
+    passes, and one that retrieves from the server never does."""
 
     @model_validator(mode="after")
     def _alpha_has_an_effect(self) -> Self:

@@ -82,7 +82,9 @@ class Sampling(Settings):
     variable: Variable | None = None
     """Ranges from which each episode draws its own ways and shots."""
     stratify: StrictBool = False
-    """Visits the domains in turn. A round is then the statistical unit."""
+    """Visits the domains in turn. A round is then the statistical unit. `episodes` must be a
+    multiple of their number. It narrows an interval only if the domains differ much, and there are
+    many rounds."""
     small_classes: Literal["refuse", "skip"] = "refuse"
     """`skip` leaves out classes that are too small, with a warning. It is the default of a
     `continual` or multi-label task."""

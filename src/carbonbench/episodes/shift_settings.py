@@ -34,7 +34,8 @@ class Rotation(Settings):
     rank: Annotated[PositiveCount, Field(multiple_of=2)] = 8
     """The dimension of the subspace that is turned, an even number."""
     layer: PositiveCount | Literal["output"] | None = None
-    """A block, counted from 1. `output` is the null control. Default: the middle block."""
+    """A block, counted from 1. `output` keeps every cosine, as a null control. Default: the
+    middle block."""
 
     @model_validator(mode="before")
     @classmethod
@@ -46,7 +47,8 @@ class Shift(Settings):
     """Each number is a severity. 0 is the clean end of a series, and None is no series."""
 
     blur: Annotated[float, Field(strict=True, ge=0, le=50)] | None = None
-    """Images: a Gaussian's standard deviation, in pixels."""
+    """Images: a Gaussian's standard deviation, in pixels. It grows in proportion where the shorter
+    side is over 224."""
     noise: Annotated[float, Field(strict=True, ge=0, le=10)] | None = None
     """Images and audio: Gaussian noise, as a share of the full range or of the clip's root mean
     square."""
@@ -57,9 +59,11 @@ class Shift(Settings):
     edges: Share | None = None
     """Images: a blend with a drawing of its edges."""
     typos: Share | None = None
-    """Text: the share of letters that are mistyped."""
+    """Text: the share of letters that are mistyped. Like `style`, it keeps the number of words and
+    alters no label or answer."""
     style: Share | None = None
-    """Text: the share of words written as in a hasty message."""
+    """Text: the share of words written as in a hasty message. Its rules are for English. Other
+    languages mostly lose case, punctuation and vowels."""
     paraphrase: Share | None = None
     """The share of episodes whose prompt template is replaced by a paraphrase."""
     time: Share | None = None
@@ -67,7 +71,8 @@ class Shift(Settings):
     topic: Share | None = None
     """The share of examples that are replaced by ones from `split.topics`."""
     labels: Labels | None = None
-    """How the classes are named."""
+    """How the classes are named. Under `permuted` no class keeps its name, `abstract` gives A, B
+    and C, and `described` shows only `dataset.descriptions`."""
     rotate: Rotation | None = None
     """An angle by which a backbone's hidden activations are turned, or a map."""
 

@@ -58,7 +58,8 @@ class Channel:
     def exchange(self, message: Any) -> Conversation:
         """One round: `reply = yield from channel.exchange(message)`, within `adapt`.
 
-        The reply is what the server's `aggregate` makes of all clients' messages.
+        The reply is what the server's `aggregate` makes of all clients' messages. A message is JSON
+        with NumPy arrays, so a dict's keys must be text, and a tuple arrives as a list.
         """
         self._unsent += 1
         return self._converse(message)

@@ -34,7 +34,9 @@ class Hardware(Settings):
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     """`auto` is bf16 on a GPU that has it (Ampere and later), and otherwise fp32."""
     sensor: SensorName = "auto"
-    """What gives the energy. `auto` measures where it can, and otherwise models."""
+    """What gives the energy. `auto` measures where it can, and otherwise models. Under `rapl` and
+    `codecarbon`, metered jobs run one at a time. A sensor that is named and does not work is an
+    error."""
     cpu_model: str | None = None
     """The CPU that jobs must run on, as a cluster declares it. `*` matches any text. Default: this
     machine's."""

@@ -293,7 +293,8 @@ class Method(ABC, Generic[BackboneT, StateT]):
     def carry(self, state: StateT) -> Any:
         """On the continual track: the part of the state that is kept for the block's next episode.
 
-        Nothing else is, and its size as bytes is limited.
+        Nothing else is, and its size as bytes is limited. It may hold None, numbers, text, bytes,
+        NumPy arrays, lists, tuples, sets, dicts, inputs and `Support`s.
         """
         return state
 

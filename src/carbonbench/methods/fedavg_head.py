@@ -23,6 +23,7 @@ class FedAvgHead(FedAvg[CanEmbed]):
     needs = (FEATURES,)
 
     class Knobs(AveragingKnobs):
+        # Both were chosen on dev episodes of Banking77 and xSID, with MiniLM.
         steps: PositiveCount = 2
         """Steps in a round, each on all of a client's examples."""
         lr: Positive = 2.0

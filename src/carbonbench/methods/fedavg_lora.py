@@ -1,4 +1,8 @@
-"""FedAvg of LoRA's factors, each averaged by itself, and on an encoder of the head too."""
+"""FedAvg of LoRA's factors, each averaged by itself, and on an encoder of the head too.
+
+On an encoder it takes one uncompressed round more, to start the head from everyone's class means.
+`max_rounds` must leave room for that round on any backbone.
+"""
 
 from dataclasses import replace
 from typing import Any

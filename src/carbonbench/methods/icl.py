@@ -42,22 +42,29 @@ class IclKnobs(Request):
     demos: int | str = "all"
     """How many support examples are shown, or `all`."""
     selection: str = "balanced"
-    """Which ones: `balanced` or `random`."""
+    """Which ones: `balanced` or `random`. A higher `demos` adds to the examples of a lower one."""
     order: str = DEFAULT_ORDER
     """`interleaved`, `random`, `canonical` or `reversed`; with a memory, also `similarity` or
-    `diversity`."""
+    `diversity`. `interleaved` is random rounds of one example a class, and `canonical` goes class
+    by class. It never changes which examples are shown."""
     votes: Annotated[PositiveCount, Field(le=MAX_VOTES)] = 1
-    """How many orders are asked."""
+    """How many orders are asked. Each costs a whole prompt. Their probabilities are averaged, and
+    of written answers the commonest wins."""
     template: TemplateName = None
-    """A shipped prompt template, or a `.toml` file. Default: the family's."""
+    """`arrow`, `fields`, `instructed` or `label_only` for classes; `labels`, `entities`, `question`
+    and `rating` for the other families; or a `.toml` file. Only the default for classification was
+    tuned. Default: the family's."""
     format: FormatName = "auto"
     """A chat's turns, or plain text. `auto` is `chat` for a model trained on its template."""
     decoding: Literal["auto", "score", "generate"] = "auto"
-    """`auto` scores where the family has a fixed list of answers."""
+    """`auto` scores where the family has a fixed list of answers. In regression those are up to 12
+    round numbers, and the prediction is their expected value."""
     max_tokens: PositiveCount | None = None
     """The longest reply. Default: the family's."""
     calibration: Literal["none", "contextual", "temperature"] = "none"
-    """How the scores are corrected."""
+    """How the scores are corrected. `contextual` divides by the probabilities for an empty input.
+    `temperature` is fitted on the support, for about four more prompts. It changes no prediction,
+    so it shows only under `brier`, and is too high with one demonstration a class."""
     prefix_cache: StrictBool = True
     """Runs the demonstrations once, and not for each query."""
 

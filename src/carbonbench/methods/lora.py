@@ -24,7 +24,9 @@ class Lora(TuningMethod):
         rank: Annotated[PositiveCount, Field(le=1024)] = 8
         """That of each update. Alpha equals it."""
         saved: str | None = None
-        """A peft adapter's folder, which is then the `pretrained` start."""
+        """A peft adapter's folder, which is then the `pretrained` start. `rank` must be the
+        adapter's. DoRA, ranks by layer, trained biases, and starts that change the model's own
+        weights, such as PiSSA, are refused."""
 
         @model_validator(mode="after")
         def _check_saved(self) -> Self:

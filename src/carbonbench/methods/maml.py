@@ -45,6 +45,7 @@ class Maml(MetaMethod[Adapted]):
     class Knobs(MetaKnobs):
         steps: Count = 5
         """Inner steps in an episode. Configs that differ only in it share one training."""
+        # Chosen over 1 on dev alphabets of Omniglot, as benchmarks/meta_settings.py compares knobs.
         lr: Positive = 0.3
         """The inner rate, in meta-training too."""
         schedule: Literal["constant", "linear", "cosine"] = "constant"

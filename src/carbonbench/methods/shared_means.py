@@ -30,6 +30,7 @@ class SharedMeans(SharingMethod[CanEmbed]):
     needs_classes = True
 
     class Knobs(SharingKnobs):
+        # Chosen on dev episodes of Banking77 and xSID, with MiniLM.
         blend: Share = 0.1
         """In `hybrid`, the weight of the cosine to a client's own means."""
         epsilon: Annotated[Positive, Field(ge=1e-3, le=1e3)] | None = None

@@ -113,7 +113,8 @@ class Request(Settings):
     sketch: PositiveCount | None = None
     """Selects on a Gaussian projection of this width."""
     weights: Literal["none", "relevance", "fisher"] = "none"
-    """Scales what a candidate adds in the selection."""
+    """Scales what a candidate adds in the selection. `relevance` is its cosine to the nearest key,
+    and `fisher` how unsure the support's class means are of it."""
     item_cost: Positive | None = None
     """Stops before the first item that lowers tr((Z'Z + rho I)^-1) by less than this."""
     realign: StrictBool = False

@@ -40,7 +40,8 @@ class CostSettings(Settings):
     reference: Positive | None = None
     """The hypervolume's reference cost. Default: the top of the range."""
     cap: Positive | None = None
-    """The most that an episode can cost, which gives the cost's bounds a guarantee."""
+    """The most that an episode can cost, which gives the cost's bounds a guarantee. A value over it
+    is an error, and a loose one widens the bounds."""
     exact: Annotated[bool, Field(strict=True)] | None = None
     """The cost never varies within a config. Default: true for `params`."""
     timed: Annotated[bool, Field(strict=True)] | None = None
@@ -100,7 +101,8 @@ class Proxy(Settings):
     retr: Literal["L", "m", "m+L", "m*L", "L*log(m)"] = "L"
     """What retrieving L items from a pool of m costs."""
     fit: Literal["seconds", "cpu_seconds", "joules", "joules_gross"] | None = None
-    """In place of the weights: the measured cost that they are fitted to, on dev."""
+    """In place of the weights: the measured cost that they are fitted to, on dev. It suits methods
+    on one backbone."""
 
     @model_validator(mode="after")
     def _declared_or_fitted(self) -> Self:
@@ -156,7 +158,9 @@ class Analysis(Settings):
     confidence: Annotated[float, Field(strict=True)] = 0.95
     """Of every interval and verdict, from 0.5 to below 1."""
     interval: IntervalKind = "betting"
-    """The kind of interval for a mean."""
+    """The kind of interval for a mean. `t` is approximate and `bootstrap` exploratory. The others
+    hold at any sample size, `subgaussian` only if its `variance_proxy` is true. `anytime` also lets
+    you look and then add episodes."""
     variance_proxy: Positive | None = None
     """The utility's, for `interval: subgaussian`."""
     resamples: Annotated[int, Field(strict=True, ge=100, le=100_000)] = 2000
@@ -195,12 +199,14 @@ class Analysis(Settings):
     ablations: list[Ablation] = Field(default_factory=list)
     """Knobs whose effect is given as a paired change."""
     portfolio: dict[str, Amount] = Field(default_factory=dict)
-    """Mean budgets, as `{cost: budget}`, under which a mix of configs is chosen on dev."""
+    """Mean budgets, as `{cost: budget}`, under which a mix of configs is chosen on dev. Each task,
+    domain and severity gets one config, by an exact integer program."""
     portfolio_episodes: PositiveCount | None = None
     """The episodes that share the portfolio's start-up and offline costs. Default: all test
     episodes."""
     coverage: Coverage | None = None
-    """Asks for a few configs, such that one of them does well on most episodes."""
+    """Asks for a few configs, such that one of them does well on most episodes. They are picked
+    greedily on dev, or else on test, which is exploratory."""
     leaderboard: Leaderboard = Leaderboard()
     """A metric, or a map. Default: `auf_log` on the first axis, or `utility` if a config has no
     metered episode."""

@@ -51,7 +51,8 @@ class Task(Sampling, Simulation):
     """A name from `carbonbench data list`, a file, a folder, `hf://datasets/OWNER/NAME`, or a map.
     Default: required, unless there is a `simulator`."""
     source: Dataset | None = None
-    """Under `cross_domain`, a second data set that serves as dev."""
+    """Under `cross_domain`, a second data set that serves as dev. Near-duplicates of the first are
+    not sought in it."""
     family: str = DEFAULT_FAMILY
     """`classification`, `multi_label`, `tagging`, `generation`, `regression` or `decision`.
     Default: the data's own."""

@@ -46,7 +46,8 @@ class Service(Settings):
     patience_s: NotNegative = 600.0
     """How long one request may be tried, pauses included."""
     refusals: list[Text] = Field(default_factory=list)
-    """Phrases that mark an error as the service declining an input."""
+    """Phrases that mark an error as the service declining an input. The protocol has no code for
+    that, and an error in unknown words stops the run."""
 
     @field_validator("api", mode="before")
     @classmethod

@@ -31,7 +31,8 @@ class ClosedFormKnobs(Settings):
     names: StrictBool = True
     """On text or with a CLIP, each class's name and description is one more example of it."""
     self_training: Count = 0
-    """Rounds of guessing labels for the unlabelled inputs, which then join the examples."""
+    """Rounds of guessing labels for the unlabelled inputs, which then join the examples. It serves
+    classification only. Inputs of no class get a guess too."""
 
 
 class ClosedFormMethod(Method[CanEmbed, State]):

@@ -64,7 +64,8 @@ class SharingKnobs(Settings):
     mode: Literal["server", "hybrid", "local"] = "server"
     """After sharing, `hybrid` adapts to a client's own examples. `local` sends nothing."""
     bits: Literal[32, 16, 8, 4] = 32
-    """The size of each value in a message, in both directions."""
+    """The size of each value in a message, in both directions. What rounding and `keep` lose is not
+    carried to the next round."""
     keep: Annotated[float, Field(strict=True, gt=0, le=1)] = 1.0
     """The share of a message's values that is sent, the largest."""
 

@@ -50,15 +50,20 @@ class Linear(NamedTuple):
 
 class LinearKnobs(Settings):
     pairs: StrictBool = False
-    """Each input is two lines of text, which are embedded apart and then compared."""
+    """Each input is two lines of text, which are embedded apart and then compared. Use it for
+    similarity and entailment, of which one embedding of both says little."""
     centre: Literal["none", "support", "unlabelled", "dev"] = "none"
     """Whose mean is subtracted from the features. `unlabelled` is both parts of the support."""
     whiten: Literal["none", "support", "unlabelled"] = "none"
     """Whose covariance then whitens them."""
+    # The strongest that lost under 0.3 points on dev, by benchmarks/unlabelled_weights.py.
     damping: Positive = 3.0
-    """The higher it is, the less they are whitened."""
+    """The higher it is, the less they are whitened. A direction with a share s of the variance
+    shrinks by 1 / sqrt(1 + s / `damping`)."""
     normalise: StrictBool = True
-    """Features have unit length, before any centring or whitening and again after it."""
+    """Features have unit length, before any centring or whitening and again after it. Try `false`
+    on numeric columns whose scale matters. `tfidf`, and models that end in a normalising layer,
+    have unit length anyway."""
     transductive: StrictBool = False
     """They are then centred on the mean of the queries and of all the support that is read."""
 

@@ -40,10 +40,12 @@ class Weights(NamedTuple):
 
 class RegulariserKnobs(Settings):
     regulariser: Literal["none", "entropy", "consistency", "squared_output"] = "none"
-    """A penalty on the outputs for unlabelled inputs."""
+    """A penalty on the outputs for unlabelled inputs. `entropy` is that of their softmax, and needs
+    logits. `consistency` is the squared difference from a copy with typos or noise.
+    `squared_output` pulls them towards the mean."""
     unlabelled_weight: Positive | None = None
-    """That of the unlabelled rows' mean penalty, beside the labelled rows' mean loss. Default: by
-    method."""
+    """That of the unlabelled rows' mean penalty, beside the labelled rows' mean loss. The defaults
+    come from few dev episodes, and tuning's from `lora` alone, so sweep it. Default: by method."""
 
     @model_validator(mode="after")
     def _weighs_something(self) -> Self:

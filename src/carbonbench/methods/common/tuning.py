@@ -42,7 +42,8 @@ class StepKnobs(Settings):
     stop_loss: Positive | None = None
     """Stops after the first step whose loss is at most this."""
     patience: PositiveCount | None = None
-    """Stops once the loss has stalled for this many steps."""
+    """Stops once the loss has stalled for this many steps. To stall is to stay within 1% of the
+    best loss before."""
 
 
 class StartKnobs(MetaTrain):
@@ -62,7 +63,8 @@ class InnerKnobs(ClassWeightKnobs, RegulariserKnobs, StepKnobs):
 class TuningKnobs(InnerKnobs):
     start: Literal["zero", "pretrained", "meta"] = "zero"
     """The weights that an episode begins from: the model's own, or ones trained or meta-learned on
-    dev."""
+    dev. `pretrained` minimises the loss of dev episodes' queries, and `meta` is first-order
+    MAML."""
     meta_train: StartKnobs = StartKnobs()
     """How the last two are learned."""
     template: TemplateName = None
