@@ -1,6 +1,7 @@
 """The cheapest config that is as good as the best."""
 
 import pytest
+from report.logs import cut, make_log, results_folder
 
 from carbonbench.analysis.deciding.best import Gaps
 from carbonbench.analysis.deciding.cheapest import cheapest_as_good
@@ -71,4 +72,13 @@ def test_a_study_can_declare_that_choice_and_its_budget(project):
     assert len(found.weakest_classes) == 3 and "inf" not in str(found)
     freed = recommend(project.results, budget={"latency_p50": 10})
     assert (freed.method, freed.cost) == ("ridge", "cpu_seconds")
-    assert freed.verdict[0].startswith("Cheaper, but not shown to be as good: trivial")
+    assert freed.verdict[0].startswith("Cheaper, but surely worse: trivial")
+
+
+def test_a_rival_with_other_episodes_adds_on_the_shared_ones(tmp_path):
+    log = make_log({"cheap": (0.8, 1), "dear": (0.805, 10)}, 40, noise=0, n_queries=1)
+    log["utility"] -= 0.2 * (log["episode"] >= 30)
+    log = cut(log.assign(joules_adapt=0.0, joules_infer=log["joules"]), episodes={"cheap": 30})
+    found = recommend(results_folder(tmp_path, log, deploy={"cost": "joules"}))
+    assert found.choice.utility.value > found.runners_up[0].utility.value
+    assert found.verdict[0].startswith("On the 30 episodes that both ran, dear adds 0.005 [")

@@ -17,6 +17,7 @@ _STANDINGS = {
     "under_target": "under target",
     "unknown_cost": "cost unknown",
 }
+_IN_THE_SET = {True: "may be best", False: "not the best"}
 
 
 def print_recommendation(found: Recommendation) -> None:
@@ -79,7 +80,7 @@ def _config_rows(found: Recommendation) -> Iterator[list[str]]:
             span(own.utility),
             span(own.gap) if own.gap else "",
             billed(found, own, found.cost) if bill else "unknown" * bool(found.cost),
-            "chosen" if own is found.choice else standing or "may be best" * own.possibly_best,
+            "chosen" if own is found.choice else standing or _IN_THE_SET[own.possibly_best],
         ]
     if (more := len(configs) - _MOST_CONFIGS) > 0:
         yield [f"and {more:,} more in --json", "", "", "", ""]

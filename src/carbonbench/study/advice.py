@@ -30,7 +30,8 @@ def advise(
     loaded = {name: method for name, method in loaded.items() if not is_gain_entry(name)}
     methods = {name: method.cls for name, method in loaded.items()}
     yield from _unused_revisions(study, file, runs)
-    yield from _untried(runs, methods)
+    if not study.analysis.deploy:  # One model is wanted there, and no method's frontier.
+        yield from _untried(runs, methods)
     yield from undeclared(loaded)
     yield from _flattered(runs)
     yield from _metered_for_lack_of_needs(study, runs, methods)

@@ -165,17 +165,28 @@ def _against_other_costs(found: Recommendation, choice: Candidate) -> Iterator[s
     """What the best would add, and what the best of the cheaper ones would lose."""
     price = found.price(choice)
     rivals = sorted(found.runners_up, key=lambda own: -own.utility.value)
-    if rivals and (gap := rivals[0].gap) and gap.value < 0:
-        yield f"The highest score is that of {_priced(found, rivals[0])}: it adds {_gain(gap)}."
+    if best := next((r for r in rivals if r.gap and r.gap.value < 0), None):
+        yield _on_the_best(found, choice, best)
     if cheaper := next((r for r in rivals if LIKE_COST * found.price(r) < price), None):
+        worth = "surely worse" if cheaper.gap and cheaper.gap.lo > 0 else "not shown to be as good"
         yield (
-            f"Cheaper, but not shown to be as good: {_priced(found, cheaper)}. The choice's lead "
-            f"is {span(cheaper.gap)}."
+            f"Cheaper, but {worth}: {_priced(found, cheaper)}. The choice's lead is "
+            f"{span(cheaper.gap)}."
         )
 
 
-def _gain(gap: Interval) -> str:
+def _on_the_best(found: Recommendation, choice: Candidate, best: Candidate) -> str:
+    if best.episodes == choice.episodes:
+        return f"The highest score is that of {_priced(found, best)}: it adds {_gain(best.gap)}."
+    # Their scores are on different episodes, so the one that adds may show the lower.
+    shared = counted(min(best.episodes, choice.episodes), found.basis.unit)
+    price = f", for {billed(found, best, found.cost)}" if found.bill(best) else ""
+    return f"On the {shared} that both ran, {best.name} adds {_gain(best.gap)}{price}."
+
+
+def _gain(gap: Interval | None) -> str:
     """A rival's, from the choice's gap to it."""
+    assert gap, "every config beside a choice has its gap"
     return span(Interval(value=-gap.value, lo=-gap.hi, hi=-gap.lo))
 
 

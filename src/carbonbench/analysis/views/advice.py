@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from carbonbench.analysis.summary import ConfigLine, Overview, Summary
 from carbonbench.analysis.wording import (
     capitalised,
+    config_name,
     joined,
     knob_texts,
     percent,
@@ -70,7 +71,8 @@ def _advice(found: "Recommendation", manifest: Manifest, exported: Sequence[str]
     # The caveat is on the clock, and stands beside a cost that goes by it.
     timed = _CLOCKED.intersection([*costs, *_billed_costs(found)])
     beside, apart = ([found.caveat], []) if timed else ([], [found.caveat])
-    sentences = [*(exported or [found.expectation]), _bill(found), *beside, *found.verdict]
+    figures = [*(exported or [found.expectation]), _bill(found), *beside]
+    sentences = [_stages(found, manifest), *figures, *found.verdict]
     return Overview(
         task=task,
         description=f"{manifest.task(task).description}; {counted(basis.episodes, basis.unit)}",
@@ -83,6 +85,14 @@ def _advice(found: "Recommendation", manifest: Manifest, exported: Sequence[str]
         notes=list(filter(None, [*apart, *found.notes])),
         for_new_rows=True,
     )
+
+
+def _stages(found: "Recommendation", manifest: Manifest) -> str:
+    """What a chosen cascade is made of, which its name does not say."""
+    chosen = (c for c in manifest.configs if (c.method, c.config) == (found.method, found.config))
+    if not (stages := [config_name(*member) for own in chosen for member in own.members]):
+        return ""
+    return f"It asks {stages[0]} first, and if that is unsure {', then '.join(stages[1:])}."
 
 
 def _billed_costs(found: "Recommendation") -> list[str]:
@@ -124,6 +134,8 @@ def _line(
         usual = "may be the best" if own.possibly_best else "not the best"
         verdict = _STANDINGS.get(own.standing, usual)
     verdict += f"; failed {counted(own.failures, 'time')}" * bool(own.failures)
+    if own.episodes < found.basis.episodes:
+        verdict += f"; {counted(own.episodes, found.basis.unit)}"
     # An exported model's own sentence has its one interval.
     bare = is_chosen and is_exported
     return ConfigLine(

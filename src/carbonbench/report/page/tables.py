@@ -74,6 +74,8 @@ def _worth_showing(
         return frame[:0]
     if {"by", "level"} <= set(frame):  # One level is the whole.
         frame = frame[frame.groupby("by")["level"].transform("nunique") > 1]
+    if name == "savings" and not frame["task"].isin(benchmarked).any():
+        frame = frame.drop(columns=frame.filter(like="utility_lost").columns)
     if TABLES[name].section == "tables" and "task" in frame and _JUDGEMENTS & set(frame):
         judged = [set(task.split(" + ")) <= {*benchmarked} for task in frame["task"]]
         frame = frame[frame["task"].isin(benchmarked) | pd.Series(judged, frame.index, bool)]
