@@ -8,6 +8,7 @@ import pyarrow
 import pytest
 import python_reference
 import table_reference
+from manual import PAGES, name_of, prose_of
 from project import CHECKOUT, PLUGINS
 from ruamel.yaml import YAML
 
@@ -18,7 +19,7 @@ from carbonbench.metering.ledger import CLOCKS
 from carbonbench.methods.registry import BUILT_IN
 from carbonbench.results import columns, layout
 
-PAGES = [*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/*.md"), *CHECKOUT.glob("[cr]*/README.md")]
+each_page = pytest.mark.parametrize("page", PAGES, ids=name_of)
 
 
 def block(page, language):
@@ -68,11 +69,37 @@ def test_every_key_and_knob_has_its_meaning():
     assert [key.path for key in keys if not key.meaning] == [], "Write a string under its field"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(CHECKOUT)))
+@each_page
 def test_links(page):
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        linked = page.parent / target if target else page
-        assert linked.exists(), target
-        if anchor:
-            headings = re.findall(r"^#+ (.+)", linked.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+    links = re.findall(r"\]\((?!http)([^)]+)\)", prose_of(page.read_text("utf-8")))
+    assert [link for link in links if not leads_somewhere(link, page)] == []
+
+
+def leads_somewhere(link, page):
+    target, _, anchor = link.partition("#")
+    linked = page.parent / target if target else page
+    if not (anchor and linked.exists()):
+        return linked.exists()
+    headings = re.findall(r"^#+ (.+)", prose_of(linked.read_text("utf-8")), re.MULTILINE)
+    return anchor in [re.sub(r"[^\w -]", "", own).lower().replace(" ", "-") for own in headings]
+
+
+def test_the_code_names_only_pages_that_exist():
+    folders = "benchmarks config examples profiles resources scripts src suite workflow"
+    paths = (path for folder in folders.split() for path in (CHECKOUT / folder).rglob("*.*"))
+    texts = [path for path in paths if path.suffix in (".py", ".yaml", ".ipynb", ".smk", ".jinja")]
+    named = {
+        (link, name_of(path))
+        for path in texts
+        for link in re.findall(r"\bdocs/[\w-]+\.md(?:#[\w-]+)?", path.read_text("utf-8"))
+    }
+    assert named and [own for own in named if not leads_somewhere(own[0], CHECKOUT / "a")] == []
+
+
+@each_page
+def test_the_options_in_its_sentences_exist(page):
+    for name, command in command_reference.commands():
+        flags = {flag for own in command.params for flag in own.opts + own.secondary_opts}
+        for typed in re.findall(rf"`(?:carbonbench )?{name} ([^`]+)`", page.read_text("utf-8")):
+            ours = typed.partition("-- ")[0]  # The rest is Snakemake's.
+            assert set(re.findall(r"--[\w-]+", ours)) <= flags, f"{name} {typed}"

@@ -1,12 +1,9 @@
 """Tasks as a study gives them: grids, keys and mistakes."""
 
-import re
 from pathlib import Path
 
 import pytest
-from project import CHECKOUT
 
-from carbonbench.core.config_file import ConfigFile
 from carbonbench.core.errors import UserError
 from carbonbench.core.store import Store
 from carbonbench.data.settings import Dataset
@@ -15,7 +12,6 @@ from carbonbench.data.splits import Splitter
 from carbonbench.episodes.settings import Sampling
 from carbonbench.study.plan import Plan
 from carbonbench.study.planner import make_plan
-from carbonbench.study.reading import read_study
 from carbonbench.study.task_data import TaskData
 
 STUDY = """\
@@ -74,15 +70,6 @@ def test_a_diagnostic_split_gets_episodes_of_its_own(project):
     planned = plan(project, "split: {dev: 0, diagnostic: 0.4}", "episodes: 7")
     runs = [(run.split, run.episodes) for run in planned.runs if run.method == "whole"]
     assert runs == [("test", 7), ("diagnostic", 7)]
-
-
-def test_the_manuals_studies_are_valid(project):
-    blocks = re.findall(r"```yaml\n(.*?)```", (CHECKOUT / "docs/tasks.md").read_text(), re.DOTALL)
-    sizes = []
-    for block in blocks:
-        text = block if "methods:" in block else block + "methods: {trivial: {}}"
-        sizes.append(len(read_study(ConfigFile.read(project.write("doc.yaml", text))).tasks))
-    assert sizes == [3, 1, 1, 2, 5, 2, 4]
 
 
 def test_a_lone_entity_type_cannot_be_permuted(project):

@@ -5,6 +5,7 @@ import shlex
 import subprocess
 import sys
 import tarfile
+import textwrap
 from collections import defaultdict
 from functools import reduce
 from itertools import product
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import config_reference
 import pytest
+from manual import blocks_in
 from project import CHECKOUT, PLUGINS, tickets
 from promises.storing import MANUALS, pages
 from ruamel.yaml import YAML
@@ -20,6 +22,7 @@ from typer.main import get_command
 
 import carbonbench
 from carbonbench.cli.app import app
+from carbonbench.families.prompts import read_template
 from carbonbench.methods.registry import BUILT_IN
 from carbonbench.study.reading import read_config, read_study
 
@@ -49,7 +52,18 @@ def found(pattern):
 
 
 def blocks(language):
-    return found(rf"(?s)^```{language}\n(.*?)^```")
+    """The same for the blocks of code."""
+    return {
+        block: Path(name).stem
+        for manual in (*RELEASED.values(), TODAY)
+        for name, page in manual.items()
+        for block in (own._replace(is_run=True) for own in blocks_in(page))
+        if block.language == language
+    }
+
+
+def texts(language):
+    return {block.text: page for block, page in blocks(language).items()}
 
 
 def each(examples):
@@ -67,8 +81,11 @@ def test_the_public_names_import_no_torch():
     subprocess.run([sys.executable, "-c", program], check=True)
 
 
-@each({text: page for text, page in blocks("yaml").items() if ": ..." not in text})
+@each(texts("yaml"))
 def test_a_study_is_accepted(example, project):
+    example = example.replace("api: ..., model: ...", "api: 'https://a.example/v1', model: a")
+    if example.startswith("backbone:"):  # a part of an entry
+        example = "methods:\n  icl:\n" + textwrap.indent(example, "    ")
     if example.startswith("dataset:"):  # one spelling a line
         tasks = (f"  t{n}: {{{line}}}" for n, line in enumerate(example.splitlines()))
         example = "\n".join(["tasks:", *tasks])
@@ -85,6 +102,11 @@ def test_a_study_is_accepted(example, project):
         if (method := entry.get("method", name)) in BUILT_IN and "saved" not in entry:
             for knobs in grid_of(entry):
                 carbonbench.built_in(method).Knobs.model_validate(knobs)
+
+
+@each(texts("toml"))
+def test_a_template_is_accepted(example, project):
+    assert "{input}" in read_template(str(project.write("mine.toml", example))).input
 
 
 def grid_of(entry):
@@ -130,7 +152,7 @@ def models(tmp_path_factory):
 SHIPPED_PLUGINS = {path.read_text(): path.stem for path in sorted(PLUGINS.glob("*.py"))}
 
 
-@each(SHIPPED_PLUGINS | {c: p for c, p in blocks("python").items() if re.search(PLUGIN, c, re.M)})
+@each(SHIPPED_PLUGINS | {c: p for c, p in texts("python").items() if re.search(PLUGIN, c, re.M)})
 def test_a_plugin_runs(example, project, models):
     project.in_process = True
     project.write("my_methods.py", example)
@@ -152,23 +174,32 @@ def test_a_plugin_runs(example, project, models):
 
 
 def test_the_commands_are_accepted():
-    lines = [line for block in blocks("sh") for line in re.split(r"\n| && ", block)]
-    typed = [line for line in lines if line.startswith("carbonbench ") and "[" not in line]
+    lines = [line for block in blocks("sh") for line in block.commands if line[0] == "carbonbench"]
+    typed = [line for line in lines if not any(word.startswith("[") for word in line)]
     assert len(typed) > 25
     for line in typed:
-        command, (_, *words) = get_command(app), shlex.split(line, comments=True)
+        command, (_, *words) = get_command(app), line
         while hasattr(command, "commands"):
             command = command.commands[words.pop(0)]
-        command.make_context(line, words)
+        command.make_context(shlex.join(line), words)
 
 
-@each_release
+@pytest.mark.parametrize("manual", [*RELEASED.values(), TODAY], ids=[*RELEASED, "today"])
 def test_no_command_or_option_is_lost(manual):
-    rows = re.findall(r"^\| `([a-z]+(?: [a-z]+)?)\b.*\| (`--.*)", manual["docs/commands.md"], re.M)
+    page = manual["docs/commands.md"]
+    # 0.1.0 has a row a command, and later releases a section.
+    rows = re.findall(r"^\| `([a-z]+(?: [a-z]+)?)\b.*\| (`--.*)", page, re.M) or [
+        (name, " ".join(re.findall(r"^\| `(--.+?)`", section, re.M)))
+        for name, section in re.findall(r"(?ms)^## `(.+?)`$(.*?)(?=^## )", page)
+    ]
     assert len(rows) > 10
     for name, options in rows:
         command = reduce(lambda group, word: group.commands[word], name.split(), get_command(app))
-        flags = {flag for parameter in command.params for flag in parameter.opts}
+        flags = {
+            flag
+            for parameter in command.params
+            for flag in parameter.opts + parameter.secondary_opts
+        }
         assert set(re.findall(r"--[\w-]+", options)) <= flags, name
 
 
@@ -190,7 +221,8 @@ def reference(page):
                 choices = set(re.findall("`(.+?)`", kind))
                 # A default that is told in words may be reworded.
                 value = default if re.fullmatch("`[^`]+`|none|required|", default) else "in words"
-                sections[name][key] = {"choices": choices, "default": value}
+                # `score.name` stays where `score` has come to take a list too.
+                sections[name][key.replace("[]", "")] = {"choices": choices, "default": value}
     return {
         (name, key): facts
         for name, shared in takes.items()
