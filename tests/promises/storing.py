@@ -22,13 +22,14 @@ from unittest import mock
 
 import in_process
 import pandas as pd
-from exports import exported
+from exports import exported, planned
 from project import CHECKOUT, Project, tickets
 from tiny_models import tiny_encoder, tiny_lm
 
 import carbonbench
 from carbonbench.cli import app
 from carbonbench.core.store import Store
+from carbonbench.deploy.exporting import export
 from carbonbench.report import stages
 
 STORED = Path(__file__).parent / "stored"
@@ -36,7 +37,7 @@ ARCHIVES = sorted(STORED.glob("*.tar.xz"), key=lambda p: [*map(int, p.name.split
 MANUALS = Path(__file__).parent / "manuals"
 FOLDER = "results/study"
 ORPHAN = "shards/cpu/of/no/study/0-1"
-INPUTS = ["refund my invoice", "the courier is late", "reset password"]
+INPUTS = ["refund my invoice", "the courier is late", "reset password", "sunny in paris"]
 COMMANDS = {
     "show": f"show {FOLDER} --task tickets --method ridge --episode 1 --json",
     "recommend": f"recommend {FOLDER} --task tickets --cost tokens --predictions 1000 --json",
@@ -95,6 +96,7 @@ STUDY = {
         "reset": {"backbone": "tfidf", "tasks": ["blocks"]},
         "simpleshot": {"backbone": "tfidf", "tasks": ["clients"]},
         "kernel_ridge": {"backbone": "tfidf", "tasks": ["open", "sets"]},
+        "cascade": {"stages": ["kernel_ridge", "means"], "tolerance": 0.3, **_ON_TICKETS},
         # They share calls and a table of embeddings, and differ in their counts.
         "means": {"method": "simpleshot", "backbone": "encoder", "tasks": ["raced"]},
         "probe": {"method": "ridge", "backbone": "encoder", "tasks": ["raced"], "episodes": 8},
@@ -141,6 +143,8 @@ PORTABLE = {
     "onnx": {"method": "blend", "backbone": "encoder", "runtime": "onnx"},
     "static": {"method": "lda", "backbone": "encoder", "runtime": "static"},
 }
+# A cascade's last stage, after n-grams. The first makes a portable folder.
+LAST_STAGES = {"cascade": PORTABLE["onnx"], "staged": EXPORTS["blend"]}
 
 
 def unpack(archive, folder):
@@ -164,6 +168,19 @@ def _store_the_study(project):
     return {name: json.loads(command(line)) for name, line in COMMANDS.items()}
 
 
+def _store_the_cascades(project, out):
+    for name, last in LAST_STAGES.items():
+        project.study["methods"] = {
+            "early": PORTABLE["ngrams"],
+            "last": last,
+            "cascade": {"stages": ["early", "last"], "tolerance": 0.1},
+        }
+        with mock.patch.dict(project.task, split={"dev": 0}):
+            planned(project)
+            stored = export(project.results, "cascade", out / name).staging.stages
+        assert None not in [stage.share for stage in stored], "a stage was dropped"
+
+
 def _store_the_exports(project, out):
     tiny_lm(project.folder / "lm", **_SMALL)
     project.task["split"] = {"dev": 0.3, "memory": 0.2}
@@ -174,6 +191,7 @@ def _store_the_exports(project, out):
         )
     for name, entry in PORTABLE.items():
         exported(project, entry, out / name)
+    _store_the_cascades(project, out)
     project.task |= _SETS
     exported(project, {"method": "kernel_ridge", "backbone": "tfidf"}, out / "sets")
     exported(project, EXPORTS["adapter"], out / "tuned_sets")
