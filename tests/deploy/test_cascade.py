@@ -2,7 +2,9 @@
 
 import importlib.util
 import shutil
+from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,6 +17,7 @@ import carbonbench
 from carbonbench.api.candidates import Embedder, candidates
 from carbonbench.data.loading import load
 from carbonbench.data.settings import Dataset
+from carbonbench.deploy import timing
 from carbonbench.deploy.exporting import Options, export
 from carbonbench.deploy.rows import TaskRows
 from carbonbench.harness.worker.building import ready_method
@@ -147,3 +150,16 @@ def test_fit_tries_it_where_a_hold_out_can_show_its_tolerance(project):
 
     assert tried(93) == []
     assert tried(94) == [{"stages": ["ngrams", "blend"], "tolerance": 0.01, "episodes": 5}]
+
+
+def test_its_stated_speed_allows_for_a_busy_machine(project, monkeypatch):
+    on_ngrams(project, {"method": "kernel_ridge", "backbone": "tfidf"})
+    exported(project)
+    model = carbonbench.load("model")
+    for waits, idle in ((4, 0.25), (1.25, None)):
+        clocks = {"perf_counter": count(step=waits / 4), "process_time": count(step=0.25)}
+        ticking = SimpleNamespace(**{name: own.__next__ for name, own in clocks.items()})
+        monkeypatch.setattr(timing, "time", ticking)
+        speed = timing.speed_of(model, NEW)
+        assert (speed.latency_p50, speed.idle_p50) == (waits / 4, idle)
+        assert ("would otherwise take about 250 ms" in str(speed)) == bool(idle)

@@ -169,7 +169,7 @@ class _Fit:
 
 
 def _latencies(manifest: ModelManifest) -> dict[str, float]:
-    return manifest.speed.model_dump() if manifest.speed else {}
+    return manifest.speed.model_dump(include={*LATENCIES}) if manifest.speed else {}
 
 
 def _shape(data: Data, place: str) -> Shape:

@@ -102,7 +102,7 @@ class Staging(BaseModel):
             return f"Its last stage, {last.method}, answers everything: no other was sure enough."
         shares = ", ".join(f"{own.method} {own.share or 0:.0%}" for own in self.stages)
         return (
-            f"Its stages answered these shares of held-out rows: {shares}. With "
+            f"Refitted on all rows, it expects its stages to answer: {shares}. With "
             f"{1 - ERROR_RATE:.0%} confidence it loses {loss} against {last.method} alone."
         )
 
@@ -154,10 +154,15 @@ class Speed(BaseModel):
 
     latency_p50: float
     latency_p95: float
+    idle_p50: float | None = None  # the median CPU time, where the machine was busy
 
     def __str__(self) -> str:
         median, tail = (amount(1000 * own) for own in (self.latency_p50, self.latency_p95))
-        return f"A prediction takes {median} ms, and {tail} ms at the 95th percentile."
+        text = f"A prediction takes {median} ms, and {tail} ms at the 95th percentile."
+        if self.idle_p50:
+            idle = amount(1000 * self.idle_p50)
+            text += f" The machine was busy, and would otherwise take about {idle} ms."
+        return text
 
 
 class MoreLabels(BaseModel):

@@ -7,8 +7,10 @@ from bisect import bisect
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, count, cycle, islice, repeat
+from statistics import median
 from typing import Any
 
+from carbonbench.analysis.reading.waiting import BUSY
 from carbonbench.deploy.manifest import Speed
 from carbonbench.deploy.model import Model
 from carbonbench.metering.costs import TAIL_REQUESTS, latencies
@@ -36,12 +38,16 @@ def _as_for_new_inputs(model: Model) -> Iterator[Model]:
 
 
 def speed_of(model: Model, inputs: Sequence[Any]) -> Speed:
-    seconds: list[float] = []
+    seconds, used = list[float](), list[float]()
     requests = zip(cycle(inputs), _as_for_new_inputs(model), strict=False)
     for given, asked in islice(requests, _WARM_UPS + _REQUESTS):
-        began = time.perf_counter()
+        began, cpu = time.perf_counter(), time.process_time()
         asked.predict([given])
         seconds.append(time.perf_counter() - began)
+        used.append(time.process_time() - cpu)
         if len(seconds) >= _WARM_UPS + TAIL_REQUESTS and sum(seconds) > _ENOUGH_S:
             break
-    return Speed.model_validate(latencies(seconds[_WARM_UPS:]))
+    seconds, used = seconds[_WARM_UPS:], used[_WARM_UPS:]
+    on_cpu = model.manifest.device == "cpu" and not model.manifest.service
+    idle = median(used) if on_cpu and sum(seconds) > BUSY * sum(used) else None
+    return Speed.model_validate({**latencies(seconds), "idle_p50": idle})

@@ -4,7 +4,7 @@ from carbonbench.analysis.reading.panels import ConfigResult
 from carbonbench.results.manifest import Manifest
 
 # On a CPU, this many times more wall-clock than CPU time means that the work waited its turn.
-_BUSY = 1.5
+BUSY = 1.5
 
 
 def is_hosted(manifest: Manifest, method: str | None, config: str | None) -> bool:
@@ -21,6 +21,6 @@ def if_idle(entry: ConfigResult, cost: str, manifest: Manifest) -> float | None:
     if cost not in entry.costs or cost not in ("seconds", "usd") or not (wall and cpu):
         return None
     on_cpu = manifest.hardware.gpu == "none" and not is_hosted(manifest, *entry.key)
-    if not (on_cpu and wall.value > _BUSY * cpu.value > 0):
+    if not (on_cpu and wall.value > BUSY * cpu.value > 0):
         return None
     return entry.costs[cost].value * cpu.value / wall.value
