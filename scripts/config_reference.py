@@ -15,7 +15,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
-from pydantic import BaseModel
+from pydantic import BaseModel, BeforeValidator
 from pydantic.fields import FieldInfo
 
 from carbonbench.backbones.hosted.settings import Service
@@ -114,10 +114,19 @@ def _keys(model: type[BaseModel], prefix: str = "") -> Iterator[Key]:
         forms = [form for form in schema.get("anyOf", [schema]) if form.get("type") != "null"]
         choices = [str(word) for form in forms for word in _choices(form)]
         kinds = ", ".join(dict.fromkeys(_type({**schema, **form}) for form in forms))
+        if kinds == "list" and _takes_one_too(field):
+            kinds = "one, or a list"
         meaning = _strings_under_fields(_owner(model, name)).get(name, "")
         yield Key(prefix + path, meaning, kinds, _default(field), tuple(choices))
         for step, part in _models_within(field.annotation):
             yield from _keys(part, f"{prefix}{path}{step}.")
+
+
+def _takes_one_too(field: FieldInfo) -> bool:
+    """Its schema does not say that a validator puts a lone value into a list."""
+    forms = get_args(field.annotation)
+    marks = [*field.metadata, *(own for form in forms for own in getattr(form, "__metadata__", ()))]
+    return any(isinstance(own, BeforeValidator) and own.func("a") == ["a"] for own in marks)
 
 
 def _models_within(annotation: Any) -> Iterator[tuple[str, type[BaseModel]]]:

@@ -119,4 +119,6 @@ def type_in(program, *words):
         # No test may send a request to a page's hosted model.
         if words[0] in ("run", "check") and "api:" in Path(words[1]).read_text():
             words = ("plan", words[1])
+        if words[0] == "init":  # Its reader has no study yet.
+            Path("study.yaml").unlink(missing_ok=True)
         command(*words)

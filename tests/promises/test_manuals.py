@@ -28,7 +28,10 @@ from carbonbench.study.reading import read_config, read_study
 
 # Defaults that were changed on purpose, each with its upgrade step in CHANGELOG.md. Keys leave out
 # what is at its default, so any other change would pass old results off as the new setting's.
-NEW_DEFAULTS = {("prices", "device_hour"), ("tasks.NAME.dataset", "group")}
+NEW_DEFAULTS = {
+    *(("prices", "device_hour"), ("tasks.NAME.dataset", "group")),
+    *(("gates.NAME", "kind"), ("gates.NAME", "score")),
+}
 
 
 def unpacked(archive):
