@@ -125,6 +125,13 @@ def test_a_config_of_the_study_exports(expected):
     assert carbonbench.load("model").predict(["invoice charge refund"]) == ["billing"]
 
 
+def test_a_gate_of_the_study_exports(expected):
+    command(f"export {FOLDER} --method gate --out model --no-holdout --allow-changes")
+    model = carbonbench.load("model")
+    assert model.manifest.gate.method == "ridge"
+    assert model.predict(["invoice charge refund"]) == ["billing"]
+
+
 # An export warns when a library's upgrade has moved its scores.
 @pytest.mark.filterwarnings("error:.*what it was at the export")
 def test_the_exports_give_their_scores(release):

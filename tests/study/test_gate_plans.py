@@ -59,6 +59,7 @@ def test_a_gate_expands_into_runs_that_no_lambda_or_weight_changes(project):
         ({"score": "gian"}, "g.score", "Did you mean 'gain'"),
         ({"score": []}, "g.score", "at least|empty"),
         ({"score": {"name": "gain", "of": "rigde"}}, "g", "Did you mean 'ridge'"),
+        ({"score": {"of": "ridge"}}, "g", "Write `name: gain`"),
         ({"score": {"name": "gain", "backbone": "tfidf"}}, "g", "has no `backbone`"),
     ],
 )

@@ -57,7 +57,7 @@ def suggest(word: object, choices: Iterable[str]) -> str:
     """A sentence that offers the choice nearest to a mistyped word, or lists the choices."""
     from rapidfuzz import fuzz, process, utils
 
-    known = sorted(choices)
+    known = sorted(set(choices))
     nearest = process.extractOne(
         str(word), known, scorer=fuzz.ratio, processor=utils.default_process, score_cutoff=60
     )

@@ -100,6 +100,8 @@ class Gate(Settings):
         for score in (*self.score, *self.other_scores):
             if score.name == GAIN:
                 _check_gain(score, self.actions)
+            elif score.of is not None:
+                raise ValueError(f"Only `{GAIN}` has `of`. Write `name: {GAIN}`, or remove `of`.")
         if any(score.name is None for score in self.other_scores):
             raise ValueError("One of `other_scores` has no `name`. Add it.")
         for name, count in Counter(self.actions).items():

@@ -11,9 +11,7 @@ from carbonbench.analysis.gates.replay import ORACLE, SPLIT_HALF, GateReplay, Po
 from carbonbench.analysis.gates.runs import GateRuns, Price
 from carbonbench.analysis.reading.proxy_cost import logged, terms_of
 from carbonbench.analysis.tables.rows import Row, mean_columns
-from carbonbench.analysis.tables.table import (
-    Builder,
-)
+from carbonbench.analysis.tables.table import Builder
 from carbonbench.analysis.wording import amount
 from carbonbench.policy.calibration import FixedCalibrator
 from carbonbench.policy.members import GAIN, Member
@@ -240,9 +238,8 @@ def score_rows(replay: GateReplay) -> Iterator[Row]:
             rule = FixedCalibrator(replay.on_dev, own).best(0.0, own)
             rivals += [rule.action] if isinstance(rule, Fixed) else []
     shifted = np.isin(list(gate.weights), gate.shifted)
-    best, second = np.argsort(replay.on_dev.mean(replay.on_dev.loss)[replay.actions], stable=True)[
-        :2
-    ]
+    on_dev = replay.on_dev.mean(replay.on_dev.loss)[replay.actions]
+    best, second = np.argsort(on_dev, stable=True)[:2]
     for column, member in enumerate([*gate.scores, *gate.other_scores]):
         name = GAIN if member.of else member.knobs.get("score", member.name)
         for split, runs in (("dev", replay.dev), ("test", replay.test)):
