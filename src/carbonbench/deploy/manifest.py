@@ -279,7 +279,8 @@ def _summary(about: ModelManifest) -> Iterator[str]:
         yield "It runs a plug-in's code, so loading it needs trust_code=True."
     if about.service:
         unlimited = "The key is not in the folder, and no spending limit applies to `predict`."
-        yield f"{about.service.sending} {unlimited}"
+        spared = " What an earlier stage answers is not sent." * bool(about.staging)
+        yield f"{about.service.sending}{spared} {unlimited}"
     for model in about.backbones:
         if "commit" in (identity := model["identity"]) and not model["included"]:
             yield (
