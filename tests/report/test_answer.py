@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from project import Project, tickets
-from report.logs import Analysed, cut, make_log
+from report.logs import Analysed, cut, make_log, results_folder
 from report.pages import Page, packed_mistakes, written_page
 
 import carbonbench
 from carbonbench.analysis.tables.words import DASH
+from carbonbench.analysis.wording import DISTURBED
 from carbonbench.cli.leaderboard import print_leaderboard
 from carbonbench.report import stages
 
@@ -71,6 +72,25 @@ def test_a_busy_machine_is_named_beside_the_time():
     text, [line] = said(log, {"hardware": {"gpu": "none"}}, costs=["seconds"])
     assert "2 h an episode (time; about 30 min on an idle machine)" in text
     assert line.cells[2] == "7,200 (1,800 if idle)"
+
+
+def test_a_sensor_that_also_counted_a_neighbour_is_named_beside_the_energy(tmp_path):
+    log = make_log({"a": (0.9, 5), "b": (0.3, 1)}, 30, run="1", probe_s=1.0)
+    log["flags"] = np.where(log["method"] == "a", "busy_host", None)
+    text, _ = said(log, MANIFEST | {"energy": {"source": "apportioned"}})
+    assert f"5 J an episode (energy, measured in blocks; {DISTURBED})" in text
+    assert "b: 0.300, for 1 J." in text
+    found = carbonbench.Results(results_folder(tmp_path, log)).recommend(target=0.8)
+    assert [own.costs["joules"].disturbed for own in found.candidates] == [True, False]
+
+
+def test_one_reading_and_a_cost_of_nothing_are_not_passed_off_as_results():
+    log = make_log({"a": (0.9, 5), "b": (0.3, 1)}, 6, tokens=0.0)
+    log["energy_block"] = np.where(log["method"] == "a", 0, log["episode"] + 1)
+    found = Analysed(log, interval="t")
+    assert "One reading is all that is known of joules for a." in found.remarks
+    assert [chart.cost for chart in found.summary.charts] == ["joules"]
+    assert "Tokens" not in found.summary.overviews[0].header
 
 
 def test_a_method_over_the_budget_has_a_dash_and_what_it_needs():

@@ -27,7 +27,7 @@ def test_utility_comes_from_all_episodes_and_costs_from_the_metered_ones():
     alone = Analysed(log[log["episode"] < 21], **FEW).row("points", method="a")
     assert row["joules_hi"] == pytest.approx(alone["joules_hi"])
     assert row["utility_hi"] < alone["utility_hi"]
-    assert found.summary.boards[0].description == "200 episodes, costs from 21"
+    assert found.summary.boards[0].description == "200 episodes, costs from 21 of them"
     assert "left off" not in found.remarks
 
 

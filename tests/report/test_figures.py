@@ -43,7 +43,7 @@ def crowded():
         for method in METHODS
         for rank in (1, 8)
     }
-    log = make_log(configs, 6, task=TASK)
+    log = make_log(configs, 6, noise=0.001, task=TASK)
     log["joules_adapt"], log["joules_infer"] = 0.75 * log["joules"], 0.25 * log["joules"]
     costs = {"joules": {"budgets": [10]}}
     ablations = [{"method": METHODS[1], "knob": "rank"}]

@@ -49,7 +49,7 @@ def test_it_opens_with_the_answer_and_explains_its_score_further_down(study):
     ]
     answer = sections["answer"]
     assert "lora (rank=1) has the highest utility: 0.900, for 5 J an episode (energy, mea" in answer
-    assert "Its lead is not certain" in answer and "auf" not in answer
+    assert "It is tied" in answer and "auf" not in answer
     assert all(name in answer for name in ("tfidf", "lora (rank=8)", "icl", "rank: 8"))
     assert "Within 0.1 J: No config fits." in sections["frontier"]
     assert "auf_log weighs utility against cost." in sections["leaderboard"]

@@ -16,6 +16,10 @@ from carbonbench.stats.settings import AT_A_BUDGET, PROXY, Analysis, CostSetting
 DEFAULT_AXES = ("joules", "seconds", "tokens", "flops")
 # Metrics that have no budget or target.
 OVER_A_RANGE = ("auf_log", "auf", "hypervolume")
+_SOURCES = {
+    "apportioned": "measured in blocks",
+    "apportioned and measured": "measured partly in blocks",
+}
 
 
 @dataclass(frozen=True)
@@ -157,6 +161,7 @@ def label_of(cost: str, log: Log, manifest: Manifest) -> tuple[str, str]:
     """With how it was obtained; and its unit."""
     settings = manifest.analysis.costs.get(cost, CostSettings())
     source = _energy_source(log, manifest, cost)
+    source = _SOURCES.get(source, source)
     label, unit = (COSTS[cost].label, COSTS[cost].unit) if cost in COSTS else (cost, "")
     label = "Proxy cost" if cost == PROXY and log.proxy else label
     terms = manifest.analysis.weighted_costs.get(cost, {})

@@ -14,7 +14,7 @@ from carbonbench.analysis.reading.panels import Panel
 from carbonbench.analysis.simulator.errors import simulator_cautions
 from carbonbench.analysis.simulator.plots import simulator_plots
 from carbonbench.analysis.simulator.tables import simulated_errors
-from carbonbench.analysis.summary import Footprint, Summary
+from carbonbench.analysis.summary import Chart, Footprint, Summary
 from carbonbench.analysis.tables import ablations, choices, communication, costs, positions, recall
 from carbonbench.analysis.tables.abstaining import risk_coverage_plots
 from carbonbench.analysis.tables.files import csv_text
@@ -85,7 +85,7 @@ def _summary(study: AnalysedLog, tables: Tables) -> Summary:
         tables=[name for name, table in TABLES.items() if tables[name] or table.always],
         overviews=list(overviews.values()),
         boards=[board_of(panel, info, study, overviews[panel]) for panel, info in infos.items()],
-        charts=[chart for chart in charts if chart.curves],
+        charts=[chart for chart in charts if _is_worth_drawing(chart, study)],
         plots=[
             *ranking_plots(tables["leaderboard"], manifest),
             *paper_plots(tables["results"], study),
@@ -118,6 +118,12 @@ def _summary(study: AnalysedLog, tables: Tables) -> Summary:
         energy_source=plan.energy_source if has_energy else None,
         footprints=[footprint for panel in panels for footprint in _footprints(panel)],
     )
+
+
+def _is_worth_drawing(chart: Chart, study: AnalysedLog) -> bool:
+    """A cost that is 0 throughout, such as tokens without a model, is drawn only if asked for."""
+    asked = chart.cost in (*study.analysis.costs, study.plan.cost)
+    return any(asked or point.cost for curve in chart.curves for point in curve.points)
 
 
 def _described_panels(study: AnalysedLog) -> dict[Panel, TaskInfo]:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 
 from carbonbench.core.errors import counted, listed
 
+DISTURBED = "unsure, as the machine was disturbed"
 _UNITS: dict[str, list[tuple[str, float]]] = {
     "s": [("h", 3600), ("min", 60), ("s", 1), ("ms", 1e-3)],
     "bytes": [("GB", 1e9), ("MB", 1e6), ("bytes", 1)],
@@ -41,8 +42,8 @@ def with_interval(value: float, low: float, high: float, is_cost: bool = False) 
 
 
 def joined_cell(column: str, value: str, low: str = "", high: str = "") -> str:
-    """A table's value with its interval, any of which may be empty."""
-    if not (low and high):
+    """A table's value with its interval, any of which may be empty. An exact one needs none."""
+    if not (low and high) or low == value == high:
         return value
     return (
         rank_range(low, high)

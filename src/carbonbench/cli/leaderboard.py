@@ -31,7 +31,7 @@ def print_leaderboard(folder: Path) -> None:
     summary, overviews = Summary.read(folder), overviews_of(folder)
     console = Console(highlight=False)
     for at, overview in enumerate(overviews):
-        _print_overview(console, overview, _MOST_LATER if at else _MOST_CONFIGS)
+        _print_overview(console, overview, is_first=not at)
     # The first board is the only task or the mixture of all; the page has the others.
     benchmarked = {own.task for own in overviews if not own.for_new_rows}
     for board in [board for board in summary.boards if board.task in benchmarked][:1]:
@@ -52,7 +52,8 @@ def print_leaderboard(folder: Path) -> None:
         console.print(_plain(f"To choose and export: {command}"), soft_wrap=True)
 
 
-def _print_overview(console: Console, overview: "Overview", most: int) -> None:
+def _print_overview(console: Console, overview: "Overview", is_first: bool) -> None:
+    most = _MOST_CONFIGS if is_first else _MOST_LATER
     _print_title(console, overview.task, overview.description)
     _say(console, overview.headline, style="bold")
     _say(console, *overview.sentences)
@@ -64,7 +65,9 @@ def _print_overview(console: Console, overview: "Overview", most: int) -> None:
     rows = [[own.cells[at] for at in kept] for own in lines]
     _print_table(console, [overview.header[at] for at in kept], rows)
     more = len(overview.lines) - len(lines)
-    _say(console, overview.caption + f" The report has {more:,} more." * bool(more), style="dim")
+    caption = overview.caption * (is_first or overview.for_new_rows)
+    if said := (caption + f" The report has {more:,} more." * bool(more)).strip():
+        _say(console, said, style="dim")
 
 
 def _print_budgets(console: Console, board: "Board") -> None:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from carbonbench.analysis.tables.rows import Row
 
 _METHOD, _MEAN, _INTERVAL, _DIGIT = 10.0, 3.3, 4.75, 0.5  # widths
+_APART = 0.3
 _TIE = r"$^\dagger$"
 
 
@@ -44,7 +45,7 @@ def results_tabulars(rows: Sequence["Row"]) -> Iterator[str]:
     mixed = len(set(measures.values())) > 1
     least = PAGE_WIDTH - room + count * (GUTTER + widest)
     note = spanning(_note(rows, mixed, len(found) < len(tasks) * len(names)), count + 1, least)
-    body, used = list[str](), 0
+    body, used = list[str](), 0.0
     for start in range(0, len(tasks), count):
         own = tasks[start : start + count]
         titles = (f"{task} ({measures[task]})" if mixed else task for task in own)
@@ -54,7 +55,7 @@ def results_tabulars(rows: Sequence["Row"]) -> Iterator[str]:
             for method, name in names.items()
             if any((task, method) in cells for task in own)
         ]
-        heights = [max(cell.lines for cell in line) for line in lines]
+        heights = [max(cell.lines for cell in line) + _APART * (not beside) for line in lines]
         # A block starts a new page sooner than be cut, unless it is longer than one.
         for place, (line, height) in enumerate(zip(lines, heights, strict=True)):
             coming = height if place else 2 + sum(heights)
@@ -64,6 +65,8 @@ def results_tabulars(rows: Sequence["Row"]) -> Iterator[str]:
             if not (place and body):
                 body += [r"\midrule" if body else r"\toprule", line_of(heading), r"\midrule"]
                 used += 1 + max(cell.lines for cell in heading)
+            elif not beside:  # or an interval would seem to belong to the mean under it
+                body.append(f"\\addlinespace[{_APART}em]")
             body.append(line_of(line))
             used += height
     yield tabular("l" + "c" * count, [*body, r"\bottomrule", r"\addlinespace", line_of([note])])

@@ -39,7 +39,7 @@ from carbonbench.analysis.gates.as_method import ranked_log
 from carbonbench.analysis.gates.findings import gate_findings
 from carbonbench.analysis.reading.log import Log, log_of
 from carbonbench.analysis.reading.panels import ConfigResult, Key, Panel, panels_of
-from carbonbench.analysis.reading.waiting import if_idle
+from carbonbench.analysis.reading.waiting import if_idle, is_disturbed
 from carbonbench.core.errors import UserError, listed, suggest
 from carbonbench.policy.recommendation import Line, Option, ranking
 from carbonbench.results.folder import ResultsFolder
@@ -267,8 +267,10 @@ class _Recommender:
         known = {
             name: own for name, own in parts.items() if own is not None and not math.isnan(own)
         }
-        idle = if_idle(entry, cost, self._manifest)
-        return result.Bill(value=mean.value, lo=low, hi=high, if_idle=idle, **known)
+        idle, disturbed = if_idle(entry, cost, self._manifest), is_disturbed(entry, cost)
+        return result.Bill(
+            value=mean.value, lo=low, hi=high, if_idle=idle, disturbed=disturbed, **known
+        )
 
     def _remedy(self, estimate: Estimate, margin: float, rate: float, *keys: Key) -> result.Remedy:
         growth = growth_to_decide(estimate, margin, rate)

@@ -27,6 +27,7 @@ class Bill(Interval):
     startup: float | None = None
     offline: float | None = None
     if_idle: float | None = None  # the total by CPU time, where the machine seems to have been busy
+    disturbed: bool = False  # other work on the machine may have moved it by over a quarter
 
 
 class Remedy(BaseModel):

@@ -7,7 +7,7 @@ from carbonbench.analysis.deciding.cheapest import LIKE_COST
 from carbonbench.analysis.deciding.result import Candidate, Interval, Recommendation, Remedy, Volume
 from carbonbench.analysis.deciding.workload import FLAT
 from carbonbench.analysis.reading.log import Log
-from carbonbench.analysis.wording import in_units, joined, percent, share, with_interval
+from carbonbench.analysis.wording import DISTURBED, in_units, joined, percent, share, with_interval
 from carbonbench.core.errors import counted
 from carbonbench.stats.new_rows import MOST_GROWTH
 from carbonbench.stats.scores import reaches, within
@@ -28,7 +28,7 @@ def billed(found: Recommendation, own: Candidate, cost: str | None) -> str:
     bill = own.costs[str(cost)]
     total = quantity(found, cost, bill.value)
     if bill.if_idle is None:
-        return total
+        return total + f" ({DISTURBED})" * bill.disturbed
     return f"{total} (about {quantity(found, cost, bill.if_idle)} on an idle machine)"
 
 

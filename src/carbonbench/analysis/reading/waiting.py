@@ -1,10 +1,12 @@
-"""How far a config's time passed its CPU time, as it does where other work shares the machine."""
+"""Whether a config's cost is off because other work shared the machine."""
 
 from carbonbench.analysis.reading.panels import ConfigResult
 from carbonbench.results.manifest import Manifest
 
 # On a CPU, this many times more wall-clock than CPU time means that the work waited its turn.
 BUSY = 1.5
+# A cost that a disturbance may have moved by less than this share of itself needs no word.
+_SLIGHT = 0.25
 
 
 def is_hosted(manifest: Manifest, method: str | None, config: str | None) -> bool:
@@ -24,3 +26,9 @@ def if_idle(entry: ConfigResult, cost: str, manifest: Manifest) -> float | None:
     if not (on_cpu and wall.value > BUSY * cpu.value > 0):
         return None
     return entry.costs[cost].value * cpu.value / wall.value
+
+
+def is_disturbed(entry: ConfigResult, cost: str) -> bool:
+    """By its jobs' flags, as where a sensor also counted a neighbour. It cannot be corrected."""
+    mean = entry.costs[cost]
+    return max(map(abs, mean.rule.leeway)) > _SLIGHT * abs(mean.value)

@@ -12,7 +12,7 @@ from carbonbench.analysis.reading.panels import ConfigResult, Panel
 from carbonbench.analysis.summary import Board, Pane, Plot
 from carbonbench.analysis.tables.rows import Row, grouped
 from carbonbench.analysis.views.series import paged, series_of
-from carbonbench.analysis.wording import percent, with_interval
+from carbonbench.analysis.wording import joined, percent, with_interval
 from carbonbench.core.errors import UserError, counted, suggest
 from carbonbench.stats.means import Mean, weighted_sum
 from carbonbench.stats.settings import Ablation, Analysis
@@ -127,11 +127,14 @@ def ablation_cautions(rows: Sequence[Row], analysis: Analysis) -> Iterator[str]:
 def ablation_boards(rows: Sequence[Row], analysis: Analysis) -> Iterator[Board]:
     for (method, knob), own in _by_ablation(rows).items():
         verdicts = [_verdict(row) for row in own]
-        tally = [f"{verdicts.count(word)} {word}" for word in dict.fromkeys(verdicts)]
+        tally = joined(
+            word + f" in {counted(verdicts.count(word), 'comparison')}" * (len(own) > 1)
+            for word in dict.fromkeys(verdicts)
+        )
         yield Board(
             task=method,
             description=f"the knob {knob}",
-            headline=f"Utility, in {counted(len(own), 'comparison')}: {', '.join(tally)}.",
+            headline=f"When {knob} alone changes, the utility is {tally}.",
             caption=_caption(analysis),
             header=["Task", "From", "To", "Change in utility", "Verdict", "Split"],
             rows=[
@@ -182,7 +185,7 @@ def _change(row: Row) -> str:
 
 def _verdict(row: Row) -> str:
     if row["lo"] <= 0 <= row["hi"]:
-        return "not distinguished"
+        return "not surely different"
     return "surely higher" if row["lo"] > 0 else "surely lower"
 
 

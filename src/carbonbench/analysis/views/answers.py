@@ -67,11 +67,11 @@ def described(panel: Panel, info: TaskInfo, cost: str | None) -> str:
 
 
 def counts_of(panel: Panel, cost: str | None) -> str:
-    """Such as `60 to 600 episodes, costs from 30`."""
+    """Such as `60 to 600 episodes, costs from 30 of them`."""
     ran = [entry.utility.size for entry in panel.entries if not cost or cost in entry.costs]
     metered = [entry.costs[cost].size for entry in panel.entries if cost in entry.costs]
     every = [entry.utility.size for entry in panel.entries] or [len(panel.episodes)]
-    fewer = f", costs from {span_of(metered)}" if metered and metered != ran else ""
+    fewer = f", costs from {span_of(metered)} of them" if metered and metered != ran else ""
     return span_of(every, panel.unit) + fewer + ", stopped once clear" * panel.raced
 
 

@@ -1,5 +1,6 @@
 """What a reader must know to trust the numbers."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import permutations
 
@@ -37,6 +38,7 @@ def cautions_of(study: AnalysedLog, rule_changes: list[Row]) -> Iterator[str]:
 def score_cautions(study: AnalysedLog) -> Iterator[str]:
     """Those on the benchmark's axes and scores, which a model to deploy does not rest on."""
     yield from _on_nulls(study)
+    yield from _on_single_readings(study)
     yield from _on_the_overall_score(study.panels, study.rankings.mixture)
     yield from study.plan.notes
 
@@ -122,6 +124,23 @@ def _on_nulls(study: AnalysedLog) -> Iterator[str]:
             )
 
 
+def _on_single_readings(study: AnalysedLog) -> Iterator[str]:
+    """Or a reader would take the wide ranks for a tie in utility."""
+    rate, entries = study.analysis.error_rate, [e for p in study.panels for e in p.entries]
+    unbounded = [
+        (axis.cost, entry.name)
+        for axis in study.plan.axes
+        for entry in entries
+        if axis.cost in entry.costs and entry.costs[axis.cost].upper(rate) == math.inf
+    ]
+    if unbounded:
+        costs, names = (joined(dict.fromkeys(own), limit=4) for own in zip(*unbounded, strict=True))
+        yield (
+            f"One reading is all that is known of {costs} for {names}. So they surely fit no "
+            "budget, and ranks by that cost are wide. Meter more episodes (`protocol.metered`)."
+        )
+
+
 def _on_mixed_sources(study: AnalysedLog) -> Iterator[str]:
     panels, plan, analysis = study.panels, study.plan, study.analysis
     costs = list(dict.fromkeys(cost for question in plan.questions for cost in question.costs))
@@ -159,21 +178,22 @@ def _on_the_overall_score(panels: Sequence[Panel], overall: Panel | None) -> Ite
 
 def _on_idle_draw(panels: Sequence[Panel]) -> Iterator[str]:
     """Net energy flatters what is slow and nearly idle."""
-    costs = ("joules", "joules_gross")
+    costs, turned = ("joules", "joules_gross"), list[tuple[str, str, str]]()
     for panel in panels:
         known = [entry for entry in panel.entries if set(costs) <= entry.costs.keys()]
         means = {entry.name: [entry.costs[cost].value for cost in costs] for entry in known}
-        turned = [
-            f"{a} is cheaper than {b}"
+        turned += [
+            (panel.task, a, b)
             for (a, (net_a, gross_a)), (b, (net_b, gross_b)) in permutations(means.items(), 2)
             if net_a < net_b and gross_a > gross_b
         ]
-        if turned:
-            yield (
-                f"On {panel.task}, net and gross energy rank configs differently: "
-                f"{joined(turned, limit=3)} only with idle draw subtracted. Where a device would "
-                "otherwise be off or at other work, go by `joules_gross`."
-            )
+    if turned:
+        task, a, b = turned[0]
+        yield (
+            f"Net and gross energy order {counted(len(turned), 'pair')} of configs differently. On "
+            f"{task}, {a} is cheaper than {b} only with idle draw subtracted. Where a device would "
+            "otherwise be off or at other work, go by `joules_gross`."
+        )
 
 
 def notes_of(study: AnalysedLog) -> Iterator[str]:

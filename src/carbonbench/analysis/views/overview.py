@@ -6,11 +6,12 @@ from carbonbench.analysis.analysed import AnalysedLog
 from carbonbench.analysis.axes import UTILITY_ALONE, Axis
 from carbonbench.analysis.ranking import LEAST_P_VALUE, Contenders, Ranking
 from carbonbench.analysis.reading.panels import ConfigResult, Panel
-from carbonbench.analysis.reading.waiting import if_idle
+from carbonbench.analysis.reading.waiting import if_idle, is_disturbed
 from carbonbench.analysis.summary import BestAtBudget, ConfigLine, Overview
 from carbonbench.analysis.tables.words import DASH
 from carbonbench.analysis.views.answers import described
 from carbonbench.analysis.wording import (
+    DISTURBED,
     amount,
     capitalised,
     config_name,
@@ -61,7 +62,9 @@ class _View:
         cost = study.plan.cost
         self._best: Contenders = study.rankings.rankers[panel].contenders(cost)
         axes = [a for a in study.plan.axes if any(a.cost in e.costs for e in panel.entries)]
-        self.axes = sorted(axes, key=lambda axis: axis.cost != cost)[:_MOST_COSTS]
+        spent = {c for entry in panel.entries for c, mean in entry.costs.items() if mean.value}
+        telling = [axis for axis in axes if axis.cost in (cost, *spent)]
+        self.axes = sorted(telling, key=lambda axis: axis.cost != cost)[:_MOST_COSTS]
         # CO2 is never shown without the Joules that it was derived from.
         if any(axis.cost == "co2_g" for axis in self.axes):
             self.axes += [a for a in axes if a.cost == "joules" and a not in self.axes]
@@ -148,6 +151,8 @@ class _View:
         asides = [uncapitalised(axis.label)] * (explained and needs_label)
         if (idle := if_idle(entry, axis.cost, self._study.manifest)) is not None:
             asides.append(f"about {in_units(idle, unit)} on an idle machine")
+        elif is_disturbed(entry, axis.cost):
+            asides.append(DISTURBED)
         cost = in_units(price, unit) + " an episode" * explained
         cost += f" ({'; '.join(asides)})" * bool(asides)
         return f"{share(entry.utility.value)}, for {cost}"

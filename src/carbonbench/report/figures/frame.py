@@ -25,6 +25,7 @@ COLUMN = 3.03  # of a paper in two columns: the narrowest of the usual venues'
 INNER = WIDTH - 2 * MARGIN
 TITLE, LABEL, SMALL = 12, 9, 8  # sizes of text, in points
 SAMPLE, _GAP = 0.42, 0.2  # in the key: before a name, and after it
+_SHORT_KEY = 4
 
 # A line's properties, or with `facecolor` a bar's.
 Look = Mapping[str, Any]
@@ -67,14 +68,24 @@ class Frame:
         place = self.inches
         return self.figure.text(x, self.bottom + up, text, size=size, transform=place, **style)
 
-    def write_entry(self, x: float, top: float, name: str, look: Look, size: float = LABEL) -> None:
+    def write_entry(
+        self,
+        x: float,
+        top: float,
+        name: str,
+        look: Look,
+        size: float = LABEL,
+        sample: float = SAMPLE,
+    ) -> None:
         """A sample of the look, and its name."""
+        long = sample - 0.08
         y, drawn = self.bottom + top - 0.52 * size / 72, {"transform": self.inches, **look}
         if "facecolor" in look:
-            self.figure.add_artist(Rectangle((x, y - 0.06), 0.34, 0.12, **drawn))
+            self.figure.add_artist(Rectangle((x, y - 0.06), long, 0.12, **drawn))
         else:
-            self.figure.add_artist(Line2D([x, x + 0.17, x + 0.34], [y] * 3, markevery=[1], **drawn))
-        self.write(x + SAMPLE, top, name, size, va="top")
+            along = [x, x + long / 2, x + long]
+            self.figure.add_artist(Line2D(along, [y] * 3, markevery=[1], **drawn))
+        self.write(x + sample, top, name, size, va="top")
 
 
 def framed(
@@ -90,8 +101,10 @@ def framed(
     large, size, gap = (TITLE, LABEL, _GAP) if width == WIDTH else (LABEL + 1, SMALL, _GAP / 4)
     title, subtitle = wrapped(title, inner, large, 5), wrapped(subtitle, inner, LABEL)
     caption = wrapped(caption, inner, SMALL, 8)
-    entries = [(wrapped(name, inner - SAMPLE - gap, size, 4), key[name]) for name in key]
-    column = max((width_of(name, size) for name, _ in entries), default=0) + SAMPLE + gap
+    # In a paper's column, a long key has two names a line, or it would dwarf the axes.
+    sample, across = (0.28, 2) if width < WIDTH and len(key) > _SHORT_KEY else (SAMPLE, 1)
+    entries = [(wrapped(n, inner / across - sample - gap, size, 4), key[n]) for n in key]
+    column = max((width_of(name, size) for name, _ in entries), default=0) + sample + gap
     count = max(1, int((inner + gap) // column))
     rows = [entries[start : start + count] for start in range(0, len(entries), count)]
     heights = [max(height_of(name, size) for name, _ in row) + 0.04 for row in rows]
@@ -111,7 +124,7 @@ def framed(
     for index, row in enumerate(rows):
         up = above_key - sum(heights[:index])
         for place, (name, look) in enumerate(row):
-            frame.write_entry(MARGIN + place * column, up, name, look, size)
+            frame.write_entry(MARGIN + place * column, up, name, look, size, sample)
     return frame
 
 

@@ -1,5 +1,6 @@
 """What the page's explorer needs. Numbers come with their text, so that no script rounds one."""
 
+import math
 import sys
 import textwrap
 from collections import defaultdict
@@ -130,7 +131,9 @@ def _point(point: Point, dominated: bool, possibly_best: bool) -> Json:
         "needs": amount(point.cost),
         "worst": _corner(*point.worst),
         "best": _corner(*point.best),
-        "cost": with_interval(point.cost, *point.cost_ends, is_cost=True),
+        "cost": with_interval(point.cost, *point.cost_ends, is_cost=True)
+        if math.isfinite(point.cost_ends[1])
+        else f"{amount(point.cost)} (no interval)",
         "utility": with_interval(point.utility, *point.utility_ends),
     }
 
