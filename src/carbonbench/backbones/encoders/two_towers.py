@@ -9,6 +9,7 @@ import transformers
 from PIL import Image
 from torch import Tensor, nn
 from torch.nn import functional
+from transformers.models.auto.tokenization_auto import get_tokenizer_config
 
 from carbonbench.backbones.base import as_texts
 from carbonbench.backbones.batching import runs
@@ -29,7 +30,12 @@ class TwoTowers(Pretrained, PixelEncoder):
         self._text_meter.watch(self._text_projection)
 
     def read_processor(self) -> None:
-        super().read_processor()
+        named = get_tokenizer_config(self.folder, local_files_only=True).get("tokenizer_class")
+        if named == "SiglipTokenizer" and (self.folder / "tokenizer.json").exists():
+            # That class needs sentencepiece, and its makers publish this file for doing without.
+            self.tokenizer = transformers.TokenizersBackend.from_pretrained(self.folder, **LOCAL)
+        else:
+            super().read_processor()
         self.processor = transformers.AutoImageProcessor.from_pretrained(
             self.folder, backend="pil", **LOCAL
         )

@@ -85,7 +85,7 @@ class Pretrained(TorchBackbone):
                 output_loading_info=True,
                 **LOCAL,
             )
-        except ImportError as error:  # as the tokenizer of the first SigLIP needs sentencepiece
+        except ImportError as error:  # as some tokenizers need sentencepiece
             raise UserError(
                 f"'{self.name}' cannot be loaded: {str(error).strip().partition('. ')[0]}.",
                 "Install that library, or choose another model.",
