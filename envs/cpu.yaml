@@ -5,6 +5,7 @@ channels:
 dependencies:
   - python=3.12
   - pytorch-cpu=2.13.0
+  - torchvision=0.28.0
   - pip
   - pip:
       - accelerate==1.16.0
@@ -45,6 +46,7 @@ dependencies:
       - scipy==1.17.1
       - soundfile==0.14.0
       - threadpoolctl==3.8.0
+      - timm==1.0.32
       - tokenizers==0.23.3
       - transformers==5.27.1
       - typing_extensions==4.16.0

@@ -8,6 +8,7 @@ dependencies:
   - pip
   - pip:
       - torch==2.13.0
+      - torchvision==0.28.0
       - faiss-gpu==1.15.1
       - accelerate==1.16.0
       - chardet==7.7.0
@@ -46,6 +47,7 @@ dependencies:
       - scipy==1.17.1
       - soundfile==0.14.0
       - threadpoolctl==3.8.0
+      - timm==1.0.32
       - tokenizers==0.23.3
       - transformers==5.27.1
       - typing_extensions==4.16.0

@@ -48,7 +48,8 @@ def test_the_dependencies_are_what_the_source_imports():
 def test_an_environment_has_the_pinned_versions(name, own):
     *conda, pip = YAML(typ="safe").load(CHECKOUT / "envs" / f"{name}.yaml")["dependencies"]
     found = versions(line.replace("pytorch-cpu", "torch") for line in conda + pip["pip"])
-    assert found.keys() - PINS.keys() == {"python", *own}
+    # constraints.txt holds what `dev` installs, and torchvision must match one build of torch.
+    assert found.keys() - PINS.keys() == {"python", "timm", "torchvision", *own}
     shared = found.keys() & PINS.keys()
     assert {package: found[package] for package in shared} == {p: PINS[p] for p in shared}
     needed = {canonicalize_name(Requirement(line).name) for line in PROJECT["dependencies"]}
