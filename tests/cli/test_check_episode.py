@@ -78,8 +78,11 @@ def test_a_breakpoint_stops_in_that_episode_of_a_block_alone(project):
     process = project.start(
         sys.executable, "-m", "carbonbench.cli", *command, stdin=subprocess.PIPE
     )
-    output, _ = process.communicate("p 'seed', seed\nup\nc\n", timeout=600)
-    assert output.count("(Pdb)") == 3 and f"('seed', {seed})" in output and "update()" in output
+    output, _ = process.communicate("p 'seed', seed, hash('a')\nup\nc\n", timeout=600)
+    project.environment = {"PYTHONHASHSEED": "0"}  # as in a worker
+    hashed = int(project.execute(sys.executable, "-c", "print(hash('a'))"))
+    assert output.count("(Pdb)") == 3 and "update()" in output
+    assert f"('seed', {seed}, {hashed})" in output
     assert process.returncode == 1 and output.strip().endswith(f"ValueError: {seed}")
     project.in_process = False
     assert list(project.run_jobs().status) == ["ok"] * 3 + ["error"], "a run passes over it"

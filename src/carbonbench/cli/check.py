@@ -1,6 +1,7 @@
 """`carbonbench check`."""
 
 import faulthandler
+import os
 import sys
 from bdb import BdbQuit
 from typing import Annotated
@@ -39,6 +40,8 @@ def check(
     """
     if episode is None and (split, repeat) != (None, None):
         raise UserError("--split and --repeat belong to an episode.", "Add --episode N.")
+    if episode is not None:
+        _hash_as_a_worker()
     check_config(config, trust_code)
     from carbonbench.api.studies import check_episode, check_methods
 
@@ -55,6 +58,14 @@ def check(
     except BdbQuit:  # `q` in the debugger
         raise typer.Exit(1) from None
     raise typer.Exit(int(not all(passed)))
+
+
+def _hash_as_a_worker() -> None:
+    """A set of texts must have the order that it had in the study, and only a new Python can."""
+    is_whole_program = sys.orig_argv[1 - len(sys.argv) :] == sys.argv[1:]
+    if is_whole_program and os.environ.get("PYTHONHASHSEED") != "0":
+        command = [sys.executable, *sys.orig_argv[1:]]
+        os.execve(sys.executable, command, os.environ | {"PYTHONHASHSEED": "0"})
 
 
 def _report(label: str, faults: list[str]) -> bool:
