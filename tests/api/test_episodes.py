@@ -1,5 +1,9 @@
 """`carbonbench.episodes` gives what a study draws, and a method answers there as in the study."""
 
+import pickle
+import subprocess
+import sys
+
 import pandas as pd
 import pytest
 from PIL import Image
@@ -68,7 +72,34 @@ def test_an_episode_holds_the_rows_and_their_true_labels(project):
         assert episode.utility(episode.labels) == 1 and episode.utility([0] * 6) == 1 / 3
     with pytest.raises(cb.UserError, match="6"):
         episode.utility([0])
-    assert callable(cb.episodes), "its package of the same name has been imported by now"
+    episode.run("trivial")
+    assert [own.hash for own in pickle.loads(pickle.dumps(drawn))] == [own.hash for own in drawn]
+    assert pickle.loads(pickle.dumps(episode)).support == episode.support
+
+
+def test_the_package_of_its_name_never_hides_the_function():
+    program = """
+import pickle
+import carbonbench.episodes.settings
+from carbonbench.episodes import dev
+import carbonbench
+assert callable(carbonbench.episodes)
+assert all(pickle.loads(pickle.dumps(own)) is own for own in (carbonbench.episodes, dev.Dev))
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_cascade_runs_on_the_studys_entries(project):
+    project.study["tasks"]["other"] = project.task | {"episodes": 1}
+    project.study["methods"] = {
+        "guess": {"method": "mine.py:Guess", "skill": 0.3, "tasks": ["tickets"]},
+        "means": {"method": "simpleshot", "backbone": "tfidf"},
+        "cascade": {"stages": ["means", "guess"], "tasks": ["tickets"]},
+    }
+    log = logged(project.run_jobs(), method="cascade")
+    drawn = cb.episodes(project.study, task="tickets")
+    found = [own.utility(own.run("cascade", stages=["means", "guess"])) for own in drawn]
+    assert found == pytest.approx(list(log.utility))
 
 
 def test_images_come_decoded_and_shifted(project):
@@ -116,6 +147,8 @@ def test_a_class_runs_as_it_is_and_its_exception_passes_through(project):
     assert episode.run(Peeking, backbone="tfidf", by=2).labels == [0] * 6 and seen == [3]
     with pytest.raises(ZeroDivisionError):
         episode.run(Peeking, backbone="tfidf", by=0)
+    with pytest.raises(cb.UserError, match=r"^This is an instance.*the class Peeking itself"):
+        episode.run(Peeking())
     with pytest.raises(cb.UserError, match="within a function"):
         cb.run(project.study | {"methods": {"peeking": Peeking}})
 

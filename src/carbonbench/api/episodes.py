@@ -1,7 +1,7 @@
 """`carbonbench.episodes`: a study's episodes, for a plain loop."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, overload
 
@@ -9,6 +9,7 @@ from carbonbench.api.own_classes import in_this_process
 from carbonbench.api.paths import AnyPath, as_path, check_study_file
 from carbonbench.api.study_objects import as_written
 from carbonbench.core.config_file import ConfigFile
+from carbonbench.core.episode import Episode
 from carbonbench.core.errors import UserError, counted, located, suggest
 from carbonbench.core.exits import explaining_os_errors
 from carbonbench.core.store import Store
@@ -64,6 +65,7 @@ class Episodes(Sequence["DrawnEpisode"]):
         self, file: ConfigFile, received: Received, task: str | None, split: str, seed: int | None
     ) -> None:
         kept = {key: file.data[key] for key in (*_SHARED, "tasks") if key in file.data}
+        self._entries = file.data.get("methods") or {}
         kept |= {} if seed is None else {"seed": seed}
         # Its own methods are not read, but a study must have one.
         file = ConfigFile(file.path, kept | {"methods": {_METHOD: {}}}, file.root, file.base)
@@ -85,8 +87,15 @@ class Episodes(Sequence["DrawnEpisode"]):
         self._study, self._received = kept | {"tasks": tasks}, received
         self._task, self._planned, self._count = study.tasks[name], planned[name], counts[split]
         self._draws, self._split = planned[name].draws[split], split
-        self._draw = drawing(Store(), planned[name].pool, self._draws)
         self._configs: dict[str, Foreground] = {}
+
+    @cached_property
+    def _draw(self) -> Callable[[int], Episode]:
+        return drawing(Store(), self._planned.pool, self._draws)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without its rows and models, so that an episode can go to another process."""
+        return {name: own for name, own in vars(self).items() if name != "_draw"} | {"_configs": {}}
 
     def __len__(self) -> int:
         return self._count
@@ -113,14 +122,24 @@ class Episodes(Sequence["DrawnEpisode"]):
         if (key := json.dumps(methods, sort_keys=True)) not in self._configs:
             # A backbone sets its whole process's threads, and here that is the caller's.
             protocol = {"threads": usable_cores(), **(self._study.get("protocol") or {})}
-            study = self._study | methods | {"protocol": protocol}
-            self._received.admit(study.get("memories") or {})
-            runs = make_plan(study, Store()).runs
-            run, *others = (run for run in runs if (run.split, run.repeat) == (self._split, 0))
+            entries = self._stages(entry.get("stages")) | methods["methods"]
+            study = self._study | {"methods": entries, "protocol": protocol}
+            self._received.admit({key: study.get(key) for key in ("methods", "memories")})
+            runs, wanted = make_plan(study, Store()).runs, (_METHOD, self._split, 0)
+            run, *others = (run for run in runs if (run.method, run.split, run.repeat) == wanted)
             if others:
                 raise UserError("An episode runs one config.", "Loop over the grid's values.")
             self._configs[key] = Foreground(run.cell, Store(), self._draw)
         return self._configs[key]
+
+    def _stages(self, names: object) -> dict[str, Any]:
+        """Those of the study's entries that a cascade names."""
+        asked = names if isinstance(names, list | tuple) else ()
+        return {
+            name: {key: own for key, own in (entry or {}).items() if key != "tasks"}
+            for name, entry in self._entries.items()
+            if name in asked
+        }
 
 
 class DrawnEpisode:
@@ -154,10 +173,16 @@ class DrawnEpisode:
     def run(self, method: str | type[Method], /, **knobs: Any) -> Predictions:
         """What a config predicts for it in a study, but computed in this process, and unmetered.
 
-        `method` is a class or a name, and `backbone=` is a knob as any other. The global random
-        generators are seeded as in a study, and an exception passes through.
+        `method` is a class or a name, and `backbone=` is a knob as any other. A cascade's
+        `stages` are entries of the study that `episodes` was given. The global random generators
+        are seeded as in a study, and an exception passes through.
         """
-        return self._source._config({"method": method, **knobs}).predict(self._drawn)
+        try:
+            config = self._source._config({"method": method, **knobs})
+        except UserError as error:  # The caller wrote no study for the place to point into.
+            error.place = None if str(error.place).startswith(f"methods.{_METHOD}") else error.place
+            raise
+        return config.predict(self._drawn)
 
     def utility(self, predictions: Predictions | Sequence[Any]) -> float:
         """The task's score, such as accuracy, for what `run` returned or for one label a query."""

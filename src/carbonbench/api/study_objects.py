@@ -8,8 +8,10 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from carbonbench.api.child import as_json_value
+from carbonbench.backbones.plugin import BackbonePlugin
 from carbonbench.core.errors import UserError, located
 from carbonbench.core.store import Store
+from carbonbench.methods.base import Method
 
 _TABLES = {"dataset", "source"}
 
@@ -22,6 +24,9 @@ def as_written(study: Mapping[str, Any], name_of: Callable[[type], str]) -> dict
             if inspect.isclass(value):
                 is_entry = len(keys) == 2 and keys[0] == "methods"
                 return {"method": name_of(value)} if is_entry else name_of(value)
+            if isinstance(value, Method | BackbonePlugin):
+                fix = f"Give the class {type(value).__name__} itself, and any knobs beside it."
+                raise UserError("This is an instance, and each worker makes its own.", fix)
             if _is_table(value):
                 return _kept(value, keys, beside)
         if isinstance(value, Mapping):
