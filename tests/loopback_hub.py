@@ -29,7 +29,7 @@ class LoopbackHub(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.datasets = dict(datasets)
         self.by_xet_hash, self.xorbs, self.blocks_xet = {}, {}, False
-        threading.Thread(target=self.serve_forever, args=(0.01,)).start()
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def stop(self):
         self.shutdown()

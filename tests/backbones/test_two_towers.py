@@ -8,6 +8,7 @@ import torch
 import transformers
 from exports import exported
 from model_bench import cost, episode, load, prepare, run
+from PIL import Image
 from tiny_media import images, tiny_two_towers
 from tiny_models import tiny_lm
 from tiny_static import tiny_static
@@ -58,6 +59,15 @@ def test_with_no_shots_scores_are_transformers_logits_before_their_scale(folder,
     logits = torch.tensor(found.scores) * model.logit_scale.exp() + getattr(model, "logit_bias", 0)
     assert logits.numpy() == pytest.approx(expected.logits_per_image.numpy(), abs=1e-4)
     assert found.labels == expected.logits_per_image.argmax(1).tolist()
+
+
+@pytest.mark.slow
+def test_the_published_siglip_reads_names_with_no_further_library():
+    method = prepare(SimpleShot, load("google/siglip-base-patch16-224"), names=True)
+    colours = ["red", "green", "blue"]
+    support = replace(NO_SHOTS, classes=[f"{colour} wall" for colour in colours])
+    walls = [Image.new("RGB", (64, 64), colour) for colour in colours]
+    assert run(method, support, walls).labels == [0, 1, 2]
 
 
 def test_a_name_is_one_more_example_or_the_only_one(folder, backbone):

@@ -1,20 +1,23 @@
 """A results folder that has been moved runs again from its records/config.yaml."""
 
+import json
 import shutil
 import tarfile
 from contextlib import contextmanager
 from pathlib import Path
 
-import huggingface_hub
 import pandas as pd
 import pytest
+from huggingface_hub import constants, hf_api
 from loopback_hub import LoopbackHub
 from project import CHECKOUT, PLUGIN, Project, tickets
 from tiny_static import tiny_static
 
 import carbonbench as cb
+from carbonbench.core.hashing import digest
 from carbonbench.core.store import Store
 from carbonbench.harness.launching.preparation import fetch_models
+from carbonbench.study import reading
 from carbonbench.study.planner import make_plan
 
 STUDY = Path("shared/records/config.yaml")
@@ -65,8 +68,8 @@ def serving(models, cache, monkeypatch):
     settings |= {"HF_HUB_CACHE": str(cache), "HF_HUB_OFFLINE": False}
     settings |= {"HF_HUB_DISABLE_XET": True, "HF_HUB_DISABLE_IMPLICIT_TOKEN": True}
     for name, value in settings.items():
-        monkeypatch.setattr(huggingface_hub.constants, name, value)
-    monkeypatch.setattr(huggingface_hub.hf_api.api, "endpoint", hub.url)
+        monkeypatch.setattr(constants, name, value)
+    monkeypatch.setattr(hf_api.api, "endpoint", hub.url)
     try:
         yield hub
     finally:
@@ -147,6 +150,50 @@ def test_neither_does_what_its_records_do_not_list(colleague, entry, message):
     with pytest.raises(cb.UserError, match=message):
         colleague.plan()
     assert not Path("imported").exists()
+
+
+def test_an_export_takes_the_recorded_plug_in_once_the_user_agrees(colleague, project):
+    shutil.copy(project.folder / "tickets.csv", "shared")
+    colleague.write("mine.py", f"{IMPORTED}a namesake")
+    command = ["export", "shared", "--out", "model", "--keep-examples"]
+    (plugin,) = Path("shared/records/plugins").glob("*/mine.py")
+    assert f"run {plugin}" in colleague.cli(*command, status=2) and not Path("imported").exists()
+    assert "accuracy" in colleague.cli(*command, "--trust-code")
+    assert cb.load("model", trust_code=True).predict(["invoice refund"]) == ["billing"]
+    colleague.run_jobs()  # which stores the same keys here
+    colleague.cli(*command)
+    STUDY.unlink()
+    assert "would use mine.py:Guess" in colleague.cli(*command, status=2)
+
+
+def test_an_export_asks_even_if_the_store_came_along(colleague, project):
+    shutil.copytree(project.folder, "theirs", ignore=shutil.ignore_patterns("imported"))
+    options = ["--out", "model", "--keep-examples"]
+    assert "--trust-code" in colleague.cli("export", "theirs/results/study", *options, status=2)
+    assert not list(Path().rglob("imported"))
+    colleague.cli("export", project.results, *options)  # where this user ran it
+
+
+def test_a_fixed_test_set_is_found_and_a_suite_keeps_its_label(project, monkeypatch):
+    project.write("test.csv", "text,label\nrefund my fee,billing\nreset my code,login\n")
+    project.study["tasks"] = {"fixed": {"dataset": {"path": "tickets.csv", "test": "test.csv"}}}
+    project.study["methods"] = {"trivial": {}}
+    suite = project.write("suite.yaml", json.dumps(project.study))
+    monkeypatch.setitem(reading.SUITES, "suite/v0", digest(project.study))
+    monkeypatch.setattr(reading, "suite_path", lambda name: suite if "v0" in name else Path(name))
+    project.study = {"extends": "suite/v0"}
+    project.run_jobs()
+    colleague = Colleague(project.results, monkeypatch)
+    shutil.copy(project.folder / "tickets.csv", "shared")
+    with pytest.raises(cb.UserError, match=r"'test.csv' is not here"):
+        colleague.plan()
+    shutil.copy(project.folder / "test.csv", "shared")
+    assert colleague.plan().shards.keys() == project.plan().shards.keys()
+    for name in ("tickets.csv", "test.csv"):  # at the suite's own paths
+        Path("shared", name).replace(name)
+    assert colleague.plan().suite.label == "suite/v0, official"
+    colleague.edit(STUDY, "\nseed: 0", "\nseed: 1")
+    assert colleague.plan().suite.changes == ["seed"]
 
 
 def test_data_is_named_if_missing_and_checked_by_content(colleague):

@@ -31,7 +31,7 @@ from carbonbench.deploy.manifest import ModelManifest
 from carbonbench.deploy.model import load
 from carbonbench.episodes.settings import Sampling
 from carbonbench.families.registry import FAMILIES
-from carbonbench.harness.launching.preparation import fetch_models
+from carbonbench.harness.launching.preparation import fetch_models, freeze
 from carbonbench.metering.costs import LATENCIES, TAIL_REQUESTS
 from carbonbench.report import stages
 from carbonbench.study.planner import make_plan
@@ -120,7 +120,7 @@ class _Fit:
             self._write([encoder], first_only=True)
             plan = make_plan(Path(self._request.study.name), Store(), drawn=False)
             fetch_models(run.cell.setup for run in plan.runs)
-            plan.freeze()
+            freeze(plan, Store())
             trial = scratch / "model"
             manifest = exporting.export(plan.folder, None, trial, None, None, self._options)
             needs = {cost: own for cost, own in _latencies(manifest).items() if cost in limits}

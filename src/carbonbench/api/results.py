@@ -144,6 +144,7 @@ class Results:
         allow_changes: bool = False,
         keep: float | None = None,
         max_error: float | None = None,
+        trust_code: bool = False,
         progress: bool = True,
     ) -> "ModelManifest":
         """Fits one config on all rows, and writes the folder that `carbonbench.load` opens.
@@ -164,6 +165,7 @@ class Results:
             "with_backbone": with_backbone,
             "keep_examples": keep_examples,
             "allow_changes": allow_changes,
+            "trust_code": trust_code,
         }
         with TemporaryDirectory() as logs, Progress("Exporting", progress) as shown:
             run_child("carbonbench.api.export_main", [as_json(request)], Path(logs, "log"), shown)

@@ -78,11 +78,9 @@ def run(
 @explaining_os_errors()
 def trust(study: Path | Mapping[str, Any]) -> list[str]:
     """Lets the study of a results folder run that folder's code. Returns what that allows."""
-    from carbonbench.study.reading import read_config
-    from carbonbench.study.received import Received
+    from carbonbench.study import received
 
-    file = read_config(study, (received := Received(Store())).adopt)
-    return [f"Trusted to {power}" for power in received.trust(file.data)]
+    return received.trust(study)
 
 
 def _words(given: str | Sequence[str] | None) -> list[str]:

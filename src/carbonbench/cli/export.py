@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from carbonbench.api.paths import results_folder
-from carbonbench.cli.options import Folder, Keep, MaxError, Method, Task, option, switch
+from carbonbench.cli.options import Folder, Keep, MaxError, Method, Task, TrustCode, option, switch
 from carbonbench.core.text import printable
 
 _SHOTS = "Fit this many rows of the largest class, and the same share of the others."
@@ -46,6 +46,7 @@ def export(
     allow_changes: Annotated[
         bool, switch("--allow-changes", "Go on if the data or code changed since.")
     ] = False,
+    trust_code: TrustCode = False,
 ) -> None:
     """Fit one config on all rows, and save the model.
 
@@ -66,6 +67,7 @@ def export(
         with_backbone=with_backbone,
         keep_examples=keep_examples,
         allow_changes=allow_changes,
+        trust_code=trust_code,
     )
     manifest = exporting.export(folder, method, out, config, task, options)
     print(manifest)

@@ -49,7 +49,7 @@ Remeasure = Annotated[
 ]
 TrustCode = Annotated[
     bool,
-    switch("--trust-code", "Let a results folder's records/config.yaml run its plug-ins."),
+    switch("--trust-code", "Let a results folder from elsewhere run its plug-ins."),
 ]
 AsJson = Annotated[bool, switch("--json", "Print JSON.")]
 Keep = Annotated[

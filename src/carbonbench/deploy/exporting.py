@@ -28,7 +28,7 @@ from carbonbench.deploy.calibrating import (
     calibrate_without_asking,
     settled,
 )
-from carbonbench.deploy.choosing import ChosenConfig, choose, frozen_plan, measured
+from carbonbench.deploy.choosing import ChosenConfig, choose, measured
 from carbonbench.deploy.destination import check_destination, replacing_folder
 from carbonbench.deploy.estimating import from_its_own_rows, from_the_study
 from carbonbench.deploy.folders import Fitting, MethodFolder, PortableFolder
@@ -40,6 +40,7 @@ from carbonbench.deploy.learning_curve import more_labels
 from carbonbench.deploy.machine import hardware_here
 from carbonbench.deploy.manifest import Expected, GateDecision, ModelManifest
 from carbonbench.deploy.model import check_device, load
+from carbonbench.deploy.provenance import plan_to_export
 from carbonbench.deploy.rows import TaskRows
 from carbonbench.deploy.staged import StagedFolder
 from carbonbench.deploy.timing import speed_of
@@ -74,6 +75,7 @@ class Options(Settings):
     with_backbone: StrictBool = False
     keep_examples: StrictBool = False
     allow_changes: StrictBool = False
+    trust_code: StrictBool = False
     appraise: StrictBool = False  # for `fit`: it is timed, and fitted again on half of the rows
     keep: float | None = None  # the share of in-scope inputs that novelty lets through
     max_error: float | None = None  # among those that it answers
@@ -97,11 +99,12 @@ def export(
     options: Options | None = None,
 ) -> ModelManifest:
     """It changes the working directory meanwhile, since a study's paths start from its own."""
-    options, plan = options or Options(), frozen_plan(results)
+    options, called_from = options or Options(), Path.cwd()
     results, out = Path(os.path.normpath(results.absolute())), out.resolve()
     check_destination(out)
     check_device(options.device)
     with chdir(working_folder(results)):
+        plan = plan_to_export(results, method, called_from, options.trust_code)
         choice = choose(plan, results, method, config, task)
         job = _Export(choice, results, options)
         with replacing_folder(out) as folder, located(f"{choice.method} [{choice.config}]"):

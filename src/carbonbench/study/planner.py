@@ -54,7 +54,7 @@ def make_plan(
     file = read_config(given, (received := Received(store)).adopt)
     received.admit(file.data)
     study = read_study(file, overrides)
-    suite = standing(file, study)
+    suite = standing(file, study, received.suite)
     check_gates(study, file)
     _check_compare_to(study, file)
     store.check_format()

@@ -9,6 +9,7 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,7 @@ from carbonbench.results.layout import PLUGINS, rerun_name, study_folder
 from carbonbench.results.manifest import Manifest
 from carbonbench.study.kept_files import KeptFiles
 from carbonbench.study.plan import Plan, PlannedTask
+from carbonbench.study.reading import read_config
 
 _WITH_CODE = ("methods", "memories", "gates")
 # Under these keys, anything with a colon is imported.
@@ -44,6 +46,7 @@ class Received:
     def __init__(self, store: Store) -> None:
         self._store = store
         self.folder: Path | None = None
+        self.suite: str | None = None  # that its study extended, which the records do not name
         # Each by the value that stands in the study. One that extends it may have replaced that.
         self._missing: dict[str, UserError] = {}
         self._code: dict[str, tuple[list[Path], KeptFiles]] = {}
@@ -57,6 +60,7 @@ class Received:
             fix = "Remove it. A study of your own can extend this file."
             raise UserError("A recorded study extends nothing.", fix, file.place("extends"))
         self.folder, self._path, self._manifest = folder, file.path, Manifest.read(folder)
+        self.suite = self._manifest.suite.suite if self._manifest.suite else None
         data = json.loads(json.dumps(file.data, default=str)) | {"name": rerun_name(folder)}
         self._revisions = _map(data.get("revisions")) | dict(_commits(self._manifest))
         data["revisions"] = self._revisions
@@ -153,16 +157,13 @@ class Received:
                 yield f"'{now.name}' is not the model that {self.folder} was measured with.{own}"
 
     def _powers(self, data: Mapping[str, Any]) -> tuple[list[str], Path]:
-        """What it would do with the user's rights, and the file that says that they agreed.
-
-        That is in the user's cache, since a store may have come along with the folder.
-        """
+        """What it would do with the user's rights, and the file that says that they agreed."""
         used = _values(data)
         code = {value: own for value, own in sorted(self._code.items()) if value in used}
         services = [text for url, text in sorted(self._services.items()) if url in used]
         files = dict.fromkeys(f"run {path}" for paths, _ in code.values() for path in paths)
-        key = digest([[kept.folder.name for _, kept in code.values()], services])
-        return [*files, *services], cache_folder() / "trusted" / key
+        contents = [kept.folder.name for _, kept in code.values()]
+        return [*files, *services], _mark([contents, services])
 
     def _knob(self, key: str, value: Any) -> Any:
         if isinstance(value, dict):  # a hosted model
@@ -240,6 +241,27 @@ class Received:
                 f"your own that says `extends: {self._path}`.",
             )
         return written
+
+
+def trust(study: Path | Mapping[str, Any]) -> list[str]:
+    """Lets the study of a results folder run that folder's code. Returns what that allows."""
+    file = read_config(study, (received := Received(Store())).adopt)
+    return [f"Trusted to {power}" for power in received.trust(file.data)]
+
+
+def note_run_in(store: Store) -> None:
+    with suppress(OSError):  # With a cache that is read-only, an export from elsewhere asks.
+        write_text(_mark(str(store.root.resolve())), f"{store.root.resolve()}\n")
+
+
+def has_run_in(store: Store) -> bool:
+    """Whether this user has started a study there."""
+    return _mark(str(store.root.resolve())).exists()
+
+
+def _mark(trusted: object) -> Path:
+    """In the user's cache, since a store may have come along with a results folder."""
+    return cache_folder() / "trusted" / digest(trusted)
 
 
 def _changed(value: Any, change: Callable[[str, Any], Any], key: str = "") -> Any:

@@ -1,6 +1,7 @@
 """Whether a study is still the suite that it extends, so that its results compare with others'."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from carbonbench.core.config_file import ConfigFile
@@ -8,7 +9,7 @@ from carbonbench.core.files import user_path
 from carbonbench.core.hashing import digest
 from carbonbench.metering.profile import ProfileResolver
 from carbonbench.results.manifest import SuiteStanding
-from carbonbench.study.reading import SUITES, read_study, suite_of
+from carbonbench.study.reading import SUITES, read_config, read_study, suite_of
 from carbonbench.study.settings import Study
 
 # They say where a study ran and how it was read, which every report discloses. The rest of
@@ -19,9 +20,9 @@ _FREE: dict[str, Any] = {"name": True, "carbon": True, "prices": True, "hardware
 _MAY_GROW = ("methods", "memories", "revisions")
 
 
-def standing(file: ConfigFile, study: Study) -> SuiteStanding | None:
-    """None if no suite is among its files. Settings count as resolved, however written."""
-    name, file = suite_of(file)
+def standing(file: ConfigFile, study: Study, recorded: str | None = None) -> SuiteStanding | None:
+    """None if no suite is among its files, nor `recorded` for it. Settings count as resolved."""
+    name, file = suite_of(read_config(Path(recorded)) if recorded in SUITES else file)
     if name is None:
         return None
     suite = read_study(file)

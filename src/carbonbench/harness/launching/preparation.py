@@ -18,6 +18,7 @@ from carbonbench.study.inventory import Inventory
 from carbonbench.study.jobs import episode_jobs, shard_jobs
 from carbonbench.study.metered import give_tables
 from carbonbench.study.plan import Plan
+from carbonbench.study.received import note_run_in
 from carbonbench.study.specs import (
     JOBS,
     Job,
@@ -127,6 +128,7 @@ def freeze(plan: Plan, store: Store) -> None:
         if store.recall(spec_address(key)) != (body := spec.model_dump(mode="json")):
             store.write(spec_address(key), body)
     plan.freeze()
+    note_run_in(store)
 
 
 def fetch_models(setups: Iterable[Setup]) -> None:
