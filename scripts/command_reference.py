@@ -23,6 +23,7 @@ _OPENING = """\
 `carbonbench COMMAND --help` prints the same, and [Python](python.md) can call the main commands.
 Scripts should read `--json` or the [tables](tables.md), since the printed wording may change.
 """
+_PROGRAM = get_command(app)
 _JSON = {
     "fit": records(FitSummary),
     "plan": records(Preview),
@@ -32,8 +33,8 @@ _JSON = {
 }
 
 
-def commands(group: Any = None) -> Iterator[tuple[str, Any]]:
-    for name, command in (group or get_command(app)).commands.items():
+def commands(group: Any = _PROGRAM) -> Iterator[tuple[str, Any]]:
+    for name, command in group.commands.items():
         if hasattr(command, "commands"):
             yield from ((f"{name} {own}", part) for own, part in commands(command))
         else:

@@ -43,7 +43,7 @@ SHARED_KNOBS: dict[str, type[BaseModel]] = {
 }
 # The maps that have a section of their own, each with the page that explains it.
 SECTIONS = {
-    "tasks.NAME": "[Tasks](tasks.md), and [Gates](gate.md) for the simulator",
+    "tasks.NAME": "[Tasks](tasks.md), and [the simulator](gate.md#the-simulator)",
     "tasks.NAME.dataset": "[Data](data.md)",
     "tasks.NAME.split": "[Tasks](tasks.md)",
     "tasks.NAME.shift": "[Tasks](tasks.md#shifts)",
@@ -60,7 +60,7 @@ SECTIONS = {
     "prices": "[Costs](metering.md) and [hosted models](hosted.md)",
     "analysis": "[Statistics](statistics.md)",
     "analysis.costs.NAME": "[Statistics](statistics.md)",
-    "analysis.proxy": "[Gates](gate.md)",
+    "analysis.proxy": "[The proxy cost](gate.md#the-proxy-cost)",
 }
 _TYPES = {"string": "text", "boolean": "`true`, `false`", "array": "list", "object": "map"}
 _BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
@@ -126,7 +126,8 @@ def _takes_one_too(field: FieldInfo) -> bool:
     """Its schema does not say that a validator puts a lone value into a list."""
     forms = get_args(field.annotation)
     marks = [*field.metadata, *(own for form in forms for own in getattr(form, "__metadata__", ()))]
-    return any(isinstance(own, BeforeValidator) and own.func("a") == ["a"] for own in marks)
+    validators: list[Any] = [own.func for own in marks if isinstance(own, BeforeValidator)]
+    return any(validator("a") == ["a"] for validator in validators)
 
 
 def _models_within(annotation: Any) -> Iterator[tuple[str, type[BaseModel]]]:

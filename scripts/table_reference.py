@@ -22,7 +22,7 @@ _OPENING = """\
 {stored_files}
 ## The tables
 
-Each is in `tables/` as CSV and as [LaTeX](report.md), and `Results.table(name)` gives it
+Each is in `tables/` as CSV and as [LaTeX](report.md#in-a-paper), and `Results.table(name)` gives it
 as a DataFrame. [Statistics](statistics.md) defines the scores, intervals and guarantees.
 
 {always} always exist, and the others when they have rows.

@@ -121,4 +121,5 @@ def type_in(program, *words):
             words = ("plan", words[1])
         if words[0] == "init":  # Its reader has no study yet.
             Path("study.yaml").unlink(missing_ok=True)
-        command(*words)
+        one_core = words[0] == "run" and "--" not in words
+        command(*words, *["--", "--cores", "1"] * one_core)

@@ -53,7 +53,7 @@ _GAP = [
     Column("episodes_to_decide", float, "If undecided, about how many units would decide it."),
 ]
 _INTERVALS = 4, "(gap|objective|approx_t).*_(lo|hi)|verdict|guarantee|episodes_to_decide"
-_table = partial(Table, section="gates", see="[gates](gate.md)")
+_table = partial(Table, section="gates", see="[gates](gate.md#reading-the-result)")
 
 TABLES = [
     _table(

@@ -17,7 +17,7 @@ from carbonbench.analysis.tables.table import (
     interval,
 )
 
-_SEE, _ERROR = "[the simulator](gate.md)", "the targets' own, squared"
+_SEE, _ERROR = "[the simulator](gate.md#the-simulator)", "the targets' own, squared"
 
 
 def simulated_errors(study: AnalysedLog) -> list[Errors]:

@@ -358,7 +358,7 @@ _DECLARED = [
             Column("identified", bool, "Whether the grid tells the weights apart."),
         ],
         lambda study: study.once(costs.proxy_weights)[0],
-        see="[the proxy cost](config.md#analysisproxy)",
+        see="[the proxy cost](gate.md#the-proxy-cost)",
     ),
     Table(
         "ablations",
