@@ -131,6 +131,15 @@ def test_a_graph_starts_when_first_needed_even_if_its_folder_has_gone(last, proj
 
 
 @pytest.mark.slow
+def test_converting_it_leaves_a_static_stage_static(project, tmp_path):
+    last = {"method": "lda", "backbone": str(tiny_encoder(tmp_path / "encoder"))}
+    with_stages(project, last, tolerance=0.3)["early"] = {**last, "runtime": "static"}
+    exported(project, runtime="int8")
+    early, late = (own.head.terms[0].encoder for own in carbonbench.load("model")._score.scorers)
+    assert (type(early).__name__, type(late).__name__) == ("TokenVectors", "OnnxText")
+
+
+@pytest.mark.slow
 def test_rows_that_are_out_of_scope_and_a_bound_on_errors_serve_as_for_its_last_stage(project):
     on_ngrams(project, {"method": "kernel_ridge", "backbone": "tfidf"})
     project.write_table(ROWS + [(f"weather forecast day {at}", "oos") for at in range(8)])

@@ -302,7 +302,12 @@ class _Export:
                 run.model_copy(update={"cell": cell, "knobs": knobs.get(member, {})})
                 for member, cell in zip(run.members, run.cell.members, strict=True)
             ]
-        made, convert_to = zip(*map(self._converted, leaves), strict=True)
+        # A static stage is there for its speed, and is portable as it is.
+        each = [
+            (own, None) if run.members and _is_static(own) else self._converted(own)
+            for own in leaves
+        ]
+        made, convert_to = zip(*each, strict=True)
         said = [
             sentence
             for then, now, runtime in zip(leaves, made, convert_to, strict=True)
@@ -380,3 +385,7 @@ def _on_torch(spec: BackboneSpec) -> BackboneSpec:
 
 def _static_parts(spec: BackboneSpec) -> list[bool]:
     return [part.kind == "static" for part in spec.parts or [spec]]
+
+
+def _is_static(run: Run) -> bool:
+    return (spec := run.cell.setup.backbone) is not None and all(_static_parts(spec))
