@@ -11,6 +11,7 @@ from scipy.special import ndtr
 
 from carbonbench.analysis.analysed import AnalysedLog
 from carbonbench.analysis.gates.estimates import approximate_interval
+from carbonbench.analysis.gates.plots import gate_plots
 from carbonbench.analysis.gates.replay import GateReplay
 from carbonbench.analysis.gates.runs import GateRuns
 from carbonbench.analysis.gates.tables import TABLES
@@ -298,6 +299,15 @@ def test_the_figures(whole):
         figure = plot_figure(plots["gate-g-lambda"], whole.summary.methods)
     drawn = [line.get_ydata().tolist() for line in figure.axes[0].lines]
     assert [row["objective"] for row in whole.rows("gate", policy="g", aim="lambda")] in drawn
+
+
+def test_where_no_action_tunes_the_figures_show_the_cost_instead():
+    log = gate_log().assign(proxy_steps=0)
+    tables = replayed(log, with_gate(cost="tokens", lambdas=[1e-5])).tables
+    pane = next(p for p in gate_plots(tables, 0.95) if p.name == "gate-g-severity").panes[1]
+    # The score's 105, and then `icl`'s 20 more or all 910 of `lora`.
+    assert pane.y == "Mean cost per episode (tokens)"
+    assert pane.series[0].y == pytest.approx([125, 1015])
 
 
 @pytest.mark.parametrize(

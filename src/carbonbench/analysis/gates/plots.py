@@ -85,7 +85,7 @@ def _plots_of(name: str, tables: Tables, confidence: float) -> Iterator[Plot]:
         "The gate never sees the task. Solid: the gate. Dashed: the best fixed policy for the "
         "same lambda or budget."
     )
-    by_task = _by_task(tables["gate_strata"], name)
+    by_task = _by_task(tables["gate_strata"], name, mean_cost)
     yield from plot("severity", "utility against severity", unseen, by_task)
     changes = [f"{row['weight']} x{row['factor']:g}" for row in tables["gate_weights"]]
     titles = {"same_choices": "Share of choices unchanged", _GAP: _GAP_TITLE}
@@ -158,10 +158,11 @@ def _across(
             series=[series_of(name, own, "x", y, None, style) for name, own in lines],
         )
         for y, title in titles.items()
+        if y == _GAP or any(row[y] for row in rows)
     ]
 
 
-def _by_task(rows: Sequence[Row], gate: str) -> list[Pane]:
+def _by_task(rows: Sequence[Row], gate: str, mean_cost: str) -> list[Pane]:
     """Against severity where each task has its own, and else task by task."""
     severities = {row["task"]: row["severity"] for row in rows}
     if len(severities) < 2:
@@ -177,8 +178,10 @@ def _by_task(rows: Sequence[Row], gate: str) -> list[Pane]:
         series_of(name, own, "x", "utility", None, "line" if policy == gate else "dashed")
         for (name, policy), own in lines
     ]
-    tuned = [series_of(name, own, "x", "share_tuned") for (name, p), own in lines if p == gate]
+    tunes = any(row["share_tuned"] for row in rows)
+    y, title = ("share_tuned", "Share that tunes") if tunes else ("cost", mean_cost)
+    spent = [series_of(name, own, "x", y) for (name, policy), own in lines if policy == gate]
     return [
         Pane(y="Utility (0 to 1)", series=utility, **shape),
-        Pane(y="Share that tunes", series=tuned, **shape),
+        Pane(y=title, series=spent, **shape),
     ]
