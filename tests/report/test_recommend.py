@@ -309,7 +309,7 @@ def test_a_notebook_passes_numpys_numbers_and_is_shown_sentences(ask):
     headline, expectation, *rest = str(found).splitlines()
     assert headline == found.headline and expectation.startswith("Expected utility: 0.900")
     assert rest[-1] == f"Note: {found.notes[-1]}"
-    assert "expectation" not in json.loads(found.model_dump_json())
+    assert json.loads(found.model_dump_json())["expectation"] == expectation
 
 
 def test_the_command_on_what_analyze_wrote(tmp_path):
