@@ -1,4 +1,4 @@
-# When does the dearer way pay? Gates on three mixtures of real text. docs/gate.md has the findings.
+# When does the dearer way pay? Gates on three mixtures of real text. docs/results.md has the findings.
 #
 #   carbonbench run config/studies/gate.yaml
 #   python benchmarks/gate_gains.py results/gate

@@ -1,5 +1,5 @@
 # The gate's logic where the truth is known. It shows nothing about real models.
-# No data, network or torch; 107 short jobs, about 5 CPU-minutes. Findings: docs/gate.md.
+# No data, network or torch; 107 short jobs, about 4 CPU-minutes. Findings: docs/results.md.
 #
 # Loss is the excess squared error over the range's width squared, which is 4 here. The lambdas
 # are divided alike, so 0.00075 is 0.003 in the error's own units, as tables/simulator_gate.csv has it.

@@ -12,7 +12,7 @@ from report.logs import Analysed, make_log
 
 from carbonbench.analysis.summary import Pane, Plot, Series
 from carbonbench.analysis.tables.recall import recall_plots
-from carbonbench.analysis.wording import share, whole_percent, with_interval
+from carbonbench.analysis.wording import amount, share, whole_percent, with_interval
 from carbonbench.report.figures.drawing import figure_of, house_style, write_figures
 from carbonbench.report.figures.palette import COLOURS
 from carbonbench.report.figures.plots import Looks, plot_figure
@@ -250,6 +250,7 @@ def test_every_tick_is_named_by_its_own_value(values):
 def test_no_text_passes_a_small_number_for_0_nor_a_large_share_for_all():
     assert with_interval(2e-5, -1e-13, 0.25) == "2e-5 [-1e-13, 0.250]"
     assert share(-0.0) == "0.000"
+    assert [amount(value, 2) for value in (99.4, 99.6, 163)] == ["99", "100", "163"]
     shares = [whole_percent(value) for value in (0, 0.004, -0.004, 0.5, 0.99636, 1, 1.0019)]
     assert shares == ["0%", "0.4%", "-0.4%", "50%", "99.6%", "100%", "100.2%"]
 

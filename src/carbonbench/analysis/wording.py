@@ -16,7 +16,7 @@ _UNITS: dict[str, list[tuple[str, float]]] = {
 
 def amount(value: float, digits: int = 3) -> str:
     """To significant digits, with whole numbers written out up to ten million."""
-    if 1000 <= abs(float(f"{value:.{digits}g}")) < 1e7:
+    if 10 ** min(digits, 3) <= abs(float(f"{value:.{digits}g}")) < 1e7:
         return f"{value:,.0f}"
     text = f"{value + 0.0:.{digits}g}"
     return text.replace("e+0", "e").replace("e+", "e").replace("e-0", "e-")
