@@ -92,7 +92,8 @@ def _stages(found: "Recommendation", manifest: Manifest) -> str:
     chosen = (c for c in manifest.configs if (c.method, c.config) == (found.method, found.config))
     if not (stages := [config_name(*member) for own in chosen for member in own.members]):
         return ""
-    return f"It asks {stages[0]} first, and if that is unsure {', then '.join(stages[1:])}."
+    later = ", then to ".join(stages[1:])
+    return f"It asks {stages[0]} first, and hands what that is unsure of to {later}."
 
 
 def _billed_costs(found: "Recommendation") -> list[str]:
@@ -114,7 +115,8 @@ def _bill(found: "Recommendation") -> str:
     )
     work = counted(found.predictions or 0, "prediction")
     work = f"Adapting once and making {work}" if found.adaptations else f"Making {work}"
-    work = "A prediction" if (found.adaptations, found.predictions) == (0, 1) else work
+    if (found.adaptations, found.predictions) == (0, 1):
+        work = "In the study, a prediction"  # An export has a time of its own.
     return f"{work} takes {joined(bills).replace(') (', '; ')}."
 
 

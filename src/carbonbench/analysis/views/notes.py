@@ -136,8 +136,8 @@ def _on_single_readings(study: AnalysedLog) -> Iterator[str]:
     if unbounded:
         costs, names = (joined(dict.fromkeys(own), limit=4) for own in zip(*unbounded, strict=True))
         yield (
-            f"One reading is all that is known of {costs} for {names}. So they surely fit no "
-            "budget, and ranks by that cost are wide. Meter more episodes (`protocol.metered`)."
+            f"One reading is all that is known of {costs} for {names}. So none is sure to fit "
+            "a budget, and ranks by that cost are wide. Meter more episodes (`protocol.metered`)."
         )
 
 
