@@ -440,6 +440,30 @@ def test_a_gate_has_costs_only_where_every_action_has():
     assert rows["metered"].equals(first) and rows["proxy"].notna().all()
 
 
+def test_a_ranked_gate_pays_for_an_action_that_no_metered_episode_took():
+    log, manifest = gate_log(100), manifest_of(with_gate(), proxy={}, costs=["tokens"])
+    log.loc[(log["split"] == "test") & (log["episode"] < 10), "shift_score"] *= 0
+
+    def tokens(frame):
+        study = AnalysedLog(completed(Log(frame, "log"), manifest.analysis), manifest)
+        [panel] = [own for own in study.panels if own.task == "shifted"]
+        return next(entry.costs["tokens"] for entry in panel.entries if entry.method == "g")
+
+    few = tokens(cut(log, metered=10))
+    assert few.size == 10
+    assert few.value == pytest.approx(tokens(log).value) == 0.1 * 125 + 0.9 * 1015
+
+
+def test_a_gate_is_not_better_for_spending_more_than_its_budget():
+    log, manifest = gate_log(300), with_gate(lambdas=[], mean_budgets=[20])
+    assert row_of(replayed(log, manifest), kind="gate")["verdict"] == "better"
+    log.loc[(log["split"] == "test") & (log["episode"] % 4 == 0), "shift_score"] += 1
+    found = replayed(log, manifest)
+    gate = row_of(found, kind="gate")
+    assert gate["gap_hi"] < 0 and gate["cost_lo"] > 20 and gate["verdict"] == "overspent"
+    assert "exceeds the budget on test" in found.boards[0].headline
+
+
 def test_with_nothing_metered_only_a_gate_on_the_proxy_is_left():
     log = gate_log(20)
     assert replayed(cut(log, metered=0)).tables["gate"] == replayed(log).tables["gate"]

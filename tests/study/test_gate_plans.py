@@ -74,6 +74,9 @@ def test_the_default_scores_are_those_that_suit_the_actions(project, tmp_path):
     model = {"backbone": str(tiny_encoder(tmp_path / "encoder"))}
     project.study["methods"] = {"ridge": {"backbone": "tfidf"}, "lda": model, "lora": model}
     gate = project.study["gates"]["g"] = {"actions": ["ridge", "lda", "lora"], "lambdas": [1]}
+    with pytest.raises(UserError, match=r"different backbones.*Give the gate a `cost`"):
+        project.plan()
+    gate["cost"] = "flops"
 
     def titles():
         return [score.title for score in project.plan().gates["g"].scores]
@@ -83,6 +86,9 @@ def test_the_default_scores_are_those_that_suit_the_actions(project, tmp_path):
     assert all(run.cell.setup.frozen for run in scoring)
     assert not any("g:score" in sentence for sentence in project.plan().advice)
     project.task["shots"] = 1
+    assert titles() == ["gain of lda"]
+    project.task["unlabelled"], gate["actions"] = 1, [*gate["actions"], "refitted"]
+    project.study["methods"]["refitted"] = {"method": "lda", "self_training": 1, **model}
     assert titles() == ["gain of lda"]
     gate["score"] = "gain"
     with pytest.raises(UserError, match="cannot score 'ridge' on tickets: with one shot"):

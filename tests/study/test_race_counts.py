@@ -77,13 +77,13 @@ def test_a_lone_config_runs_until_its_mean_is_within_the_tolerance(project):
     assert 48 < counts(project, {"alone": (0.8, 1)})["alone"] < MOST
 
 
-def test_a_gate_keeps_its_dominated_action_and_its_score_running(project):
+def test_a_gates_actions_and_scores_run_to_the_end(project):
     enter(project, a={}, b={})
     project.study["methods"]["ridge"] = {"backbone": "tfidf", "grid": {"normalise": [True, False]}}
     project.task |= {"dev_episodes": 4, "split": {"dev": 0.4}}
     project.study["gates"] = {"g": {"actions": ["ridge"], "lambdas": [0.01]}}
     found = counts(project, {"a": (0.8, 1), "b": (0.8, 1), "ridge": (0.1, 1)})
-    assert found["ridge"] == found["g:score"] == found["a"] > 48
+    assert found["ridge"] == found["g:score"] == MOST > found["a"] > 48
 
 
 def test_configs_that_always_raise_do_not_race_each_other(project):

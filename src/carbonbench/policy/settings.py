@@ -66,7 +66,8 @@ class Gate(Settings):
     other_scores: Annotated[list[ScoreChoice], Many] = Field(default_factory=list)
     """Scores that run too, for their AUC."""
     cost: str = PROXY
-    """What is traded against loss: any cost that adds up."""
+    """What is traded against loss: any cost that adds up. The default counts no backbone's work, so
+    actions on different backbones must name one."""
     lambdas: Annotated[list[Amount], Many] = Field(default_factory=list)
     """One config each: the loss that a unit of cost is worth."""
     mean_budgets: Annotated[list[Amount], Many] = Field(default_factory=list)

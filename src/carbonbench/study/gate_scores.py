@@ -121,7 +121,7 @@ class ScorePlanner:
         for pairing in pairings:
             for config in found[pairing.task_name]:
                 if obstacle := gain_score.obstacle(
-                    cls, pairing.situation(None), config.setup.is_hosted
+                    cls, config.knobs, pairing.situation(None), config.setup.is_hosted
                 ):
                     raise UserError(
                         f"`{GAIN}` cannot score '{action}' on {pairing.task_name}: {obstacle[0]}.",

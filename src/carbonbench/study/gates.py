@@ -170,6 +170,13 @@ class GatePlanner:
                     f"'{member.name}' has no backbone, so its {cost} will be unknown.",
                     "Give the gate another `cost`, or declare the method `model_free`.",
                 )
+        backbones = {str(action.knobs.get(BACKBONE)) for action in actions}
+        if len(backbones - {"None"}) > 1 and "cost" not in gate.model_fields_set:
+            raise UserError(
+                "The actions have different backbones, and the default cost counts none of "
+                "their work.",
+                "Give the gate a `cost`, such as `flops` or `seconds`.",
+            )
         may_tune = (
             action.method not in BUILT_IN.values() or self._class(action.name).tunes
             for action in actions

@@ -81,10 +81,10 @@ def _task_counts(plan: Plan, runs: list[Run], read: ReadOutcome) -> list[int]:
     )
     counts = rule.run([run.episodes for run in rivals], _Observer(plan, rivals, read, unit))
     raced = {(run.method, run.config): n for run, n in zip(rivals, counts, strict=True)}
-    # A gate may want an action that is poor alone, and needs its score on the same episodes.
+    # A race cannot judge a gate, whose small gain may come from an action that is poor alone.
     gates = [gate for gate in plan.gates.values() if task in gate.weights]
     members = (m for gate in gates for m in (*gate.actions, *gate.scores, *gate.other_scores))
-    raced |= {(member.name, member.config): max(counts, default=ends[0]) for member in members}
+    raced |= {(member.name, member.config): ends[-1] for member in members}
     return [raced.get((run.method, run.config), ends[0]) for run in runs]
 
 

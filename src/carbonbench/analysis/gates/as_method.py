@@ -10,7 +10,7 @@ import pandas as pd
 
 from carbonbench.analysis.gates.replay import GateReplay
 from carbonbench.analysis.gates.runs import GateRuns, Price
-from carbonbench.analysis.reading.columns import PARTS
+from carbonbench.analysis.reading.columns import PARTS, STRATA
 from carbonbench.analysis.reading.log import Log
 from carbonbench.analysis.reading.proxy_cost import logged
 from carbonbench.core.errors import UserError
@@ -63,6 +63,10 @@ def _rows(
         "status": np.where(failed & runs.ok[chosen], "invalid", frame["status"].iloc[chosen]),
         METERED: (metered := runs.metered),
     }
+    costs = (*log.costs, *analysis.weighted_costs)
+    measured = [c for c in costs if np.isnan(logged(frame, c)[runs.paid_for]).any()]
+    lenders, lent = _lenders(runs), np.arange(len(frame))
+    lent[runs.paid_for] = runs.paid_for[lenders]
     scores = replay.scores_read(rule)
     # An action that a score has fitted is loaded with that score.
     used = [
@@ -70,10 +74,12 @@ def _rows(
         for at in sorted({*taken_by(rule), *fitted})
         if not any(replay.planned.scores[score].fits(replay.members[at]) for score in scores)
     ]
-    for cost in (*log.costs, *analysis.weighted_costs):
+    for cost in costs:
+        own, at = Price.of(frame, cost, analysis), lent if cost in measured else slice(None)
+        price = Price(own.total[at], own.adapt[at])
         if cost in LATENCIES:
-            continue  # The chosen action alone answers requests.
-        price = Price.of(frame, cost, analysis)
+            changes[cost] = price.total[chosen]  # The chosen action alone answers requests.
+            continue
         if cost in COSTS and not COSTS[cost].additive:
             scored = np.where(read, runs.deciding, chosen[:, None])
             ran = np.column_stack([chosen, scored, runs.places[:, fitted]])
@@ -83,7 +89,7 @@ def _rows(
         if cost in analysis.costs and (cap := analysis.costs[cost].cap):
             _check_cap(total, cap, cost, replay.name, log)
         if f"{cost}_infer" in frame:
-            infer = np.where(failed, 0.0, logged(frame, f"{cost}_infer")[chosen])
+            infer = np.where(failed, 0.0, logged(frame, f"{cost}_infer")[at][chosen])
             changes |= {f"{cost}_adapt": total - infer, f"{cost}_infer": infer}
         if (column := f"{cost}_startup") in frame:
             changes[column] = _paid_once(runs, column, used, scores).sum()
@@ -91,16 +97,30 @@ def _rows(
             # Calibration needs every action's run on dev, and every score's.
             on_dev = [replay.dev.places[:, replay.actions], replay.dev.deciding]
             trained = _trained(replay, runs, cost, manifest)
-            changes[column] = trained + _cost_of_all(price, np.hstack(on_dev), replay.dev)
+            changes[column] = trained + _cost_of_all(own, np.hstack(on_dev), replay.dev)
     if {"energy_delay", "joules", "seconds"} <= changes.keys():
         changes["energy_delay"] = changes["joules"] * changes["seconds"]
     rows = frame.iloc[chosen].assign(**changes)
-    # One action may be metered where another is not. Its costs alone would bias the gate's.
-    costs = (*log.costs, *analysis.weighted_costs)
-    measured = [c for c in costs if np.isnan(logged(frame, c)[runs.paid_for]).any()]
     parts = [f"{cost}_{part}" for cost in measured for part in PARTS]
-    rows.loc[~metered, rows.columns.intersection([*measured, *parts])] = np.nan
+    columns = rows.columns.intersection([*measured, *parts])
+    rows[columns] = rows[columns].groupby(lenders).transform("mean", skipna=False).to_numpy()
+    # One action may be metered where another is not. Its costs alone would bias the gate's.
+    rows.loc[~metered, columns] = np.nan
     return rows
+
+
+def _lenders(runs: GateRuns) -> np.ndarray:
+    """For each episode, the metered one of its task and stratum whose prices it is charged.
+
+    A gate's few metered episodes may all have taken its cheap action. So each of them stands for
+    the mean over its borrowers' choices, and they stay independent of each other.
+    """
+    lenders, metered = np.arange(len(runs.task)), runs.metered
+    strata = runs.frame.filter(["task", *STRATA]).iloc[runs.places[:, 0]]
+    for own in strata.groupby(list(strata.columns), dropna=False).indices.values():
+        if metered[own].any():
+            lenders[own[~metered[own]]] = np.resize(own[metered[own]], (~metered[own]).sum())
+    return lenders
 
 
 def _cost_of_all(price: Price, places: np.ndarray, runs: GateRuns) -> float:

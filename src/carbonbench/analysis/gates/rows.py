@@ -76,6 +76,8 @@ def _policy_rows(replay: GateReplay, aim: Aim) -> Iterator[Row]:
             rate = replay.corrected_rate if policy.kind == "gate" else replay.analysis.error_rate
             row |= _gap_columns(replay.gap(aim, policy, best), rate, ranked)
         row |= {"best_fixed": is_best, "reference": policy.reference}
+        if row.get("verdict") == "better" and overspends(row):
+            row["verdict"] = "overspent"  # What it spent beyond the budget may be all its gain.
         if policy.kind == "gate":
             row |= _beside_oracles(replay, aim, oracles)
             read = replay.scores_read(policy.rule) if policy.rule else []
@@ -83,6 +85,13 @@ def _policy_rows(replay: GateReplay, aim: Aim) -> Iterator[Row]:
         yield row | {"rule": policy.rule and _in_words(policy.rule, replay.members)}
     if replay.with_references:
         yield from (row for row in _policy_rows(replay.with_references, aim) if row["reference"])
+
+
+def overspends(row: Row) -> bool:
+    """Whether a policy that kept to its budget on dev surely did not on test."""
+    if row["aim"] == "mean_budget":
+        return not within(row["cost_lo"], row["budget"])
+    return bool(row["over_budget"])
 
 
 def _gap_columns(gap: Mean | None, error_rate: float, ranked: bool = True) -> Row:

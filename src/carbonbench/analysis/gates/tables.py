@@ -42,7 +42,12 @@ _GAP = [
         "The gap in J. Negative is better. A gate's intervals hold together over all its lambdas "
         "and budgets.",
     ),
-    Column("verdict", str, "`better`, `worse`, `same` or `undecided`, for a ranked policy."),
+    Column(
+        "verdict",
+        str,
+        "`better`, `worse`, `same` or `undecided`, for a ranked policy. `overspent` is a lower "
+        "loss that was bought with more than the budget.",
+    ),
     GUARANTEE,
     Column(
         "approx_t_lo approx_t_hi",

@@ -6,6 +6,7 @@ import numpy as np
 
 from carbonbench.analysis.gates.findings import GateFindings
 from carbonbench.analysis.gates.replay import GateReplay
+from carbonbench.analysis.gates.rows import overspends
 from carbonbench.analysis.gates.tables import by_gate
 from carbonbench.analysis.summary import Board, PlainAnswer
 from carbonbench.analysis.tables.rows import Row, Tables, grouped
@@ -15,7 +16,6 @@ from carbonbench.metering.costs import COSTS
 from carbonbench.policy.proxy import fit_prices
 from carbonbench.policy.rules import Analytic
 from carbonbench.stats.rules import GUARANTEES, weakest
-from carbonbench.stats.scores import within
 from carbonbench.stats.settings import PROXY
 
 _KINDS = {
@@ -28,6 +28,7 @@ _KINDS = {
 _VERDICTS = {
     "better": ("is surely better than the best fixed policy", "better"),
     "worse": ("is surely worse than the best fixed policy", "worse"),
+    "overspent": ("has a lower loss, but exceeds the budget on test", "over budget"),
     "undecided": ("cannot be told from the best fixed policy", "not certain"),
     "same": ("does just what the best fixed policy does", "the same"),
 }
@@ -233,11 +234,9 @@ def _cautions(replay: GateReplay, tables: Tables) -> Iterator[str]:
         yield f"{name} always takes {action} at {_at(found)}, so its score decides nothing."
     if found := [row for row in rows if row["kind"] == "gate" and not row["feasible"]]:
         yield f"{name} has no action that, with its scores, keeps on dev to the {_at(found)}."
-    if found := [
-        r for r in own if r["aim"] == "mean_budget" and not within(r["cost_lo"], r["budget"])
-    ]:
+    if found := [row for row in own if row["aim"] == "mean_budget" and overspends(row)]:
         yield f"{name} meets the {_at(found)} on dev, and exceeds it on test."
-    if found := [row for row in own if row["aim"] == "hard_budget" and row["over_budget"]]:
+    if found := [row for row in own if row["aim"] == "hard_budget" and overspends(row)]:
         yield f"{name} keeps to the {_at(found)} on dev, but not on every test episode."
     if found := [r for r in rows if r["kind"] == "fixed" and r["aim"] == "lambda" if _leads(r)]:
         yield (

@@ -17,9 +17,11 @@ from carbonbench.core.types import Predictions, Queries, Support
 from carbonbench.episodes.holdout import units_by_class
 from carbonbench.families.base import FEATURES, Family
 from carbonbench.methods.base import KnobValues, Method, Obstacle, Situation
+from carbonbench.methods.common.closed_form import ClosedFormMethod
 from carbonbench.methods.common.held_out import FOLDS, in_sequence, part_of
 from carbonbench.methods.common.knobs import as_json
 from carbonbench.methods.common.members import AdaptedMethod, begun
+from carbonbench.methods.common.own_arithmetic import replaced_steps
 from carbonbench.methods.common.remembering import changes_backbone, remember
 
 VERSION = 1  # Raise it when the same action would get another score, or other costs.
@@ -130,7 +132,9 @@ def first_pass(
     return (action.first_pass(knobs) or {}).get(FEATURES)
 
 
-def obstacle(action: type[Method], situation: Situation, hosted: bool) -> Obstacle:
+def obstacle(
+    action: type[Method], knobs: KnobValues, situation: Situation, hosted: bool
+) -> Obstacle:
     family, sampling = situation.family, situation.sampling
     if not (family.classifies or family.has_range):
         return "it is for classes and for numbers", "another score"
@@ -139,6 +143,7 @@ def obstacle(action: type[Method], situation: Situation, hosted: bool) -> Obstac
     shots = max(sampling.shot_range) if sampling.natural else min(sampling.shot_range)
     if not shots:
         return "without shots there is no example to score it on", "more shots"
-    if shots < 2 and action.adapt_leaving_out is Method.adapt_leaving_out:
+    closed_form = issubclass(action, ClosedFormMethod) and not replaced_steps(action)
+    if shots < 2 and not (closed_form and family.classifies and not knobs["self_training"]):
         return "with one shot it has no example to leave out", "more shots, or `of` without it"
     return None
