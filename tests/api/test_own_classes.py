@@ -125,6 +125,18 @@ def test_a_neighbour_comes_along_and_a_key_does_not(cells, project, monkeypatch)
     assert in_any_process(sys.modules["lab.more"].Mine) == "lib/lab.more:Mine"
 
 
+def test_text_that_no_cell_shows_is_not_written(cells, project, monkeypatch):
+    project.write("login.json", '{"word": "for-me-alone"}')
+    monkeypatch.setenv("LAB_LOGIN", "for-me-alone")
+    cls = cells(
+        "import json, os, pathlib\nLOGIN = json.loads(pathlib.Path('login.json').read_text())",
+        "HEADERS = {'Authorization': 'Bearer ' + os.environ['LAB_LOGIN']}",
+        mine("LOGIN['word'], HEADERS['Authorization']"),
+    )
+    assert "for-me" not in Path(in_any_process(cls).rpartition(":")[0]).read_text()
+    assert entered(cls)().adapt(None, 0) == ("for-me-alone", "Bearer for-me-alone")
+
+
 BASE = "class Base(Method):\n    def f(self):\n        return 1 {} 1"
 
 
@@ -138,6 +150,7 @@ BASE = "class Base(Method):\n    def f(self):\n        return 1 {} 1"
         ([BASE.format("+"), mine(base="Base"), BASE.format("-")], "`Mine` is not what its cell"),
         (["T = 1", "def f(t=T): pass", "T = 2", mine("f()")], "`f` is not what its cell"),
         (["for w in [np.ones(2)]: pass", mine("w")], "no cell defines `w`"),
+        (["API_KEY = 'sk-0123456789abcdef'", mine("API_KEY")], "`API_KEY`, which looks like a"),
         (["W = np.ones(2)", "W = W * 2", mine("W")], "cannot be made again.*NameError"),
     ],
 )

@@ -23,6 +23,10 @@ from carbonbench.core.errors import UserError
 MAIN = "__main__"
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _SECRET = re.compile("KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
+_TYPED_KEY = re.compile(
+    rf"""\b(\w*(?:{_SECRET.pattern}))["']?\s*[=:]\s*["'](?=\S*\d)[\w.+/=-]{{16,}}["']""",
+    re.IGNORECASE,
+)
 _LONGEST_CONSTANT = 100_000  # characters
 
 
@@ -42,7 +46,15 @@ class CellSource:
         self._statements: list[str] = []
         # What those statements must make again, by name. Running a cell twice may not.
         self.made: dict[str, Any] = {}
+        nodes = (n for cell in self._cells for own in _top_level(cell) for n in ast.walk(own))
+        self._typed = {node.value for node in nodes if isinstance(node, ast.Constant)}
         self._add(self._name, "")
+        if found := _TYPED_KEY.search(self.text):
+            raise UserError(
+                f"{self._name} uses `{found[1]}`, which looks like a secret and would be written "
+                "into the results folder.",
+                "Read it from `os.environ`. If it is no secret, give it another name.",
+            )
 
     @property
     def text(self) -> str:
@@ -93,13 +105,18 @@ class CellSource:
                         yield f"from {node.module} import {own}" + f" as {name}" * (own != name)
 
     def _constant(self, value: Any) -> str | None:
-        """Plain data is written as it is now, however it was made."""
+        """Plain data is written as it is now, but for text that no cell shows.
+
+        A results folder is passed on, and such text may be a key or a user's rows.
+        """
         kind = type(value)
-        if kind is str and len(value) > 7:  # A results folder is passed on, so a key stays out.
+        if kind is str and len(value) > 7:
             for variable in (v for v, text in os.environ.items() if text == value):
                 if _SECRET.search(variable):
                     self._imports.add("import os")
                     return f"os.environ[{variable!r}]"
+        if kind in (str, bytes) and value not in self._typed:
+            return None
         if kind is float and not math.isfinite(value):
             return f"float('{value}')"
         if value is None or kind in (bool, int, float, str, bytes, range):
