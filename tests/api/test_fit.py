@@ -25,6 +25,7 @@ from carbonbench.api.progress import Progress
 from carbonbench.core.errors import UserError
 from carbonbench.data.examples import Data, Example
 from carbonbench.data.loading import load
+from carbonbench.data.own.row_names import row_names
 from carbonbench.report import stages
 from carbonbench.runtime import predict as runtime
 
@@ -201,6 +202,8 @@ def test_a_frame_is_read_as_its_file_would_be(tmp_path):
         ("7", "y"),
         ("c d", "x"),
     ]
+    dataset = given_dataset(frame.set_axis(pd.Index([*"pqr"], name="id")), tmp_path, label="0")
+    assert row_names(load(dataset), dataset) == ("id", [*"pqr"])
     with pytest.raises(UserError, match="neither a table nor a path"):
         given_dataset(3, tmp_path)
 

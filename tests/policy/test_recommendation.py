@@ -57,6 +57,12 @@ def test_no_mistakes_and_few_differences_are_not_certainty():
     assert design_of(np.zeros((1, 1))).utility(np.ones(1)).of_utility(0.05) == (0, 1)
 
 
+def test_episodes_do_not_remove_the_variance_of_rows_that_have_yet_to_repeat():
+    found = Estimate(0, 0, 2e-4, clusters=400, episodes=2)
+    assert growth_to_decide(found.drawn_from(100_000), 0.02, 0.05).of == "episodes"
+    assert growth_to_decide(found.drawn_from(500), 0.02, 0.05).of == "rows"
+
+
 def test_the_remedy_follows_where_the_variance_lies():
     def growth(from_rows, from_episodes, margin=0.02):
         return growth_to_decide(Estimate(0, from_rows, from_episodes, 400, 20), margin, 0.05)

@@ -72,6 +72,10 @@ def test_a_busy_machine_is_named_beside_the_time():
     text, [line] = said(log, {"hardware": {"gpu": "none"}}, costs=["seconds"])
     assert "2 h an episode (time; about 30 min on an idle machine)" in text
     assert line.cells[2] == "7,200 (1,800 if idle)"
+    costs = {"seconds": {"budgets": [3600]}}
+    [board] = Analysed(log, {"hardware": {"gpu": "none"}}, costs=costs).summary.boards
+    for said_there in (board.headline, board.answers[0].sentences[-1]):
+        assert said_there.endswith("busy, so these costs are up to 4.0 times too high.")
 
 
 def test_a_sensor_that_also_counted_a_neighbour_is_named_beside_the_energy(tmp_path):

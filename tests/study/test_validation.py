@@ -85,7 +85,7 @@ MISTAKES = [
     ("tfidf", "~nobody-here/model", r"^study.yaml:9: .*not a folder"),
     ("knobbed.py:Knobbed", "mine.py:Guess\n    gird: 1", r"^study.yaml:12: .*Did you mean 'grid'"),
     (":Knobbed", ":Needy", r"one string as `needs`. Write \('embed',\)"),
-    (":Knobbed", ":Reading", r"^study.yaml:10: .*resources failed with FileNotFoundError"),
+    (":Knobbed", ":Reading", r"^study.yaml:10: .*Reading reads .*, which does not exist"),
     ("knobbed.py", "nobbed", r"Importing nobbed failed with ModuleNotFoundError"),
     (":Knobbed", ":Knobed", r"no method class 'Knobed'. Did you mean 'Knobbed'"),
     (":Knobbed", ":BaseModel", r"subclass of carbonbench.Method"),
@@ -161,7 +161,9 @@ def test_a_mistake_is_one_message_and_status_2(project, bare):
 
 
 def test_a_dict_is_planned_as_its_file_is(project):
-    assert make_plan(project.study, Store()) == project.plan()
+    plans = make_plan(project.study, Store()), project.plan()
+    of_dict, of_file = (plan.model_dump(exclude={"file", "key"}) for plan in plans)
+    assert of_dict == of_file and [plan.file for plan in plans] == [None, "study.yaml"]
     project.save()
     more = make_plan({"extends": "study.yaml", "tasks": {"tickets": {"shots": 1}}}, Store())
     assert (more.study.tasks["tickets"].shots, more.study.tasks["tickets"].ways) == (1, 3)

@@ -67,18 +67,21 @@ def as_frame(data: Any, columns: Callable[[], Sequence[str]] = tuple) -> "DataFr
 
 
 def as_file(data: Any, file: Path, wanted: Collection[str] = ()) -> str:
-    """A path stays. A table is written to `file`, with only the `wanted` levels of its index."""
+    """A path stays. A table is written to `file`, with its index's ids and `wanted` levels."""
     if is_path(data):
         return os.fspath(data)
     import pyarrow as pa
     from pyarrow.parquet import write_table
+
+    from carbonbench.data.own.columns import is_id
 
     if is_dataset(data):  # A frame would lose its features.
         with replacing(file) as partial:
             write_table(as_arrow(data), partial)
         return str(file)
     frame = as_frame(data)
-    if levels := [own for own in frame.index.names if own in wanted and own not in frame]:
+    named = [own for own in frame.index.names if own is not None and own not in frame]
+    if levels := [own for own in named if own in wanted or is_id(str(own))]:
         frame = frame.reset_index(levels)
     frame = frame.rename(columns=str).reset_index(drop=True)
     if frame.columns.has_duplicates:

@@ -43,6 +43,14 @@ class Estimate:
         most = self.value * (1 - self.value)
         return most / self.variance if self.variance and most > 0 else self.clusters
 
+    def drawn_from(self, rows: int) -> "Estimate":
+        """Until rows repeat, their variance passes for the episodes'. No episode removes that of a
+        table of this many."""
+        if self.from_rows or not rows:
+            return self
+        kept = self.from_episodes * min(self.clusters / rows, 1.0)
+        return replace(self, from_rows=kept, from_episodes=self.from_episodes - kept)
+
     def critical(self, error_rate: float) -> float:
         """Student's quantile, with Satterthwaite's degrees of freedom."""
         if self.clusters < 2:

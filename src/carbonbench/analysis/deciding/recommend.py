@@ -273,15 +273,15 @@ class _Recommender:
         )
 
     def _remedy(self, estimate: Estimate, margin: float, rate: float, *keys: Key) -> result.Remedy:
-        growth = growth_to_decide(estimate, margin, rate)
+        at_hand = sum({i.dataset.content_hash: i.dataset.rows for i in self._infos}.values())
+        growth = growth_to_decide(estimate.drawn_from(at_hand), margin, rate)
         if growth is None:
             return result.Remedy(more="neither")
         counts = (len(task.of(*keys).trials) for task in self._evidence.tasks)
         episodes = _rounded_up(max(counts) * growth.factor)
         if growth.of == "episodes":
             return result.Remedy(more="episodes", episodes=episodes)
-        at_hand = {info.dataset.content_hash: info.dataset.rows for info in self._infos}
-        rows = _rounded_up(sum(at_hand.values()) * (growth.factor - 1))
+        rows = _rounded_up(at_hand * (growth.factor - 1))
         # A hold-out's queries grow with the rows. Episodes of a fixed size must be added.
         grows = all(info.hold_outs for info in self._infos)
         return result.Remedy(more="rows", rows=rows, episodes=None if grows else episodes)

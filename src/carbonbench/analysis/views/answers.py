@@ -1,8 +1,8 @@
 """The leaderboard, and the best method at each budget, in words."""
 
 import math
-from collections.abc import Iterator, Sequence
-from functools import cmp_to_key
+from collections.abc import Callable, Iterator, Sequence
+from functools import cmp_to_key, partial
 from itertools import groupby
 from typing import Any
 
@@ -10,6 +10,7 @@ from carbonbench.analysis.analysed import AnalysedLog
 from carbonbench.analysis.axes import Axis, ScorePlan, ScoreQuestion
 from carbonbench.analysis.ranking import Ranking
 from carbonbench.analysis.reading.panels import ConfigResult, Panel
+from carbonbench.analysis.reading.waiting import if_idle
 from carbonbench.analysis.summary import Board, Overview, PlainAnswer
 from carbonbench.analysis.tables.rows import Row
 from carbonbench.analysis.tables.words import DASH, guarantee_name
@@ -26,7 +27,7 @@ from carbonbench.analysis.wording import (
     utility_name,
     with_interval,
 )
-from carbonbench.results.manifest import TaskInfo
+from carbonbench.results.manifest import Manifest, TaskInfo
 from carbonbench.stats.rules import weakest
 from carbonbench.stats.settings import Analysis
 
@@ -48,18 +49,27 @@ def board_of(panel: Panel, info: TaskInfo, study: AnalysedLog, overview: Overvie
     guarantee = weakest(side.sweep.guarantee for side in leading.sides.values())
     one = analysis.compare_to
     tested = f" Only {one} is tested against the others, so ranks are wide." if one else ""
+    busy = {name: _if_busy(panel, name, study.manifest) for name in axes}
+    caveat = busy.get(cost or "", [])
     return Board(
         **named,
-        headline=f"{scope}: {_finding(leading, axes)}",
-        gist=f"{scope}: {_finding(leading, axes, short=True)}",
+        headline=" ".join([f"{scope}: {_finding(leading, axes)}", *caveat]),
+        gist=" ".join([f"{scope}: {_finding(leading, axes, short=True)}", *caveat]),
         by_utility=[overview.headline, *overview.sentences],
         score=score,
         caption=f"{_meaning(question, axes, utility, analysis)} Brackets and ranks hold at "
         f"{percent(analysis.confidence)} confidence ({guarantee_name(guarantee)}).{tested}",
         header=["Rank", "Method", *columns, *costs, "Top config"],
         rows=[_board_row(leading, method, cost, axes) for method in _best_first(leading)],
-        answers=_answers([own for own in rankings if own.sides], axes, question, utility),
+        answers=_answers([own for own in rankings if own.sides], axes, question, utility, busy),
     )
+
+
+def _if_busy(panel: Panel, cost: str, manifest: Manifest) -> list[str]:
+    idle = {entry: if_idle(entry, cost, manifest) for entry in panel.entries}
+    if not (ratios := [entry.costs[cost].value / own for entry, own in idle.items() if own]):
+        return []
+    return [f"The machine was busy, so these costs are up to {max(ratios):.1f} times too high."]
 
 
 def described(panel: Panel, info: TaskInfo, cost: str | None) -> str:
@@ -201,32 +211,40 @@ def _needs(ranking: Ranking, method: str, axes: dict[str, Axis]) -> str:
 
 
 def _answers(
-    rankings: Sequence[Ranking], axes: dict[str, Axis], leading: ScoreQuestion, utility: str
+    rankings: Sequence[Ranking],
+    axes: dict[str, Axis],
+    leading: ScoreQuestion,
+    utility: str,
+    busy: dict[str, list[str]],
 ) -> list[PlainAnswer]:
-    """For each cost, what is best at each budget. The leaderboard's cost comes first."""
+    """For each cost, what is best at each budget. The leaderboard's cost comes first.
+
+    Only that one says how many episodes would decide, lest one pair get several answers.
+    """
     at_budgets = [
         ranking for ranking in rankings if ranking.question.score.metric == "acc_at_budget"
     ]
     at_budgets.sort(key=lambda ranking: ranking.question.name != leading.name)
     answers = []
     for name, group in groupby(at_budgets, key=lambda ranking: ranking.question.name):
-        own, axis = list(group), axes.get(name)
+        own, axis, caveat = list(group), axes.get(name), busy.get(name, [])
+        finding = partial(_finding, axes=axes, utility=utility, prospects=not answers)
         answer = PlainAnswer(
             heading=f"The best within a budget: {axis.title if axis else name}",
             guarantee=weakest(side.sweep.guarantee for r in own for side in r.sides.values()),
-            sentences=_by_budget(own, axes, utility, short=False),
-            gist=_by_budget(own, axes, utility, short=True),
+            sentences=_by_budget(own, axis, finding) + caveat,
+            gist=_by_budget(own, axis, partial(finding, short=True)) + caveat,
         )
         answers.append(answer)
     return answers
 
 
 def _by_budget(
-    rankings: list[Ranking], axes: dict[str, Axis], utility: str, short: bool
+    rankings: list[Ranking], axis: Axis | None, finding_of: Callable[[Ranking], str]
 ) -> list[str]:
     """Neighbouring budgets with the same finding share a sentence."""
-    sentences, axis = [], axes.get(rankings[0].question.name)
-    for finding, alike in groupby(rankings, key=lambda own: _finding(own, axes, utility, short)):
+    sentences = []
+    for finding, alike in groupby(rankings, key=finding_of):
         asked = [ranking.question for ranking in alike]
         budgets = [axis.amount(q.score.at[0]) if axis else q.limits for q in asked]
         sentences.append(f"Within {joined(budgets, 'or')}: {finding}")
@@ -234,7 +252,11 @@ def _by_budget(
 
 
 def _finding(
-    ranking: Ranking, axes: dict[str, Axis], utility: str = "", short: bool = False
+    ranking: Ranking,
+    axes: dict[str, Axis],
+    utility: str = "",
+    short: bool = False,
+    prospects: bool = True,
 ) -> str:
     """Who leads, whom it surely beats, and whom not. Given `utility`, it names the config.
 
@@ -271,8 +293,9 @@ def _finding(
         text = f"{brief(top.name)} {verb}, at {utility} {share(top.utility.value)}."
     text += f" It {beats} {joined(beaten)}." if beaten and not short else ""
     if level := [method for method in level if method not in untested]:
-        rests = [m if short else f"{m} ({_prospect(ranking, leader, m)})" for m in level[:2]]
-        text += f" Its lead over {joined(rests + level[2:], 'or', 4)} is not certain."
+        if prospects and not short:
+            level[:2] = [f"{m} ({_prospect(ranking, leader, m)})" for m in level[:2]]
+        text += f" Its lead over {joined(level, 'or', 4)} is not certain."
     text += f" It is not tested against {joined(untested, 'or', 4)}." if untested else ""
     return (
         text + (f" Surely not the best: {joined(behind)}." * bool(behind and not short)) + too_dear

@@ -51,6 +51,10 @@ _LINK = re.compile(r"\S+[/@]\S+", re.ASCII)
 _NAMED_ROLES = ("domain", "group", "part", "language", "topic", "time")
 
 
+def is_id(heading: str) -> bool:
+    return bool(_IDS.fullmatch(column_name(heading)))
+
+
 def expected_names(dataset: Dataset) -> list[str]:
     named = [*dataset.input, *dataset.labels, *(getattr(dataset, role) for role in _NAMED_ROLES)]
     usual = [*CAPTIONS, *WORDS, *FILES, *EMBEDDINGS, *LESSER_LABELS, *_PLURAL_LABELS]
@@ -273,7 +277,7 @@ def _free(table: DataTable, taken: set[int]) -> list[int]:
         column
         for column, cell in enumerate(table.header)
         if column not in taken
-        and not _IDS.fullmatch(column_name(cell))
+        and not is_id(cell)
         and not isinstance(table.first(column), list | dict)
     ]
 

@@ -38,6 +38,12 @@ def resources_hash(method: type[Method], knobs: Any) -> str | None:
         return digest(texts) if texts else None
     except UserError:
         raise
+    except FileNotFoundError as error:
+        raise UserError(
+            f"{method.__name__} reads {error.filename}, which does not exist.",
+            "Put the file there. A results folder does not hold it, so for a colleague's study, "
+            "get it from them.",
+        ) from None
     except Exception as error:
         raise UserError(
             f"{method.__name__}.resources failed with {type(error).__name__}: {error}.",
