@@ -6,6 +6,7 @@ import shutil
 import pandas as pd
 import pytest
 from playwright.sync_api import sync_playwright
+from project import tickets
 from report.logs import Analysed, make_log, results_folder
 from report.pages import write_records, written_page
 
@@ -285,6 +286,43 @@ def test_among_many_methods_the_band_is_the_leaders(watched, tmp_path):
         assert bands() == [COLOURS[leader]]
     page.locator("#methods input").first.uncheck()
     assert len(bands()) == 6
+    page.close()
+
+
+def test_a_study_of_every_kind_has_a_working_page(watched, project):
+    """Three tasks, 15 methods, a gate, a cascade and a track. Only the sensor is made up."""
+    project.in_process = True
+    project.write_table(tickets(40))
+    task = project.task | {"shots": 4, "dev_episodes": 4, "split": {"dev": 0.4}}
+    project.study["tasks"] = {
+        "clean": task,
+        "typos": task | {"shift": {"typos": 0.3}},
+        "spread": project.task | {"federated": {"clients": 2}},
+    }
+    texts = {"tasks": ["clean", "typos"]}
+    ridge = {"method": "ridge", "backbone": "tfidf", **texts}
+    project.study["methods"] = {
+        **{f"ridge{at}": ridge | {"penalty": 3.0**at} for at in range(12)},
+        "cascade": {"stages": ["ridge5", "ridge0"], **texts},
+        "simpleshot": {"backbone": "tfidf", "tasks": ["spread"]},
+        "trivial": {},
+    }
+    project.study["gates"] = {"g": {"actions": ["ridge0", "ridge5"], "lambdas": [0], **texts}}
+    log = project.run_jobs()
+    log.assign(energy_source="measured").to_parquet(project.results / "episodes.parquet")
+
+    page, errors = watched[0].context.browser.new_page(), []
+    page.on("pageerror", lambda error: errors.append(error))
+    page.goto(written_page(project.results.resolve()).as_uri())
+    for task, methods in (("clean", 15), ("typos", 15), ("spread", 2)):
+        page.select_option("#task", label=task)
+        assert len(cells(page, "#standings")) == methods
+        assert page.locator("#plot .point").count() == methods
+    assert "measured" in page.text_content("#plot .xtitle")
+    for section, words in (("gates", "best fixed policy"), ("tracks", "Joules client")):
+        page.click(f"nav a[href='#{section}']")
+        assert words in page.text_content(f"#{section}")
+    assert "ridge5" in page.text_content("#table-stages") and errors == []
     page.close()
 
 
