@@ -94,7 +94,8 @@ def test_a_mixture_says_which_methods_it_leaves_out(ask):
     log = pd.concat([parted(task="a"), parted({"tiny": CONFIGS["tiny"]}, task="b")])
     assert "Left out, since they did not run on every task: prompt and tuned." in ask(log).notes
     summary = Analysed(log, targets=[0.5]).summary
-    assert "only 1 of 3 methods ran on every task" in summary.boards[0].description
+    assert "only 1 of 3 methods ran on every task" in summary.boards[-1].description
+    assert summary.overviews[0].task == "a"
     assert "over all tasks" in summary.workloads[0].sentences[-1]
 
 

@@ -32,7 +32,7 @@ def print_leaderboard(folder: Path) -> None:
     console = Console(highlight=False)
     for at, overview in enumerate(overviews):
         _print_overview(console, overview, is_first=not at)
-    # The first board is the only task or the mixture of all; the page has the others.
+    # The page has the other boards.
     benchmarked = {own.task for own in overviews if not own.for_new_rows}
     for board in [board for board in summary.boards if board.task in benchmarked][:1]:
         _print_budgets(console, board)

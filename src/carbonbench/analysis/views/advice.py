@@ -34,7 +34,7 @@ _STANDINGS = {
 
 
 def overviews_of(folder: Path, exported: Sequence[str] = ()) -> list[Overview]:
-    """Models to deploy come first, and then the benchmark's tasks, with their mixture first.
+    """Models to deploy come first, and then the benchmark's tasks and their mixture.
 
     `exported` says what to expect of a model that was judged apart from the study.
     """
