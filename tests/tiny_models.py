@@ -100,8 +100,8 @@ def redraw(model, seed=0):
     import torch
 
     generator = torch.Generator().manual_seed(seed)
-    for _, weight in sorted(model.named_parameters()):
-        if weight.ndim > 1:
+    for name, weight in sorted(model.named_parameters()):
+        if weight.ndim > 1 or name.endswith("class_embedding"):  # CLIP's one random vector
             spread = SIZES["initializer_range"]
             weight.data = torch.randn(weight.shape, generator=generator) * spread
     return model

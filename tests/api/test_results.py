@@ -125,4 +125,5 @@ def test_reading_imports_nothing_that_measures(copy):
     )
     loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
     assert "pandas" in loaded
-    assert not loaded & {"torch", "matplotlib", *(f"carbonbench.{name}" for name in MEASURING)}
+    barred = ("torch", "matplotlib", *(f"carbonbench.{name}." for name in MEASURING))
+    assert not [name for name in loaded if name.startswith(barred)]

@@ -116,5 +116,5 @@ def test_show_and_verify(runs):
     examples = pd.read_parquet(path := project.results / "records" / "examples.parquet")
     examples.loc[2, "queries"] = examples.support[0]
     examples.to_parquet(path)
-    (check,) = (c for c in verify(project.results).checks if c.name.startswith("blocks"))
+    (check,) = (c for c in verify(project.results).checks if "blocks" in c.name)
     assert "has been in a support of the block" in check.mismatches[0]

@@ -81,7 +81,7 @@ def test_on_mixed_tasks_the_loo_gate_beats_the_best_fixed_policy():
                 z = bench.backbone.embed(support.inputs)
                 scores.append(LeaveOneOut().score(Embedded(support, z, None, dict, bench.family)))
         loss, unread = np.array(errors), np.zeros((2 * count, len(actions)))
-        evidence = Evidence(np.array(scores), unread[:, 0], unread[:, 0], unread, unread)
+        evidence = Evidence(np.c_[scores], unread[:, 0], unread[:, 0], unread, unread)
         weights = np.full(2 * count, 0.5 / count)
         return Trials(evidence, weights, loss, unread + costs, unread, unread, unread)
 

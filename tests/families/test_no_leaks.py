@@ -45,6 +45,9 @@ def test_no_code_outside_the_families_tells_them_apart():
     paths = [path for path in PACKAGE.rglob("*.py") if path.parent != PACKAGE / "families"]
     sources = {path.relative_to(PACKAGE): path.read_text(encoding="utf-8") for path in paths}
     del sources[Path("backbones/files/prefixes.py")]  # Encoders call a prompt `classification`.
+    # A kind of gate is called `regression` too.
+    for path in (path for path in sources if {"policy", "gates"} & {*path.parts}):
+        sources[path] = sources[path].replace('"regression"', '"a kind"')
     suspect = re.compile("|".join([*FAMILIES, *PRIVATE, "DEFAULT_FAMILY", "families import"]))
     assert len(sources) > 100
     assert not [

@@ -92,7 +92,8 @@ def test_a_gate_among_backbones_pays_once_for_each_pass_and_fit(project, tmp_pat
         "lda": model,
         "ridge": model | {"retrieved": 3},
     }
-    project.study["gates"] = {"g": {"actions": list(project.study["methods"]), "lambdas": [0]}}
+    gate = {"actions": list(project.study["methods"]), "lambdas": [0], "cost": "flops"}
+    project.study["gates"] = {"g": gate}
     project.study["protocol"] = {"metered": 2}
     project.run_jobs()
     plan, ledger = project.plan(), Ledger()

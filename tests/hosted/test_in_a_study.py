@@ -86,7 +86,9 @@ def test_names_limits_and_gates_are_checked(study, service):
     with pytest.raises(UserError, match="cannot hold for warm"):
         study.plan()
     study.task["dev_episodes"], study.study["prices"] = 4, None
-    study.study["gates"] = {"gate": (gate := {"actions": ["icl"], "lambdas": [1]})}
+    study.study["gates"] = {
+        "gate": (gate := {"actions": ["icl"], "lambdas": [1], "cost": "tokens"})
+    }
     with pytest.raises(UserError, match="can give no shift score"):
         study.plan()
     gate |= {"score": {"name": "loo", "backbone": "tfidf"}, "cost": "joules"}

@@ -148,7 +148,7 @@ def test_typed_records_give_back_the_json_that_the_first_release_wrote(first_rel
         lines = (gzip.decompress(content) if name.endswith(".gz") else content).splitlines()
         assert [own.model_dump(mode="json") for own in records] == list(map(json.loads, lines))
     stated = json.loads((first_release.path / layout.MANIFEST).read_bytes())
-    added = {"configs": {"__all__": {"episodes"}}}
+    added = {"configs": {"__all__": {"episodes", "members"}}}
     dumped = first_release.manifest.model_dump(mode="json", exclude=added)
     for part in ("configs", "protocol", "hardware", "energy", "calibration", "carbon", "totals"):
         assert dumped[part] == stated[part]
