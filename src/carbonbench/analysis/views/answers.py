@@ -225,7 +225,7 @@ def _answers(
         ranking for ranking in rankings if ranking.question.score.metric == "acc_at_budget"
     ]
     at_budgets.sort(key=lambda ranking: ranking.question.name != leading.name)
-    answers = []
+    answers: list[PlainAnswer] = []
     for name, group in groupby(at_budgets, key=lambda ranking: ranking.question.name):
         own, axis, caveat = list(group), axes.get(name), busy.get(name, [])
         finding = partial(_finding, axes=axes, utility=utility, prospects=not answers)
