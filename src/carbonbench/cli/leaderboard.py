@@ -40,8 +40,9 @@ def print_leaderboard(folder: Path) -> None:
         _print_title(console, f"Gate {board.task}", board.description)
         _say(console, board.headline)
         _print_table(console, board.header, board.rows)
-        _say(console, board.caption, style="dim")
         _say(console, *board.notes)
+    if summary.gates:
+        _say(console, *dict.fromkeys(board.caption for board in summary.gates), style="dim")
     console.print()
     if summary.energy_source:
         _say(console, energy_sentence(summary.energy_source))
