@@ -67,10 +67,10 @@ REACHED = {
     ),
     "an installed base": case(
         "self.a",
-        "import sys\nsys.path.insert(0, 'site-packages')\nsys.modules.pop('lab', None)\n"
-        "from lab import Base",
+        "import sys\nsys.path.insert(0, 'site-packages')\nsys.modules.pop('paper', None)\n"
+        "from paper import Base",
         base="Base",
-        **{"site-packages__lab": "import carbonbench\nclass Base(carbonbench.Method): a = §"},
+        **{"site-packages__paper": "import carbonbench\nclass Base(carbonbench.Method): a = §"},
     ),
     "a later definition": case("f()", "def f(): return 0", "def f(): return §"),
     "a branch": case("A", "if os.sep:\n    A = §"),

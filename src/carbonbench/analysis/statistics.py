@@ -127,7 +127,7 @@ def _is_worth_drawing(chart: Chart, study: AnalysedLog) -> bool:
 
 
 def _described_panels(study: AnalysedLog) -> dict[Panel, TaskInfo]:
-    """Each task, and their mixture. That leads the report only if it speaks for most methods."""
+    """Each task, and their mixture. That leads the report only if it has half of the methods."""
     infos = {panel: study.manifest.task(panel.task) for panel in study.panels}
     mixture, scored = study.rankings.mixture, study.rankings.scored
     if not (mixture and mixture.entries):
@@ -138,7 +138,7 @@ def _described_panels(study: AnalysedLog) -> dict[Panel, TaskInfo]:
         description += f"; only {len(kept)} of {len(ran)} methods ran on every task"
     utility, *others = {info.utility for info in infos.values()}
     info = TaskInfo(description=description, utility="utility" if others else utility)
-    return {mixture: info, **infos} if 2 * len(kept) > len(ran) else {**infos, mixture: info}
+    return {mixture: info, **infos} if 2 * len(kept) >= len(ran) else {**infos, mixture: info}
 
 
 def _footprints(panel: Panel) -> list[Footprint]:
