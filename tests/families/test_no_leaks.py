@@ -13,6 +13,8 @@ from carbonbench.families.registry import FAMILIES
 CLASSES = {cls for family in FAMILIES.values() for cls in type(family).__mro__} - {*Family.__mro__}
 # With these, code could tell families apart by `isinstance`.
 PRIVATE = {cls.__module__ for cls in CLASSES}
+# A kind of gate is called `regression` too.
+GATE_KIND = re.compile(r'(?:[kK]ind\b.*|_KINDS = \{\s*)"regression"')
 
 
 def leaks(source):
@@ -45,9 +47,8 @@ def test_no_code_outside_the_families_tells_them_apart():
     paths = [path for path in PACKAGE.rglob("*.py") if path.parent != PACKAGE / "families"]
     sources = {path.relative_to(PACKAGE): path.read_text(encoding="utf-8") for path in paths}
     del sources[Path("backbones/files/prefixes.py")]  # Encoders call a prompt `classification`.
-    # A kind of gate is called `regression` too.
     for path in (path for path in sources if {"policy", "gates"} & {*path.parts}):
-        sources[path] = sources[path].replace('"regression"', '"a kind"')
+        sources[path] = GATE_KIND.sub(lambda own: own[0].replace("regression", "x"), sources[path])
     suspect = re.compile("|".join([*FAMILIES, *PRIVATE, "DEFAULT_FAMILY", "families import"]))
     assert len(sources) > 100
     assert not [

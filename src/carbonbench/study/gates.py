@@ -170,8 +170,8 @@ class GatePlanner:
                     f"'{member.name}' has no backbone, so its {cost} will be unknown.",
                     "Give the gate another `cost`, or declare the method `model_free`.",
                 )
-        backbones = {str(action.knobs.get(BACKBONE)) for action in actions}
-        if len(backbones - {"None"}) > 1 and "cost" not in gate.model_fields_set:
+        backbones = {action.knobs.get(BACKBONE) for action in actions} - {None}
+        if len(backbones) > 1 and "cost" not in gate.model_fields_set:
             raise UserError(
                 "The actions have different backbones, and the default cost counts none of "
                 "their work.",

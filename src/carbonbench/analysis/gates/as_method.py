@@ -10,7 +10,7 @@ import pandas as pd
 
 from carbonbench.analysis.gates.replay import GateReplay
 from carbonbench.analysis.gates.runs import GateRuns, Price
-from carbonbench.analysis.reading.columns import PARTS, STRATA
+from carbonbench.analysis.reading.columns import PARTS
 from carbonbench.analysis.reading.log import Log
 from carbonbench.analysis.reading.proxy_cost import logged
 from carbonbench.core.errors import UserError
@@ -65,8 +65,8 @@ def _rows(
     }
     costs = (*log.costs, *analysis.weighted_costs)
     measured = [c for c in costs if np.isnan(logged(frame, c)[runs.paid_for]).any()]
-    lenders, lent = _lenders(runs), np.arange(len(frame))
-    lent[runs.paid_for] = runs.paid_for[lenders]
+    priced_as = np.arange(len(frame))
+    priced_as[runs.paid_for] = runs.paid_for[runs.donors]
     scores = replay.scores_read(rule)
     # An action that a score has fitted is loaded with that score.
     used = [
@@ -75,7 +75,7 @@ def _rows(
         if not any(replay.planned.scores[score].fits(replay.members[at]) for score in scores)
     ]
     for cost in costs:
-        own, at = Price.of(frame, cost, analysis), lent if cost in measured else slice(None)
+        own, at = Price.of(frame, cost, analysis), priced_as if cost in measured else slice(None)
         price = Price(own.total[at], own.adapt[at])
         if cost in LATENCIES:
             changes[cost] = price.total[chosen]  # The chosen action alone answers requests.
@@ -103,24 +103,10 @@ def _rows(
     rows = frame.iloc[chosen].assign(**changes)
     parts = [f"{cost}_{part}" for cost in measured for part in PARTS]
     columns = rows.columns.intersection([*measured, *parts])
-    rows[columns] = rows[columns].groupby(lenders).transform("mean", skipna=False).to_numpy()
+    rows[columns] = rows[columns].groupby(runs.donors).transform("mean", skipna=False).to_numpy()
     # One action may be metered where another is not. Its costs alone would bias the gate's.
     rows.loc[~metered, columns] = np.nan
     return rows
-
-
-def _lenders(runs: GateRuns) -> np.ndarray:
-    """For each episode, the metered one of its task and stratum whose prices it is charged.
-
-    A gate's few metered episodes may all have taken its cheap action. So each of them stands for
-    the mean over its borrowers' choices, and they stay independent of each other.
-    """
-    lenders, metered = np.arange(len(runs.task)), runs.metered
-    strata = runs.frame.filter(["task", *STRATA]).iloc[runs.places[:, 0]]
-    for own in strata.groupby(list(strata.columns), dropna=False).indices.values():
-        if metered[own].any():
-            lenders[own[~metered[own]]] = np.resize(own[metered[own]], (~metered[own]).sum())
-    return lenders
 
 
 def _cost_of_all(price: Price, places: np.ndarray, runs: GateRuns) -> float:

@@ -7,7 +7,7 @@ from functools import cached_property, reduce
 import numpy as np
 import pandas as pd
 
-from carbonbench.analysis.reading.columns import CONFIG
+from carbonbench.analysis.reading.columns import CONFIG, STRATA
 from carbonbench.analysis.reading.log import Log
 from carbonbench.analysis.reading.proxy_cost import logged
 from carbonbench.core.errors import UserError
@@ -128,6 +128,21 @@ class GateRuns:
     def metered(self) -> np.ndarray:
         """Where all of them were, so that no choice decides whether an episode has a cost."""
         return self.frame[METERED].to_numpy(bool)[self.paid_for].all(axis=1)
+
+    @cached_property
+    def donors(self) -> np.ndarray:
+        """For each episode, the metered one of its task and stratum whose prices it is charged.
+
+        A gate's few metered episodes may all have taken its cheap action. So each of them stands
+        for the mean over the choices that it prices, and they stay independent of each other.
+        """
+        donors, metered = np.arange(len(self.task)), self.metered
+        strata = self.frame.filter(["task", *STRATA]).iloc[self.places[:, 0]]
+        for own in strata.groupby(list(strata.columns), dropna=False).indices.values():
+            known, unknown = own[metered[own]], own[~metered[own]]
+            if len(known):
+                donors[unknown] = np.resize(known, len(unknown))
+        return donors
 
     def priced(self, price: Price) -> np.ndarray:
         """The whole units in which all of them have this cost."""
