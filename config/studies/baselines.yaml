@@ -11,7 +11,7 @@ tasks:                                            # all three draw the same exam
     ways: 5
     shots: 2
     queries: 3
-    episodes: 600                                 # cheap for frozen features. The rest stop at 60.
+    episodes: 600                                 # cheap for plain heads. The rest stop at 60.
   typos: {<<: *banking, shift: {typos: 0.1}}
   permuted: {<<: *banking, shift: {labels: permuted}}   # no class keeps its own name
 

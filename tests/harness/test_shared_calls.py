@@ -91,6 +91,19 @@ def test_two_heads_are_billed_one_computation_as_if_each_were_alone(project, emb
     assert alone[compared].equals(of(together, "ridge")[compared])
 
 
+@pytest.mark.parametrize("method", ["protonet", "maml"])
+def test_a_meta_learned_head_is_billed_and_metered_as_any_other(project, method):
+    project.task |= {"episodes": 6, "split": {"dev": 0.5}}
+    project.study["methods"][method] = {"backbone": "encoder", "meta_train": {"episodes": 3}}
+    whole = project.run_jobs()
+    assert (whole.status == "ok").all()
+    assert list(of(whole, method).seconds_embedding) == list(of(whole, "ridge").seconds_embedding)
+    project.study["protocol"]["metered"] = 1
+    part = of(project.run_jobs("remeasure"), method)
+    assert list(part.metered) == [True] + [False] * 5
+    assert list(part.utility) == list(of(whole, method).utility)
+
+
 def test_a_later_config_takes_the_earlier_measurement_and_pays_for_a_call_again(project):
     before = project.run_jobs()
     project.write("twice.py", TWICE)

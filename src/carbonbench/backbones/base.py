@@ -45,11 +45,15 @@ class LearnableByHead(Backbone, CanEmbed, CanLearn):
     """Offers `learnable` as a small head over its frozen embeddings."""
 
     def learnable(self, per_word: bool, device: str) -> MetaNetwork:
-        from carbonbench.backbones.meta.learnable import LearnableHead
+        return learnable_head(self, per_word, device)
 
-        encoder: Any = self  # a study is checked for `embed_tokens` where its family needs that
-        rows_of = encoder.embed_tokens if per_word else lambda some: self.embed(some)[:, None]
-        return LearnableHead(rows_of, self.ledger, device, self.runtime.fast_paths)
+
+def learnable_head(encoder: Any, per_word: bool, device: str) -> MetaNetwork:
+    """Over a backbone or its stand-in. A study is checked for `embed_tokens` if it needs that."""
+    from carbonbench.backbones.meta.learnable import LearnableHead
+
+    rows_of = encoder.embed_tokens if per_word else lambda some: encoder.embed(some)[:, None]
+    return LearnableHead(rows_of, encoder.ledger, device, encoder.runtime.fast_paths)
 
 
 def as_inputs(given: Iterable[Any], kind: type[Input], what: str) -> list[Input]:

@@ -25,6 +25,8 @@ class Kind:
     fixed_alternative: str | None = None
     # Its `embed` also takes a list of texts, whose rows can be compared with those of its inputs.
     reads_names: bool = False
+    # Meta-learning trains its own weights, and not a head over them.
+    learns_itself: bool = False
     # The library that it needs, which is installed by the extra of the same name.
     extra: str | None = None
 
@@ -81,7 +83,12 @@ KINDS = {
         names=("simulated_linear",),
     ),
     "conv4": Kind(
-        "image", ".encoders.conv4:Conv4", _ENCODER, names=("conv4", "conv4-28"), widths=(64,) * 4
+        "image",
+        ".encoders.conv4:Conv4",
+        _ENCODER,
+        names=("conv4", "conv4-28"),
+        widths=(64,) * 4,
+        learns_itself=True,
     ),
     "text_encoder": Kind(
         "text",

@@ -7,8 +7,9 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
-from carbonbench.backbones.base import Backbone
-from carbonbench.backbones.capabilities import Description
+from carbonbench.backbones.base import Backbone, learnable_head
+from carbonbench.backbones.capabilities import Description, MetaNetwork
+from carbonbench.backbones.kinds import KINDS
 from carbonbench.backbones.spec import BackboneSpec, Runtime
 from carbonbench.core import media
 from carbonbench.core.inputs import Audio, ImageText
@@ -32,6 +33,12 @@ class StandIn(ABC):
 
     def embed(self, inputs: Iterable[Any], unit: bool = True) -> Any:
         return self._call("embed", inputs, unit)
+
+    def learnable(self, per_word: bool, device: str) -> MetaNetwork:
+        """A head reads its features through this stand-in."""
+        if KINDS[self.spec.kind].learns_itself:
+            return self.__getattr__("learnable")(per_word, device)
+        return learnable_head(self, per_word, device)
 
     def notes(self) -> dict[str, int]:
         notes = self._own_notes()

@@ -68,7 +68,7 @@ class ScorePlanner:
         return scores
 
     def _defaults(self, choice: ScoreChoice) -> Iterator[Callable[[], list[ScoreMember]]]:
-        """Refits of an action that tunes or prompts would multiply the study's time."""
+        """Refits of an action that tunes, prompts or meta-learns would multiply the time."""
         by_model: dict[tuple[str, str | None], list[Member]] = {}
         for action in self._actions:
             if backbone := action.knobs.get(BACKBONE):
@@ -77,7 +77,8 @@ class ScorePlanner:
             yield partial(self._shift, choice, actions)
         for entry in dict.fromkeys(action.name for action in self._actions):
             own = (config for task in self._tasks for config in self._configs[task, entry])
-            if all(config.setup.frozen and config.setup.backbone for config in own):
+            meta_learns = "learnable" in self._resolver.method(entry).cls.needs
+            if not meta_learns and all(c.setup.frozen and c.setup.backbone for c in own):
                 yield partial(self._gain, choice, entry)
 
     def _shift(self, choice: ScoreChoice, actions: Sequence[Member]) -> list[ScoreMember]:

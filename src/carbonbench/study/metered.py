@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
+from carbonbench.backbones.kinds import KINDS
 from carbonbench.core.hashing import digest
 from carbonbench.core.plugins import is_built_in
 from carbonbench.families.base import FEATURES
@@ -22,7 +23,8 @@ _FROZEN_CALLS = {"embed", "embed_tokens", "hidden", "rotate"}
 def is_frozen(pairing: Pairing, setup: Setup, knobs: Mapping[str, Any]) -> bool:
     """Whether a config's episodes need no model to run, once their rows are embedded."""
     method, backbone, memory = pairing.method, setup.backbone, setup.memory
-    if pairing.task.draws["test"].track != "independent" or method.tunes or setup.is_hosted:
+    tunes = method.tunes and "learnable" not in method.needs  # A meta-learner may tune only a head.
+    if pairing.task.draws["test"].track != "independent" or tunes or setup.is_hosted:
         return False
     if memory and memory.encoder and memory.encoder.has_model and not memory.shares_backbone:
         return False
@@ -30,7 +32,8 @@ def is_frozen(pairing: Pairing, setup: Setup, knobs: Mapping[str, Any]) -> bool:
         return method.model_free
     if backbone.uses_torch and not method.needs_with(knobs):
         return False  # A plug-in that declares nothing may tune or prompt.
-    return pairing.calls(backbone, knobs) <= _FROZEN_CALLS
+    heads = set() if KINDS[backbone.kind].learns_itself else {"learnable"}
+    return pairing.calls(backbone, knobs) <= _FROZEN_CALLS | heads
 
 
 def as_frozen(setup: Setup, protocol: Protocol) -> Setup:
